@@ -35,6 +35,25 @@ def test_a_record_is_written_changed_and_deleted():
     assert OURS.read(NAME) is None
 
 
+@pytest.mark.parametrize(("first", "second"), [("A", "AAAA"), ("AAAA", "A")])
+def test_each_of_a_names_two_records_outlives_the_other(first, second):
+    both = {"A": "192.0.2.1", "AAAA": "2001:db8::1"}
+    for kind in (first, second):
+        OURS.put(NAME, both[kind], 60)
+    OURS.delete(NAME, both[first])
+    assert (OURS.read(NAME, first), OURS.read(NAME, second)) == (None, ([both[second]], 60))
+
+
+def test_a_record_that_is_deleted_meanwhile_is_no_error(monkeypatch):
+    OURS.put(NAME, "192.0.2.1", 60)
+    seen = OURS._records(NAME, "A")
+    OURS.delete(NAME, "192.0.2.1")
+    with monkeypatch.context() as stale:
+        stale.setattr(cloudflare.CloudflareZone, "_records", lambda *_: seen)
+        replace(OURS, owner="them").put(NAME, "2001:db8::1", 60, overwrite=True)
+    assert replace(OURS, owner="them").read(NAME, "AAAA") == (["2001:db8::1"], 60)
+
+
 def test_someone_elses_record_is_taken_only_when_asked():
     theirs = replace(OURS, owner="them")
     theirs.put(NAME, "192.0.2.9", 60)

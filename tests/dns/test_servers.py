@@ -1,5 +1,6 @@
 """Our DNS clients against a real PowerDNS, and the lab's stand-in held to the same answers."""
 
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import dataclass, replace
 from itertools import count
@@ -22,6 +23,7 @@ from talos_stack.rehearsal.steps import Steps
 
 SECRET = "c2VjcmV0LXNlY3JldC1zZWNyZXQtc2VjcmV0LXNlY3I="
 NUMBERS = count()
+BOTH = {"A": "192.0.2.1", "AAAA": "2001:db8::1"}
 
 
 @pytest.fixture(scope="module", params=["PowerDNS", "stand-in"])
@@ -76,6 +78,36 @@ def test_a_record_is_written_changed_and_deleted(ours, host):
     ours.zone.delete(name, "192.0.2.2")
     assert ours.zone.read(name) is None
     assert ours.api.delete_zone(ours.zone.name, "us") == []
+
+
+@pytest.mark.parametrize(("first", "second"), [("A", "AAAA"), ("AAAA", "A")])
+def test_each_of_a_names_two_records_outlives_the_other(ours, first, second):
+    name = ours.name("k8s")
+    for kind in (first, second):
+        ours.zone.put(name, BOTH[kind], 300)
+    ours.zone.delete(name, BOTH[first])
+    assert ours.zone.read(name, first) is None
+    assert ours.zone.read(name, second) == ([BOTH[second]], 300)
+    ours.zone.delete(name, BOTH[second])
+    assert ours.api.delete_zone(ours.zone.name, "us") == []
+
+
+def test_both_records_replace_an_alias_at_once(ours):
+    name = ours.name("k8s")
+    ours.by_hand("add", "k8s", 300, "CNAME", "elsewhere.example.")
+    with ThreadPoolExecutor() as pool:
+        list(pool.map(lambda one: ours.zone.put(name, one, 300, overwrite=True), BOTH.values()))
+        assert {kind: ours.zone.read(name, kind)[0][0] for kind in BOTH} == BOTH
+        list(pool.map(lambda one: ours.zone.delete(name, one), BOTH.values()))
+    assert ours.api.delete_zone(ours.zone.name, "us") == []
+
+
+def test_our_a_record_gives_no_right_to_someone_elses_aaaa_record(ours):
+    name = ours.name("k8s")
+    ours.by_hand("add", "k8s", 300, "AAAA", "2001:db8::9")
+    ours.zone.put(name, BOTH["A"], 300)
+    with pytest.raises(ForeignRecord, match="did not create it"):
+        ours.zone.put(name, BOTH["AAAA"], 300)
 
 
 def test_the_wildcard_does_not_hide_a_deleted_record(ours):

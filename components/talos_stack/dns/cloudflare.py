@@ -6,11 +6,12 @@ from typing import Any
 
 import httpx2
 
-from talos_stack.dns.ownership import ForeignRecord
+from talos_stack.dns.ownership import ForeignRecord, record_type
 from talos_stack.documents import Document
 from talos_stack.errors import StackError
 
 _URL = "https://api.cloudflare.com/client/v4"
+_NO_SUCH_RECORD = 81044
 
 
 @dataclass(frozen=True)
@@ -20,22 +21,23 @@ class CloudflareZone:
     owner: str
 
     def put(self, name: str, address: str, ttl: int, overwrite: bool = False) -> None:
-        existing = self._records(name)
+        kind = record_type(address)
+        existing = self._records(name, kind)
         ours = [one for one in existing if self._is_ours(one)]
         if existing and not ours and not overwrite:
             raise ForeignRecord(name)
         for record in () if ours else existing:
             self._call("DELETE", f"{self._path}/{record['id']}")
-        body = {"type": "A", "name": name, "content": address, "ttl": ttl, "proxied": False}
+        body = {"type": kind, "name": name, "content": address, "ttl": ttl, "proxied": False}
         method, path = ("PUT", f"{self._path}/{ours[0]['id']}") if ours else ("POST", self._path)
         self._call(method, path, json=body | {"comment": self._comment})
 
     def delete(self, name: str, address: str) -> None:
-        for record in filter(self._is_ours, self._records(name)):
+        for record in filter(self._is_ours, self._records(name, record_type(address))):
             self._call("DELETE", f"{self._path}/{record['id']}")
 
-    def read(self, name: str) -> tuple[list[str], int] | None:
-        ours = [one for one in self._records(name) if self._is_ours(one)]
+    def read(self, name: str, kind: str = "A") -> tuple[list[str], int] | None:
+        ours = [one for one in self._records(name, kind) if self._is_ours(one)]
         # A proxied record answers with Cloudflare's address, not ours.
         served = sorted("proxied" if one["proxied"] else one["content"] for one in ours)
         return (served, ours[0]["ttl"]) if ours else None
@@ -47,9 +49,9 @@ class CloudflareZone:
     def _is_ours(self, record: Document) -> bool:
         return record.get("comment") == self._comment
 
-    def _records(self, name: str) -> list[Document]:
+    def _records(self, name: str, kind: str) -> list[Document]:
         found = self._call("GET", self._path, params={"name.exact": name})
-        return [one for one in found if one["name"] == name and one["type"] in ("A", "CNAME")]
+        return [one for one in found if one["name"] == name and one["type"] in (kind, "CNAME")]
 
     @cached_property
     def _path(self) -> str:
@@ -71,6 +73,9 @@ class CloudflareZone:
             raise StackError(f"Cloudflare's API does not answer ({error}).") from None
         if body["success"]:
             return body["result"]
+        # A name's two records may both set out to delete the CNAME that they replace.
+        if method == "DELETE" and any(one["code"] == _NO_SUCH_RECORD for one in body["errors"]):
+            return None
         reasons = "; ".join(error["message"] for error in body["errors"])
         is_denied = answer.status_code in (401, 403)
         fix = " cloudflareApiToken needs Zone:Read and DNS:Edit." if is_denied else ""

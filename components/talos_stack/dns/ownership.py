@@ -1,6 +1,10 @@
-"""What every DNS provider says to a record of someone else's."""
+"""What the DNS providers share. A name's A and AAAA records are each owned on their own."""
 
 from talos_stack.errors import StackError
+
+
+def record_type(address: str) -> str:
+    return "AAAA" if ":" in address else "A"
 
 
 class ForeignRecord(StackError):

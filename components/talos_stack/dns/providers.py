@@ -78,7 +78,7 @@ class UpdateKeyProvider(Provider):
 
 
 class RecordProvider(Provider):
-    replaced_by = ("name", "zone", "provider")
+    replaced_by = ("name", "zone", "provider", "type")
 
     def converge(self, olds: Props | None, news: Props) -> None:
         try:
@@ -91,7 +91,7 @@ class RecordProvider(Provider):
         _zone(props).delete(props["name"], props["address"])
 
     def observe(self, props: Props) -> Props | None:
-        found = _zone(props).read(props["name"])
+        found = _zone(props).read(props["name"], props.get("type", "A"))
         if found is None:
             return None
         # `address` stays ours, since that is the only value that `destroy` may delete.
@@ -112,4 +112,6 @@ class PowerDnsKey(pulumi.dynamic.Resource, module="talos-stack", name="PowerDnsK
 class DnsRecord(pulumi.dynamic.Resource, module="talos-stack", name="DnsRecord"):
     def __init__(self, host: str, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
         inputs = {**props, "host": host, "served": [props["address"]]}
-        super().__init__(RecordProvider(), host, inputs, opts)
+        # No host name has a slash in it.
+        name = f"{host}/ipv6" if props.get("type") == "AAAA" else host
+        super().__init__(RecordProvider(), name, inputs, opts)

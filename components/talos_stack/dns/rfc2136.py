@@ -15,18 +15,19 @@ import dns.exception
 import dns.message
 import dns.query
 import dns.rcode
-import dns.rdatatype
 import dns.tsig
 import dns.update
 
-from talos_stack.dns.ownership import ForeignRecord
+from talos_stack.dns.ownership import ForeignRecord, record_type
 from talos_stack.errors import StackError
 
 _TIMEOUT = 15
 
 
-def _marker_of(name: str) -> str:
-    return f"_talos-stack.{name.replace('*', '_wildcard')}."
+def _marker_of(name: str, kind: str) -> str:
+    """Each type has a marker of its own, so deleting one record never disowns the other."""
+    label = "_talos-stack" if kind == "A" else "_talos-stack-ipv6"
+    return f"{label}.{name.replace('*', '_wildcard')}."
 
 
 @dataclass(frozen=True)
@@ -40,37 +41,38 @@ class Zone:
     owner: str
 
     def put(self, name: str, address: str, ttl: int, overwrite: bool = False) -> None:
+        kind = record_type(address)
         ours, unused, anyones = self._update(), self._update(), self._update()
-        ours.present(_marker_of(name), "TXT", self._marker)
-        for kind in ("A", "CNAME"):
-            unused.absent(f"{name}.", kind)
+        ours.present(_marker_of(name, kind), "TXT", self._marker)
+        for rival in (kind, "CNAME"):
+            unused.absent(f"{name}.", rival)
         for update in (ours, unused, anyones) if overwrite else (ours, unused):
             update.delete(f"{name}.", "CNAME")
-            update.replace(f"{name}.", ttl, "A", address)
-            update.replace(_marker_of(name), ttl, "TXT", self._marker)
+            update.replace(f"{name}.", ttl, kind, address)
+            update.replace(_marker_of(name, kind), ttl, "TXT", self._marker)
             if self._holds(update):
                 return
         raise ForeignRecord(name)
 
     def delete(self, name: str, address: str) -> None:
-        update = self._update()
-        update.present(_marker_of(name), "TXT", self._marker)
+        kind, update = record_type(address), self._update()
+        update.present(_marker_of(name, kind), "TXT", self._marker)
         # Only our own value: someone may have added theirs.
-        update.delete(f"{name}.", "A", address)
-        update.delete(_marker_of(name), "TXT")
+        update.delete(f"{name}.", kind, address)
+        update.delete(_marker_of(name, kind), "TXT")
         self._holds(update)
 
-    def read(self, name: str) -> tuple[list[str], int] | None:
+    def read(self, name: str, kind: str = "A") -> tuple[list[str], int] | None:
         """The addresses and TTL of our record, or None when it is gone or no longer ours."""
         # A query alone would be answered by the wildcard.
         exists = self._update()
-        exists.present(_marker_of(name), "TXT", self._marker)
-        exists.present(f"{name}.", "A")
+        exists.present(_marker_of(name, kind), "TXT", self._marker)
+        exists.present(f"{name}.", kind)
         if not self._holds(exists):
             return None
-        query = dns.message.make_query(name, "A", flags=0)
+        query = dns.message.make_query(name, kind, flags=0)
         query.use_tsig(self._key)
-        answers = [found for found in self._send(query).answer if found.rdtype == dns.rdatatype.A]
+        answers = [found for found in self._send(query).answer if found.rdtype.name == kind]
         return (sorted(map(str, answers[0])), answers[0].ttl) if answers else None
 
     @property

@@ -16,7 +16,7 @@ class DnsStandIn:
     """What the stack's `dns` settings say exists already."""
 
     def __init__(
-        self, settings: DnsSettings, secrets: Mapping[str, str], web: Web, steps: Steps
+        self, settings: DnsSettings | None, secrets: Mapping[str, str], web: Web, steps: Steps
     ) -> None:
         self.zones = Zones()
         self._settings = settings

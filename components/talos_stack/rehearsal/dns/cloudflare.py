@@ -1,6 +1,7 @@
 """The part of Cloudflare's API that concerns one zone's records."""
 
 from dataclasses import dataclass, field
+from ipaddress import ip_address
 from uuid import uuid4
 
 from talos_stack.documents import Document
@@ -47,7 +48,8 @@ class CloudflareStandIn:
                 return self._write(identity, request.json)
             case "DELETE", ["zones", _, "dns_records", identity] if identity in self.records:
                 with self.steps.run("dns-record", f"{self.records[identity]['name']}."):
-                    self._publish(self.records.pop(identity))
+                    if gone := self.records.pop(identity, None):
+                        self._publish(gone)
                 return _done({"id": identity})
         return _refused(404, 81044, "Record does not exist.")
 
@@ -59,6 +61,10 @@ class CloudflareStandIn:
         ]
         if record["ttl"] != 1 and not 60 <= record["ttl"] <= 86400:
             return _refused(400, 9021, "Invalid TTL. Must be between 60 and 86400 seconds, or 1.")
+        family = {"A": 4, "AAAA": 6}.get(record["type"])
+        if family and ip_address(record["content"]).version != family:
+            reason = f"Content for {record['type']} record must be a valid IPv{family} address."
+            return _refused(400, 9005 if family == 4 else 9006, reason)
         if len(record.get("comment", "")) > 100:
             return _refused(400, 9313, "DNS record comment exceeds the maximum length.")
         if any("CNAME" in (one["type"], record["type"]) for one in others):
