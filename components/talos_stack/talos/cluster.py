@@ -16,6 +16,7 @@ from talos_stack.settings.stack import StackSettings
 from talos_stack.talos import changes, credentials, patches, roster_props
 from talos_stack.talos.backup_key import BackupKey
 from talos_stack.talos.image import TalosImage
+from talos_stack.talos.imported_secrets import import_id
 from talos_stack.talos.node import Machine, NodeSettings, TalosNode
 from talos_stack.talos.roster import Intent, Roster
 
@@ -51,7 +52,7 @@ class TalosCluster(pulumi.ComponentResource):
             # A lower version would replace the CAs.
             opts=protected.merge(
                 pulumi.ResourceOptions(
-                    ignore_changes=["talosVersion"], import_=stack.cluster.import_secrets
+                    ignore_changes=["talosVersion"], import_=import_id(stack.cluster.import_secrets)
                 )
             ),
         )

@@ -91,7 +91,7 @@ class TalosStandIn:
 
     def _import_secrets(self, path: str) -> tuple[str, Document, Document]:
         file = self.workshop.root / "project" / path
-        if not file.is_file():
+        if not file.exists():
             raise Refusal(f"failed to read state: open {path}: no such file or directory")
         inputs = {"talosVersion": "v1.3"}
         return _SECRETS_ID, inputs, inputs | self._secrets_in(file)
