@@ -52,7 +52,8 @@ def _renew(pipe: Path) -> None:
 
 def _serve(pipe: Path, secrets: bytes) -> None:
     while True:
-        with suppress(BrokenPipeError), open(os.open(pipe, os.O_WRONLY), "wb") as reader:
+        # Not `Path.open`, which would make an ordinary file if the pipe were gone.
+        with suppress(BrokenPipeError), os.fdopen(os.open(pipe, os.O_WRONLY), "wb") as reader:
             # The next reader gets a pipe of its own, or this one might get the text twice.
             _renew(pipe)
             reader.write(secrets)
