@@ -5,12 +5,13 @@ import pulumi
 from talos_stack import sites
 from talos_stack.addons.platform import Platform, Surroundings
 from talos_stack.dns.records import Dns
+from talos_stack.documents import present
 from talos_stack.safeguard import DataGuard, Safeguard
 from talos_stack.secrets import Secrets
-from talos_stack.settings.addresses import API
 from talos_stack.settings.stack import StackSettings
 from talos_stack.talos.cluster import TalosCluster, TalosClusterSettings
-from talos_stack.talos.image import TalosImage
+from talos_stack.talos.image import ImageFactory
+from talos_stack.talos.resolver import Resolver
 
 
 class Cluster(pulumi.ComponentResource):
@@ -24,20 +25,18 @@ class Cluster(pulumi.ComponentResource):
 
         # First, so that a refusal comes before any node has changed.
         guard = DataGuard(stack, child)
-        image = TalosImage.of(stack, child)
-        self.site = sites.open_site(stack, secrets, image, child)
+        factory = ImageFactory(child)
+        self.site = sites.open_site(stack, secrets, factory, child)
         self.addresses = self.site.addresses
         self.machines = {member.name: self.site.machine(member) for member in stack.members}
 
         self.dns = Dns(stack.dns, secrets, child)
-        for host, purpose in stack.records.items():
-            self.dns.record(host, self.addresses[purpose])
-        for name, machine in self.machines.items():
-            self.dns.record(name, machine.address)
+        if stack.dns:
+            self._name_everything(stack)
 
         self.talos = TalosCluster(
             "talos",
-            TalosClusterSettings(stack, image, self.addresses[API], self.machines),
+            TalosClusterSettings(stack, factory, Resolver(self.addresses, secrets), self.machines),
             child.merge(pulumi.ResourceOptions(depends_on=[guard])),
         )
 
@@ -48,6 +47,14 @@ class Cluster(pulumi.ComponentResource):
 
         Safeguard(stack, [self.site, self.dns, self.talos, self.platform], child)
         self.register_outputs({})
+
+    def _name_everything(self, stack: StackSettings) -> None:
+        for host, purpose in stack.records.items():
+            self.dns.record(host, self.addresses[purpose])
+        for member in stack.members:
+            self.dns.record(stack.host_of(member), self.machines[member.name].address)
+            if address := stack.site.ipv6_address(member):
+                self.dns.record(stack.host_of(member), address, "AAAA")
 
     def export(self) -> None:
         """Publish the stack outputs."""
@@ -62,6 +69,7 @@ class Cluster(pulumi.ComponentResource):
             "addresses": self.addresses,
             "urls": self.platform.urls,
             "dnsRecords": self.dns.records,
+            **present(dnsRecordsIpv6=self.dns.ipv6_records),
             **self.site.outputs,
         }
         for name, value in outputs.items():

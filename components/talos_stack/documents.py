@@ -17,6 +17,10 @@ class Tagged:
     value: Any
 
 
+class Plain(str):
+    """A scalar that was typed with no quotes. It is written so, and its reader decides its type."""
+
+
 class _Dumper(yaml.CSafeDumper):
     def ignore_aliases(self, data: object) -> bool:
         return True
@@ -26,6 +30,11 @@ class _Dumper(yaml.CSafeDumper):
         quoted = text[:1] in set("0123456789+-.") or text in {"y", "Y", "n", "N"}
         return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if quoted else None)
 
+    def represent_plain(self, text: Plain) -> yaml.Node:
+        # Under the tag that it would be read with, it needs neither quotes nor the tag.
+        tag = self.resolve(yaml.ScalarNode, str(text), (True, False))  # type: ignore[no-untyped-call]
+        return self.represent_scalar(tag, str(text))
+
     def represent_tagged(self, tagged: Tagged) -> yaml.Node:
         if isinstance(tagged.value, str):
             return self.represent_scalar(tagged.tag, tagged.value)
@@ -33,6 +42,9 @@ class _Dumper(yaml.CSafeDumper):
 
 
 _Dumper.add_representer(str, _Dumper.represent_text)
+_Dumper.add_representer(Plain, _Dumper.represent_plain)
+_Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_text(str(text)))
+_Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 _Dumper.add_representer(Tagged, _Dumper.represent_tagged)
 
 
@@ -94,6 +106,11 @@ def dig(document: Any, path: str | Iterable[str], default: Any = None) -> Any:
             return default
         document = document[key]
     return document
+
+
+def is_on(value: Any) -> bool:
+    """Whether Talos would read the value as true in a field that is a switch."""
+    return str(value).lower() in ("true", "yes", "y", "on")
 
 
 def present(**fields: Any) -> Document:

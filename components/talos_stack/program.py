@@ -12,13 +12,14 @@ import pulumi
 from pulumi.runtime import config as runtime_config
 
 from talos_stack import tracebacks
+from talos_stack.checking import examine
 from talos_stack.errors import StackError
 from talos_stack.secrets import Secrets
 from talos_stack.settings import stack_file
 from talos_stack.settings.base import Unreadable
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.reading import StackConfig, read, secret_problems
-from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.stack import StackSettings, short_key
 
 
 def load_stack() -> tuple[StackSettings, Secrets]:
@@ -34,17 +35,23 @@ def _load() -> tuple[StackSettings, Secrets]:
     given = runtime_config.get_config_env() | runtime_config.CONFIG.get()
     decrypted = {key: text for key, text in given.items() if runtime_config.is_config_secret(key)}
     values = {key: _decoded(text) for key, text in given.items() if key not in decrypted}
+    misread: list[Problem] = []
+    if (path := stack_file.path_of(pulumi.get_stack(), Path())).is_file():
+        # By now Pulumi has turned `010` into 8. Only the file shows what was typed, and where.
+        typed, misread = stack_file.parse(path)
+        values |= {key: one for key, one in typed.values.items() if one == values.get(key)}
     config = StackConfig(pulumi.get_stack(), values, frozenset(decrypted))
 
     reading = read(config)
-    path = stack_file.path_of(config.stack, Path())
-    if path.is_file():
-        # By now Pulumi has turned `010` into 8. Only the file still shows it.
-        reading.problems += stack_file.parse(path)[1]
+    reading.problems += misread
     if reading.partial:
         reading.problems += secret_problems(config, reading.partial, decrypted)
         with suppress(Unreadable):
             reading.problems += _state_problems(reading.partial)
+        with suppress(Unreadable):
+            # What the stack generates is valid, so most previews need not wait for `talosctl`.
+            if any(map(reading.partial.patches_of, reading.partial.members_and_pools)):
+                examine(reading, {short_key(key): text for key, text in decrypted.items()})
 
     stack = reading.settings
     for warning in reading.problems:

@@ -36,11 +36,8 @@ def devices(member: Member) -> Document:
     disks = member.disks.ceph
     if all(disk.path for disk in disks):
         return {"name": member.name, "devices": [{"name": disk.path} for disk in disks]}
-    # Rook knows no serial numbers, but a disk's link under by-id ends in its serial.
-    paths = (
-        re.escape(disk.path or "") or f"/dev/disk/by-id/.*[_-]{re.escape(disk.serial or '')}"
-        for disk in disks
-    )
+    # Rook knows no serial numbers, but a disk's link under by-id ends in its serial or its WWID.
+    paths = (disk.link_pattern or re.escape(disk.path or "") for disk in disks)
     return {"name": member.name, "devicePathFilter": f"^({'|'.join(paths)})$"}
 
 

@@ -83,7 +83,7 @@ def certificate(
 
 
 def wildcard(settings: CertManager, stack: StackSettings) -> Document:
-    domain = stack.dns.domain
+    domain = stack.domain
     hosts = [domain, *(f"{host}.{domain}" for host in stack.records if host.startswith("*"))]
     # Never empty, which to reflector means every namespace.
     namespaces = ",".join(sorted({GATEWAY.namespace, *settings.copy_to} - {NAMESPACE}))

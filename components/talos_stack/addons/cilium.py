@@ -6,7 +6,7 @@ import pulumi
 
 from talos_stack import pins
 from talos_stack.addons.platform import Installation
-from talos_stack.documents import Document, present
+from talos_stack.documents import Document, nest, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.providers import ServedKinds
 from talos_stack.settings.addons.base import SYSTEM
@@ -34,7 +34,7 @@ _CAPABILITIES = {
 
 
 def values(stack: StackSettings, routing: Routing) -> Document:
-    addons = stack.addons
+    addons, domain = stack.addons, stack.own_dns_domain
     return {
         "ipam": {"mode": "kubernetes"},
         "kubeProxyReplacement": True,
@@ -58,6 +58,8 @@ def values(stack: StackSettings, routing: Routing) -> Document:
         "rollOutCiliumPods": True,
         "envoy": {"rollOutPods": True},
         "operator": {"rollOutPods": True, "replicas": min(2, len(stack.members))},
+        **({"ipv6": {"enabled": True}} if stack.pod_cidr.v6 else {}),
+        **(nest(("hubble", "peerService", "clusterDomain"), domain) if domain else {}),
     }
 
 

@@ -51,7 +51,7 @@ def login(settings: Flux, secrets: Secrets) -> SecretData | None:
 
 
 def variables(stack: StackSettings, addresses: Mapping[str, pulumi.Input[str]]) -> Document:
-    data = {"CLUSTER_NAME": stack.name, "DOMAIN": stack.dns.domain} | {
+    data = present(CLUSTER_NAME=stack.name, DOMAIN=stack.dns and stack.domain) | {
         f"{purpose.upper().replace('-', '_')}_ADDRESS": address
         for purpose, address in addresses.items()
     }
@@ -108,7 +108,13 @@ def install(settings: Flux, addon: Installation) -> None:
     if credentials := login(settings, addon.outside.secrets):
         wanted[f"{NAMESPACE}/{_LOGIN}"] = credentials
     secrets = addon.secrets(wanted)
-    release = addon.release(pins.FLUX, NAMESPACE, values(), settings, addon.apply(fence()))
+    release = addon.release(
+        pins.FLUX,
+        NAMESPACE,
+        values() | present(clusterDomain=stack.own_dns_domain),
+        settings,
+        addon.apply(fence()),
+    )
     source = addon.apply(repository(settings, credentials is not None), release, secrets)
     substitutions = addon.apply(variables(stack, addon.outside.addresses))
     addon.apply(kustomization(settings), source, substitutions)
@@ -116,4 +122,5 @@ def install(settings: Flux, addon: Installation) -> None:
 
     token = secrets.values[path]["token"]
     addon.credentials["fluxWebhookToken"] = token
-    addon.credentials["fluxWebhookUrl"] = token.apply(lambda text: webhook_url(stack, text))
+    if HOOK.name in stack.endpoints:
+        addon.credentials["fluxWebhookUrl"] = token.apply(lambda text: webhook_url(stack, text))

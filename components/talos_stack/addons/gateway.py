@@ -16,7 +16,7 @@ _ANY_NAMESPACE = {"namespaces": {"from": "All"}}
 
 def single_hosts(stack: StackSettings) -> dict[str, str]:
     """Where there is no wildcard certificate: each host with the Secret of its own."""
-    if stack.dns.issues_wildcards or not stack.addons.cert_manager:
+    if stack.issues_wildcards or not stack.addons.cert_manager:
         return {}
     return {one.host: f"{one.host}-tls" for one in stack.endpoints.values()}
 
@@ -35,10 +35,10 @@ def listeners(stack: StackSettings) -> Iterator[Document]:
     # Beside HTTPS, port 80 takes no route but the redirect, so nothing is served in clear text.
     routes = {"namespaces": {"from": "Same"}} if stack.addons.cert_manager else _ANY_NAMESPACE
     yield {"name": "http", "protocol": "HTTP", "port": 80, "allowedRoutes": routes}
-    if stack.addons.cert_manager and stack.dns.issues_wildcards:
+    if stack.addons.cert_manager and stack.issues_wildcards:
         yield https("*", WILDCARD)
     for host, secret in single_hosts(stack).items():
-        yield https(host, secret, f"{host}.{stack.dns.domain}")
+        yield https(host, secret, f"{host}.{stack.domain}")
 
 
 def gateway(stack: StackSettings, claim: Document) -> Document:
@@ -68,5 +68,5 @@ def install(_: Gateway, addon: Installation) -> None:
     if cert_manager := stack.addons.cert_manager:
         addon.apply(redirect(), made)
         for host, secret in single_hosts(stack).items():
-            names = [f"{host}.{stack.dns.domain}"]
+            names = [f"{host}.{stack.domain}"]
             addon.apply(certificate(cert_manager, secret, GATEWAY.namespace, names), made)

@@ -3,7 +3,7 @@
 from talos_stack import pins
 from talos_stack.addons.platform import Installation
 from talos_stack.addons.workloads import SECCOMP, spread
-from talos_stack.documents import Document
+from talos_stack.documents import Document, present
 from talos_stack.settings.addons.base import ChartAddon
 from talos_stack.settings.addons.network import ISTIO_NAMESPACE, Istio
 from talos_stack.settings.stack import StackSettings
@@ -19,7 +19,7 @@ def values(stack: StackSettings) -> Document:
     }
     return {
         # The chart's own registry closes in December 2026.
-        "global": {"hub": "docker.io/istio"},
+        "global": present(hub="docker.io/istio", proxy=present(clusterDomain=stack.own_dns_domain)),
         "autoscaleEnabled": False,
         "replicaCount": spread(stack),
         "seccompProfile": SECCOMP,

@@ -61,5 +61,5 @@ def install(settings: Longhorn, addon: Installation) -> None:
     release = addon.release(
         pins.LONGHORN, LONGHORN_NAMESPACE, values(settings, stack), settings, addon.apply(fence())
     )
-    if not stack.addons.flannel:
+    if stack.cni == "cilium":
         addon.apply(iscsi(), release)

@@ -33,7 +33,7 @@ def within(namespace: str, ranges: list[str]) -> Document:
 
 def install(_: MetadataShield, addon: Installation) -> None:
     ranges = [f"{address}/32" for address in addon.stack.site.metadata_addresses]
-    if not addon.stack.addons.flannel:
+    if addon.stack.cni == "cilium":
         addon.apply(everywhere(ranges))
         return
     # Kubernetes's own policies end at a namespace, so this covers those that the stack knows.

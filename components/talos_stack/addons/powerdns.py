@@ -23,7 +23,7 @@ _LONGEST_STRING = 255
 
 def arguments(stack: StackSettings) -> list[str]:
     """The image turns the API on by itself, once it has a key."""
-    soa = f"{NAME_SERVER}.{stack.dns.domain} hostmaster.@ 0 10800 3600 604800 300"
+    soa = f"{NAME_SERVER}.{stack.domain} hostmaster.@ 0 10800 3600 604800 300"
     return [
         "--local-address=0.0.0.0",
         f"--local-port={_PORT}",
@@ -49,7 +49,7 @@ def zones(settings: Powerdns, stack: StackSettings) -> dict[str, list[list[Any]]
         name: [
             *(
                 [name, "NS", 3600, 0, server]
-                for server in zone.nameservers or [f"{NAME_SERVER}.{stack.dns.domain}"]
+                for server in zone.nameservers or [f"{NAME_SERVER}.{stack.domain}"]
             ),
             *(
                 [record.name_in(name), record.type, record.ttl, *_stored(record, content)]

@@ -13,7 +13,7 @@ API_VERSION = "gateway.networking.k8s.io/v1"
 def listener_for(stack: StackSettings, host: str) -> str:
     if not stack.addons.cert_manager:
         return "http"
-    return "https" if stack.dns.issues_wildcards else f"https-{host}"
+    return "https" if stack.issues_wildcards else f"https-{host}"
 
 
 def route(stack: StackSettings, endpoint: Endpoint, **rule: object) -> Document:
@@ -26,7 +26,7 @@ def route(stack: StackSettings, endpoint: Endpoint, **rule: object) -> Document:
     }
     spec = {
         "parentRefs": [gateway],
-        "hostnames": [f"{endpoint.host}.{stack.dns.domain}"],
+        "hostnames": [f"{endpoint.host}.{stack.domain}"],
         "rules": [{**rule, "backendRefs": [{"name": target.service.name, "port": target.port}]}],
     }
     name = endpoint.host.replace("*", "any")

@@ -19,6 +19,7 @@ app = typer.Typer(
 for command in (
     project.init,
     check.check,
+    check.render,
     rehearse.rehearse,
     project.doctor,
     review.summary,

@@ -1,21 +1,32 @@
-"""`talos-stack check`."""
+"""`talos-stack check` and `render`."""
 
+import json
+import os
+import shlex
+import shutil
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
+from talos_stack.checking import examine
 from talos_stack.cli.options import Stack
+from talos_stack.errors import StackError
 from talos_stack.settings import stack_file
+from talos_stack.settings.images import FACTORY
 from talos_stack.settings.neighbours import collisions
-from talos_stack.settings.problems import SettingsError
+from talos_stack.settings.pools import Member
+from talos_stack.settings.problems import SettingsError, some
+from talos_stack.settings.stack import StackSettings
 
 
 def check(stack: Stack) -> None:
-    """Check a stack file, with no network, backend or secrets."""
+    """Check a stack file and each node's configuration, with no network, backend or secrets."""
     path = stack_file.path_of(stack, Path())
     reading = stack_file.read_file(path)
     if reading.partial:
-        reading.problems += collisions(reading.partial, path)
+        reading.add(collisions(reading.partial, path))
+    examine(reading)
     try:
         settings = reading.settings
     except SettingsError as error:
@@ -25,4 +36,62 @@ def check(stack: Stack) -> None:
         print(f"{warning}\n")
     count = len(settings.members)
     nodes = f"{count} node{'s' * (count != 1)} on {settings.site.provider}"
-    print(f"{reading.source} is valid: {nodes}, with {', '.join(settings.platform)}.")
+    platform = some(list(settings.platform), most=40) or "no add-on"
+    print(f"{reading.source} is valid: {nodes}, with {platform}.")
+    _print_boot_images(settings)
+
+
+def _print_boot_images(stack: StackSettings) -> None:
+    users: dict[str, list[Member]] = {}
+    for member in stack.members:
+        users.setdefault(stack.site.boot_image(stack.image_of(member)), []).append(member)
+    for url, members in users.items():
+        print(f"\nThe boot image of {some([one.name for one in members])}:\n  {url}")
+        schematic = stack.image_of(members[0]).schematic
+        # Machines of one's own boot before the first `up`, which would register the schematic.
+        if stack.site.boots_any_image and schematic not in (None, {"customization": {}}):
+            print("  If the factory does not know it yet, send it the schematic:")
+            print(f"  curl https://{FACTORY}/schematics -d {shlex.quote(json.dumps(schematic))}")
+
+
+def render(
+    stack: Stack,
+    to: Annotated[Path, typer.Option(file_okay=False, help="The folder to write into.")],
+) -> None:
+    """Write each node's whole configuration, with throw-away keys and placeholder secrets."""
+    from talos_stack.talos.dry_run import DryRun
+    from talos_stack.talos.rendering import Rendering
+    from talos_stack.waiting import in_parallel, progress
+
+    reading = stack_file.read_file(stack_file.path_of(stack, Path()))
+    if reading.is_valid and not shutil.which("talosctl"):
+        raise StackError(
+            f"`render` needs talosctl {reading.settings.cluster.talos_version} on PATH. "
+            'Fix: install it, or run `export PATH="$PATH:$(talos-stack tools)"`.'
+        )
+    examine(reading)
+    rendering = Rendering(reading.settings)
+    for warning in reading.problems:
+        progress(f"{warning}\n")
+    nodes = {f"nodes/{node.member.hostname}": node for node in rendering.nodes.values()}
+    nodes |= {f"pools/{name}": node for name, node in rendering.nameless_pools.items()}
+    dry_run = DryRun(rendering)
+    texts = in_parallel(lambda name: dry_run.configuration(nodes[name]), nodes)
+    _write(to, {f"{name}.yaml": text for name, text in texts.items()})
+    print(f"Wrote {len(texts)} configurations to {to}{os.sep}. Their keys guard nothing.")
+
+
+def _write(folder: Path, files: dict[str, str]) -> None:
+    """It replaces and removes only what an earlier `render` wrote."""
+    mark = (
+        "# Written by `talos-stack render`, with throw-away keys. Do not apply it to a machine.\n"
+    )
+    found = {file for part in ("nodes", "pools") for file in (folder / part).glob("*.yaml")}
+    ours = {file for file in found if file.read_bytes().startswith(mark.encode())}
+    for file in sorted((found - ours).intersection(folder / name for name in files)):
+        raise StackError(f"{file} was not written by `render`. Fix: choose another folder.")
+    for file in ours:
+        file.unlink()
+    for name, text in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(mark + text, encoding="utf-8")

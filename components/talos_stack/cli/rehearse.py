@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from talos_stack.checking import examine
 from talos_stack.cli.options import Stack
 from talos_stack.errors import StackError
 from talos_stack.settings import stack_file
@@ -46,7 +47,9 @@ def rehearse(
 ) -> None:
     """Bring a stack up and down on the real engine, against a lab on this machine."""
     # A mistake in it is told before any tool is installed.
-    stack_file.settings_of(stack)
+    reading = stack_file.read_file(stack_file.path_of(stack, Path()))
+    examine(reading)
+    _ = reading.settings
     if report_file and not report_file.parent.is_dir():
         raise StackError(f"--json {report_file}: the folder {report_file.parent} does not exist.")
     _require_extra()

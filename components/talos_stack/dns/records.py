@@ -35,11 +35,15 @@ class Dns(pulumi.ComponentResource):
     """Makes the zone and its key where asked to, and then one record for each call of `record`."""
 
     def __init__(
-        self, settings: DnsSettings, secrets: Secrets, opts: pulumi.ResourceOptions | None = None
+        self,
+        settings: DnsSettings | None,
+        secrets: Secrets,
+        opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("talos-stack:dns:Dns", "dns", None, opts)
         self.settings = settings
-        self.records: dict[str, pulumi.Output[str]] = {}
+        self.records: dict[str, pulumi.Input[str]] = {}
+        self.ipv6_records: dict[str, pulumi.Input[str]] = {}
         self.access: UpdateAccess | None = None
         self._child = pulumi.ResourceOptions(parent=self)
         if isinstance(settings, ManagedDns):
@@ -51,9 +55,10 @@ class Dns(pulumi.ComponentResource):
                 self.access = UpdateAccess(settings, secrets[settings.secrets()[0].key], [])
         self.register_outputs({})
 
-    def record(self, host: str, address: pulumi.Output[str]) -> None:
+    def record(self, host: str, address: pulumi.Input[str], kind: str = "A") -> None:
+        assert self.settings, "a stack with no domain has no records"
         name = f"{host}.{self.settings.domain}"
-        self.records[name] = address
+        (self.records if kind == "A" else self.ipv6_records)[name] = address
         if access := self.access:
             settings = access.settings
             props = {
@@ -65,6 +70,7 @@ class Dns(pulumi.ComponentResource):
                 "zone": settings.zone_name,
                 "secret": access.secret,
                 **_way_in(settings),
+                **({} if kind == "A" else {"type": kind}),
             }
             DnsRecord(host, props, self._after(access.made_by, secret=["secret"]))
 

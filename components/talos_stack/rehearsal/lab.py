@@ -124,7 +124,7 @@ class Lab:
         self.proxy: Proxy = self._keep(Proxy(lambda target: self.steps.record("refused", target)))
         self.web: Web = self._keep(Web())
         self.dns: DnsStandIn = self._keep(DnsStandIn(stack.dns, self.secrets, self.web, self.steps))
-        admins = stack.cluster.admin_cidrs
+        admins = [one for one in stack.cluster.admin_cidrs if one.version == 4]
         self.fleet = Fleet(self.steps, admins[0].network_address if admins else _ANY_ADMIN)
         self.site = stand_in_for(stack.site)(self.fleet, self.project.settings, self.secrets)
         self.fleet.site_defects, self.fleet.look_around = self.site.defects, self.site.look_around

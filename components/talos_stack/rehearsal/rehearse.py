@@ -104,7 +104,7 @@ def _note_fixed_parts(lab: Lab) -> None:
     def version(name: str) -> str:
         return f"{name} {'.'.join(map(str, tools.version_of(name, lab.workshop.programs[name])))}"
 
-    note = lab.coverage.note
+    note, dns = lab.coverage.note, lab.project.settings().dns
     note("Engine, state, this program", "real", version("pulumi"))
     note("Talos secrets, patches, validation", "real", version("talosctl"))
     note(
@@ -113,7 +113,7 @@ def _note_fixed_parts(lab: Lab) -> None:
         f"{version('kube-apiserver')}, {version('etcd')}",
     )
     note("Talos nodes", "stand-in", "stage, version, configuration, etcd membership")
-    note("Site and DNS", "stand-in", f"{lab.site.title}, {lab.project.settings().dns.provider}")
+    note("Site and DNS", "stand-in", f"{lab.site.title}, {dns.provider if dns else 'no DNS'}")
     if lab.real_plugins:
         note("Real provider plugins", "real", ", ".join(sorted(lab.real_plugins)))
     if lab.stand_in_plugins:

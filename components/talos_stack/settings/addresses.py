@@ -8,10 +8,12 @@ from typing import NamedTuple
 from talos_stack.settings.values import AddressRange
 
 API = "api"
+API_PORT = 6443
 INGRESS = "ingress"
 # Where a site hands out a range, these take its first addresses. A slot depends on nothing else,
 # so naming one add-on never moves another's address.
 SLOTS = (INGRESS, "dns", "wireguard")
+NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 PURPOSE_LABEL = "talos-stack/address"
 
 
@@ -32,6 +34,8 @@ class AddressPlan:
     """What is left for any other Service."""
     delegated: tuple[str, ...] = ()
     """Purposes whose Service gets its address from the site's own controller."""
+    has_api: bool = True
+    """False where the API's endpoint is a name, and no control plane holds an address for it."""
 
     @property
     def pooled(self) -> dict[str, ServiceRef]:
@@ -40,7 +44,7 @@ class AddressPlan:
 
     @property
     def purposes(self) -> list[str]:
-        return [API, *self.services]
+        return [API, *self.services] if self.has_api else [*self.services]
 
 
 def divide(

@@ -77,7 +77,8 @@ class Settings(BaseModel):
                 (definition,) = ast.parse(inspect.getsource(owner)).body
                 for field, text in pairwise(getattr(definition, "body", ())):
                     if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
-                        found[ast.unparse(field.target)] = ast.literal_eval(text.value)
+                        meaning = ast.literal_eval(text.value)
+                        found[ast.unparse(field.target)] = " ".join(meaning.split())
         return found
 
     @model_validator(mode="wrap")

@@ -2,19 +2,24 @@
 
 import re
 from collections.abc import Iterator
+from ipaddress import ip_address
 from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
 from talos_stack.documents import Document
 from talos_stack.settings.base import Settings
+from talos_stack.settings.firewall import Firewall
+from talos_stack.settings.images import Extension
+from talos_stack.settings.networks import AnyNetwork, Networks
 from talos_stack.settings.patches import Patches
 from talos_stack.settings.problems import Invalid, Problem
 from talos_stack.settings.values import (
+    LOWER_CASE,
+    Domain,
     FullVersion,
     Many,
     Name,
-    Network,
     Text,
     Url,
     Whole,
@@ -39,11 +44,15 @@ def _contract(value: object) -> str:
     return contract
 
 
-def _extension(text: str) -> str:
-    name = text.removeprefix("siderolabs/")
-    if not re.fullmatch(r"[a-z][a-z0-9._-]*", name):
-        raise Invalid("is not an extension's name", "write it as in `iscsi-tools`.")
-    return name
+def _subject_name(text: str) -> str:
+    if re.fullmatch(r"[\d.]+|.*:.*", text):
+        try:
+            return str(ip_address(text))
+        except ValueError:
+            raise Invalid("is not an address", "write it with no scheme, port or prefix.") from None
+    if not re.fullmatch(r"(\*\.)?[\w-]+(\.[\w-]+)*", text, re.ASCII):
+        raise Invalid("is not a host name", "write it as in api.example.com.")
+    return text
 
 
 def _encryption(value: object) -> object:
@@ -61,16 +70,26 @@ class ClusterSettings(Settings):
         str, PlainValidator(_contract, json_schema_input_type=str | float)
     ] = "v1.12"
     """The Talos series whose configuration defaults are used. Upgrades leave it alone."""
-    extensions: Many[Annotated[str, from_text(_extension)]] = ()
-    """Official Talos system extensions."""
+    extensions: Many[Extension] = ()
+    """Official Talos system extensions, for every node's image."""
     kernel_args: Many[Word] = ()
     """Extra kernel arguments. They are built into the image."""
-    admin_cidrs: Many[Network] = ()
+    admin_cidrs: Many[AnyNetwork] = ()
     """Who may reach the Talos and Kubernetes APIs. Required on a public site; else anyone."""
-    pod_cidr: Network | None = None
-    """The pods' range, a /24 for each node, for life. The default depends on the site."""
-    service_cidr: Network | None = None
-    """The services' range, for life. The default depends on the site."""
+    firewall: Firewall = Field(default_factory=Firewall)
+    """Talos's firewall, which lets in only what the stack needs. `false` turns it off."""
+    cni: Annotated[Literal["cilium", "flannel", "custom", "none"], LOWER_CASE] | None = None
+    """The pod network, for life. The stack installs `cilium`, the default, and Talos installs
+    `flannel` or the `custom` URLs of a patch. With `none`, someone else installs one."""
+    pod_cidr: Networks | None = None
+    """The pods' range, a /24 for each node, for life. With an IPv6 range beside it, the cluster is
+    dual stack. The default depends on the site."""
+    service_cidr: Networks | None = None
+    """The services' range, in the same families, for life. The default depends on the site."""
+    dns_domain: Domain = "cluster.local"
+    """The domain of the services' names inside the cluster, for life."""
+    cert_sans: Many[Annotated[str, from_text(_subject_name)]] = ()
+    """More names and addresses for the certificates of the Kubernetes and Talos APIs."""
     disk_encryption: Annotated[Literal["off", "nodeId", "tpm"], BeforeValidator(_encryption)] = (
         "off"
     )
@@ -78,7 +97,7 @@ class ClusterSettings(Settings):
     registry_mirrors: dict[Word, Many[Url]] = Field(default_factory=dict)
     """Each registry's host with the URLs of its mirrors."""
     patches: Patches = ()
-    """Talos patches for every node, applied after the generated ones."""
+    """Talos patches for every node: mappings, text, or `"@FILE"`. See [Patches](patches.md)."""
     control_planes_run_workloads: bool | None = None
     """The default is `true` when the stack has no worker, or only autoscaled ones."""
     default_storage_class: Name | None = None

@@ -26,8 +26,8 @@ def _claims(stack: StackSettings) -> list[Claim]:
     claims: list[Claim] = []
     with suppress(Unreadable):
         fix = "give each stack its own subdomain, with their parent as dns.zone."
-        claims.append(Claim("dns.domain", "domain", stack.dns.domain, fix))
-        if getattr(stack.dns, "create_zone", False) and stack.dns.zone:
+        claims += [Claim("dns.domain", "domain", stack.domain, fix)] if stack.dns else []
+        if stack.dns and getattr(stack.dns, "create_zone", False) and stack.dns.zone:
             fix = "let one stack create it, and set dns.createZone to false in the other."
             claims.append(Claim("dns.zone", "zone", stack.dns.zone, fix))
     with suppress(Unreadable):

@@ -1,58 +1,219 @@
-"""Talos configuration patches as users give them."""
+"""Talos configuration patches as users give them: mappings, text and files.
 
+Talos reads a plain scalar by the type of its field, so that `off` is text in a label and a switch
+elsewhere. A patch therefore keeps each scalar as it was typed, and Talos decides.
+"""
+
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import lru_cache
+from pathlib import Path
 from typing import Annotated, Any
 
 import yaml
-from pydantic import PlainValidator
+from pydantic import AfterValidator, PlainValidator
 
-from talos_stack.documents import Document, load_all
+from talos_stack.documents import Document, Plain, dump
+from talos_stack.references import Pending
+from talos_stack.settings.patch_secrets import with_secrets
 from talos_stack.settings.problems import Invalid, suggest
+from talos_stack.settings.values import Many
+from talos_stack.settings.yaml_limits import check_limits
 
-_SECTIONS = ("machine", "cluster", "debug", "version")
-# Fields that a patch may not set, each with the setting to use instead.
-DERIVED_FIELDS = {
-    "cluster.clusterName": "set cluster.name.",
-    "cluster.controlPlane.endpoint": "remove it; the endpoint is the site's API address.",
-    "cluster.network.podSubnets": "set cluster.podCidr.",
-    "cluster.network.serviceSubnets": "set cluster.serviceCidr.",
-    "machine.features.kubePrism": "remove it; the pod network dials KubePrism on its port.",
-    "machine.install.disk": "set disks.install.",
-    "machine.install.diskSelector": "set disks.install.",
-    "machine.install.image": "set cluster.talosVersion and cluster.extensions.",
-    "machine.kubelet.image": "set cluster.kubernetesVersion.",
-    "machine.type": "set the pool's role.",
-}
+Step = str | int
+LARGEST_FILE = 1_000_000
+_MOST_DOCUMENTS = 500
+_SECTIONS = ("machine", "cluster", "debug", "persist", "version")
+_TAG = "tag:yaml.org,2002:"
 
 
-def _documents(given: Any) -> tuple[Document, ...]:
-    documents: list[Any] = []
-    for patch in given if isinstance(given, list | tuple) else [given]:
-        try:
-            documents += load_all(patch) if isinstance(patch, str) else [patch]
-        except yaml.YAMLError as error:
-            fix = "correct it, or write the patch as a mapping instead of text."
-            raise Invalid(f"holds text that is not YAML ({type(error).__name__})", fix) from None
-    for number, document in enumerate(documents, 1):
-        _check(document, f"patch {number}")
-    return tuple(documents)
+class Typed:
+    """Marks a patch of the stack file with the YAML that it was read from."""
+
+    node: yaml.Node
+    file: Path
 
 
-def _check(document: Any, which: str) -> None:
-    if not isinstance(document, dict) or "op" in document:
-        raise Invalid(
-            f"{which} is not a strategic merge patch, the only kind that Talos takes here",
-            "write the part of the configuration to merge, as in `machine: {sysctls: ...}`.",
+class TypedMapping(Typed, dict[str, Any]):
+    pass
+
+
+class TypedText(Typed, str):
+    pass
+
+
+@dataclass(frozen=True)
+class Patch:
+    """One YAML document of a patch, and where it stands."""
+
+    document: Document
+    node: yaml.Node
+    file: str | None = None
+    first_line: int = 1
+    """The line of the file on which the node's text starts."""
+    key: str = ""
+    """The setting that holds it."""
+
+    def where(self, path: Sequence[Step] = ()) -> str:
+        """The setting, file and line of the field at this path, or of its nearest parent."""
+        if self.file is None:
+            return self.key
+        node, mark = self.node, self.node.start_mark
+        for step in path:
+            if isinstance(node, yaml.MappingNode):
+                found = [pair for pair in _pairs(node) if pair[0].value == step]
+            else:
+                items = node.value if isinstance(node, yaml.SequenceNode) else ()
+                found = [(item, item) for index, item in enumerate(items) if index == step]
+            if not found:
+                break
+            mark, node = found[-1][0].start_mark, found[-1][1]
+        return f"{self.key} ({self.file}, line {self.first_line + mark.line})"
+
+    def __repr__(self) -> str:
+        return repr(self.document)
+
+
+def _read(given: Any) -> list[Patch]:
+    if isinstance(given, Patch):
+        return [given]
+    file = given.file if isinstance(given, Typed) else None
+    if isinstance(given, str) and given.strip().startswith("@"):
+        name = given.strip()[1:].strip()
+        return _parse(_text_of((file.parent if file else Path()) / name), name, 1)
+    if isinstance(given, TypedMapping):
+        return [_patch(given.node, given.file.name, 1)]
+    if isinstance(given, TypedText):
+        # The text of a block starts on the line after its `|`.
+        is_block = getattr(given.node, "style", None) in ("|", ">")
+        return _parse(str(given), given.file.name, given.node.start_mark.line + 1 + is_block)
+    if isinstance(given, dict | str):
+        return _parse(dump(given) if isinstance(given, dict) else given, None, 1)
+    raise _not_strategic()
+
+
+def _text_of(path: Path) -> bytes:
+    if not path.is_file():
+        beside = [one.name for one in path.parent.glob("*.y*ml")]
+        fix = (
+            suggest(path.name, beside) if beside else "give its path from the stack file's folder."
         )
-    if "kind" in document:
-        if "apiVersion" not in document:
-            raise Invalid(f"{which} has a kind but no apiVersion", "add `apiVersion: v1alpha1`.")
-        return
-    for section in document:
-        if section not in _SECTIONS:
-            what = f"{which} has the unknown section `{section}`"
-            raise Invalid(what, suggest(str(section), _SECTIONS))
+        raise Invalid("names a file that does not exist", fix)
+    if path.stat().st_size > LARGEST_FILE:
+        raise Invalid("names a file of more than 1 MB", "split it, or move manifests to a release.")
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise Invalid(f"cannot be read: {error.strerror}", "check its permissions.") from None
+
+
+@lru_cache(maxsize=256)
+def _parse(text: str | bytes, file: str | None, first_line: int) -> list[Patch]:
+    try:
+        check_limits(text, most=10_000 + 20 * len(text))
+        nodes = list(yaml.compose_all(text, yaml.CSafeLoader))
+    except yaml.MarkedYAMLError as error:
+        line = first_line + (error.problem_mark.line if error.problem_mark else 0)
+        fix = "use no tab or no-break space, and quote values that hold `: ` or start with `*`."
+        raise Invalid(f"is not valid YAML at line {line}: {error.problem}", fix) from None
+    except (yaml.YAMLError, UnicodeError):
+        raise Invalid("is not UTF-8 text", "save it as UTF-8.") from None
+    return [_patch(node, file, first_line) for node in nodes if node.tag != f"{_TAG}null"]
+
+
+def _patch(node: yaml.Node, file: str | None, first_line: int) -> Patch:
+    document = _value(node, "", first_line)
+    if isinstance(document, str) and re.fullmatch(r"\S+\.(ya?ml|json)", document):
+        raise Invalid("is a file's name with no `@`", f'write "@{document}".')
+    if not isinstance(document, dict) or "op" in document:
+        raise _not_strategic()
+    _check_header(document, f"at line {first_line + node.start_mark.line}" if file else "here")
+    return Patch(document, node, file, first_line)
+
+
+def _not_strategic() -> Invalid:
+    return Invalid(
+        "is not a strategic merge patch, the only kind that Talos takes here",
+        "write the part of the configuration to merge, as in `machine: {sysctls: ...}`.",
+    )
+
+
+def _check_header(document: Document, place: str) -> None:
+    if "sops" in document:
+        fix = "decrypt it, and write ${secret:NAME} for each of its secrets."
+        raise Invalid("is encrypted by SOPS", fix)
+    if "kind" in document and "apiVersion" not in document:
+        raise Invalid(f"has a kind but no apiVersion {place}", "add `apiVersion: v1alpha1`.")
+    for key, value in document.items():
+        if "kind" not in document and key not in _SECTIONS:
+            fix = "add its `kind`." if key == "apiVersion" else suggest(key, _SECTIONS)
+            raise Invalid(f"has the unknown section `{key}` {place}", fix)
+        if key in ("kind", "name") and (not isinstance(value, str) or isinstance(value, Pending)):
+            raise Invalid(f"has a `{key}` {place} that is not plain text", "write it out.")
+        if "kind" not in document and key in _SECTIONS[:2] and not isinstance(value, dict | None):
+            fix = "write its keys indented below it, as `key: value`."
+            raise Invalid(f"has a `{key}` {place} that is not a mapping", fix)
+
+
+def _value(node: yaml.Node, field: str, first_line: int) -> Any:
+    line = first_line + node.start_mark.line
+    if not node.tag.startswith(_TAG):
+        raise Invalid(f"has the tag {node.tag} at line {line}", "remove it, or quote the value.")
+    if isinstance(node, yaml.SequenceNode):
+        return [_value(item, field, first_line) for item in node.value]
+    if isinstance(node, yaml.MappingNode):
+        _check_keys(node, first_line)
+        return {key.value: _value(inner, key.value, first_line) for key, inner in _pairs(node)}
+    if node.tag == f"{_TAG}null":
+        return None
+    text = with_secrets(node.value, field)
+    is_quoted = bool(getattr(node, "style", None)) or _is_tagged_as_text(node)
+    return text if is_quoted or text is not node.value else Plain(text)
+
+
+def _is_tagged_as_text(node: yaml.Node) -> bool:
+    """`!!str 1.10` takes more room in the file than its value does."""
+    room = node.end_mark.column - node.start_mark.column
+    return node.tag == f"{_TAG}str" and room >= len(f"!!str {node.value}")
+
+
+def _check_keys(node: yaml.MappingNode, first_line: int) -> None:
+    seen = set()
+    for key, _ in node.value:
+        line = first_line + key.start_mark.line
+        if not isinstance(key, yaml.ScalarNode):
+            fix = "put values that start with `{` or `[` in quotes."
+            raise Invalid(f"has a key at line {line} that is not text", fix)
+        if key.value in seen:
+            raise Invalid(f"gives `{key.value}` a second time at line {line}", "keep one.")
+        if "${secret:" in key.value:
+            raise Invalid(f"has a secret in a key at line {line}", "use secrets only in values.")
+        seen.add(key.value)
+
+
+def _pairs(node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:
+    """Each key with its value, and before them those that `<<` merges in."""
+    for key, value in node.value:
+        if key.tag == f"{_TAG}merge":
+            for merged in value.value[::-1] if isinstance(value, yaml.SequenceNode) else [value]:
+                if not isinstance(merged, yaml.MappingNode):
+                    raise Invalid("has a `<<` that merges no mapping", "give it a mapping's alias.")
+                yield from _pairs(merged)
+    yield from (pair for pair in node.value if pair[0].tag != f"{_TAG}merge")
+
+
+def _flattened(entries: Any) -> tuple[Patch, ...]:
+    if sum(map(len, entries)) > _MOST_DOCUMENTS:
+        raise Invalid(f"has more than {_MOST_DOCUMENTS} documents", "merge some of them.")
+    return tuple(
+        replace(patch, key=f"patches[{index}]")
+        for index, entry in enumerate(entries)
+        for patch in entry
+    )
 
 
 Patches = Annotated[
-    tuple[Document, ...], PlainValidator(_documents, json_schema_input_type=list[Document | str])
+    Many[Annotated[Patch, PlainValidator(_read, json_schema_input_type=Document | str)]],
+    AfterValidator(_flattened),
 ]

@@ -26,6 +26,36 @@ def _unmet_needs(stack: StackSettings) -> Iterator[Problem]:
             yield Problem(_setting(key), NO_VALUE, "needs storage, and the stack has none", fix)
 
 
+def _unmet_by_the_site(stack: StackSettings) -> Iterator[Problem]:
+    """What needs a domain, an address or the Gateway, each of which a stack may lack."""
+    no_range = "", ""
+    if not stack.site.has_service_addresses:
+        no_range = "site.loadBalancerRange", "add free addresses, as in 192.0.2.240-192.0.2.249."
+    elif stack.cni != "cilium" and not stack.addons.metallb:
+        no_range = "addons.metallb", "add it. Without Cilium, nothing hands out addresses."
+    no_proxy = "addons.istio", "add it. Without Cilium, nothing runs the Gateway."
+    no_domain = "dns", "add it, as in `dns: {domain: lab.example.com, provider: manual}`."
+    for key, need in stack.needs.items():
+        hosts = [one for one in need.endpoints if one.login != "none"]
+        is_optional = not (need.addresses or need.domain) and all(one.optional for one in hosts)
+        lacking = {
+            no_range: (hosts or need.addresses)
+            and no_range[0]
+            and not _says_so(stack, no_range[0]),
+            no_proxy: hosts and not stack.has_gateway and stack.site.has_service_addresses,
+            no_domain: (hosts or need.domain) and not stack.dns,
+        }
+        for (setting, fix), is_lacking in lacking.items():
+            if is_lacking:
+                what = f"needs {setting}" + (f" to serve `{hosts[0].host}.`" if hosts else "")
+                yield Problem(_setting(key), NO_VALUE, what, fix, warning=is_optional)
+
+
+def _says_so(stack: StackSettings, setting: str) -> bool:
+    """Whether an add-on's `requires` has asked for it already."""
+    return any(setting.removeprefix("addons.") in need.requires for need in stack.needs.values())
+
+
 def _default_storage(stack: StackSettings) -> Iterator[Problem]:
     chosen = stack.cluster.default_storage_class
     if chosen and chosen not in stack.storage_classes:
@@ -45,7 +75,14 @@ def _cycles(stack: StackSettings) -> Iterator[Problem]:
 
 
 def _host_names(stack: StackSettings) -> Iterator[Problem]:
-    owners = {API_HOST: "the API"} | {one.name: f"the node {one.name}" for one in stack.members}
+    if not stack.dns:
+        return
+    owners = {API_HOST: "the API"}
+    for member in stack.members:
+        host, node = stack.host_of(member), f"the node {member.name}"
+        if (owner := owners.setdefault(host, node)) not in (node, "the API"):
+            what = f"would get the DNS record `{host}`, as {owner} does"
+            yield Problem(member.key, member.hostname, what, "rename one of the two.")
     urls: dict[str, str] = {}
     for key, need in stack.needs.items():
         claims = [(one.host, one.key) for one in need.endpoints if one.name in stack.endpoints]
@@ -62,8 +99,10 @@ def _host_names(stack: StackSettings) -> Iterator[Problem]:
 
 
 def _overwritten(stack: StackSettings) -> Iterator[Problem]:
-    hosts = [*stack.records, *(member.name for member in stack.members)]
-    for host in stack.dns.overwrite if isinstance(stack.dns, ManagedDns) else ():
+    if not isinstance(stack.dns, ManagedDns) or not stack.dns.overwrite:
+        return
+    hosts = [*stack.records, *map(stack.host_of, stack.members)]
+    for host in stack.dns.overwrite:
         if host not in hosts:
             what = "is not the short name of a record of this stack"
             yield Problem("dns.overwrite", host, what, suggest(host, hosts[:20]), warning=True)
@@ -72,6 +111,7 @@ def _overwritten(stack: StackSettings) -> Iterator[Problem]:
 PLATFORM_CHECKS: tuple[Check, ...] = (
     _overwritten,
     _unmet_needs,
+    _unmet_by_the_site,
     _default_storage,
     _cycles,
     _host_names,

@@ -1,16 +1,18 @@
 """`talos-stack:pools`: the nodes, in groups that share a role and a kind of machine."""
 
 import re
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import BeforeValidator, Field
 
 from talos_stack.settings.base import Settings
 from talos_stack.settings.disks import Disks
-from talos_stack.settings.patches import Patches
+from talos_stack.settings.images import ImageSettings
+from talos_stack.settings.patches import Patch, Patches
 from talos_stack.settings.problems import Invalid
-from talos_stack.settings.values import Many, Name, Whole, from_text, matching
+from talos_stack.settings.values import HostName, Many, Whole, from_text, matching
 
 MOST_NODES = 1000
 _VALUE = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
@@ -52,6 +54,11 @@ def _taint_list(taints: object) -> object:
     return taints
 
 
+def _role(value: object) -> object:
+    role = re.sub(r"[-_ ]", "", str(value).lower())
+    return role if role in ("controlplane", "worker") else value
+
+
 _LABEL_FIX = "use up to 63 letters, digits and inner `-`, `_` or `.`."
 LabelKey = Annotated[str, matching(_KEY, "is not a label's name", _LABEL_FIX)]
 LabelValue = Annotated[
@@ -64,8 +71,10 @@ LabelValue = Annotated[
 class Node(Settings):
     """A node's name, or a mapping."""
 
-    name: Name = Field(examples=["cp1"])
-    """The host name, by which the stack knows the node."""
+    name: HostName = Field(examples=["cp1"])
+    """The host name. Of a full one, Kubernetes and the stack use the first label."""
+    image: ImageSettings = Field(default_factory=ImageSettings)
+    """What differs from the pool's image."""
     labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
     """Labels on top of the pool's."""
     disks: Disks = Field(default_factory=Disks)
@@ -79,7 +88,7 @@ class Node(Settings):
 
 
 class Pool(Settings):
-    role: Literal["controlplane", "worker"]
+    role: Annotated[Literal["controlplane", "worker"], BeforeValidator(_role)]
     """What the pool's nodes are, for life."""
     nodes: Many[Node] = ()
     """The pool's nodes."""
@@ -91,6 +100,8 @@ class Pool(Settings):
     """Kubernetes taints for each node, as `key=value:NoSchedule`."""
     disks: Disks = Field(default_factory=Disks)
     """Each node's disks."""
+    image: ImageSettings = Field(default_factory=ImageSettings)
+    """Each node's Talos image."""
     patches: Patches = ()
     """Talos patches for this pool, applied after the cluster's."""
     max_unavailable: Whole = Field(default=1, ge=1)
@@ -101,6 +112,10 @@ class Pool(Settings):
             Member(f"pools.{name}.nodes[{index}]", name, self, node)
             for index, node in enumerate(self.nodes)
         ]
+
+    def anyone(self, name: str) -> "Member":
+        """Stands for the nodes of a pool that something else makes."""
+        return Member(f"pools.{name}.nodes", name, self, Node.model_construct(name=name))
 
 
 class HostedPool(Pool):
@@ -125,10 +140,43 @@ class Member:
     pool_name: str
     pool: Pool
     node: Node
+    registers_with_fqdn: bool = False
+
+    @property
+    def hostname(self) -> str:
+        return self.node.name
+
+    @property
+    def short_name(self) -> str:
+        return self.hostname.partition(".")[0]
 
     @property
     def name(self) -> str:
-        return self.node.name
+        """The name by which Kubernetes knows it."""
+        return self.hostname if self.registers_with_fqdn else self.short_name
+
+    @property
+    def image(self) -> ImageSettings:
+        own = self.node.image
+        return self.pool.image.overridden_by(own) if own.model_fields_set else self.pool.image
+
+    def image_key(self, setting: str = "") -> str:
+        given = self.node.image.model_fields_set
+        on_node = self.node.image.fields_by_key()[setting] in given if setting else bool(given)
+        return f"{self.key if on_node else f'pools.{self.pool_name}'}.image.{setting}".rstrip(".")
+
+    def patches(self, shared: Sequence[Patch]) -> list[Patch]:
+        """The cluster's, then the pool's, then the node's own. Each has its whole key."""
+        owners = {
+            "cluster": shared,
+            f"pools.{self.pool_name}": self.pool.patches,
+            self.key: self.node.patches,
+        }
+        return [
+            replace(patch, key=f"{owner}.{patch.key}")
+            for owner, patches in owners.items()
+            for patch in patches
+        ]
 
     @property
     def is_control_plane(self) -> bool:

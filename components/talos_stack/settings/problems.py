@@ -86,3 +86,8 @@ def hide_login(text: str) -> str:
 
 def _printable(text: str) -> str:
     return text if text.isprintable() else json.dumps(text)
+
+
+def some(names: list[str], most: int = 12) -> str:
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest

@@ -1,18 +1,24 @@
 """YAML as Pulumi's Go parser reads it, where `yes` and `12:30` are text and `010` is 8."""
 
+import copy
 import re
 from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 import yaml
 
 from talos_stack.settings.explain import dotted
-from talos_stack.settings.problems import NO_VALUE, Invalid, Problem
+from talos_stack.settings.patches import Typed, TypedMapping, TypedText
+from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import NAMESPACE
+from talos_stack.settings.yaml_limits import Refused, check_limits
 
 _TAG = "tag:yaml.org,2002:"
-_MOST_VALUES = 300_000
-_DEEPEST = 60
+_LARGEST_EXPANDED = 4_000_000
+_PATCH = re.compile(r"(cluster|pools\.[^.]+(\.nodes(\[\d+\])?)?)\.patches(\[\d+\])?")
+_PATCH_TAG, _PATCH_TAGS = f"{_TAG}patch", (f"{_TAG}map", f"{_TAG}str")
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -28,10 +34,6 @@ _FITTING = {
 }
 
 
-class Refused(Invalid):
-    """The file is YAML, but not one that can be read safely."""
-
-
 class PulumiResolver(yaml.resolver.BaseResolver):
     pass
 
@@ -43,11 +45,22 @@ for _kind, _pattern in _PLAIN_SCALARS.items():
 class PulumiLoader(PulumiResolver, yaml.CSafeLoader):
     yaml_implicit_resolvers = PulumiResolver.yaml_implicit_resolvers
 
-    def __init__(self, text: bytes) -> None:
-        # The C parser recurses without a limit of its own.
-        if re.search(rb"(?:[\[{][\s\w:]{0,8}){200}|(?:- ){200}", text):
-            raise Refused("is nested too deeply", "flatten it.")
+    def __init__(self, file: Path) -> None:
+        self.file = file
+        text = file.read_bytes()
+        check_limits(text, _LARGEST_EXPANDED)
         yaml.CSafeLoader.__init__(self, text)
+
+    def construct_patch(self, node: yaml.Node) -> Typed:
+        """What Pulumi makes of it, with the node from which Talos's own reading is taken."""
+        is_mapping = isinstance(node, yaml.MappingNode)
+        # A copy, since constructing a mapping flattens its `<<`.
+        plain = copy.copy(node)
+        plain.tag, plain.value = _TAG + ("map" if is_mapping else "str"), copy.copy(node.value)
+        value = self.construct_object(plain, deep=True)
+        typed: Typed = TypedMapping(value) if is_mapping else TypedText(value)
+        typed.node, typed.file = node, self.file
+        return typed
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
         return {
@@ -69,6 +82,7 @@ def _number(text: str) -> int | float:
 
 for _kind in ("int", "float"):
     PulumiLoader.add_constructor(_TAG + _kind, lambda _, node: _number(node.value))
+PulumiLoader.add_constructor(_PATCH_TAG, PulumiLoader.construct_patch)
 PulumiLoader.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
 
 
@@ -76,15 +90,31 @@ def misreadings(root: yaml.Node) -> Iterator[Problem]:
     """Keys given twice, and values that Pulumi would silently change."""
     pending: list[tuple[tuple[int | str, ...], yaml.Node]] = [((), root)]
     for path, node in pending:
-        if len(pending) > _MOST_VALUES or len(path) > _DEEPEST:
-            raise Refused("expands to too many values", "use fewer aliases and less nesting.")
         if isinstance(node, yaml.MappingNode):
             yield from _repeated_keys(path, node)
             pending += [((*path, str(key.value)), value) for key, value in node.value]
         elif isinstance(node, yaml.SequenceNode):
             pending += [((*path, index), item) for index, item in enumerate(node.value)]
         elif problem := _changed_scalar(_key(path), node):
-            yield problem
+            # Talos gets a patch as it was typed, until a command of Pulumi's rewrites the file.
+            rewritten = f"{problem.what}, and `pulumi config set` may write that into the file"
+            is_patch = _PATCH.match(problem.key)
+            yield replace(problem, what=rewritten, warning=True) if is_patch else problem
+
+
+def mark_patches(root: yaml.Node) -> None:
+    """Tags each patch, so that it is constructed together with its node."""
+    pending: list[tuple[tuple[int | str, ...], yaml.Node]] = [((), root)]
+    for path, node in pending:
+        if "patches" in path and _PATCH.fullmatch(_key(path)) and node.tag in _PATCH_TAGS:
+            node.tag = _PATCH_TAG
+        elif isinstance(node, yaml.MappingNode):
+            pending += [
+                (path if key.tag == f"{_TAG}merge" else (*path, str(key.value)), value)
+                for key, value in node.value
+            ]
+        elif isinstance(node, yaml.SequenceNode):
+            pending += [((*path, index), item) for index, item in enumerate(node.value)]
 
 
 def _key(path: tuple[int | str, ...]) -> str:

@@ -1,7 +1,7 @@
 """From a stack's configuration to settings, with every problem found on the way."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -44,9 +44,17 @@ class Reading:
     partial: StackSettings | None = None
     """All that was valid. Asking it for anything else raises `Unreadable`."""
 
+    def add(self, problems: Iterable[Problem]) -> None:
+        """Each once, since a pool's mistake is found for each of its nodes."""
+        self.problems = list({str(one): one for one in (*self.problems, *problems)}.values())
+
+    @property
+    def is_valid(self) -> bool:
+        return all(problem.warning for problem in self.problems)
+
     @property
     def settings(self) -> StackSettings:
-        if self.partial is None or any(not problem.warning for problem in self.problems):
+        if self.partial is None or not self.is_valid:
             raise SettingsError(self.source, sorted(self.problems, key=lambda one: one.warning))
         return self.partial
 
@@ -77,7 +85,7 @@ def read(config: StackConfig) -> Reading:
         problems += [one for one in explain(model, failure) if one.key not in reported]
         stack = model.model_validate(sections, by_name=False, context=SALVAGE)
     for section, provider in {"site": site, "pools": site, "dns": dns}.items():
-        if not provider:
+        if not provider and (section in sections or section != "dns"):
             stack.__dict__.pop(section, None)
     problems += [*_top_level(config, stack.secrets()), *cross_check(stack)]
     return Reading(config.file_name, problems, stack)
@@ -120,7 +128,11 @@ def _top_level(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[P
         encrypted = key in config.secret_keys
         if key in sections and encrypted:
             what = "contains an encrypted value, which would reach the program unmarked"
-            yield Problem(key, NO_VALUE, what, "keep secrets in top-level keys of their own.")
+            fix = (
+                f"run `{set_command(config, full_key('NAME'))}`, and write ${{secret:NAME}} in a "
+                "patch, or NAME in a release's secretValues."
+            )
+            yield Problem(key, NO_VALUE, what, fix)
         elif key in secrets and not encrypted:
             fix = f"run `{set_command(config, key)}`, and replace the secret if it was committed."
             yield Problem(key, NO_VALUE, "is a secret in clear text", fix)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Final
 
-from pydantic import Field
+from pydantic import AfterValidator, Field
 from pydantic.alias_generators import to_snake
 
 from talos_stack.documents import dig
@@ -51,6 +51,7 @@ SecretName = Annotated[
         "is not the name of a secret",
         "name the key that you set with `pulumi config set --secret`, not its value.",
     ),
+    AfterValidator(lambda name: name.removeprefix("talos-stack:")),
 ]
 
 
@@ -131,7 +132,7 @@ class Release(Addon):
     def needs(self, stack: "StackSettings") -> Needs:
         entry = self.entry
         named = (PREFIX + one if one in stack.releases else one for one in entry.depends_on)
-        storage = (key for key, addon in stack.platform.items() if addon.storage_classes)
+        storage = stack.storage_classes.values()
         is_protected = any(one.protect for one in entry.expose)
         return Needs(
             after=("gateway", "metadataShield", *storage, *named),
@@ -192,14 +193,15 @@ class Release(Addon):
 
     def problems(self, stack: "StackSettings") -> Iterator[Problem]:
         key, entry = PREFIX + self.name, self.entry
-        taken = {*stack.platform, *(to_snake(one).replace("_", "-") for one in stack.platform)}
+        addons = [one for one in stack.platform if not one.startswith(PREFIX)]
+        taken = {*addons, *(to_snake(one).replace("_", "-") for one in addons)}
         if self.name in taken or (entry.address and self.name in (API, *SLOTS)):
             yield Problem(key, NO_VALUE, "has a name that the platform uses", "rename it.")
         if len(self.name) > _LONGEST_NAME:
             yield Problem(key, NO_VALUE, "has too long a name for Helm", "keep to 53 characters.")
-        known = [one.removeprefix(PREFIX) for one in stack.platform if one != key]
         for name in entry.depends_on:
-            if name not in (*known, self.name):
+            if name not in addons and name not in stack.releases:
+                known = [*addons, *(one for one in stack.releases if one != self.name)]
                 what = "is neither a release nor an add-on of this stack"
                 yield Problem(f"{key}.dependsOn", name, what, suggest(name, known))
         yield from self._secret_paths()

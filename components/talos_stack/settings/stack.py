@@ -5,11 +5,11 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from graphlib import TopologicalSorter
-from ipaddress import IPv4Network
-from typing import get_args
+from typing import Any, get_args
 
 from pydantic import Field
 
+from talos_stack.documents import Document, dig, is_on
 from talos_stack.settings.addons import Addons
 from talos_stack.settings.addons.base import Addon, Endpoint, Needs, PodSecurity
 from talos_stack.settings.addons.network import Cilium, Gateway, MetadataShield
@@ -20,9 +20,13 @@ from talos_stack.settings.base import Secret, Settings, Unreadable
 from talos_stack.settings.cluster import ClusterSettings
 from talos_stack.settings.disks import Disk
 from talos_stack.settings.dns import API_HOST, DnsSettings
+from talos_stack.settings.images import Image, ImageSettings, schematic_in
+from talos_stack.settings.networks import DualStack, NetworkPair
+from talos_stack.settings.patch_secrets import secrets_in
 from talos_stack.settings.pools import Member, Pool
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.releases import PREFIX, Release, ReleaseEntry
+from talos_stack.settings.schematics import schematic, schematic_id
 from talos_stack.settings.sites.base import SiteSettings
 from talos_stack.settings.values import Name
 
@@ -36,8 +40,8 @@ class StackSettings(Settings):
     """Where the machines come from."""
     pools: dict[Name, Pool]
     """The nodes, in named groups."""
-    dns: DnsSettings
-    """The cluster's domain, and who serves it."""
+    dns: DnsSettings | None = None
+    """The cluster's domain, and who serves it. Host names and certificates need it."""
     addons: Addons = Field(default_factory=Addons)
     """The platform."""
     releases: dict[Name, ReleaseEntry] = Field(default_factory=dict)
@@ -50,7 +54,83 @@ class StackSettings(Settings):
 
     @cached_property
     def members(self) -> list[Member]:
-        return [member for name, pool in self.pools.items() for member in pool.members(name)]
+        return [
+            replace(member, registers_with_fqdn=True) if self._uses_fqdn(member) else member
+            for name, pool in self.pools.items()
+            for member in pool.members(name)
+        ]
+
+    def _uses_fqdn(self, member: Member) -> bool:
+        with suppress(Unreadable):
+            path = "machine.kubelet.registerWithFQDN"
+            return "." in member.hostname and is_on(self.patched_value(member, path))
+        return False
+
+    @cached_property
+    def members_and_pools(self) -> list[Member]:
+        """Every node, and one that stands for each pool whose nodes something else makes."""
+        nameless = self.site.nameless_pools(self)
+        return [*self.members, *(self.pools[name].anyone(name) for name in nameless)]
+
+    def patches_of(self, member: Member) -> list[Document]:
+        """The user's patches for a node, in the order in which they are applied."""
+        every = (*self.cluster.patches, *member.pool.patches, *member.node.patches)
+        return [patch.document for patch in every]
+
+    def patched_value(self, member: Member, path: str) -> Any:
+        """What the last of the user's patches that has this field sets it to."""
+        values = (dig(patch, path) for patch in reversed(self.patches_of(member)))
+        return next((value for value in values if value is not None), None)
+
+    def image_of(self, member: Member) -> Image:
+        own, arch = member.node.image.model_fields_set, self.site.architecture(member)
+        owner = member.key if own else member.pool_name
+        if owner not in self._images:
+            self._images[owner] = self._image(member.image, arch)
+        return self._images[owner]
+
+    @cached_property
+    def _images(self) -> dict[str, Image]:
+        return {}
+
+    def _image(self, wanted: ImageSettings, arch: str | None) -> Image:
+        arguments = (*self.site.kernel_args(self), *self.cluster.kernel_args, *wanted.kernel_args)
+        overlay = wanted.overlay.in_schematic if wanted.overlay else None
+        given = wanted.schematic or schematic_in(wanted.installer or "")
+        given = given or schematic((*self.extensions, *wanted.extensions), arguments, overlay)
+        platform = self.site.platform or wanted.platform
+        return Image(
+            self.cluster.talos_version,
+            given if isinstance(given, str) else schematic_id(given),
+            None if isinstance(given, str) else given,
+            arch or wanted.arch or ("arm64" if overlay or dig(given, "overlay") else "amd64"),
+            None if platform == "metal" else platform,
+            wanted.secure_boot,
+            wanted.installer,
+        )
+
+    @property
+    def domain(self) -> str:
+        assert self.dns, "the checks refuse whatever needs a domain where there is none"
+        return self.dns.domain
+
+    @property
+    def own_dns_domain(self) -> str | None:
+        """The cluster's domain, where it is not the one that charts assume."""
+        return None if self.cluster.dns_domain == "cluster.local" else self.cluster.dns_domain
+
+    @property
+    def issues_wildcards(self) -> bool:
+        return bool(self.dns and self.dns.issues_wildcards)
+
+    @property
+    def cni(self) -> str:
+        return self.cluster.cni or ("flannel" if self.addons.flannel else "cilium")
+
+    @property
+    def has_gateway(self) -> bool:
+        has_proxy = self.cni == "cilium" or self.addons.istio or self.addons.flannel
+        return bool(has_proxy and self.site.has_service_addresses)
 
     @cached_property
     def control_planes(self) -> list[Member]:
@@ -70,15 +150,15 @@ class StackSettings(Settings):
         return member.disks.install or self.site.default_install_disk
 
     @property
-    def pod_cidr(self) -> IPv4Network:
-        return self.cluster.pod_cidr or self.site.default_pod_cidr
+    def pod_cidr(self) -> NetworkPair:
+        return self.cluster.pod_cidr or DualStack(self.site.default_pod_cidr)
 
     @property
-    def service_cidr(self) -> IPv4Network:
-        return self.cluster.service_cidr or self.site.default_service_cidr
+    def service_cidr(self) -> NetworkPair:
+        return self.cluster.service_cidr or DualStack(self.site.default_service_cidr)
 
     @property
-    def cluster_ranges(self) -> dict[str, IPv4Network]:
+    def cluster_ranges(self) -> dict[str, NetworkPair]:
         ranges = {}
         with suppress(Unreadable):
             ranges["cluster.podCidr"] = self.pod_cidr
@@ -90,12 +170,17 @@ class StackSettings(Settings):
     def platform(self) -> dict[str, Addon]:
         """Every add-on and release that is installed, by its key."""
         named = {key: getattr(self.addons, name) for key, name in Addons.fields_by_key().items()}
-        if not self.addons.flannel:
+        if self.cni == "cilium":
             named["cilium"] = self.addons.cilium or Cilium()
-        platform = {key: addon for key, addon in named.items() if addon} | {"gateway": Gateway()}
+        elif not self.has_gateway and "gateway_api" not in self.addons.model_fields_set:
+            # Whoever installs the network may bring CRDs of their own.
+            named["gatewayApi"] = self.addons.gateway_api if self.addons.istio else None
+        named["gateway"] = Gateway() if self.has_gateway else None
+        platform = {key: addon for key, addon in named.items() if addon}
         for addon in list(platform.values()):
             platform |= {key: one for key, one in addon.brings(self).items() if key not in platform}
-        if "gvisor" in self.cluster.extensions:
+        own = (name for member in self.members for name in member.image.extensions)
+        if "gvisor" in self.cluster.extensions or "gvisor" in own:
             platform["gvisor"] = Gvisor()
         if self.site.metadata_addresses:
             platform["metadataShield"] = MetadataShield()
@@ -156,6 +241,8 @@ class StackSettings(Settings):
     @cached_property
     def endpoints(self) -> dict[str, Endpoint]:
         """What the Gateway serves, by name."""
+        if not (self.dns and self.has_gateway):
+            return {}
         protect = self.addons.authentik.protect if self.addons.authentik else ()
         return {
             one.name: replace(one, protected=one.protected or one.name in protect)
@@ -168,29 +255,43 @@ class StackSettings(Settings):
     def records(self) -> dict[str, str]:
         """Each host that is not a node, with the purpose of its address."""
         own = {host: use for need in self.needs.values() for host, use in need.records.items()}
-        return {API_HOST: API, "*": INGRESS, **own}
+        hosts = {API_HOST: API, "*": INGRESS, **own}
+        return {host: use for host, use in hosts.items() if use in self.address_plan.purposes}
+
+    def host_of(self, member: Member) -> str:
+        """The node's name in the stack's domain."""
+        inside = member.hostname.removesuffix(f".{self.domain}")
+        return member.short_name if inside == member.hostname else inside
 
     def url_of(self, endpoint: Endpoint) -> str:
         scheme = "https" if self.addons.cert_manager else "http"
-        return f"{scheme}://{endpoint.host}.{self.dns.domain}"
+        return f"{scheme}://{endpoint.host}.{self.domain}"
 
     @cached_property
     def address_plan(self) -> AddressPlan:
         wanted = [need.addresses for need in self.needs.values()]
-        return self.site.address_plan({key: ref for each in wanted for key, ref in each.items()})
+        services = {key: ref for each in wanted for key, ref in each.items()}
+        return self.site.address_plan(self, services)
 
     def secrets(self) -> dict[str, Secret]:
         """The secrets that the stack reads, by their full configuration keys."""
         found: list[Secret] = []
         with suppress(Unreadable):
+            found += secrets_in([patch.document for patch in self.cluster.patches])
+        with suppress(Unreadable):
+            for pool in self.pools.values():
+                patches = (*pool.patches, *(one for node in pool.nodes for one in node.patches))
+                found += secrets_in([patch.document for patch in patches])
+        with suppress(Unreadable):
             found += self.site.secrets()
         with suppress(Unreadable):
-            found += self.dns.secrets()
+            found += self.dns.secrets() if self.dns else ()
         with suppress(Unreadable):
             for addon in self.platform.values():
                 with suppress(Unreadable):
                     found += addon.needs(self).secrets
-        return {full_key(secret.key): secret for secret in found}
+        required = {secret.key for secret in found if secret.required}
+        return {full_key(one.key): replace(one, required=one.key in required) for one in found}
 
 
 Check = Callable[[StackSettings], Iterable[Problem]]
@@ -198,3 +299,7 @@ Check = Callable[[StackSettings], Iterable[Problem]]
 
 def full_key(key: str) -> str:
     return key if ":" in key else f"{NAMESPACE}:{key}"
+
+
+def short_key(key: str) -> str:
+    return key.removeprefix(f"{NAMESPACE}:")

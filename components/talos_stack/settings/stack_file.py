@@ -9,9 +9,10 @@ from typing import Any
 import yaml
 
 from talos_stack.settings.problems import NO_VALUE, Problem, SettingsError, suggest
-from talos_stack.settings.pulumi_yaml import PulumiLoader, Refused, misreadings
+from talos_stack.settings.pulumi_yaml import PulumiLoader, mark_patches, misreadings
 from talos_stack.settings.reading import Reading, StackConfig, read
 from talos_stack.settings.stack import StackSettings, full_key
+from talos_stack.settings.yaml_limits import Refused
 
 LARGEST_FILE = 1_000_000
 # Pulumi hands the configuration over in one environment variable, and Linux limits its size.
@@ -44,6 +45,7 @@ def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
     loader, root = compose(path)
     try:
         problems = list(misreadings(root))
+        mark_patches(root)
         document = loader.construct_document(root)
     except (yaml.YAMLError, Refused) as error:
         raise _unreadable(path, error) from None
@@ -70,7 +72,7 @@ def compose(path: Path) -> tuple[PulumiLoader, yaml.Node]:
         what = f"has {size:,} bytes, and the limit is 1 MB"
         raise _refusal(path, what, "move large Helm values into a chart of their own.")
     try:
-        loader = PulumiLoader(path.read_bytes())
+        loader = PulumiLoader(path)
         root = loader.get_single_node()
     except (yaml.YAMLError, Refused, OSError) as error:
         raise _unreadable(path, error) from None
@@ -103,7 +105,7 @@ def _unreadable(path: Path, error: Exception) -> SettingsError:
         # Not the error's own text, which quotes the line and so perhaps a secret.
         cause = re.sub(r"\s+", " ", error.problem or "")
         what = f"is not valid YAML at line {error.problem_mark.line + 1}: {cause}"
-        fix = "use no tab or no-break space, and quote values that hold `: ` or start with `*`."
+        fix = "use no tab or no-break space, and quote values that hold `: ` or start with * or @."
         return _refusal(path, what, fix)
     if isinstance(error, Refused):
         return _refusal(path, error.what, error.fix)

@@ -3,7 +3,14 @@
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from ipaddress import IPv4Address, IPv4Interface, IPv4Network, summarize_address_range
+from ipaddress import (
+    IPv4Address,
+    IPv4Interface,
+    IPv4Network,
+    IPv6Address,
+    IPv6Network,
+    summarize_address_range,
+)
 from typing import Annotated, Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
@@ -12,6 +19,7 @@ from pydantic import BeforeValidator, PlainValidator
 from talos_stack.settings.problems import Invalid
 
 _LABEL = r"[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?"
+_IP_VALUES = IPv4Address | IPv4Network | IPv6Address | IPv6Network
 Item = TypeVar("Item")
 
 
@@ -46,8 +54,8 @@ class AddressRange:
     @classmethod
     def parse(cls, text: str) -> "AddressRange":
         if "-" not in text:
-            return cls.of(_network(text))
-        first, last = (_address(end.strip()) for end in text.split("-", 1))
+            return cls.of(parse_network(text))
+        first, last = (parse_address(end.strip()) for end in text.split("-", 1))
         if first > last:
             raise Invalid("ends before it starts", f"write {last}-{first}.")
         return cls(first, last)
@@ -82,7 +90,7 @@ def from_text(parse: Callable[[str], object]) -> PlainValidator:
     """A validator that reads text with `parse`, and refuses whatever YAML made of it instead."""
 
     def validate(value: object) -> object:
-        if isinstance(value, Version | AddressRange | Server | IPv4Address | IPv4Network):
+        if isinstance(value, Version | AddressRange | Server | _IP_VALUES):
             value = str(value)
         if isinstance(value, str):
             return parse(value.strip())
@@ -108,7 +116,7 @@ def matching(pattern: str, what: str, fix: str) -> PlainValidator:
     return from_text(parse)
 
 
-def _address(text: str) -> IPv4Address:
+def parse_address(text: str) -> IPv4Address:
     try:
         address = IPv4Address(text.removesuffix("/32"))
     except ValueError:
@@ -119,7 +127,7 @@ def _address(text: str) -> IPv4Address:
     return address
 
 
-def _network(text: str) -> IPv4Network:
+def parse_network(text: str) -> IPv4Network:
     try:
         interface = IPv4Interface(text)
     except ValueError:
@@ -147,9 +155,18 @@ def _domain(text: str) -> str:
     return domain
 
 
-def _host(text: str) -> str:
+def _host_name(text: str) -> str:
+    """A node's name, which may be a full one."""
+    if "." not in text:
+        return _name(text)
     if re.fullmatch(r"[\d.]+", text):
-        return str(_address(text))
+        raise Invalid("is an address, where a name belongs", "write a name such as `cp1`.")
+    return _domain(text)
+
+
+def parse_host(text: str) -> str:
+    if re.fullmatch(r"[\d.]+", text):
+        return str(parse_address(text))
     return _domain(text)
 
 
@@ -157,7 +174,7 @@ def _dns_server(text: str) -> Server:
     host, _, port = text.partition(":")
     if port and not (port.isdecimal() and 0 < int(port) < 65536):
         raise Invalid("is not a server", "write HOST or HOST:PORT, as in 192.0.2.53:5353.")
-    return Server(_host(host), int(port or 53))
+    return Server(parse_host(host), int(port or 53))
 
 
 def _url(text: str) -> str:
@@ -165,13 +182,6 @@ def _url(text: str) -> str:
         raise Invalid("is not a web address", "write it as in https://example.com, with no login.")
     parts = urlsplit(text)
     return parts._replace(netloc=parts.netloc.lower()).geturl().rstrip("/")
-
-
-def _mac(text: str) -> str:
-    mac = text.lower().replace("-", ":")
-    if not re.fullmatch(r"([0-9a-f]{2}:){5}[0-9a-f]{2}", mac):
-        raise Invalid("is not a MAC address", 'write it as in "00:00:5e:00:53:21".')
-    return mac
 
 
 def _not_a_switch(value: Any) -> Any:
@@ -184,17 +194,19 @@ def _listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-Address = Annotated[IPv4Address, from_text(_address)]
+LOWER_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
+
+Address = Annotated[IPv4Address, from_text(parse_address)]
 DnsServer = Annotated[Server, from_text(_dns_server)]
 Domain = Annotated[str, from_text(_domain)]
 Email = Annotated[
     str, matching(r"[\w.+'-]+@[\w-]+(\.[\w-]+)+", "is not an email address", "write name@domain.")
 ]
 FullVersion = Annotated[Version, from_text(Version.parse)]
-Host = Annotated[str, from_text(_host)]
-Mac = Annotated[str, from_text(_mac)]
+Host = Annotated[str, from_text(parse_host)]
+HostName = Annotated[str, from_text(_host_name)]
 Name = Annotated[str, from_text(_name)]
-Network = Annotated[IPv4Network, from_text(_network)]
+Network = Annotated[IPv4Network, from_text(parse_network)]
 Range = Annotated[AddressRange, from_text(AddressRange.parse)]
 Text = Annotated[str, matching(r"[^\x00-\x1f\x7f]+", "is not one line of text", "write one line.")]
 Url = Annotated[str, from_text(_url)]

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
+from typing import Any
 
 import pulumi
 
@@ -10,7 +11,7 @@ from talos_stack.settings.pools import Member
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.floating_ip import AddressSource, FloatingIp
 from talos_stack.sites.routing import Routing
-from talos_stack.talos.image import TalosImage
+from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.node import Machine
 
 
@@ -21,14 +22,14 @@ class Site(pulumi.ComponentResource, ABC):
         self,
         stack: StackSettings,
         secrets: Secrets,
-        image: TalosImage,
+        factory: ImageFactory,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("talos-stack:sites:Site", stack.site.provider, None, opts)
         self.stack = stack
         self.secrets = secrets
-        self.image = image
-        self.outputs: dict[str, pulumi.Output[str]] = {}
+        self.factory = factory
+        self.outputs: dict[str, pulumi.Input[Any]] = {}
         """Stack outputs of this site's own."""
         self.addresses: dict[str, pulumi.Output[str]] = {}
         """By purpose. All are reserved before the first machine is asked for."""
@@ -39,6 +40,10 @@ class Site(pulumi.ComponentResource, ABC):
             source, child = self.address_source(purpose), pulumi.ResourceOptions(parent=self)
             self.addresses[purpose] = FloatingIp(purpose, source, child).address
         self.register_outputs({})
+
+    def boot_image(self, member: Member) -> pulumi.Output[str]:
+        image = self.stack.image_of(member)
+        return self.factory.once_served(image, self.stack.site.boot_image(image))
 
     @abstractmethod
     def prepare(self) -> None:

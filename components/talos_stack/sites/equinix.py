@@ -11,12 +11,11 @@ import pulumi
 import tenacity
 
 from talos_stack import waiting
-from talos_stack.documents import Document, dump, present
+from talos_stack.documents import Document, dump
 from talos_stack.errors import StackError
 from talos_stack.functions import explained
-from talos_stack.settings.addresses import API
 from talos_stack.settings.pools import Member
-from talos_stack.settings.sites.equinix import TOKEN, EquinixSettings, pool_of
+from talos_stack.settings.sites.equinix import PEER_ROUTES, TOKEN, EquinixSettings, pool_of
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site
 from talos_stack.sites.routing import Bgp, Peering
@@ -65,16 +64,8 @@ def first_boot(stack: StackSettings) -> str:
     return "#!talos\n" + dump(*firewall.documents([only_admins]))
 
 
-def network(
-    peering: Peering, private_gateway: str, api_address: str | None, token: str
-) -> list[Document]:
-    """Talos bonds the cards from Equinix's metadata. This adds to that bond."""
-    # Talos adds these routes itself only if the session is older than its boot.
-    routes = [{"network": f"{peer}/32", "gateway": private_gateway} for peer, _ in peering.peers]
-    # Equinix's VIP has no document of its own, so this is the older form throughout.
-    vip = {"ip": api_address, "equinixMetal": {"apiToken": token}} if api_address else None
-    bond = present(interface="bond0", routes=routes, vip=vip)
-    return [{"machine": {"network": {"interfaces": [bond]}}}]
+def peer_routes(peering: Peering, private_gateway: str) -> list[Document]:
+    return [{"network": f"{peer}/32", "gateway": private_gateway} for peer, _ in peering.peers]
 
 
 def peering_of(neighbor: Document) -> Peering:
@@ -115,7 +106,7 @@ class Equinix(Site):
             hostname=member.name,
             tags=[f"talos-stack:{self.stack.name}"],
             operating_system="custom_ipxe",
-            ipxe_script_url=self.image.pxe(f"equinixMetal-{pool.architecture}"),
+            ipxe_script_url=self.boot_image(member),
             always_pxe=False,
             user_data=first_boot(self.stack),
             # A change would replace the server. The roster refuses those that matter.
@@ -136,10 +127,9 @@ class Equinix(Site):
         known = pulumi.Output.all(
             neighbor.apply(peering_of),
             device.networks.apply(lambda networks: self._private_gateway(member.name, networks)),
-            self.addresses[API] if member.is_control_plane else None,
-            self.secrets[TOKEN],
         )
-        return Machine(device.access_public_ipv4, patches=known.apply(lambda each: network(*each)))
+        routes = known.apply(lambda both: peer_routes(*both))
+        return Machine(device.access_public_ipv4, facts={PEER_ROUTES.name: routes})
 
     def routing(self) -> Bgp:
         neighbors = pulumi.Output.all(*self._neighbors)
@@ -175,7 +165,7 @@ class Equinix(Site):
     def _private_gateway(self, name: str, networks: Sequence[Any]) -> str:
         private = next(one for one in networks if one.family == 4 and not one.public)
         for key, taken in self.stack.cluster_ranges.items():
-            if IPv4Address(private.address) in taken:
+            if IPv4Address(private.address) in taken.v4:
                 raise pulumi.RunError(
                     f"{key} = {taken}: holds {private.address}, which Equinix gave to {name}.\n"
                     "    Fix: use a range outside 10.0.0.0/8."

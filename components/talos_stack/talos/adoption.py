@@ -36,7 +36,9 @@ def mismatches(intent: Listing) -> Iterator[str]:
     in_use = [("cluster.serviceCidr", api_service)]
     in_use += [("cluster.podCidr", dig(node, "spec.podCIDR")) for node in nodes.values()]
     for key, used in in_use:
-        if used and not ip_network(used).overlaps(ip_network(fixed[key])):
+        if used and not any(
+            ip_network(used).overlaps(ip_network(one)) for one in fixed[key].split(", ")
+        ):
             facts.append((key, fixed[key], used))
     for key, ours, theirs in dict.fromkeys(facts):
         if theirs and ours != str(theirs):

@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from talos_stack.documents import Document
+from talos_stack.settings.problems import some as some
 from talos_stack.talos.listing import Listing
 
 # What Talos changes under `machine` with no reboot, beside `cluster` and every other document.
@@ -61,6 +62,8 @@ def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:
 
 
 def _shown(path: str, text: str) -> str:
+    if re.fullmatch(r"([\w-]+=)?\$\{\w+:[^}]+\}", text):
+        return text
     digest = hashlib.sha256(text.encode()).hexdigest()[:4]
     if _SECRET.search(path) or re.search(r"://[^/\s]*@", text):
         return f"(secret {digest})"
@@ -83,7 +86,7 @@ def changed_fields(old: Listing, new: Listing) -> dict[Change, list[str]]:
     for name in (name for name in new.nodes if name in old.nodes):
         before, after = _fields_of(old, name), _fields_of(new, name)
         for path in sorted(before.keys() | after.keys()):
-            if before.get(path) != after.get(path):
+            if before.get(path) != after.get(path) and path != "machine.install.image":
                 reached[Change(path, before.get(path), after.get(path))].append(name)
     return dict(reached)
 
@@ -98,9 +101,9 @@ def consequences(old: Listing, new: Listing) -> Iterator[str]:
     if removed := [name for name in old.nodes if name not in new.nodes]:
         fate = "reset" if new.props["resetMachines"] else "released with their disks"
         yield f"Drained, removed and {fate}, one at a time: {some(removed)}."
-    if old.image != new.image:
+    if upgraded := new.upgraded_since(old):
         what = f"from {old.talos} to {new.talos}" if old.talos != new.talos else "to a new image"
-        yield f"Talos is upgraded {what}. These reboot in turn: {some(staying)}."
+        yield f"Talos is upgraded {what}. These reboot in turn: {some(upgraded)}."
     if old.kubernetes != new.kubernetes:
         yield f"Kubernetes is upgraded from {old.kubernetes} to {new.kubernetes}."
     changes = changed_fields(old, new)
@@ -110,8 +113,3 @@ def consequences(old: Listing, new: Listing) -> Iterator[str]:
         if names:
             listed = some([name for name in staying if name in names])
             yield f"These take a new configuration {how}: {listed}."
-
-
-def some(names: list[str], most: int = 12) -> str:
-    rest = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + rest

@@ -3,7 +3,6 @@
 import atexit
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 
 import pulumi
 import pulumiverse_talos as talos
@@ -11,21 +10,22 @@ import pulumiverse_talos as talos
 from talos_stack.documents import Document, dump
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
-from talos_stack.settings.pools import Member, Node
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos import changes, credentials, patches, roster_props
+from talos_stack.talos import credentials, roster_props
 from talos_stack.talos.backup_key import BackupKey
-from talos_stack.talos.image import TalosImage
+from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.imported_secrets import import_id
 from talos_stack.talos.node import Machine, NodeSettings, TalosNode
+from talos_stack.talos.rendering import NodeRendering, Rendering
+from talos_stack.talos.resolver import Resolver
 from talos_stack.talos.roster import Intent, Roster
 
 
 @dataclass(frozen=True)
 class TalosClusterSettings:
     stack: StackSettings
-    image: TalosImage
-    api_address: pulumi.Output[str]
+    factory: ImageFactory
+    resolver: Resolver
     machines: Mapping[str, Machine]
     """Each node's machine, by the node's name."""
 
@@ -57,17 +57,18 @@ class TalosCluster(pulumi.ComponentResource):
             ),
         )
         self._client = credentials.client_configuration(self._secrets)
-        self.endpoint = settings.api_address.apply(patches.endpoint)
+        self._rendering = rendering = Rendering(stack)
+        self.endpoint = settings.resolver.resolve(rendering.endpoint)
         self.talosconfig = self._talosconfig()
 
         roles = sorted({member.pool.role for member in stack.members})
         self._configurations = {role: self._configuration(role) for role in roles}
         intent = Intent(
-            roster_props.intent(stack, machines)
+            roster_props.intent(rendering, machines)
             | {"talosconfig": self.talosconfig, "endpoint": self.endpoint},
             protected,
         )
-        self.nodes = {member.name: self._node(member, intent) for member in stack.members}
+        self.nodes = {name: self._node(one, intent) for name, one in rendering.nodes.items()}
 
         first = self.nodes[stack.control_planes[0].name]
         kubeconfig = talos.cluster.Kubeconfig(
@@ -81,16 +82,11 @@ class TalosCluster(pulumi.ComponentResource):
         self.backup_key = BackupKey(protected)
         self.roster = Roster(
             {
-                **roster_props.roster(stack, machines),
+                **roster_props.roster(rendering, machines),
                 "revision": intent.revision,
                 "departed": intent.departed,
-                "installer": settings.image.installer,
                 "configurations": pulumi.Output.secret(self._configurations),
                 "patches": pulumi.Output.secret({n: one.patches for n, one in self.nodes.items()}),
-                "nodeFields": {
-                    name: pulumi.Output.unsecret(node.documents.apply(changes.fields))
-                    for name, node in self.nodes.items()
-                },
                 "talosconfig": self.talosconfig,
                 "kubeconfig": kubeconfig,
             },
@@ -113,16 +109,14 @@ class TalosCluster(pulumi.ComponentResource):
         )
         return pulumi.Output.secret(explained(generated, "Cannot write talosconfig").talos_config)
 
-    def pool_configuration(self, name: str, from_site: Sequence[Document]) -> pulumi.Output[str]:
+    def pool_configuration(self, name: str) -> pulumi.Output[str]:
         """The whole configuration of a pool's nodes, for machines that something else makes."""
-        stack = self._settings.stack
-        anyone = Member(f"pools.{name}", name, stack.pools[name], Node(name=name))
-        return self._configuration(anyone.pool.role, patches.for_nameless(stack, anyone, from_site))
+        pool = self._rendering.nameless_pools[name]
+        return self._configuration(pool.role.name, pool.patches)
 
     def _configuration(self, role: str, more: Sequence[Document] = ()) -> pulumi.Output[str]:
         stack = self._settings.stack
-        known = pulumi.Output.all(self._settings.image.installer, self._settings.api_address)
-        shared = known.apply(lambda both: patches.for_role(stack, role, *both))
+        shared = self._settings.resolver.resolve([*self._rendering.roles[role].patches, *more])
         generated = talos.machine.get_configuration_output(
             cluster_name=stack.name,
             cluster_endpoint=self.endpoint,
@@ -130,7 +124,7 @@ class TalosCluster(pulumi.ComponentResource):
             machine_secrets=credentials.machine_secrets(self._secrets),
             talos_version=stack.cluster.talos_contract,
             kubernetes_version=str(stack.cluster.kubernetes_version),
-            config_patches=shared.apply(lambda each: [dump(patch) for patch in (*each, *more)]),
+            config_patches=shared.apply(lambda each: [dump(patch) for patch in each]),
             docs=False,
             examples=False,
             opts=pulumi.InvokeOptions(parent=self),
@@ -138,17 +132,18 @@ class TalosCluster(pulumi.ComponentResource):
         generated = explained(generated, f"Cannot generate the {role} configuration")
         return pulumi.Output.secret(generated.machine_configuration)
 
-    def _node(self, member: Member, intent: Intent) -> TalosNode:
+    def _node(self, node: NodeRendering, intent: Intent) -> TalosNode:
+        member = node.member
         machine = self._settings.machines[member.name]
-        complete = partial(patches.for_node, self._settings.stack, member)
         settings = NodeSettings(
             machine,
             self._configurations[member.pool.role],
             self._client,
-            pulumi.Output.from_input(machine.patches).apply(complete),
+            self._settings.resolver.resolve(node.patches, machine.facts),
             once=True,
             staged=self._settings.stack.cluster.import_secrets is not None,
         )
+        first = [intent, *self._settings.factory.register(node.stack.image_of(member))]
         return TalosNode(
-            member.name, settings, pulumi.ResourceOptions(parent=self, depends_on=[intent])
+            member.name, settings, pulumi.ResourceOptions(parent=self, depends_on=first)
         )

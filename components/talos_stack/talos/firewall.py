@@ -1,15 +1,19 @@
 """Talos's ingress firewall. Rules name ranges, so adding a node changes no other node."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
-from ipaddress import IPv4Network
+from ipaddress import IPv4Network, IPv6Network, ip_network
 
-from talos_stack.documents import Document, talos_document
+from talos_stack.documents import Document, dig, talos_document
+from talos_stack.settings.addons.network import FLANNEL_TUNNEL
+from talos_stack.settings.addresses import API_PORT as API_PORT
+from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.stack import StackSettings
 
-API_PORT = 6443
 TALOS_PORT = 50000
-_ANYONE = (IPv4Network("0.0.0.0/0"),)
+_EVERYONE: tuple[IpNetwork, ...] = (IPv4Network("0.0.0.0/0"), IPv6Network("::/0"))
+_CHOSEN_SUBNETS = ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnets")
 
 
 @dataclass(frozen=True)
@@ -17,25 +21,41 @@ class Rule:
     name: str
     protocol: str
     ports: tuple[int | str, ...]
-    sources: tuple[IPv4Network, ...]
+    sources: tuple[IpNetwork, ...]
+
+
+def groups(stack: StackSettings) -> dict[str, tuple[IpNetwork, ...]]:
+    """The networks behind `nodes`, `pods`, `admins` and `anyone`."""
+    nodes = _node_networks(stack)
+    has_ipv6 = stack.pod_cidr.v6 or any(network.version == 6 for network in nodes)
+    anyone = _EVERYONE if has_ipv6 else _EVERYONE[:1]
+    admins = stack.cluster.admin_cidrs or anyone
+    return {"nodes": nodes, "pods": tuple(stack.pod_cidr), "admins": admins, "anyone": anyone}
 
 
 def rules(stack: StackSettings, role: str) -> Iterator[Rule]:
-    nodes = (stack.site.node_network,)
+    named = groups(stack)
     # Talos lets pods reach pods, but not a node's own address.
-    cluster = (*nodes, stack.pod_cidr)
-    admins = (*(stack.cluster.admin_cidrs or _ANYONE), *cluster)
+    cluster = (*named["nodes"], *named["pods"])
+    admins = (*named["admins"], *cluster)
     yield Rule("apid", "tcp", (TALOS_PORT,), admins)
     yield Rule("kubelet", "tcp", (10250,), cluster)
     if role == "controlplane":
-        yield Rule("kubernetes-api", "tcp", (API_PORT,), admins)
-        yield Rule("trustd", "tcp", (50001,), nodes)
+        yield Rule("kubernetes-api", "tcp", (API_PORT,), (*admins, *stack.site.api_clients()))
+        yield Rule("trustd", "tcp", (50001,), named["nodes"])
         # Talos 1.14 adds 2383.
-        yield Rule("etcd", "tcp", ("2379-2380", 2383), nodes)
-    for need in stack.needs.values():
-        for port in need.ports:
-            sources = _ANYONE if port.source == "anyone" else cluster
-            yield Rule(port.name, port.protocol, port.numbers, sources)
+        yield Rule("etcd", "tcp", ("2379-2380", 2383), named["nodes"])
+    ports = {port.name: port for need in stack.needs.values() for port in need.ports}
+    if stack.cni == "flannel":
+        ports.setdefault(FLANNEL_TUNNEL.name, FLANNEL_TUNNEL)
+    for port in ports.values():
+        sources = named["anyone"] if port.source == "anyone" else cluster
+        yield Rule(port.name, port.protocol, port.numbers, sources)
+    for rule in stack.cluster.firewall.allow:
+        each = (named[one] if isinstance(one, str) else (one,) for one in rule.sources)
+        # An add-on that the user turns on later must not take the place of this rule.
+        name = f"{rule.name}-allowed" if rule.name in ports else rule.name
+        yield Rule(name, rule.protocol, rule.ports, tuple(one for some in each for one in some))
 
 
 def documents(allowed: Iterable[Rule]) -> list[Document]:
@@ -51,6 +71,23 @@ def documents(allowed: Iterable[Rule]) -> list[Document]:
     return [talos_document("NetworkDefaultActionConfig", ingress="block"), *admitted]
 
 
-def _outermost(networks: tuple[IPv4Network, ...]) -> list[IPv4Network]:
+def _node_networks(stack: StackSettings) -> tuple[IpNetwork, ...]:
+    """The nodes' subnets, and any other to which a patch moves the kubelet or etcd."""
+    members = stack.members_and_pools
+    found = list(dict.fromkeys(one for member in members for one in stack.site.subnets(member)))
+    patches = {id(patch): patch for member in members for patch in stack.patches_of(member)}
+    for chosen in (dig(patch, field) for patch in patches.values() for field in _CHOSEN_SUBNETS):
+        for text in chosen if isinstance(chosen, list) else ():
+            with suppress(ValueError):  # An exclusion, or what `talosctl` will refuse.
+                network = ip_network(str(text), strict=False)
+                found += [] if any(map(network.overlaps, found)) else [network]
+    return tuple(found)
+
+
+def _outermost(networks: Sequence[IpNetwork]) -> list[IpNetwork]:
     unique = list(dict.fromkeys(networks))
-    return [one for one in unique if not any(one != it and one.subnet_of(it) for it in unique)]
+    return [
+        one
+        for one in unique
+        if not any(one.prefixlen > other.prefixlen and one.overlaps(other) for other in unique)
+    ]

@@ -1,56 +1,42 @@
-"""One Image Factory schematic and one version, from which every image of the stack comes."""
+"""The Image Factory, which serves an image only once it has been sent the schematic."""
 
 import hashlib
-from collections.abc import Iterable
-from dataclasses import dataclass
 
 import pulumi
 import pulumiverse_talos as talos
 
-from talos_stack.documents import dump, present
-from talos_stack.settings.stack import StackSettings
-from talos_stack.settings.values import Version
-
-FACTORY = "factory.talos.dev"
+from talos_stack.documents import dump
+from talos_stack.settings.images import Image
 
 
-def schematic(extensions: Iterable[str], kernel_args: Iterable[str]) -> str:
-    # The factory's ID depends on their order, and a new ID means an upgrade of every node.
-    official = [f"siderolabs/{name}" for name in sorted(set(extensions))]
-    customization = present(
-        extraKernelArgs=list(kernel_args), systemExtensions=present(officialExtensions=official)
-    )
-    return dump({"customization": customization})
+class ImageFactory:
+    def __init__(self, opts: pulumi.ResourceOptions) -> None:
+        self._opts = opts
+        self._registered: dict[str, talos.imagefactory.Schematic] = {}
+
+    def register(self, image: Image) -> list[pulumi.Resource]:
+        """What to wait for. That is nothing where the user gave only an ID."""
+        if image.schematic is None:
+            return []
+        if image.schematic_id not in self._registered:
+            text = dump(image.schematic)
+            # Named by its content: updated in place, a resource would keep the old schematic's ID.
+            name = f"schematic-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+            resource = talos.imagefactory.Schematic(name, schematic=text, opts=self._opts)
+            resource.id.apply(lambda answered: _check_id(image, answered))
+            self._registered[image.schematic_id] = resource
+        return [self._registered[image.schematic_id]]
+
+    def once_served(self, image: Image, url: str) -> pulumi.Output[str]:
+        """One of the image's URLs, for a resource that must wait until it works."""
+        self.register(image)
+        resource = self._registered.get(image.schematic_id)
+        return resource.id.apply(lambda _: url) if resource else pulumi.Output.from_input(url)
 
 
-def schematic_of(stack: StackSettings) -> str:
-    kernel_args = (*stack.site.kernel_args(stack), *stack.cluster.kernel_args)
-    return schematic(stack.extensions, kernel_args)
-
-
-@dataclass(frozen=True)
-class TalosImage:
-    schematic_id: pulumi.Output[str]
-    version: Version
-    flavour: str = "installer"
-
-    @classmethod
-    def of(cls, stack: StackSettings, opts: pulumi.ResourceOptions) -> "TalosImage":
-        text = schematic_of(stack)
-        # Named by its content: updated in place, a resource would keep the old schematic's ID.
-        name = f"schematic-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
-        registered = talos.imagefactory.Schematic(name, schematic=text, opts=opts)
-        return cls(registered.id, stack.cluster.talos_version, stack.site.installer)
-
-    @property
-    def installer(self) -> pulumi.Output[str]:
-        return self._url(f"{FACTORY}/{self.flavour}/{{}}:{self.version}")
-
-    def pxe(self, profile: str) -> pulumi.Output[str]:
-        return self._url(f"https://pxe.{FACTORY}/pxe/{{}}/{self.version}/{profile}")
-
-    def download(self, file: str) -> pulumi.Output[str]:
-        return self._url(f"https://{FACTORY}/image/{{}}/{self.version}/{file}")
-
-    def _url(self, template: str) -> pulumi.Output[str]:
-        return self.schematic_id.apply(template.format)
+def _check_id(image: Image, answered: str) -> None:
+    if answered != image.schematic_id:
+        raise pulumi.RunError(
+            f"The Image Factory gave the ID {answered} to the schematic that the stack knows as "
+            f"{image.schematic_id}.\n    Fix: write `image: {{schematic: {answered}}}` instead."
+        )

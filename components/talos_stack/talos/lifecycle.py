@@ -20,7 +20,9 @@ def start(crew: Crew) -> None:
     members = in_parallel(lambda one: attempt(crew.talosctl.etcd_members, one), addresses)
     is_running = any(members.values())
     # The nodes hold what the stack file said at their first apply, or what their owner gave them.
-    is_stale = wanted.props["revision"] > 1 or wanted.props["adopting"]
+    is_stale = (
+        wanted.props["revision"] > 1 or wanted.props["adopting"] or wanted.props["incomplete"]
+    )
     if not is_running:
         if is_stale:
             in_parallel(lambda node: _catch_up(crew, node), wanted.nodes.values())
@@ -68,7 +70,7 @@ def change(crew: Crew, old: Listing) -> None:
     for name, found in crew.wait("the Kubernetes API", crew.nodes.every).items():
         if name in wanted.nodes and is_ours_to_uncordon(found):
             crew.nodes.uncordon(name)
-    rollout.upgrade_talos(crew, staying)
+    rollout.upgrade_talos(crew, staying, wanted.upgraded_since(old))
     rollout.upgrade_kubernetes(crew, staying)
     rollout.configure(crew, rollout.pending(crew, staying))
     for node in staying:

@@ -52,17 +52,19 @@ class Listing:
     def kubernetes(self) -> Version:
         return Version.parse(self.props["kubernetesVersion"])
 
-    @property
-    def image(self) -> tuple[Version, str]:
-        return self.talos, self.props["schematic"]
+    def installer(self, name: str) -> str:
+        return str(self.props["nodes"][name].get("installer") or self.props["installer"])
+
+    def upgraded_since(self, old: "Listing") -> list[str]:
+        staying = (name for name in self.nodes if name in old.nodes)
+        return [name for name in staying if old.installer(name) != self.installer(name)]
 
     def configuration(self, node: Listed) -> tuple[str, list[str]]:
         return self.props["configurations"][node.role], self.props["patches"][node.name]
 
     def machine(self, name: str) -> tuple[str, str | None]:
         """What tells a node's machine from one in its place, which may get the same address."""
-        provider_id = self.props["nodeFields"][name].get("machine.kubelet.extraConfig.providerID")
-        return self.nodes[name].address, provider_id
+        return self.nodes[name].address, self.props["nodes"][name].get("machine")
 
     def batches(self, nodes: list[Listed]) -> list[list[Listed]]:
         """Control planes one at a time, then each pool by its `maxUnavailable`."""

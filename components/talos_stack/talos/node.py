@@ -1,13 +1,14 @@
 """One machine becoming a Talos node."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import pulumi
 import pulumiverse_talos as talos
 
 from talos_stack.documents import Document, dump
+from talos_stack.talos import kinds
 
 _INPUTS = ["node", "clientConfiguration", "machineConfigurationInput", "configPatches", "applyMode"]
 
@@ -21,7 +22,9 @@ class Machine:
     boot_address: pulumi.Output[str] | None = None
     """Where it answers until then, if that differs."""
     patches: pulumi.Input[Sequence[Document]] = ()
-    """What the site adds to its configuration: links, routes and the API address."""
+    """Patches that come with the machine."""
+    facts: Mapping[str, pulumi.Input[Any]] = field(default_factory=dict)
+    """What its site has learnt of it, for the references in its configuration."""
 
 
 @dataclass(frozen=True)
@@ -53,13 +56,16 @@ class TalosNode(pulumi.ComponentResource):
         self.patches: pulumi.Output[list[str]] = pulumi.Output.secret(
             self.documents.apply(lambda each: [dump(one) for one in each])
         )
+        first: pulumi.Output[list[str]] = pulumi.Output.secret(
+            self.documents.apply(_for_the_provider)
+        )
         # No `timeouts`: the plugin's bridge fails on a partly set one, and a whole one is untried.
         talos.machine.ConfigurationApply(
             name,
             node=machine.boot_address or machine.address,
             client_configuration=settings.client_configuration,
             machine_configuration_input=pulumi.Output.secret(settings.configuration),
-            config_patches=self.patches,
+            config_patches=first,
             apply_mode="staged" if settings.staged else "auto",
             opts=pulumi.ResourceOptions(
                 parent=self, ignore_changes=_INPUTS if settings.once else []
@@ -67,3 +73,8 @@ class TalosNode(pulumi.ComponentResource):
         )
         self.address = machine.address
         self.register_outputs({})
+
+
+def _for_the_provider(documents: Sequence[Document]) -> list[str]:
+    """It refuses a kind that is newer than itself. The roster sends those once the node is up."""
+    return [dump(one) for one in documents if not kinds.is_newer_than(kinds.PROVIDER_SERIES, one)]

@@ -1,77 +1,93 @@
-"""Machine configuration: from settings to Talos patches of one concern each."""
+"""What the stack generates: from settings to Talos patches of one concern each."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 
 from talos_stack.documents import Document, present, talos_document
+from talos_stack.references import Pending
+from talos_stack.settings.addons.network import KUBEPRISM_PORT as KUBEPRISM_PORT
+from talos_stack.settings.addresses import NO_LOAD_BALANCERS as NO_LOAD_BALANCERS
 from talos_stack.settings.dns import API_HOST
 from talos_stack.settings.pools import Member
 from talos_stack.settings.stack import StackSettings
 from talos_stack.talos import firewall
 
-KUBEPRISM_PORT = 7445
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
-NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 
 
-def endpoint(api_address: str) -> str:
-    return f"https://{api_address}:{firewall.API_PORT}"
-
-
-def for_role(stack: StackSettings, role: str, installer: str, api_address: str) -> list[Document]:
+def for_role(stack: StackSettings, role: str) -> list[Document]:
     """What all nodes of a role share."""
-    # The API address moves between nodes, so no node may take it for its own.
-    private = [str(stack.site.node_network), f"!{api_address}/32"]
-    ranges = {"podSubnets": [str(stack.pod_cidr)], "serviceSubnets": [str(stack.service_cidr)]}
+    cluster = stack.cluster
+    network = present(
+        podSubnets=[str(one) for one in stack.pod_cidr],
+        serviceSubnets=[str(one) for one in stack.service_cidr],
+        dnsDomain=cluster.dns_domain,
+        cni={"name": stack.cni} if stack.cni in ("none", "custom") else None,
+    )
     return [
-        {"machine": {"install": {"image": installer}}},
         {"machine": {"features": {"kubePrism": {"enabled": True, "port": KUBEPRISM_PORT}}}},
-        {"machine": {"kubelet": {"nodeIP": {"validSubnets": private}}}},
-        {"cluster": {"network": ranges}},
+        {"cluster": {"network": network}},
+        *([{"machine": {"certSANs": list(cluster.cert_sans)}}] if cluster.cert_sans else ()),
         # With the domain in the search path, its wildcard would answer pods' outside lookups.
         talos_document("ResolverConfig", searchDomains={"disableDefault": True}),
-        *(_control_plane(stack, private) if role == "controlplane" else ()),
-        *firewall.documents(firewall.rules(stack, role)),
+        *(_control_plane(stack) if role == "controlplane" else ()),
+        *(firewall.documents(firewall.rules(stack, role)) if cluster.firewall.enabled else ()),
         *_encryption(stack),
         *_mirrors(stack),
         *(patch for need in stack.needs.values() for patch in need.talos_patches),
     ]
 
 
-def for_node(stack: StackSettings, member: Member, from_site: Sequence[Document]) -> list[Document]:
-    """What one node adds to its role's configuration. The user's patches come last."""
+def for_node(stack: StackSettings, member: Member) -> list[Document]:
+    """What one node adds to its role's configuration."""
+    name = f"{stack.host_of(member)}.{stack.domain}" if stack.dns else None
     return [
-        talos_document("HostnameConfig", auto="off", hostname=member.name),
-        {"machine": {"certSANs": [f"{member.name}.{stack.dns.domain}"]}},
-        *for_nameless(stack, member, from_site),
+        talos_document("HostnameConfig", auto="off", hostname=member.hostname),
+        *([{"machine": {"certSANs": [name]}}] if name else ()),
+        *for_nameless(stack, member),
     ]
 
 
-def for_nameless(
-    stack: StackSettings, member: Member, from_site: Sequence[Document]
-) -> list[Document]:
+def for_nameless(stack: StackSettings, member: Member) -> list[Document]:
     """The same for a node that takes its name from its platform."""
     disk = stack.install_disk(member)
-    assert disk, "the settings require an install disk"
-    install = {"disk": disk.path} if disk.path else {"diskSelector": disk.selector}
+    install = present(
+        image=stack.image_of(member).installer,
+        disk=disk and disk.path,
+        diskSelector=disk and disk.selector,
+    )
     return [
         {"machine": {"install": install}},
+        *_own_addresses(stack, member),
         *_labels_and_taints(member),
         *(patch for need in stack.needs.values() for patch in need.node_patches(member)),
-        *from_site,
-        *stack.cluster.patches,
-        *member.pool.patches,
-        *member.node.patches,
+        *stack.site.patches(stack, member),
     ]
 
 
-def _control_plane(stack: StackSettings, private: list[str]) -> Iterator[Document]:
-    yield {"cluster": {"apiServer": {"certSANs": [f"{API_HOST}.{stack.dns.domain}"]}}}
-    yield {"cluster": {"etcd": {"advertisedSubnets": private}}}
+def _control_plane(stack: StackSettings) -> Iterator[Document]:
+    names = [*([f"{API_HOST}.{stack.domain}"] if stack.dns else ()), *stack.cluster.cert_sans]
+    if names:
+        yield {"cluster": {"apiServer": {"certSANs": list(dict.fromkeys(names))}}}
     for need in stack.needs.values():
         yield from need.control_plane_patches
     if stack.control_planes_run_workloads:
         yield {"cluster": {"allowSchedulingOnControlPlanes": True}}
         yield {"machine": {"nodeLabels": {NO_LOAD_BALANCERS: {"$patch": "delete"}}}}
+
+
+def _own_addresses(stack: StackSettings, member: Member) -> Iterator[Document]:
+    """Which of its addresses a node tells the others."""
+    subnets = {network.version: str(network) for network in stack.site.subnets(member)}
+    if not subnets:
+        return
+    # The API address moves between nodes, so no node may take it for its own.
+    floating = stack.site.floating_api_address()
+    excluded = [Pending("!", floating, "/32")] if floating else []
+    # Where the settings name no IPv6 subnet, any address that the router hands out will do.
+    families = [subnets.get(network.version, "::/0") for network in stack.service_cidr]
+    yield {"machine": {"kubelet": {"nodeIP": {"validSubnets": [*families, *excluded]}}}}
+    if member.is_control_plane:
+        yield {"cluster": {"etcd": {"advertisedSubnets": [subnets[4], *excluded]}}}
 
 
 def _labels_and_taints(member: Member) -> Iterator[Document]:

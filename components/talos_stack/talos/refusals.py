@@ -69,7 +69,7 @@ def _not_together(old: Listing, new: Listing) -> Iterator[str]:
             f"cluster.talosVersion = {new.talos}: does not run the present Kubernetes "
             f"{old.kubernetes}. Fix: upgrade Kubernetes first, in a `pulumi up` of its own."
         )
-    if old.image != new.image and len(new.control_planes) == 2:
+    if new.upgraded_since(old) and len(new.control_planes) == 2:
         yield (
             "Talos cannot be upgraded with two control planes, since etcd stops when one reboots. "
             "Fix: add a third."

@@ -6,6 +6,7 @@ from functools import partial
 from talos_stack.documents import dig
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import answers_on
+from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
 from talos_stack.talos import health
 from talos_stack.talos.crew import Crew
@@ -27,20 +28,25 @@ def on_another_image(crew: Crew) -> list[Listed]:
         # Talos adds the annotation some time after the node has registered.
         schematic = dig(found[name], _SCHEMATIC, "")
         is_current = f"({wanted.talos})" in dig(found[name], "status.nodeInfo.osImage", "")
-        return not is_current or f"{schematic}:" not in wanted.props["installer"]
+        return not is_current or (schematic_in(wanted.installer(name)) or schematic) != (
+            schematic or schematic_in(wanted.installer(name))
+        )
 
     return [node for node in wanted.nodes.values() if differs(node.name)]
 
 
-def upgrade_talos(crew: Crew, nodes: Sequence[Listed]) -> None:
-    installer = crew.wanted.props["installer"]
-
+def upgrade_talos(crew: Crew, nodes: Sequence[Listed], changed: Sequence[str] = ()) -> None:
     def runs_it(node: Listed) -> bool:
         schematic = dig(crew.nodes.get(node.name), _SCHEMATIC)
         version = attempt(crew.talosctl.version, node.address)
-        return version == crew.wanted.talos and f"/{schematic}:" in installer
+        return version == crew.wanted.talos and schematic_in(crew.wanted.installer(node.name)) in (
+            None,
+            schematic,
+        )
 
     def upgrade(node: Listed) -> None:
+        installer = crew.wanted.installer(node.name)
+
         def took() -> None:
             if not runs_it(node):
                 raise NotYet("it came back on its old image, as Talos does when a new one fails")
@@ -49,7 +55,11 @@ def upgrade_talos(crew: Crew, nodes: Sequence[Listed]) -> None:
         _with_reboot(crew, node, lambda: crew.talosctl.upgrade(node.address, installer))
         crew.wait(f"{node.name} to run {installer}", took)
 
-    behind = [node for node, done in in_parallel(runs_it, nodes).items() if not done]
+    behind = [
+        node
+        for node, done in in_parallel(runs_it, nodes).items()
+        if not done or (node.name in changed and not schematic_in(crew.wanted.installer(node.name)))
+    ]
     _in_batches(crew, behind, upgrade, storage=True)
 
 

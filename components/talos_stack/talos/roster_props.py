@@ -6,19 +6,17 @@ from collections.abc import Mapping
 from talos_stack.documents import Document, present
 from talos_stack.settings.pools import Member
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos import changes, image, patches
+from talos_stack.talos import changes, kinds
 from talos_stack.talos.node import Machine
+from talos_stack.talos.rendering import Rendering
 
-ROLES = ("controlplane", "worker")
 
-
-def intent(stack: StackSettings, machines: Mapping[str, Machine]) -> Document:
+def intent(rendering: Rendering, machines: Mapping[str, Machine]) -> Document:
+    stack = rendering.stack
     talos = [
         _settled(stack),
-        [patches.for_role(stack, role, "", "") for role in ROLES],
-        [patches.for_node(stack, member, ()) for member in stack.members],
-        stack.site,
-        stack.pools,
+        [role.patches for role in rendering.roles.values()],
+        [node.patches for node in rendering.nodes.values()],
     ]
     return {
         "name": stack.name,
@@ -33,7 +31,9 @@ def intent(stack: StackSettings, machines: Mapping[str, Machine]) -> Document:
     }
 
 
-def roster(stack: StackSettings, machines: Mapping[str, Machine]) -> Document:
+def roster(rendering: Rendering, machines: Mapping[str, Machine]) -> Document:
+    stack = rendering.stack
+    every = [patch for node in rendering.nodes.values() for patch in node.patches]
     return {
         **_settled(stack),
         "name": stack.name,
@@ -43,10 +43,10 @@ def roster(stack: StackSettings, machines: Mapping[str, Machine]) -> Document:
         "maxUnavailable": {name: pool.max_unavailable for name, pool in stack.pools.items()},
         "workloadNodes": [member.name for member in stack.workload_nodes[:2]],
         "nodes": {one.name: _node(stack, one, machines[one.name]) for one in stack.members},
-        # With no image and no address, so that a preview always knows them.
-        "roleFields": {
-            role: changes.fields(patches.for_role(stack, role, "", "api")) for role in ROLES
-        },
+        # With their references unresolved, so that a preview knows them and sees no secret.
+        "roleFields": {name: changes.fields(one.patches) for name, one in rendering.roles.items()},
+        "nodeFields": {name: changes.fields(one.patches) for name, one in rendering.nodes.items()},
+        "incomplete": any(kinds.is_newer_than(kinds.PROVIDER_SERIES, patch) for patch in every),
     }
 
 
@@ -56,14 +56,14 @@ def _settled(stack: StackSettings) -> Document:
         "talosVersion": str(cluster.talos_version),
         "kubernetesVersion": str(cluster.kubernetes_version),
         "contract": cluster.talos_contract,
-        "schematic": image.schematic_of(stack),
         "fixed": {
             "cluster.name": stack.name,
             "cluster.diskEncryption": cluster.disk_encryption,
-            "addons.flannel": "on" if stack.addons.flannel else "off",
+            "addons.flannel": "on" if stack.cni == "flannel" else "off",
+            "cluster.dnsDomain": cluster.dns_domain,
             "site.provider": stack.site.provider,
             **{key: str(network) for key, network in stack.cluster_ranges.items()},
-            **stack.site.fixed(),
+            **stack.site.fixed(stack),
         },
     }
 
@@ -73,6 +73,8 @@ def _node(stack: StackSettings, member: Member, machine: Machine) -> Document:
     return present(
         role=member.pool.role,
         pool=member.pool_name,
+        installer=stack.image_of(member).installer,
+        machine=machine.facts.get("serverId"),
         address=machine.address,
         bootAddress=machine.boot_address or machine.address,
         taints=[f"{taint.key}={taint.value}:{taint.effect}" for taint in member.pool.taints],

@@ -2,27 +2,22 @@
 
 import re
 import subprocess
-import tempfile
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
 from typing import NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
-from talos_stack.errors import StackError
 from talos_stack.settings.values import Version
-from talos_stack.waiting import NotYet, reporting
+from talos_stack.talos.command import QUESTION, File, last_version_in, talosctl
+from talos_stack.talos.command import CallFailed as CallFailed
+from talos_stack.talos.command import client_version as client_version
+from talos_stack.talos.offline import assemble
 
 Answer = TypeVar("Answer")
 
-_QUESTION = 20
 _OPERATION = 1800
-
-
-class CallFailed(NotYet):
-    """The node refused the call or did not answer."""
 
 
 class EtcdMember(NamedTuple):
@@ -40,19 +35,12 @@ class Effect(Enum):
     REBOOT = "reboot"
 
 
-class _File(NamedTuple):
-    """An argument that is passed as a file, since it holds secrets."""
-
-    flag: str
-    text: str
-
-
 @dataclass(frozen=True)
 class Talosctl:
     talosconfig: str = field(repr=False)
 
     def version(self, address: str) -> Version:
-        return _last_version(self.run(address, "version", "--short").stdout)
+        return last_version_in(self.run(address, "version", "--short").stdout)
 
     def answers(self, address: str) -> bool:
         return attempt(self.version, address) is not None
@@ -95,9 +83,9 @@ class Talosctl:
                 raise
 
     def configure(self, address: str, base: str, patches: Sequence[str], *flags: str) -> Effect:
-        files = [_File("--file=", base), *(_File("--config-patch=@", one) for one in patches)]
+        file = File("--file=", assemble(base, patches))
         # The answer to a dry run holds the difference, secrets and all. It is never shown.
-        answer = self.run(address, "apply-config", *files, *flags, timeout=120).stderr
+        answer = self.run(address, "apply-config", file, *flags, timeout=120).stderr
         summary, _, difference = answer.partition("Config diff:")
         if difference.strip().startswith("No changes."):
             return Effect.NONE
@@ -134,15 +122,11 @@ class Talosctl:
         self.run(address, "reset", "--graceful=false", "--reboot", "--wait=false", wipe)
 
     def run(
-        self, address: str, *arguments: str | _File, timeout: float = _QUESTION
+        self, address: str, *arguments: str | File, timeout: float = QUESTION
     ) -> "subprocess.CompletedProcess[str]":
         """Ask the node itself, never through another that may be the one in trouble."""
-        target = _File("--talosconfig=", self.talosconfig), "-e", address, "-n", address
-        return _talosctl([*arguments, *target], timeout, address)
-
-
-def client_version() -> Version:
-    return _last_version(_talosctl(["version", "--client", "--short"], _QUESTION, "it").stdout)
+        target = File("--talosconfig=", self.talosconfig), "-e", address, "-n", address
+        return talosctl(*arguments, *target, timeout=timeout, address=address)
 
 
 def attempt(question: Callable[[str], Answer], address: str) -> Answer | None:
@@ -151,40 +135,3 @@ def attempt(question: Callable[[str], Answer], address: str) -> Answer | None:
         return question(address)
     except CallFailed:
         return None
-
-
-def _last_version(output: str) -> Version:
-    return Version.parse(re.findall(r"v\d+\.\d+\.\d+", output)[-1])
-
-
-def _talosctl(
-    arguments: Sequence[str | _File], timeout: float, address: str
-) -> "subprocess.CompletedProcess[str]":
-    with ExitStack() as open_files:
-        command, descriptors = ["talosctl"], []
-        for argument in arguments:
-            if isinstance(argument, _File):
-                descriptors.append(open_files.enter_context(_nameless_file(argument.text)))
-                argument = f"{argument.flag}/dev/fd/{descriptors[-1]}"
-            command.append(argument)
-        try:
-            with reporting(f"talosctl {arguments[0]} on {address}"):
-                done = subprocess.run(
-                    command, capture_output=True, text=True, timeout=timeout, pass_fds=descriptors
-                )
-        except FileNotFoundError:
-            raise StackError("`talosctl` is not on PATH. Install it, then run again.") from None
-        except subprocess.TimeoutExpired:
-            raise CallFailed(f"{address} did not answer within {timeout:.0f} s") from None
-    if done.returncode:
-        raise CallFailed(" ".join(done.stderr.split()))
-    return done
-
-
-@contextmanager
-def _nameless_file(text: str) -> Iterator[int]:
-    """A file with no name, so that not even a killed run leaves a secret behind."""
-    with tempfile.TemporaryFile("w+") as file:
-        file.write(text)
-        file.seek(0)
-        yield file.fileno()

@@ -31,7 +31,7 @@ class OwnMachines(SiteStandIn):
             stack = self.stack()
             present = {machine.label for machine in self.fleet.machines}
             for member in (one for one in stack.members if one.name not in present):
-                boot_address = str(node_of(member).boot_address or node_of(member).address)
+                boot_address = str(node_of(member).boot_address or node_of(member).address.v4)
                 if self.fleet.at(boot_address) is None:
                     image = Image(str(stack.cluster.talos_version))
                     self.fleet.add(Machine(member.name, boot_address, hardware_of(member), image))

@@ -55,6 +55,8 @@ class Endpoint:
     protected: bool = False
     key: str = ""
     """The setting that chose the host, where the user did."""
+    optional: bool = False
+    """Whether its add-on also works in a stack that cannot serve it."""
 
 
 @dataclass(frozen=True)
@@ -69,6 +71,8 @@ class Needs:
     """No other add-on's pods can start before it."""
     volumes: bool = False
     """It claims volumes of the default StorageClass."""
+    domain: bool = False
+    """It works only in a stack that has `dns`."""
     namespaces: Mapping[str, PodSecurity | None] = field(default_factory=dict)
     secrets: tuple[Secret, ...] = ()
     addresses: Mapping[str, ServiceRef] = field(default_factory=dict)
@@ -88,7 +92,7 @@ class Addon(Settings):
     @classmethod
     def expand(cls, data: Any) -> Any:
         if data is False:
-            fix = "remove this line, or take out what needs it. Only `flannel` replaces Cilium."
+            fix = "remove this line, or take out what needs it. For Cilium, set cluster.cni."
             raise Invalid("cannot be turned off, since the stack needs it", fix)
         if isinstance(data, str):
             raise Invalid("is text", "write `true`, `false`, or its settings indented below it.")

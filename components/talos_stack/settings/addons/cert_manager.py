@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from talos_stack.settings.addons.base import Addon, ChartAddon, Needs
-from talos_stack.settings.problems import Problem
+from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.values import Email, Many, Name
 
 if TYPE_CHECKING:
@@ -33,15 +33,20 @@ class CertManager(ChartAddon):
     """Namespaces that also get the wildcard certificate, as the Secret `wildcard-tls`."""
 
     def brings(self, stack: "StackSettings") -> Mapping[str, Addon]:
-        return {"reflector": Reflector()} if stack.dns.issues_wildcards else {}
+        return {"reflector": Reflector()} if stack.issues_wildcards else {}
 
     def needs(self, stack: "StackSettings") -> Needs:
-        return Needs(namespaces={NAMESPACE: "restricted"})
+        return Needs(domain=True, namespaces={NAMESPACE: "restricted"})
 
     def problems(self, stack: "StackSettings") -> Iterator[Problem]:
-        if stack.dns.issues_wildcards:
+        if not stack.dns or stack.issues_wildcards:
             return
         fix = "use a DNS provider that can answer DNS-01 challenges."
+        if not stack.has_gateway:
+            what = "can prove no host name, since DNS is manual and the stack has no Gateway"
+            yield Problem(
+                "addons.certManager", NO_VALUE, what, f"add site.loadBalancerRange, or {fix}"
+            )
         if self.copy_to:
             what = "has no wildcard certificate to copy, since DNS is manual"
             yield Problem("addons.certManager.copyTo", self.copy_to, what, fix)

@@ -17,7 +17,9 @@ if TYPE_CHECKING:
     from talos_stack.settings.stack import StackSettings
 
 NAMESPACE = "flux-system"
-HOOK = Endpoint("flux", "flux-hook", ServiceRef(NAMESPACE, "webhook-receiver"), 80, "machines")
+HOOK = Endpoint(
+    "flux", "flux-hook", ServiceRef(NAMESPACE, "webhook-receiver"), 80, "machines", optional=True
+)
 
 
 def _repository(text: str) -> str:

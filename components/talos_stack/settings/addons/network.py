@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from pydantic import Field
 
-from talos_stack.documents import dig, merge
+from talos_stack.documents import dig, merge, present
 from talos_stack.settings.addons.base import (
     SYSTEM,
     Addon,
@@ -16,7 +16,7 @@ from talos_stack.settings.addons.base import (
     WorkloadAddon,
 )
 from talos_stack.settings.addresses import INGRESS, ServiceRef
-from talos_stack.settings.problems import NO_VALUE, Problem
+from talos_stack.settings.problems import Problem
 from talos_stack.settings.values import Text
 
 if TYPE_CHECKING:
@@ -26,10 +26,12 @@ GATEWAY = ServiceRef(namespace="gateway", name="public")
 ANNOUNCERS = ("cilium", "metallb")
 METALLB_NAMESPACE = "metallb-system"
 ISTIO_NAMESPACE = "istio-system"
+KUBEPRISM_PORT = 7445
+FLANNEL_TUNNEL = Port("flannel", "udp", (4789,))
 
 
 class GatewayApi(Addon):
-    """The Gateway API's CRDs, from its experimental channel. Always installed."""
+    """The Gateway API's CRDs, from its experimental channel. They come with Cilium or Istio."""
 
     version: PinnedVersion | None = None
     """The release, instead of the pinned one."""
@@ -41,7 +43,7 @@ class GatewayApi(Addon):
 
 
 class Cilium(ChartAddon):
-    """The pod network, service addresses and the Gateway's proxy. On unless `flannel` is."""
+    """The pod network, service addresses and the Gateway's proxy. See `cluster.cni`."""
 
     def needs(self, stack: "StackSettings") -> Needs:
         # With BPF masquerading, pods cannot reach the host's resolver, and CoreDNS would fail.
@@ -57,9 +59,20 @@ class Cilium(ChartAddon):
             ports=(Port("cilium-tunnel", "udp", (8472,)), Port("cilium", "tcp", (4240, 4244))),
         )
 
+    def problems(self, stack: "StackSettings") -> Iterator[Problem]:
+        host = self.values.get("k8sServiceHost", "localhost")
+        port = self.values.get("k8sServicePort", KUBEPRISM_PORT)
+        if host in ("localhost", "127.0.0.1") and str(port) != str(KUBEPRISM_PORT):
+            what = f"is not KubePrism's port, {KUBEPRISM_PORT}, so Cilium would never reach the API"
+            yield Problem("addons.cilium.values.k8sServicePort", port, what, "remove it.")
+        elif host not in ("localhost", "127.0.0.1", "auto") and str(port) == str(KUBEPRISM_PORT):
+            what = "is not the node itself, where alone KubePrism listens"
+            fix = "remove it, or set k8sServicePort to that host's port."
+            yield Problem("addons.cilium.values.k8sServiceHost", host, what, fix)
+
 
 class Flannel(Addon):
-    """Talos's own Flannel and kube-proxy instead of Cilium, for life."""
+    """Talos's own Flannel and kube-proxy instead of Cilium, for life, with NetworkPolicies."""
 
     version: PinnedVersion | None = None
     """The release of kube-network-policies, which enforces NetworkPolicies beside Flannel."""
@@ -68,23 +81,20 @@ class Flannel(Addon):
 
     def needs(self, stack: "StackSettings") -> Needs:
         # Else the tunnel takes the default route's link, which may be the public one.
-        private = {"extraArgs": [f"--iface-can-reach={stack.site.node_network[1]}"]}
-        cni = {"name": "flannel", "flannel": merge(private, self.values)}
+        subnets = (one for node in stack.control_planes[:1] for one in stack.site.subnets(node))
+        reachable = [f"--iface-can-reach={one[1]}" for one in subnets if one.version == 4]
+        cni = {"name": "flannel", "flannel": merge(present(extraArgs=reachable), self.values)}
+        for_gateway = {
+            "metallb": "Flannel hands out no service addresses",
+            "istio": "Flannel has no Gateway",
+        }
         return Needs(
             foundation=True,
-            requires={
-                "metallb": "Flannel hands out no service addresses",
-                "istio": "Flannel has no Gateway",
-            },
+            requires=for_gateway if stack.has_gateway else {},
             namespaces={SYSTEM: "privileged"},
             talos_patches=({"cluster": {"network": {"cni": cni}}},),
-            ports=(Port("flannel", "udp", (4789,)),),
+            ports=(FLANNEL_TUNNEL,),
         )
-
-    def problems(self, stack: "StackSettings") -> Iterator[Problem]:
-        if stack.addons.cilium:
-            what = "is named beside addons.flannel, and a cluster has one pod network"
-            yield Problem("addons.cilium", NO_VALUE, what, "keep one of the two.")
 
 
 class Metallb(ChartAddon):
@@ -92,7 +102,9 @@ class Metallb(ChartAddon):
 
     def needs(self, stack: "StackSettings") -> Needs:
         return Needs(
-            requires={"istio": "Cilium's Gateway takes its address from Cilium alone"},
+            requires={"istio": "Cilium's Gateway takes its address from Cilium alone"}
+            if stack.cni == "cilium" or stack.addons.flannel
+            else {},
             namespaces={METALLB_NAMESPACE: "privileged"},
             ports=(Port("metallb-tcp", "tcp", (7946,)), Port("metallb-udp", "udp", (7946,))),
         )
@@ -116,7 +128,7 @@ class Multus(WorkloadAddon):
 
 
 class Gateway(Addon):
-    """The Gateway on the ingress address. Always installed."""
+    """The Gateway on the ingress address, in every stack that has addresses for services."""
 
     def needs(self, stack: "StackSettings") -> Needs:
         service = "{}-istio" if stack.addons.istio else "cilium-gateway-{}"

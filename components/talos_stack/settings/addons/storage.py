@@ -1,16 +1,14 @@
 """Settings of the add-ons that give volumes."""
 
-import json
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
 
 from pydantic import Field
 
-from talos_stack.documents import Document, present, talos_document
+from talos_stack.documents import Document, talos_document
 from talos_stack.settings.addons.base import SYSTEM, ChartAddon, DataAddon, Endpoint, Needs
 from talos_stack.settings.addresses import ServiceRef
-from talos_stack.settings.disks import SIZE, Disk, size_in_bytes
 from talos_stack.settings.pools import Member
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.values import Host, Many, Word, matching
@@ -72,7 +70,8 @@ class Longhorn(DataAddon):
 def _longhorn_volume(stack: "StackSettings", member: Member) -> Iterator[Document]:
     if not (disk := member.disks.longhorn):
         return
-    provisioning = {"diskSelector": {"match": _expression(disk)}, "minSize": "1GiB", "grow": True}
+    match = " && ".join(["!system_disk", *disk.conditions])
+    provisioning = {"diskSelector": {"match": match}, "minSize": "1GiB", "grow": True}
     yield talos_document(
         "UserVolumeConfig",
         name="longhorn",
@@ -83,19 +82,6 @@ def _longhorn_volume(stack: "StackSettings", member: Member) -> Iterator[Documen
     kubelet = {"extraMounts": [mount | {"options": ["bind", "rshared", "rw"]}]}
     labels = {"node.longhorn.io/create-default-disk": "true"}
     yield {"machine": {"kubelet": kubelet, "nodeLabels": labels}}
-
-
-def _expression(disk: Disk) -> str:
-    """The disk in CEL, in which a JSON string is a string too."""
-    terms = ["!system_disk"]
-    if disk.path:
-        path = json.dumps(disk.path)
-        terms.append(f"(disk.dev_path == {path} || {path} in disk.symlinks)")
-    for field, pattern in present(serial=disk.serial, model=disk.model).items():
-        terms.append(f"glob({json.dumps(pattern, ensure_ascii=False)}, disk.{field})")
-    if size := SIZE.fullmatch(disk.size or ""):
-        terms.append(f"disk.size {size[1]} {size_in_bytes(size[2], size[3])}u")
-    return " && ".join(terms)
 
 
 class Ceph(DataAddon):
@@ -127,9 +113,9 @@ class Ceph(DataAddon):
         yield from _disk_problems(stack, "ceph")
         for member in stack.members:
             for disk in member.disks.ceph:
-                if disk.model or disk.size or "*" in (disk.serial or ""):
+                if not disk.path and not disk.link_pattern:
                     what = "could match several disks, and Ceph would take them all"
-                    fix = "give its path, best under /dev/disk/by-id, or its whole serial."
+                    fix = "give its path, best under /dev/disk/by-id, or its whole serial or wwid."
                     yield Problem(member.disk_key("ceph"), disk, what, fix)
 
 

@@ -61,7 +61,7 @@ class Tunneld(WorkloadAddon):
         if ranges and stack.addons.istio and not stack.site.announces:
             what = "cannot hold here, since Istio's Gateway sees no client's address on this site"
             yield Problem(key, ranges, what, "use Cilium's Gateway.")
-        if not stack.dns.issues_wildcards:
+        if stack.dns and not stack.issues_wildcards:
             what = "cannot get the wildcard certificate that addons.tunneld needs"
             fix = "use a DNS provider that can answer DNS-01 challenges."
             yield Problem("dns.provider", stack.dns.provider, what, fix)

@@ -5,10 +5,14 @@ from collections.abc import Iterable, Mapping
 from ipaddress import IPv4Network
 from typing import TYPE_CHECKING, ClassVar, NamedTuple
 
+from talos_stack.documents import Document
+from talos_stack.references import Pending, address_of
 from talos_stack.settings.addons.base import Addon
-from talos_stack.settings.addresses import AddressPlan, ServiceRef
+from talos_stack.settings.addresses import API, API_PORT, AddressPlan, ServiceRef
 from talos_stack.settings.base import Secret, Settings
 from talos_stack.settings.disks import Disk
+from talos_stack.settings.images import Image
+from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.pools import Member, Pool
 from talos_stack.settings.values import AddressRange
 
@@ -33,8 +37,12 @@ class SiteSettings(Settings):
     default_pod_cidr: ClassVar[IPv4Network] = IPv4Network("10.244.0.0/16")
     default_service_cidr: ClassVar[IPv4Network] = IPv4Network("10.96.0.0/12")
     default_install_disk: ClassVar[Disk | None] = Disk(path="/dev/sda")
-    installer: ClassVar[str] = "installer"
-    """The Image Factory's installer whose kernel arguments name this site's platform."""
+    platform: ClassVar[str | None] = None
+    """The platform whose installer the Image Factory has for this site."""
+    boots_any_image: ClassVar[bool] = False
+    """Whether the user chooses the platform, a board or Secure Boot."""
+    has_firewall: ClassVar[bool] = False
+    """Whether a firewall of the site's own stands in front of the nodes."""
     announces: ClassVar[bool] = True
     """Whether a service's address can follow its pods from node to node."""
     has_data_disks: ClassVar[bool] = True
@@ -48,19 +56,52 @@ class SiteSettings(Settings):
 
     provider: str
 
-    @property
-    def is_public(self) -> bool:
+    def is_public(self, stack: "StackSettings") -> bool:
         """Whether the internet can reach the nodes."""
         return True
 
     @property
-    @abstractmethod
-    def node_network(self) -> IPv4Network:
-        """The private range on which the nodes talk to each other."""
+    def has_service_addresses(self) -> bool:
+        """Whether a LoadBalancer Service can get an address, and so whether there is a Gateway."""
+        return True
 
-    def ranges(self) -> dict[str, AddressRange]:
-        """The site's ranges by key, which pods and services must stay out of."""
-        return {}
+    @abstractmethod
+    def subnets(self, member: Member) -> tuple[IpNetwork, ...]:
+        """The networks on which this node talks to the others, as far as they are known."""
+
+    @abstractmethod
+    def patches(self, stack: "StackSettings", member: Member) -> list[Document]:
+        """What the site adds to a node's configuration: links, routes and the API's address."""
+
+    @abstractmethod
+    def boot_image(self, image: Image) -> str:
+        """The URL of what a machine boots first."""
+
+    def floating_api_address(self) -> str | None:
+        """The address that one control plane holds at a time."""
+        return address_of(API)
+
+    def api_endpoint(self, stack: "StackSettings") -> str:
+        return Pending("https://", address_of(API), f":{API_PORT}")
+
+    def api_clients(self) -> tuple[IpNetwork, ...]:
+        """Who reaches the Kubernetes API on behalf of others."""
+        return ()
+
+    def architecture(self, member: Member) -> str | None:
+        """None where the user's `image` decides."""
+        return None
+
+    def ipv6_address(self, member: Member) -> str | None:
+        return None
+
+    def nameless_pools(self, stack: "StackSettings") -> Iterable[str]:
+        """The pools whose nodes something else makes."""
+        return ()
+
+    def ranges(self, stack: "StackSettings") -> Iterable[tuple[str, IpNetwork | AddressRange]]:
+        """The site's ranges with their keys. Pods and services must stay out of them."""
+        return ()
 
     def kernel_args(self, stack: "StackSettings") -> tuple[str, ...]:
         return ()
@@ -69,10 +110,12 @@ class SiteSettings(Settings):
         """What the site itself installs in the cluster."""
         return {}
 
-    def address_plan(self, services: Mapping[str, ServiceRef]) -> AddressPlan:
+    def address_plan(
+        self, stack: "StackSettings", services: Mapping[str, ServiceRef]
+    ) -> AddressPlan:
         return AddressPlan(services)
 
-    def fixed(self) -> dict[str, str]:
+    def fixed(self, stack: "StackSettings") -> dict[str, str]:
         """What only a new cluster can change, by key."""
         return {}
 

@@ -6,7 +6,12 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal, cast
 
 from pydantic import AfterValidator, Field
 
+from talos_stack.documents import Document
+from talos_stack.references import Pending, Reference, address_of
+from talos_stack.settings.addresses import API
 from talos_stack.settings.base import Secret
+from talos_stack.settings.images import Image
+from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.pools import HostedPool, Member, Pool
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.sites.base import SiteSettings
@@ -16,6 +21,12 @@ if TYPE_CHECKING:
     from talos_stack.settings.stack import Check, StackSettings
 
 TOKEN = "equinix-metal:authToken"
+PRIVATE_NETWORK = IPv4Network("10.0.0.0/8")
+PEER_ROUTES = Reference(
+    "machine",
+    "peerRoutes",
+    [{"network": f"169.254.255.{peer}/32", "gateway": "10.0.0.1"} for peer in (1, 2)],
+)
 _CONSOLES = {"amd64": "console=ttyS1,115200n8", "arm64": "console=ttyAMA0,115200"}
 _UUID = r"(?i)[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}"
 
@@ -66,16 +77,31 @@ class EquinixSettings(SiteSettings):
     ] = Field(examples=["sv"])
     """Where the servers and addresses are."""
 
-    @property
-    def node_network(self) -> IPv4Network:
-        return IPv4Network("10.0.0.0/8")
+    def subnets(self, member: Member) -> tuple[IpNetwork, ...]:
+        return (PRIVATE_NETWORK,)
+
+    def patches(self, stack: "StackSettings", member: Member) -> list[Document]:
+        """Talos bonds the cards from Equinix's metadata. This adds to that bond."""
+        # Talos adds these routes itself only if the session is older than its boot.
+        bond: Document = {"interface": "bond0", "routes": Pending(PEER_ROUTES)}
+        if member.is_control_plane:
+            token = Pending(Reference("secret", TOKEN, "placeholder-token"))
+            # Equinix's VIP has no document of its own, so this is the older form throughout.
+            bond["vip"] = {"ip": address_of(API), "equinixMetal": {"apiToken": token}}
+        return [{"machine": {"network": {"interfaces": [bond]}}}]
+
+    def boot_image(self, image: Image) -> str:
+        return image.pxe("equinixMetal")
+
+    def architecture(self, member: Member) -> str:
+        return pool_of(member).architecture
 
     def kernel_args(self, stack: "StackSettings") -> tuple[str, ...]:
         # The installed system takes its arguments from the installer image, not from the PXE boot.
         consoles = {_CONSOLES[pool_of(member).architecture] for member in stack.members}
         return (*sorted(consoles), "talos.platform=equinixMetal")
 
-    def fixed(self) -> dict[str, str]:
+    def fixed(self, stack: "StackSettings") -> dict[str, str]:
         return {"site.projectId": self.project_id, "site.metro": self.metro}
 
     def hardware(self, member: Member) -> dict[str, str]:
@@ -89,6 +115,6 @@ class EquinixSettings(SiteSettings):
 
     def _ranges_in_private_network(self, stack: "StackSettings") -> Iterator[Problem]:
         for key, network in stack.cluster_ranges.items():
-            if network.overlaps(self.node_network):
-                what = f"overlaps {self.node_network}, from which Equinix picks private addresses"
+            if network.v4.overlaps(PRIVATE_NETWORK):
+                what = f"overlaps {PRIVATE_NETWORK}, from which Equinix picks private addresses"
                 yield Problem(key, network, what, "leave it out to get a safe range.", warning=True)

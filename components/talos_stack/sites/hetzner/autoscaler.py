@@ -10,7 +10,6 @@ from talos_stack.secrets import CHECKSUM, checksum
 from talos_stack.settings.addons.base import SYSTEM
 from talos_stack.settings.sites.hetzner.addons import Autoscaler
 from talos_stack.settings.sites.hetzner.pools import autoscaled
-from talos_stack.sites.hetzner import network
 from talos_stack.sites.hetzner.cloud_controller import SECRET, credentials
 from talos_stack.sites.hetzner.site import Hetzner
 from talos_stack.talos.patches import CONTROL_PLANE
@@ -59,7 +58,7 @@ def install(settings: Autoscaler, addon: "Installation") -> None:
     site = cast(Hetzner, addon.outside.site)
     nodes = {
         site.groups[name]: {
-            "cloudInit": addon.outside.talos.pool_configuration(name, network.links()),
+            "cloudInit": addon.outside.talos.pool_configuration(name),
             "labels": pool.labels,
             "taints": [taint._asdict() for taint in pool.taints],
         }

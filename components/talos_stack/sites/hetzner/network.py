@@ -1,30 +1,13 @@
-"""A server's links, and the cloud's firewall in front of them."""
+"""The cloud's firewall in front of the servers."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 
 import pulumi_hcloud as hcloud
 
-from talos_stack.documents import Document, talos_document
 from talos_stack.settings.stack import StackSettings
 from talos_stack.talos.firewall import API_PORT, TALOS_PORT
 
-_PUBLIC, _PRIVATE = "eth0", "eth1"
 _ANYONE = ["0.0.0.0/0", "::/0"]
-
-
-def links() -> list[Document]:
-    # Any document about a link turns Talos's default DHCP off.
-    return [talos_document("DHCPv4Config", name=link) for link in (_PUBLIC, _PRIVATE)]
-
-
-def node_patches(server_id: str, floating: Iterable[str], token: str) -> list[Document]:
-    # The server's name starts with the cluster's, so the controller cannot find it by the node's.
-    identity = {"extraConfig": {"providerID": f"hcloud://{server_id}"}}
-    held = (
-        talos_document("HCloudVIPConfig", name=one, link=_PUBLIC, apiToken=token)
-        for one in floating
-    )
-    return [*links(), {"machine": {"kubelet": identity}}, *held]
 
 
 def firewall_rules(stack: StackSettings) -> Iterator[hcloud.FirewallRuleArgsDict]:
@@ -49,3 +32,13 @@ def firewall_rules(stack: StackSettings) -> Iterator[hcloud.FirewallRuleArgsDict
     }
     for (protocol, number), name in public.items():
         yield rule(name, protocol, number, _ANYONE)
+    # Nodes and pods use the private network.
+    groups = {"anyone": _ANYONE, "admins": admins, "nodes": [], "pods": []}
+    for allowed in stack.cluster.firewall.allow:
+        sources = [
+            one for source in allowed.sources for one in groups.get(str(source), [str(source)])
+        ]
+        for ports in allowed.ports if sources else ():
+            is_open = (allowed.protocol, ports) in public
+            if not is_open:
+                yield rule(allowed.name, allowed.protocol, ports, list(dict.fromkeys(sources)))

@@ -6,8 +6,9 @@ from functools import cached_property
 import pulumi
 import pulumi_hcloud as hcloud
 
+from talos_stack.documents import dump
 from talos_stack.settings.pools import Member
-from talos_stack.settings.sites.hetzner import NETWORK_ZONES, TOKEN, HetznerSettings
+from talos_stack.settings.sites.hetzner import NETWORK_ZONES, SERVER_ID, TOKEN, HetznerSettings
 from talos_stack.settings.sites.hetzner.pools import (
     Architecture,
     architecture_of,
@@ -21,10 +22,7 @@ from talos_stack.sites.hetzner.placement import place
 from talos_stack.sites.hetzner.providers import LABEL, Autoscaled, Preflight
 from talos_stack.sites.hetzner.rescue import Rescue
 from talos_stack.sites.routing import Routed
-from talos_stack.talos.image import schematic_of
 from talos_stack.talos.node import Machine
-
-_IMAGES = {"x86": "hcloud-amd64.raw.xz", "arm": "hcloud-arm64.raw.xz"}
 
 # A change would replace, reboot or rescue the server. The roster refuses those that matter.
 _ONCE = [
@@ -78,15 +76,10 @@ class Hetzner(Site):
         server = self._server(member.name, plan, snapshot, self._group_of[member.name])
         identity = server.id
         if snapshot is None:
-            written = self.rescue.write(member.name, server, self._image_url(plan))
+            written = self.rescue.write(member.name, server, self.boot_image(member))
             # Through this, the node's configuration waits for the image.
             identity = written.id.apply(lambda _: server.id)
-        delegated = self.stack.address_plan.delegated
-        floating = [one for purpose, one in self.addresses.items() if purpose not in delegated]
-        known = pulumi.Output.all(identity, floating if member.is_control_plane else [], self.token)
-        return Machine(
-            server.ipv4_address, patches=known.apply(lambda it: network.node_patches(*it))
-        )
+        return Machine(server.ipv4_address, facts={SERVER_ID.name: identity})
 
     def routing(self) -> Routed:
         return Routed()
@@ -104,17 +97,28 @@ class Hetzner(Site):
     def _seed_name(self, architecture: Architecture) -> str:
         """After its image, so that an upgrade makes a new one."""
         plan = self.settings.seed_plan(architecture)
-        image = f"{self.image.version} {schematic_of(self.stack)} {plan}"
-        return f"seed-{architecture}-{hashlib.sha256(image.encode()).hexdigest()[:8]}"
+        image = self.stack.image_of(self._seeded(architecture))
+        schematic = dump(image.schematic) if image.schematic else image.schematic_id
+        content = f"{image.version} {schematic} {plan}"
+        return f"seed-{architecture}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
+
+    def _seeded(self, architecture: Architecture) -> Member:
+        """A node of the pools that share this architecture's snapshot."""
+        pools = autoscaled(self.stack).items()
+        return next(
+            one.anyone(name) for name, one in pools if architecture_of(one.plan) == architecture
+        )
 
     def _snapshot(self, architecture: Architecture) -> pulumi.Output[str]:
         name, plan = self._seed_name(architecture), self.settings.seed_plan(architecture)
         seed = self._server(name, plan, None, None)
-        written = self.rescue.write(name, seed, self._image_url(plan), then="poweroff")
+        written = self.rescue.write(
+            name, seed, self.boot_image(self._seeded(architecture)), then="poweroff"
+        )
         return hcloud.Snapshot(
             name,
             server_id=seed.id.apply(int),
-            description=f"{self.stack.name} Talos {self.image.version}",
+            description=f"{self.stack.name} Talos {self.stack.cluster.talos_version}",
             opts=self._after(written),
         ).id
 
@@ -149,9 +153,6 @@ class Hetzner(Site):
             labels={LABEL: self.stack.name},
             opts=self._after(self._autoscaled).merge(pulumi.ResourceOptions(ignore_changes=_ONCE)),
         )
-
-    def _image_url(self, plan: str) -> pulumi.Output[str]:
-        return self.image.download(_IMAGES[architecture_of(plan)])
 
     def _after(self, *first: pulumi.Resource) -> pulumi.ResourceOptions:
         return pulumi.ResourceOptions(parent=self, depends_on=first)

@@ -7,27 +7,33 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
+from talos_stack.documents import Document, talos_document
+from talos_stack.references import Pending, Reference, address_of
 from talos_stack.settings.addons.base import Addon
 from talos_stack.settings.addresses import INGRESS, AddressPlan, ServiceRef
 from talos_stack.settings.base import Secret
+from talos_stack.settings.images import Image
+from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.pools import Member, Pool
 from talos_stack.settings.sites.base import Claim, SiteSettings
 from talos_stack.settings.sites.hetzner.addons import Autoscaler, CloudController, Csi
 from talos_stack.settings.sites.hetzner.checks import CHECKS
 from talos_stack.settings.sites.hetzner.pools import (
-    LOWER_CASE,
     Architecture,
     HetznerPool,
     Plan,
+    architecture_of,
     autoscaled,
     pool_of,
 )
-from talos_stack.settings.values import AddressRange, Network, Whole, matching
+from talos_stack.settings.values import LOWER_CASE, Network, Whole, matching
 
 if TYPE_CHECKING:
     from talos_stack.settings.stack import Check, StackSettings
 
 TOKEN = "hcloud:token"
+SERVER_ID = Reference("machine", "serverId", "1")
+_PUBLIC, _PRIVATE = "eth0", "eth1"
 NETWORK_ZONES = {
     **dict.fromkeys(("fsn1", "nbg1", "hel1"), "eu-central"),
     "ash": "us-east",
@@ -41,7 +47,8 @@ class HetznerSettings(SiteSettings):
 
     module: ClassVar[str] = "hetzner"
     pool_model: ClassVar[type[Pool]] = HetznerPool
-    installer: ClassVar[str] = "hcloud-installer"
+    platform: ClassVar[str | None] = "hcloud"
+    has_firewall: ClassVar[bool] = True
     announces: ClassVar[bool] = False
     has_data_disks: ClassVar[bool] = False
     switches: ClassVar[tuple[str, ...]] = ("loadBalancer",)
@@ -76,26 +83,51 @@ class HetznerSettings(SiteSettings):
     csi: Csi = Field(default_factory=Csi)
     autoscaler: Autoscaler = Field(default_factory=Autoscaler)
 
-    @property
-    def node_network(self) -> IPv4Network:
-        return self.subnet
+    def subnets(self, member: Member) -> tuple[IpNetwork, ...]:
+        return (self.subnet,)
+
+    def patches(self, stack: "StackSettings", member: Member) -> list[Document]:
+        # Any document about a link turns Talos's default DHCP off.
+        patches = [talos_document("DHCPv4Config", name=link) for link in (_PUBLIC, _PRIVATE)]
+        if pool_of(member).max is None:
+            # The server's name starts with the cluster's, so the controller cannot find it by the
+            # node's.
+            identity = {"providerID": Pending("hcloud://", SERVER_ID)}
+            patches.append({"machine": {"kubelet": {"extraConfig": identity}}})
+        plan, token = stack.address_plan, Pending(Reference("secret", TOKEN, "placeholder-token"))
+        return patches + [
+            talos_document("HCloudVIPConfig", name=address_of(use), link=_PUBLIC, apiToken=token)
+            for use in plan.purposes
+            if member.is_control_plane and use not in plan.delegated
+        ]
+
+    def boot_image(self, image: Image) -> str:
+        return image.download("raw.xz")
+
+    def architecture(self, member: Member) -> str:
+        return "arm64" if architecture_of(pool_of(member).plan) == "arm" else "amd64"
+
+    def nameless_pools(self, stack: "StackSettings") -> Iterable[str]:
+        return autoscaled(stack)
 
     def seed_plan(self, architecture: Architecture) -> str:
         """A snapshot fits no disk that is smaller than its own."""
         x86 = "cpx11" if NETWORK_ZONES[self.location].startswith("us-") else "cpx12"
         return self.seed_plans.get(architecture, "cax11" if architecture == "arm" else x86)
 
-    def ranges(self) -> dict[str, AddressRange]:
-        return {"site.subnet": AddressRange.of(self.subnet)}
+    def ranges(self, stack: "StackSettings") -> Iterable[tuple[str, IpNetwork]]:
+        return [("site.subnet", self.subnet)]
 
     def addons(self, stack: "StackSettings") -> dict[str, Addon]:
         addons: dict[str, Addon] = {"cloudController": self.cloud_controller, "csi": self.csi}
         return addons | ({"autoscaler": self.autoscaler} if autoscaled(stack) else {})
 
-    def address_plan(self, services: Mapping[str, ServiceRef]) -> AddressPlan:
+    def address_plan(
+        self, stack: "StackSettings", services: Mapping[str, ServiceRef]
+    ) -> AddressPlan:
         return AddressPlan(services, delegated=(INGRESS,) if self.load_balancer else ())
 
-    def fixed(self) -> dict[str, str]:
+    def fixed(self, stack: "StackSettings") -> dict[str, str]:
         return {"site.location": self.location, "site.subnet": str(self.subnet)}
 
     def hardware(self, member: Member) -> dict[str, str]:

@@ -5,6 +5,7 @@ from ipaddress import IPv4Network
 from typing import TYPE_CHECKING, cast
 
 from talos_stack.settings.addresses import INGRESS
+from talos_stack.settings.pools import Member
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.sites.hetzner.addons import VOLUMES
 from talos_stack.settings.sites.hetzner.pools import HetznerPool, architecture_of, autoscaled
@@ -47,9 +48,16 @@ def _machines(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
         if architecture_of(plan) != architecture:
             what = f"is not an {architecture} plan"
             yield Problem(f"site.seedPlans.{architecture}", plan, what, "Arm plans start with cax.")
-    if stack.cluster.disk_encryption == "tpm":
-        what = "needs a TPM, which these servers lack"
-        yield Problem("cluster.diskEncryption", "tpm", what, "use `true`.")
+    first_of: dict[str, Member] = {}
+    for name, pool in autoscaled(stack).items():
+        member = pool.anyone(name)
+        first = first_of.setdefault(architecture_of(pool.plan), member)
+        if stack.image_of(first).schematic_id != stack.image_of(member).schematic_id:
+            what = f"differs from that of pools.{first.pool_name}, whose snapshot it would share"
+            yield Problem(f"pools.{name}.image", NO_VALUE, what, "give both the same image.")
+        if member.image.installer:
+            what = "would never run, since the autoscaler starts servers from a snapshot"
+            yield Problem(f"pools.{name}.image.installer", NO_VALUE, what, "remove it.")
     for member in stack.members:
         if len(f"{stack.name}-{member.name}") > 63:
             what = "is over 63 characters with the cluster's name in front"

@@ -2,16 +2,15 @@
 
 from typing import TYPE_CHECKING, Annotated, Literal, cast
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
 from talos_stack.settings.pools import MOST_NODES, HostedPool, Member
-from talos_stack.settings.values import Whole, matching
+from talos_stack.settings.values import LOWER_CASE, Whole, matching
 
 if TYPE_CHECKING:
     from talos_stack.settings.stack import StackSettings
 
 Architecture = Literal["x86", "arm"]
-LOWER_CASE = BeforeValidator(lambda value: value.lower() if isinstance(value, str) else value)
 Plan = Annotated[str, matching(r"[a-z]+\d+", "is not a plan", "write it as in cpx32."), LOWER_CASE]
 
 

@@ -1,36 +1,80 @@
 """Settings of the site made of the user's own machines."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
-from ipaddress import IPv4Network
+from ipaddress import IPv4Address, IPv4Network
 from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from talos_stack.settings.addresses import API, AddressPlan, ServiceRef, divide
+from talos_stack.documents import Document, dig, talos_document
+from talos_stack.settings.addresses import (
+    API,
+    API_PORT,
+    NO_LOAD_BALANCERS,
+    AddressPlan,
+    ServiceRef,
+    divide,
+)
 from talos_stack.settings.base import Secret, Settings, Unreadable
 from talos_stack.settings.disks import Disk
+from talos_stack.settings.images import Image
+from talos_stack.settings.networks import (
+    Addresses,
+    AddressPair,
+    AnyAddress,
+    IpNetwork,
+    NetworkPair,
+    Networks,
+)
 from talos_stack.settings.pools import Member, Pool
+from talos_stack.settings.problems import Invalid
 from talos_stack.settings.sites.base import Claim, SiteSettings
+from talos_stack.settings.sites.own_machines import links
 from talos_stack.settings.sites.own_machines.checks import CHECKS, addresses_in_use
-from talos_stack.settings.sites.own_machines.nodes import OwnPool, node_of
+from talos_stack.settings.sites.own_machines.link_checks import LINK_CHECKS
+from talos_stack.settings.sites.own_machines.nodes import (
+    OwnPool,
+    extra_interfaces_of,
+    node_of,
+    pool_of,
+)
 from talos_stack.settings.values import (
     Address,
     AddressRange,
     Host,
     Many,
     Name,
-    Network,
     Range,
     Whole,
+    from_text,
+    parse_host,
 )
 
 if TYPE_CHECKING:
     from talos_stack.settings.stack import Check, StackSettings
 
 Asn = Annotated[Whole, Field(ge=1, le=4294967295)]
+
+
+def _endpoint(text: str) -> str:
+    found = re.fullmatch(r"(?i)(https://)?([\w.-]+)(?::([0-9]{1,5}))?/?", text)
+    if not found or not 0 < int(found[3] or API_PORT) < 65536:
+        fix = "write https://HOST:PORT, with a name or an IPv4 address and no path."
+        raise Invalid("is not the address of a Kubernetes API", fix)
+    # A URL with no port means 443. A bare host means the API's own port.
+    port = f":{found[3] or API_PORT}" if found[3] or not found[1] else ""
+    return f"https://{parse_host(found[2])}{port}"
+
+
+def _address_in(url: str) -> IPv4Address | None:
+    with suppress(ValueError):
+        return IPv4Address(urlsplit(url).hostname or "")
+    return None
 
 
 class BgpPeer(Settings):
@@ -55,20 +99,26 @@ class OwnMachinesSettings(SiteSettings):
     # Installing wipes the disk, so on someone's own machine it is never guessed.
     default_install_disk: ClassVar[Disk | None] = None
     keeps_machines: ClassVar[bool] = True
+    boots_any_image: ClassVar[bool] = True
 
     provider: Literal["own-machines"]
-    subnet: Network = Field(examples=["192.0.2.0/24"])
-    """The nodes' network."""
-    gateway: Address = Field(examples=["192.0.2.1"])
-    """The subnet's router."""
-    nameservers: Many[Address] = ()
-    """The nodes' resolvers. The default is Talos's public ones."""
+    subnet: Networks | None = None
+    """The nodes' network, or a list of its IPv4 and IPv6 ranges. Static addresses and the firewall
+    need it."""
+    gateway: Addresses | None = None
+    """The subnet's router, in one family or both."""
+    nameservers: Many[AnyAddress] = ()
+    """The nodes' resolvers. The default is DHCP's, or Talos's public ones."""
     time_servers: Many[Host] = ()
     """The nodes' NTP servers. The default is Talos's public one."""
-    api_address: Address = Field(examples=["192.0.2.10"])
-    """A free address in the subnet, which one control plane holds at a time. It is for life."""
-    load_balancer_range: Range = Field(examples=["192.0.2.240-192.0.2.249"])
-    """Addresses for services: outside the subnet with `bgp`, inside it without."""
+    api_address: Address | None = None
+    """A free address in the control planes' subnet, which one of them holds at a time."""
+    endpoint: Annotated[str, from_text(_endpoint)] | None = None
+    """The Kubernetes API's URL, for life: a DNS name, a load balancer of yours, or a node. The
+    default is `apiAddress`, or else the only control plane's address."""
+    load_balancer_range: Range | None = None
+    """IPv4 addresses for services: outside the subnet with `bgp`, inside it without. With none,
+    there is no Gateway."""
     addresses: dict[Name, Address] = Field(default_factory=dict)
     """Addresses of that range by purpose. `ingress` defaults to its first."""
     bgp: BgpSettings | None = None
@@ -76,42 +126,107 @@ class OwnMachinesSettings(SiteSettings):
     network: Name = "default"
     """Tells `check` that two stacks with the same addresses are on separate networks."""
 
-    @property
-    def is_public(self) -> bool:
-        return self.subnet.is_global
+    def subnet_of(self, member: Member) -> NetworkPair | None:
+        return pool_of(member).subnet or self.subnet
+
+    def gateway_of(self, member: Member) -> AddressPair | None:
+        pool = pool_of(member)
+        return pool.gateway or (
+            None if pool.subnet and pool.subnet != self.subnet else self.gateway
+        )
+
+    def hears(self, member: Member, address: IPv4Address) -> bool:
+        """Whether the address is on the node's own network, as far as the settings show."""
+        subnet = self.subnet_of(member)
+        return subnet is None or address in subnet.v4
+
+    def is_public(self, stack: "StackSettings") -> bool:
+        return any(node_of(member).address.v4.is_global for member in stack.members)
 
     @property
-    def node_network(self) -> IPv4Network:
-        return self.subnet
+    def has_service_addresses(self) -> bool:
+        return self.load_balancer_range is not None
 
-    def ranges(self) -> dict[str, AddressRange]:
-        ranges = {}
+    def subnets(self, member: Member) -> tuple[IpNetwork, ...]:
+        return tuple(self.subnet_of(member) or ())
+
+    def patches(self, stack: "StackSettings", member: Member) -> list[Document]:
+        vip = self.floating_api_address() if member.is_control_plane else None
+        patches = links.documents(member, self.subnet_of(member), self.gateway_of(member), vip)
+        if self.nameservers:
+            servers = [{"address": str(server)} for server in self.nameservers]
+            patches.append(talos_document("ResolverConfig", nameservers=servers))
+        if self.time_servers:
+            patches.append(talos_document("TimeSyncConfig", ntp={"servers": [*self.time_servers]}))
+        services = self.load_balancer_range
+        if services and not self.bgp and not self.hears(member, services.first):
+            # From another subnet, its answers to ARP would reach no one.
+            patches.append({"machine": {"nodeLabels": {NO_LOAD_BALANCERS: ""}}})
+        return patches
+
+    def boot_image(self, image: Image) -> str:
+        # A board boots from its card, and has no firmware that could start an ISO.
+        return image.download("raw.xz" if dig(image.schematic, "overlay") else "iso")
+
+    def floating_api_address(self) -> str | None:
+        return str(self.api_address) if self.api_address else None
+
+    def api_endpoint(self, stack: "StackSettings") -> str:
+        nodes = (node_of(member).address.v4 for member in stack.control_planes)
+        return self.endpoint or f"https://{self.api_address or next(nodes, '')}:{API_PORT}"
+
+    def api_clients(self) -> tuple[IpNetwork, ...]:
+        balancer = _address_in(self.endpoint or "")
+        return (IPv4Network(balancer),) if balancer else ()
+
+    def ipv6_address(self, member: Member) -> str | None:
+        address = node_of(member).address.v6
+        return str(address) if address else None
+
+    def ranges(self, stack: "StackSettings") -> Iterator[tuple[str, IpNetwork | AddressRange]]:
         with suppress(Unreadable):
-            ranges["site.subnet"] = AddressRange.of(self.subnet)
+            yield from (("site.subnet", network) for network in self.subnet or ())
         with suppress(Unreadable):
-            ranges["site.loadBalancerRange"] = self.load_balancer_range
-        return ranges
+            if self.load_balancer_range:
+                yield "site.loadBalancerRange", self.load_balancer_range
+        for member in stack.members:
+            with suppress(Unreadable):
+                key = f"pools.{member.pool_name}.subnet"
+                yield from ((key, network) for network in pool_of(member).subnet or ())
+                if self.subnet_of(member) is None:
+                    yield f"{member.key}.address", IPv4Network(node_of(member).address.v4)
+                for name, extra in extra_interfaces_of(member).items():
+                    key = f"extraInterfaces.{name} of pools.{member.pool_name}"
+                    yield from ((key, address.network) for address in extra.address)
 
-    def address_plan(self, services: Mapping[str, ServiceRef]) -> AddressPlan:
-        plan = divide(self.load_balancer_range, services, self.addresses)
-        return replace(plan, fixed={**plan.fixed, API: self.api_address})
+    def address_plan(
+        self, stack: "StackSettings", services: Mapping[str, ServiceRef]
+    ) -> AddressPlan:
+        whole = self.load_balancer_range
+        plan = divide(whole, services, self.addresses) if whole else AddressPlan(services)
+        if api := self.api_address or _address_in(self.api_endpoint(stack)):
+            return replace(plan, fixed={**plan.fixed, API: api})
+        return replace(plan, has_api=False)
 
-    def fixed(self) -> dict[str, str]:
-        return {"site.apiAddress": str(self.api_address)}
+    def fixed(self, stack: "StackSettings") -> dict[str, str]:
+        if self.api_address and not self.endpoint:
+            return {"site.apiAddress": str(self.api_address)}
+        return {"site.endpoint": self.api_endpoint(stack)}
 
     def hardware(self, member: Member) -> dict[str, str]:
-        return {"address": str(node_of(member).address)}
+        return {"address": str(node_of(member).address.v4)}
 
     def secrets(self) -> tuple[Secret, ...]:
         return (Secret("bgpPassword", "the MD5 password of the BGP sessions", required=False),)
 
     def checks(self) -> Iterable["Check"]:
-        return [partial(check, self) for check in CHECKS]
+        return [partial(check, self) for check in (*CHECKS, *LINK_CHECKS)]
 
     def claims(self, stack: "StackSettings") -> Iterator[Claim]:
         realm = f"network {self.network}"
         fix = "give each its own. On separate networks, give each stack its own site.network."
         for key, address in addresses_in_use(self, stack):
-            if key != "site.gateway":
+            if isinstance(address, IPv4Address):
                 yield Claim(key, realm, AddressRange(address, address), fix)
-        yield Claim("site.loadBalancerRange", realm, self.load_balancer_range, fix)
+        if self.load_balancer_range:
+            yield Claim("site.loadBalancerRange", realm, self.load_balancer_range, fix)

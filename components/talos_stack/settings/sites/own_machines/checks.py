@@ -1,41 +1,63 @@
-"""Whether the addresses and cards of the user's own machines fit together."""
+"""Whether the addresses of the user's own machines fit together."""
 
 from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
+from urllib.parse import urlsplit
 
-from talos_stack.settings.addresses import API
+from talos_stack.settings.addresses import API, API_PORT
 from talos_stack.settings.base import Unreadable
+from talos_stack.settings.dns import API_HOST
+from talos_stack.settings.networks import IpAddress, NetworkPair
+from talos_stack.settings.pools import Member
 from talos_stack.settings.problems import NO_VALUE, Problem, nearest
-from talos_stack.settings.sites.own_machines.nodes import interface_of, node_of
+from talos_stack.settings.sites.own_machines.nodes import (
+    extra_interfaces_of,
+    interface_of,
+    node_of,
+    pool_of,
+)
 from talos_stack.settings.values import AddressRange
 
 if TYPE_CHECKING:
     from talos_stack.settings.sites.own_machines import OwnMachinesSettings as Site
     from talos_stack.settings.stack import StackSettings
 
-Use = tuple[str, IPv4Address]
+Use = tuple[str, IpAddress]
 
 
-def _hosts(site: "Site", stack: "StackSettings") -> Iterator[Use]:
-    """Every address that must lie in the subnet."""
-    with suppress(Unreadable):
-        yield "site.gateway", site.gateway
-    with suppress(Unreadable):
-        yield "site.apiAddress", site.api_address
-    for member in stack.members:
-        with suppress(Unreadable):
-            yield f"{member.key}.address", node_of(member).address
+def _key(member: Member, setting: str) -> str:
+    """Where the node's subnet or gateway is set, or would be."""
+    pool = pool_of(member)
+    is_own = pool.subnet or getattr(pool, setting)
+    return f"pools.{member.pool_name}.{setting}" if is_own else f"site.{setting}"
 
 
 def addresses_in_use(site: "Site", stack: "StackSettings") -> Iterator[Use]:
-    yield from _hosts(site, stack)
+    """Those that the cluster's machines hold."""
+    with suppress(Unreadable):
+        if site.api_address:
+            yield "site.apiAddress", site.api_address
+    for member in stack.members:
+        with suppress(Unreadable):
+            yield from ((f"{member.key}.address", one) for one in node_of(member).address)
     for member in stack.members:
         with suppress(Unreadable):
             node = node_of(member)
-            if node.boot_address and node.boot_address != node.address:
+            if node.boot_address and node.boot_address != node.address.v4:
                 yield f"{member.key}.bootAddress", node.boot_address
+            for name, extra in extra_interfaces_of(member).items():
+                key = f"{member.key}.extraInterfaces.{name}.address"
+                yield from ((key, address.ip) for address in extra.address)
+
+
+def _gateways(site: "Site", stack: "StackSettings") -> dict[IpAddress, str]:
+    found: dict[IpAddress, str] = {}
+    for member in stack.members:
+        with suppress(Unreadable):
+            found |= dict.fromkeys(site.gateway_of(member) or (), _key(member, "gateway"))
+    return found
 
 
 def _neighbours(site: "Site") -> Iterator[Use]:
@@ -48,44 +70,126 @@ def _neighbours(site: "Site") -> Iterator[Use]:
             yield f"site.bgp.peers[{index}].address", peer.address
 
 
+def _outside(key: str, address: IpAddress, subnet: NetworkPair, owner: str) -> Iterator[Problem]:
+    if (network := subnet.v4 if address.version == 4 else subnet.v6) is None:
+        fix = f'list both families there, as in [{subnet}, "2001:db8::/64"].'
+        yield Problem(key, address, f"is IPv6, and {owner} has no IPv6 range", fix)
+        return
+    fix = f"use a host address of {network}, or correct {owner}."
+    if address not in network:
+        yield Problem(key, address, f"is outside {owner} ({network})", fix)
+    elif network.num_addresses > 2 and address in (network[0], network[-1]):
+        yield Problem(key, address, "is the subnet's own or its broadcast address", fix)
+
+
 def _addresses_outside_subnet(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
-    whole = AddressRange.of(site.subnet)
-    fix = f"use a host address of {site.subnet}, or correct site.subnet."
-    for key, address in _hosts(site, stack):
-        if address not in whole:
-            yield Problem(key, address, f"is outside site.subnet ({site.subnet})", fix)
-        elif address in (whole.first, whole.last):
-            yield Problem(key, address, "is the subnet's own or its broadcast address", fix)
+    for member in stack.members:
+        for hosts in (_shared_hosts, _own_hosts):
+            with suppress(Unreadable):
+                if subnet := site.subnet_of(member):
+                    for key, address in hosts(site, member):
+                        yield from _outside(key, address, subnet, _key(member, "subnet"))
+
+
+def _shared_hosts(site: "Site", member: Member) -> Iterator[Use]:
+    if member.is_control_plane and site.api_address:
+        yield "site.apiAddress", site.api_address
+    for gateway in site.gateway_of(member) or ():
+        if gateway.version == 4 or not gateway.is_link_local:
+            yield _key(member, "gateway"), gateway
+
+
+def _own_hosts(site: "Site", member: Member) -> Iterator[Use]:
+    return ((f"{member.key}.address", address) for address in node_of(member).address)
+
+
+def _missing_networks(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
+    for member in stack.members:
+        with suppress(Unreadable):
+            main, key = interface_of(member), _key(member, "subnet")
+            is_static = main.managed and not main.dhcp
+            fix = "add the nodes' network, as in `subnet: 192.0.2.0/24`"
+            if not site.subnet_of(member) and is_static:
+                yield Problem(key, NO_VALUE, "is missing", f"{fix}, or set `interface.dhcp`.")
+            elif not site.subnet_of(member) and stack.cluster.firewall.enabled:
+                what = "is missing, and the firewall needs it to let the nodes reach each other"
+                yield Problem(key, NO_VALUE, what, f"{fix}, or set cluster.firewall to false.")
+            routed = main.routes or extra_interfaces_of(member) or site.gateway_of(member)
+            if is_static and not routed:
+                what = "is missing, so the nodes reach nothing outside their subnet"
+                fix = "add the subnet's router, as in `gateway: 192.0.2.1`."
+                yield Problem(_key(member, "gateway"), NO_VALUE, what, fix, warning=True)
+
+
+def _endpoint(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
+    key, count = "site.endpoint", len(stack.control_planes)
+    if not site.endpoint and not site.api_address and count > 1:
+        what = f"is missing, and {count} control planes need one way in"
+        fix = "add a free address of their subnet, or name your load balancer in site.endpoint."
+        yield Problem("site.apiAddress", NO_VALUE, what, fix)
+    if not site.endpoint:
+        return
+    url = urlsplit(site.endpoint)
+    holders = {str(node_of(member).address.v4): member for member in stack.members}
+    node = holders.get(url.hostname or "")
+    if node and not node.is_control_plane:
+        what = f"is the address of the worker {node.name}"
+        yield Problem(key, site.endpoint, what, "use that of a control plane.")
+    elif node and count > 1:
+        what = f"is the address of {node.name}, so the API is lost whenever that node is down"
+        fix = "on a new cluster, use site.apiAddress or a load balancer."
+        yield Problem(key, site.endpoint, what, fix, warning=True)
+    if (node or url.hostname == site.floating_api_address()) and url.port != API_PORT:
+        what = f"is a control plane's address, where the API listens on port {API_PORT}"
+        yield Problem(key, site.endpoint, what, f"write https://{url.hostname}:{API_PORT}.")
+    if stack.dns and url.hostname == f"{API_HOST}.{stack.domain}" and not site.api_address:
+        what = "is the stack's own record, which has no address to point to"
+        yield Problem(key, site.endpoint, what, "add site.apiAddress, or use another name.")
 
 
 def _addresses_used_twice(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
-    owners: dict[IPv4Address, str] = {}
-    fix = "give each its own address."
+    gateways, fix = _gateways(site, stack), "give each its own address."
+    owners: dict[IpAddress, str] = {}
     for key, address in addresses_in_use(site, stack):
-        if (owner := owners.setdefault(address, key)) != key:
+        if (owner := gateways.get(address) or owners.setdefault(address, key)) != key:
             yield Problem(key, address, f"is already used by {owner}", fix)
     for key, address in _neighbours(site):
-        if (owner := owners.get(address, "site.gateway")) != "site.gateway":
-            yield Problem(key, address, f"is already used by {owner}", fix)
+        if address in owners:
+            yield Problem(key, address, f"is already used by {owners[address]}", fix)
 
 
 def _addresses_in_service_range(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
-    what = f"lies in site.loadBalancerRange ({site.load_balancer_range})"
-    for key, address in [*addresses_in_use(site, stack), *_neighbours(site)]:
-        if address in site.load_balancer_range:
+    if not (services := site.load_balancer_range):
+        return
+    gateways = [(key, address) for address, key in _gateways(site, stack).items()]
+    for key, address in [*gateways, *addresses_in_use(site, stack), *_neighbours(site)]:
+        if isinstance(address, IPv4Address) and address in services:
             fix = "move the address or the range, so that no service can take it."
-            yield Problem(key, address, what, fix)
+            yield Problem(key, address, f"lies in site.loadBalancerRange ({services})", fix)
 
 
 def _service_range_misplaced(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
     key, services = "site.loadBalancerRange", site.load_balancer_range
-    subnet = AddressRange.of(site.subnet)
-    if site.bgp and services.overlaps(subnet):
-        what = f"lies in site.subnet ({subnet}), whose hosts will not ask the router for it"
-        fix = "move it out of the subnet, or remove site.bgp to announce it locally."
-        yield Problem(key, services, what, fix, warning=True)
-    if not site.bgp and not subnet.first < services.first <= services.last < subnet.last:
-        what = f"is outside the hosts of site.subnet ({subnet}), and nothing routes it"
+    if not services:
+        for other in ("bgp", "addresses"):
+            if getattr(site, other):
+                fix = f"add the addresses for services, or remove site.{other}."
+                yield Problem(key, NO_VALUE, f"is missing, and site.{other} needs it", fix)
+        return
+    subnets = {
+        _key(member, "subnet"): subnet.v4
+        for member in stack.workload_nodes
+        if (subnet := site.subnet_of(member))
+    }
+    for owner, network in subnets.items():
+        if site.bgp and services.overlaps(AddressRange.of(network)):
+            what = f"lies in {owner} ({network}), whose hosts will not ask the router for it"
+            fix = "move it out of the subnet, or remove site.bgp to announce it locally."
+            yield Problem(key, services, what, fix, warning=True)
+    is_local = any(one[0] < services.first <= services.last < one[-1] for one in subnets.values())
+    if subnets and not site.bgp and not is_local:
+        listed = " and ".join(f"{owner} ({subnet})" for owner, subnet in subnets.items())
+        what = f"is outside the hosts of {listed}, and nothing routes it"
         yield Problem(key, services, what, "move it into the subnet, or set site.bgp.")
 
 
@@ -95,7 +199,7 @@ def _purposes_misplaced(site: "Site", stack: "StackSettings") -> Iterator[Proble
         key = f"site.addresses.{purpose}"
         if purpose == API:
             yield Problem(key, address, "is not a service's address", "use site.apiAddress.")
-        elif address not in site.load_balancer_range:
+        elif site.load_balancer_range and address not in site.load_balancer_range:
             what = f"is outside site.loadBalancerRange ({site.load_balancer_range})"
             yield Problem(key, address, what, "use an address of that range.")
         elif (owner := owners.setdefault(address, key)) != key:
@@ -104,6 +208,8 @@ def _purposes_misplaced(site: "Site", stack: "StackSettings") -> Iterator[Proble
 
 
 def _purposes_without_address(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
+    if not site.load_balancer_range:
+        return
     plan = stack.address_plan
     for purpose, address in site.addresses.items():
         if purpose not in plan.purposes:
@@ -125,29 +231,17 @@ def _peers_unusable(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
         key = f"site.bgp.peers[{index}].address"
         if peer.address in seen:
             yield Problem(key, peer.address, "is listed twice", "list each router once.")
-        elif peer.address not in site.subnet:
-            what = f"is outside site.subnet ({site.subnet}), so the sessions are multihop"
+        elif far := next((one for one in stack.members if not site.hears(one, peer.address)), None):
+            subnet = f"{_key(far, 'subnet')} ({site.subnet_of(far)})"
+            what = f"is outside {subnet}, so the sessions are multihop"
             fix = "peer with a router in the subnet, unless that is what you want."
             yield Problem(key, peer.address, what, fix, warning=True)
         seen.add(peer.address)
 
 
-def _cards_used_twice(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
-    owners: dict[object, str] = {}
-    for member in stack.members:
-        for card in interface_of(member).cards:
-            identity = card.mac or (member.key, card.name)
-            if identity in owners:
-                yield Problem(
-                    f"{member.key}.interface",
-                    card.mac or card.name,
-                    f"is already a card of {owners[identity]}",
-                    "name each card once; a MAC address belongs on its node, not on a pool.",
-                )
-            owners.setdefault(identity, member.name)
-
-
 CHECKS = (
+    _missing_networks,
+    _endpoint,
     _addresses_outside_subnet,
     _addresses_used_twice,
     _addresses_in_service_range,
@@ -155,5 +249,4 @@ CHECKS = (
     _purposes_misplaced,
     _purposes_without_address,
     _peers_unusable,
-    _cards_used_twice,
 )

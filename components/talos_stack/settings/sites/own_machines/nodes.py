@@ -4,30 +4,50 @@ from typing import cast
 
 from pydantic import Field
 
+from talos_stack.settings.networks import Addresses, Networks
 from talos_stack.settings.pools import Member, Node, Pool
-from talos_stack.settings.sites.own_machines.interfaces import Interface
+from talos_stack.settings.sites.own_machines.interfaces import ExtraInterface, ExtraName, Interface
 from talos_stack.settings.values import Address, Many
 
 
 class OwnNode(Node):
-    address: Address = Field(examples=["192.0.2.11"])
-    """The node's static address in the subnet."""
+    address: Addresses = Field(examples=["192.0.2.11"])
+    """The node's IPv4 address, or a list of that and its IPv6 address."""
     boot_address: Address | None = None
     """Where the machine answers until it is configured. The default is `address`."""
     interface: Interface = Field(default_factory=Interface)
     """What differs from the pool's interface."""
+    extra_interfaces: dict[ExtraName, ExtraInterface] = Field(default_factory=dict)
+    """What differs from the pool's extra interfaces, such as their addresses."""
 
 
 class OwnPool(Pool):
     nodes: Many[OwnNode] = ()
     """The pool's nodes."""
     interface: Interface = Field(default_factory=Interface)
-    """How each node is attached to the subnet."""
+    """How each node is attached to its subnet."""
+    extra_interfaces: dict[ExtraName, ExtraInterface] = Field(default_factory=dict)
+    """More cards and VLANs, each under a name of your choice."""
+    subnet: Networks | None = None
+    """The pool's own network, instead of the site's. It must be routed to the others."""
+    gateway: Addresses | None = None
+    """The router of the pool's network."""
 
 
 def node_of(member: Member) -> OwnNode:
     return cast(OwnNode, member.node)
 
 
+def pool_of(member: Member) -> OwnPool:
+    return cast(OwnPool, member.pool)
+
+
 def interface_of(member: Member) -> Interface:
-    return cast(OwnPool, member.pool).interface.overridden_by(node_of(member).interface)
+    shared, own = pool_of(member).interface, node_of(member).interface
+    return shared.overridden_by(own) if own.model_fields_set else shared
+
+
+def extra_interfaces_of(member: Member) -> dict[str, ExtraInterface]:
+    shared, own = pool_of(member).extra_interfaces, node_of(member).extra_interfaces
+    both = {name: shared[name].overridden_by(own[name]) for name in shared if name in own}
+    return shared | own | both

@@ -1,0 +1,36 @@
+"""Everything that can be known to be wrong with a stack before it runs."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+
+from talos_stack.checking.hazards import hazards
+from talos_stack.settings.base import Unreadable
+from talos_stack.settings.problems import Problem
+from talos_stack.settings.reading import Reading
+from talos_stack.talos.rendering import Rendering
+
+
+def examine(reading: Reading, secrets: Mapping[str, str] | None = None) -> None:
+    """Adds the problems of the nodes' configurations. With no `secrets`, placeholders stand in."""
+    with suppress(Unreadable):
+        if stack := reading.partial:
+            rendering = Rendering(stack)
+            reading.add(_patch_problems(rendering))
+            if reading.is_valid:
+                from talos_stack.checking.validation import validation_problems
+
+                reading.add(validation_problems(rendering, secrets or {}))
+
+
+def _patch_problems(rendering: Rendering) -> Iterator[Problem]:
+    deletions: dict[tuple[str, str], bool] = {}
+    # Two of each group, since a shared patch may hold what is right for only one of them.
+    for node in (one for group in rendering.alike for one in group[:2]):
+        yield from node.fitting.problems
+        yield from hazards(node)
+        for deletion, found in node.fitting.deletions.items():
+            deletions[deletion] = found or deletions.get(deletion, False)
+    for (where, field), found in deletions.items():
+        if not found:
+            fix = "correct its spelling, or remove it."
+            yield Problem(where, field, "is deleted, but no node has it", fix, warning=True)

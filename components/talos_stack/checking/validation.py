@@ -1,0 +1,210 @@
+"""Asks the real `talosctl` about each distinct configuration, and finds what it objects to.
+
+Talos does not say which patch it refuses. So parts of the user's patches are left out in turn,
+until the smallest part is found without which the complaint goes away.
+"""
+
+import re
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from talos_stack.references import references_in
+from talos_stack.settings.patches import Step
+from talos_stack.settings.problems import NO_VALUE, Problem
+from talos_stack.talos import kinds
+from talos_stack.talos.command import CallFailed, NotInstalled, client_version
+from talos_stack.talos.dry_run import DryRun
+from talos_stack.talos.merging import HEADER, outline_of
+from talos_stack.talos.rendering import NodeRendering, Rendering
+from talos_stack.waiting import in_parallel
+
+Place = tuple[Step, ...]
+"""The number of one of a node's patches, and the path inside it."""
+
+_MOST_FAULTS = 8
+_WIDEST_SEARCH = 40
+# By what `talosctl` says.
+_FIXES = {
+    "only allowed on control|can only be enabled on control|not allowed on non-control|worker": (
+        "move the patch to the control planes' pool."
+    ),
+    "cannot (unmarshal|construct)": "give the field a value of its type.",
+    "already (set|configured)|in both|conflicting documents": "keep one of the two forms.",
+}
+
+
+def validation_problems(rendering: Rendering, secrets: Mapping[str, str]) -> Iterator[Problem]:
+    talos = rendering.stack.cluster.talos_version
+    try:
+        client = client_version()
+    except NotInstalled:
+        client = None
+    if not client or client.series < kinds.OLDEST_SERIES:
+        what = "is not on PATH" if not client else f"is only {client}"
+        fix = f"install talosctl {talos}, or put `$(talos-stack tools)` on PATH."
+        what += ", so the nodes' Talos configurations and your patches went unchecked"
+        yield Problem("talosctl", NO_VALUE, what, fix, warning=True)
+        return
+
+    nodes = [group[0] for group in rendering.alike]
+    for node in nodes:
+        yield from _too_new(node)
+    references = references_in([node.patches for node in nodes])
+    known = {one: secrets[one.name] for one in references if one.name in secrets}
+    search = _Search(DryRun(rendering, known), list(known.values()))
+    for found in in_parallel(
+        lambda index: search.problems(nodes[index]), range(len(nodes))
+    ).values():
+        yield from found
+
+
+def _too_new(node: NodeRendering) -> Iterator[Problem]:
+    client, seen = client_version(), set()
+    fix = f"put talosctl {node.stack.cluster.talos_version} on PATH."
+    for patch in node.given:
+        if kinds.is_newer_than(client.series, patch.document):
+            (title,) = outline_of(patch.document)
+            if title in seen or "'$patch'" in repr(patch):
+                what = f"has to be merged, and talosctl {client} is older than this kind"
+                yield Problem(patch.where(), title, what, fix)
+            else:
+                what = f"went unchecked, since talosctl {client} is older than this kind"
+                yield Problem(patch.where(), title, what, fix, warning=True)
+            seen.add(title)
+
+
+class _Search:
+    def __init__(self, dry_run: DryRun, secrets: Sequence[str]) -> None:
+        self._dry_run, self._secrets = dry_run, secrets
+
+    def problems(self, node: NodeRendering) -> list[Problem]:
+        found: list[Problem] = []
+        left_out: list[Place] = []
+        said, is_refusal = self._ask(node, left_out)
+        while said and len(found) < _MOST_FAULTS:
+            if not (place := self._culprit(node, left_out, said)):
+                what = f"has a configuration of which Talos says: {_sentence(said)}"
+                fix = "correct the settings or the patches that it names."
+                return [*found, Problem(node.member.key, NO_VALUE, what, fix, not is_refusal)]
+            left_out.append(place)
+            before, was_refusal = said, is_refusal
+            said, is_refusal = self._ask(node, left_out)
+            found.append(self._problem(node, place, before, before - said, was_refusal))
+            # What is refused only now may be missing the very part that was left out.
+            if was_refusal and not _is_unreadable(before):
+                said &= before
+            elif not was_refusal and is_refusal:
+                break
+        return found
+
+    def _ask(self, node: NodeRendering, left_out: Sequence[Place]) -> tuple[Counter[str], bool]:
+        """The lines of Talos's answer, and whether they are a refusal or only warnings."""
+        documents = _without([patch.document for patch in node.given], left_out)
+        given = [
+            replace(patch, document=document)
+            for patch, document in zip(node.given, documents, strict=True)
+            if document
+        ]
+        try:
+            lines, is_refusal = self._dry_run.validate(replace(node, given=given)), False
+        except CallFailed as failure:
+            lines, is_refusal = failure.said.splitlines(), True
+        text = "\n".join(one for one in lines if not one.startswith("WARNING: "))
+        for secret in self._secrets:
+            text = text.replace(secret, "[secret]")
+        # Talos quotes the start of a value that it cannot read.
+        text = re.sub(r"`[^`]*`", "a value", text) if self._secrets else text
+        noise = r"\(?line \d+\)?:? ?|(\S+: )?\d+ errors? occurred:|^\s*\* "
+        cleaned = (re.sub(noise, "", line).strip() for line in text.splitlines())
+        return Counter(filter(None, cleaned)), is_refusal
+
+    def _culprit(self, node: NodeRendering, left_out: list[Place], said: Counter[str]) -> Place:
+        place: Place = ()
+        inside: Any = [patch.document for patch in node.given]
+        while isinstance(inside, dict | list):
+            steps: list[Step] = list(inside if isinstance(inside, dict) else range(len(inside)))
+            if len(place) == 1 and "kind" in inside:
+                steps = [step for step in steps if step not in HEADER]
+            step = self._needed(node, left_out, said, [(*place, step) for step in steps])
+            if step is None:
+                break
+            place, inside = (*place, step), cast(Any, inside)[step]
+            if any(line.startswith(f"{step}:") and line != f"{step}:" for line in said):
+                break
+        return place
+
+    def _needed(
+        self, node: NodeRendering, left_out: list[Place], said: Counter[str], parts: list[Place]
+    ) -> Step | None:
+        """The last step of a part without which Talos says less. It halves the parts to find it."""
+
+        def says_less(without: list[Place]) -> bool:
+            return bool(said - self._ask(node, [*left_out, *without])[0])
+
+        if not parts or not says_less(parts):
+            return None
+        # Leaving out parts[low:] helps, and leaving out parts[high:] does not.
+        low, high = 0, len(parts)
+        while high - low > 1:
+            middle = (low + high) // 2
+            low, high = (middle, high) if says_less(parts[middle:]) else (low, middle)
+        return parts[low][-1]
+
+    def _problem(
+        self,
+        node: NodeRendering,
+        place: Place,
+        whole: Counter[str],
+        said: Counter[str],
+        is_refusal: bool,
+    ) -> Problem:
+        number, *path = place
+        patch, sentence = node.given[int(number)], _sentence(said or whole)
+        if any("unknown keys" in line for line in whole):
+            # The unknown key is the deepest one that Talos lists, whatever lies below it.
+            keys = {line.lstrip("- ").partition(":")[0] for line in whole}
+            path = _down_to_unknown(path, keys, whole)
+            what, fix = "is not a field that Talos knows", "correct its spelling or its indentation"
+            talos, client = node.stack.cluster.talos_version, client_version()
+            fix += f". If it is new, put talosctl {talos} on PATH." if client < talos else "."
+        else:
+            what = f"{'is refused by' if is_refusal else 'gets a warning from'} Talos: {sentence}"
+            fixes = (fix for pattern, fix in _FIXES.items() if re.search(pattern, sentence))
+            fix = next(fixes, "correct it, or remove it.")
+        titles = outline_of(patch.document) if "kind" in patch.document else ()
+        field = ".".join([*titles, *(step for step in path if isinstance(step, str))])
+        return Problem(patch.where(path), field or NO_VALUE, what, fix, warning=not is_refusal)
+
+
+def _down_to_unknown(path: list[Step], keys: set[str], said: Counter[str]) -> list[Step]:
+    return [step for step in path if isinstance(step, int) or step in keys]
+
+
+def _is_unreadable(said: Counter[str]) -> bool:
+    """Talos stops at a document that it cannot read, so other faults show only afterwards."""
+    return any("decod" in line for line in said)
+
+
+def _sentence(said: Counter[str]) -> str:
+    text = " ".join(said)
+    return re.sub(r"error decoding \S+ \S+ (to \S+ )?:? ?|v1alpha1\.Config: ", "", text)[:400]
+
+
+def _without(value: Any, places: Sequence[Place]) -> Any:
+    """A copy in which the parts at these places are gone. A whole patch leaves None behind."""
+    copy = [None if (index,) in places else one for index, one in enumerate(value)]
+    return [_pruned(one, [p[1:] for p in places if p[0] == i]) for i, one in enumerate(copy)]
+
+
+def _pruned(value: Any, places: Sequence[Place]) -> Any:
+    if not places or not isinstance(value, dict | list):
+        return value
+    entries = value.items() if isinstance(value, dict) else enumerate(value)
+    kept = {
+        step: _pruned(inner, [place[1:] for place in places if place[:1] == (step,)])
+        for step, inner in entries
+        if (step,) not in places
+    }
+    return kept if isinstance(value, dict) else list(kept.values())

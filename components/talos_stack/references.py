@@ -1,0 +1,59 @@
+"""Values that are not known until `up`: a reserved address, a secret, or a fact of a machine."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, Self
+
+
+@dataclass(frozen=True)
+class Reference:
+    kind: Literal["address", "machine", "secret"]
+    name: str
+    placeholder: Any = field(default="", compare=False)
+    """What `check` and `render` use instead. It has the form of the real value."""
+
+    def __str__(self) -> str:
+        return f"${{{self.kind}:{self.name}}}"
+
+
+class Pending(str):
+    """Text with references in it. Until it is resolved, it reads as `${secret:NAME}` does."""
+
+    parts: tuple[str | Reference, ...]
+
+    def __new__(cls, *parts: str | Reference) -> Self:
+        self = super().__new__(cls, "".join(map(str, parts)))
+        self.parts = tuple(
+            inner for part in parts for inner in getattr(part, "parts", (part,)) if inner != ""
+        )
+        return self
+
+
+def address_of(purpose: str) -> Pending:
+    """The address that a site will reserve. Each placeholder is a documentation address."""
+    number = 1 + sum(purpose.encode()) % 250
+    return Pending(Reference("address", purpose, f"203.0.113.{number}"))
+
+
+def references_in(value: Any) -> Iterator[Reference]:
+    if isinstance(value, Pending):
+        yield from (part for part in value.parts if isinstance(part, Reference))
+    elif isinstance(value, dict | list | tuple):
+        for inner in value.values() if isinstance(value, dict) else value:
+            yield from references_in(inner)
+
+
+def resolve(value: Any, known: Mapping[Reference, Any]) -> Any:
+    """A copy with each reference replaced by its value or, where none is known, its placeholder."""
+    if isinstance(value, Pending):
+        parts = [
+            known.get(part, part.placeholder) if isinstance(part, Reference) else part
+            for part in value.parts
+        ]
+        # A reference that stands alone may be to a list or a mapping.
+        return parts[0] if len(parts) == 1 else "".join(map(str, parts))
+    if isinstance(value, dict):
+        return {key: resolve(inner, known) for key, inner in value.items()}
+    if isinstance(value, list | tuple):
+        return [resolve(inner, known) for inner in value]
+    return value

@@ -1,0 +1,59 @@
+"""`${secret:NAME}` in a patch."""
+
+import re
+from collections.abc import Iterator
+from typing import Any
+
+from talos_stack.references import Pending, Reference, references_in
+from talos_stack.settings.base import Secret
+from talos_stack.settings.problems import Invalid
+
+SECRET_NAME = r"(?!(cluster|site|pools|dns|addons|releases)$)[A-Za-z][\w-]{0,63}"
+_USE = re.compile(r"(\$?\$\{secret:[^}]*\}?)")
+# Talos checks the form of some fields. By the field's name: a placeholder, and a rehearsal's value.
+_FORMS = {
+    r"(private|public|preshared)Key|key|crt|cert|ca": ("{:0<42.42}A=", "{:.42}A="),
+    r"ip|gateway|nameservers|address": ("198.18.0.1", "198.19.251.253"),
+    r"addresses|subnet|except|network|destination|allowedIPs": ("198.18.0.0/24", "198.19.251.0/24"),
+    r"endpoints?|url|apiUrl|extraManifests": ("https://{:.40}.invalid", "https://{:.40}.invalid"),
+    r"hardwareAddr|permanentAddr": ("00:00:5e:00:53:ff", "00:00:5e:00:53:fe"),
+}
+
+
+def with_secrets(text: str, field: str) -> str:
+    """The text itself where it names no secret. `$${secret:` stands for those very characters."""
+    if "${secret:" not in text:
+        return text
+    parts: list[str | Reference] = []
+    for index, part in enumerate(_USE.split(text)):
+        if index % 2 == 0 or part.startswith("$$"):
+            parts.append(part[index % 2 :])
+            continue
+        name = part.removeprefix("${secret:").strip(" }").removeprefix("talos-stack:")
+        if not part.endswith("}") or not re.fullmatch(SECRET_NAME, name, re.ASCII):
+            fix = "write ${secret:NAME}, with the key that you set by `pulumi config set --secret`."
+            raise Invalid(f"has a ${{secret:...}} in `{field}` that names no secret", fix)
+        parts.append(Reference("secret", name, _placeholder(name, field if part == text else "")))
+    return Pending(*parts)
+
+
+def _placeholder(name: str, field: str) -> str:
+    for fields, (form, _) in _FORMS.items():
+        if re.fullmatch(fields, field):
+            return form.format("placeholder" + re.sub(r"[\W_]", "", name))
+    return f"placeholder-{name}"
+
+
+def secrets_in(value: Any, field: str = "") -> Iterator[Secret]:
+    if isinstance(value, dict):
+        for key, inner in value.items():
+            yield from secrets_in(inner, key)
+    elif isinstance(value, list):
+        for item in value:
+            yield from secrets_in(item, field)
+    else:
+        for reference in references_in(value):
+            stands_alone = value == str(reference)
+            forms = (form for fields, (_, form) in _FORMS.items() if re.fullmatch(fields, field))
+            example = next(forms, "{:.40}") if stands_alone else "{:.40}"
+            yield Secret(reference.name, f"the value of `{field}` in a patch", example=example)

@@ -1,0 +1,80 @@
+"""Running the `talosctl` on PATH, with no secret in its arguments or in a file that has a name."""
+
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from talos_stack.errors import StackError
+from talos_stack.settings.values import Version
+from talos_stack.waiting import NotYet, reporting
+
+QUESTION = 20
+
+
+class CallFailed(NotYet):
+    """`talosctl` or the node refused the call, or the node did not answer."""
+
+    def __init__(self, said: str) -> None:
+        super().__init__(" ".join(said.split()))
+        self.said = said
+
+
+class NotInstalled(StackError):
+    pass
+
+
+class File(NamedTuple):
+    """An argument that is passed as a file, since it holds secrets."""
+
+    flag: str
+    text: str
+
+
+def talosctl(
+    *arguments: str | File, timeout: float = 120, address: str = "talosctl"
+) -> "subprocess.CompletedProcess[str]":
+    with ExitStack() as open_files:
+        command, descriptors = ["talosctl"], []
+        for argument in arguments:
+            if isinstance(argument, File):
+                descriptors.append(open_files.enter_context(_nameless_file(argument.text)))
+                argument = f"{argument.flag}/dev/fd/{descriptors[-1]}"
+            command.append(argument)
+        try:
+            with reporting(f"talosctl {arguments[0]} on {address}"):
+                done = subprocess.run(
+                    command,
+                    capture_output=True,
+                    encoding="utf-8",
+                    timeout=timeout,
+                    pass_fds=descriptors,
+                )
+        except FileNotFoundError:
+            raise NotInstalled("`talosctl` is not on PATH. Install it, then run again.") from None
+        except subprocess.TimeoutExpired:
+            raise CallFailed(f"{address} did not answer within {timeout:.0f} s") from None
+    if done.returncode:
+        raise CallFailed(done.stderr)
+    return done
+
+
+@cache
+def client_version() -> Version:
+    return last_version_in(talosctl("version", "--client", "--short").stdout)
+
+
+def last_version_in(output: str) -> Version:
+    return Version.parse(re.findall(r"v\d+\.\d+\.\d+", output)[-1])
+
+
+@contextmanager
+def _nameless_file(text: str) -> Iterator[int]:
+    """A file with no name, so that not even a killed run leaves a secret behind."""
+    with tempfile.TemporaryFile("w+", encoding="utf-8") as file:
+        file.write(text)
+        file.seek(0)
+        yield file.fileno()

@@ -1,0 +1,86 @@
+"""Each node's Talos configuration as a plain value. `check`, `render` and `up` all start here.
+
+What is not known yet stands in it as a `Reference`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from talos_stack.documents import Document
+from talos_stack.settings.patches import Patch
+from talos_stack.settings.pools import Member
+from talos_stack.settings.stack import StackSettings
+from talos_stack.talos import merging, patches
+from talos_stack.talos.defaults import defaults
+from talos_stack.talos.derived import Derived
+from talos_stack.talos.fitting import Fitting
+
+
+class RoleRendering:
+    """What all nodes of a role share. Talos's generator takes it, and makes their base."""
+
+    def __init__(self, stack: StackSettings, name: str) -> None:
+        self.name = name
+        self.patches = patches.for_role(stack, name)
+        self.defaults = defaults(stack, name)
+        self.outline = merging.patched(self.defaults, self.patches)
+
+
+@dataclass(frozen=True)
+class NodeRendering:
+    stack: StackSettings
+    member: Member
+    role: RoleRendering
+    generated: Sequence[Document]
+    given: Sequence[Patch]
+    """The user's patches."""
+
+    @cached_property
+    def fitting(self) -> Fitting:
+        ours = merging.patched(self.role.outline, self.generated)
+        return Fitting(Derived(self.stack, ours), self.role.defaults, ours, self.given)
+
+    @property
+    def patches(self) -> list[Document]:
+        """What the node adds to its role's base, in order."""
+        return [*self.generated, *(self.fitting.patches if self.given else ())]
+
+
+class Rendering:
+    def __init__(self, stack: StackSettings) -> None:
+        self.stack = stack
+        self.endpoint = stack.site.api_endpoint(stack)
+        roles: list[str] = sorted({member.pool.role for member in stack.members_and_pools})
+        self.roles = {role: RoleRendering(stack, role) for role in roles}
+        self.nodes = {
+            member.name: self._node(member, patches.for_node(stack, member))
+            for member in stack.members
+        }
+        self.nameless_pools = {
+            member.pool_name: self._node(member, patches.for_nameless(stack, member))
+            for member in stack.members_and_pools[len(stack.members) :]
+        }
+
+    @cached_property
+    def alike(self) -> list[list[NodeRendering]]:
+        """The nodes in groups that differ only in values which the settings have checked."""
+        groups: dict[object, list[NodeRendering]] = {}
+        for node in (*self.nodes.values(), *self.nameless_pools.values()):
+            member = node.member
+            likeness = member.pool_name, repr(member.node.patches), _shape(node.generated)
+            groups.setdefault(likeness, []).append(node)
+        return list(groups.values())
+
+    def _node(self, member: Member, generated: list[Document]) -> NodeRendering:
+        given = member.patches(self.stack.cluster.patches)
+        return NodeRendering(self.stack, member, self.roles[member.pool.role], generated, given)
+
+
+def _shape(value: Any) -> object:
+    """The fields and the documents' names, without other values and without labels."""
+    if isinstance(value, dict):
+        fields = ((key, _shape(inner)) for key, inner in value.items() if key != "nodeLabels")
+        return value.get("name"), *fields
+    return tuple(map(_shape, value)) if isinstance(value, list) else None
