@@ -12,7 +12,8 @@ from talos_stack.rehearsal.kubernetes.values import unknown_keys
 from talos_stack.rehearsal.plugins.model import misfits
 from talos_stack.rehearsal.plugins.talos_secrets import CLIENT
 from talos_stack.rehearsal.steps import Refusal
-from talos_stack.rehearsal.talos.configuration import Configuration, patched
+from talos_stack.rehearsal.talos.configuration import Configuration, Image, patched
+from talos_stack.rehearsal.talos.machine import Stage
 from talos_stack.waiting import NotYet, wait_for
 
 
@@ -83,6 +84,45 @@ def test_a_firewall_that_blocks_etcd_is_noticed(lab):
     ]
 
 
+def test_a_gateway_that_is_not_there_and_an_unsent_schematic_are_noticed(lab):
+    route = talos_document("LinkConfig", name="enp1s0", routes=[{"gateway": "203.0.113.1"}])
+    image = f"factory.talos.dev/metal-installer/{'a' * 64}:v1.13.9"
+    lab.fleet.labelled("cp2").is_installed = False
+    assert configure(lab, "cp2", route, {"machine": {"install": {"image": image}}}).defects == [
+        "the gateway 203.0.113.1 is not on the link enp1s0",
+        f'error validating installer image "{image}": not found',
+    ]
+
+
+def test_a_warning_is_recorded_and_an_error_is_refused(lab):
+    bond = talos_document("BondConfig", name="bond0", links=["enp1s0"], bondMode="802.3ad")
+    warnings = configure(lab, "cp2", bond).config.warnings
+    assert "miimon was not specified for 802.3ad bond" in warnings
+    assert lab.steps.events("warning")[-1].subject == "cp2"
+    with pytest.raises(Refusal, match="bond mode must be specified"):
+        configure(lab, "cp2", talos_document("BondConfig", name="bond0", links=["enp1s0"]))
+
+
+def test_a_kind_passes_only_where_talos_and_the_provider_know_it(lab):
+    variables = talos_document("EnvironmentConfig", variables={"A": "1"})
+    machine = lab.fleet.labelled("cp2")
+    until(lambda: machine.stage is not Stage.BOOTING)
+    machine.image = Image("v1.13.9")
+    configure(lab, "cp2", variables, variables | {"variables": {"B": "2"}})
+    assert machine.config.of_kind("EnvironmentConfig")[0]["variables"] == {"A": "1", "B": "2"}
+    is_too_new = lab.workshop.talosctl_series < (1, 13)
+    assert machine.config.unchecked == ["EnvironmentConfig"] * is_too_new
+    until(lambda: machine.works)
+    machine.image = Image("v1.12.6")
+    with pytest.raises(Refusal, match=r'"EnvironmentConfig" .* not registered in Talos 1\.12'):
+        configure(lab, "cp2", variables)
+    with pytest.raises(Refusal, match=r'"MadeUpConfig" .* not registered'):
+        configure(lab, "cp2", talos_document("MadeUpConfig"))
+    given = {"machineConfigurationInput": "", "configPatches": ["kind: SysctlConfig"]}
+    with pytest.raises(Refusal, match=r'"SysctlConfig" .* not registered in Talos 1\.13'):
+        lab.talos._apply(given)
+
+
 def test_there_is_no_api_before_bootstrap_no_vip_unasked_and_no_pod_before_the_cni(lab):
     machine = configure(lab, "cp1")
     until(lambda: machine.works)
@@ -93,6 +133,7 @@ def test_there_is_no_api_before_bootstrap_no_vip_unasked_and_no_pod_before_the_c
     assert lab.cluster.route("192.0.2.11", 6443)
     with pytest.raises(Refusal, match=r"no control plane holds 192\.0\.2\.10"):
         lab.cluster.route("192.0.2.10", 6443)
+    assert lab.cluster.route("192.0.2.11", 443) is None
     with pytest.raises(Refusal, match="etcd data directory is not empty"):
         lab.fleet.bootstrap(machine)
     with pytest.raises(Refusal, match="no pod of web starts with no pod network"):

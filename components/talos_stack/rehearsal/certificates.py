@@ -76,7 +76,7 @@ def _name(common: str, group: str = "") -> x509.Name:
 
 
 def _general_name(host: str) -> x509.GeneralName:
-    is_address = host.replace(".", "").isdigit()
+    is_address = ":" in host or host.replace(".", "").isdigit()
     return x509.IPAddress(ip_address(host)) if is_address else x509.DNSName(host)
 
 

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field
 from functools import partial
-from ipaddress import IPv4Address
+from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any, Self
 
@@ -70,6 +70,7 @@ class Lab:
         """The throw-away secrets of the stack's configuration."""
         self.handed_out: set[str] = set()
         """Every secret that must never be seen in clear text."""
+        self._seen: object = None
         with ExitStack() as self._open:
             self._build(source)
             self._select_stack()
@@ -124,11 +125,14 @@ class Lab:
         self.proxy: Proxy = self._keep(Proxy(lambda target: self.steps.record("refused", target)))
         self.web: Web = self._keep(Web())
         self.dns: DnsStandIn = self._keep(DnsStandIn(stack.dns, self.secrets, self.web, self.steps))
-        admins = [one for one in stack.cluster.admin_cidrs if one.version == 4]
+        # The program reaches the nodes by IPv4.
+        admins = [one for one in stack.cluster.admin_cidrs if isinstance(one, IPv4Network)]
         self.fleet = Fleet(self.steps, admins[0].network_address if admins else _ANY_ADMIN)
         self.site = stand_in_for(stack.site)(self.fleet, self.project.settings, self.secrets)
-        self.fleet.site_defects, self.fleet.look_around = self.site.defects, self.site.look_around
-        self.site.look_around()
+        self.fleet.site_defects, self.fleet.look_around = self.site.defects, self._look_around
+        self.fleet.far_peers = self.site.far_peers
+        self.fleet.pod_network = lambda: self.project.settings().cni
+        self._look_around()
         for url, service in self.site.services().items():
             self.web.serve(url, service)
 
@@ -136,7 +140,7 @@ class Lab:
         helm = self.workshop.programs["helm"]
         self.upstream = Upstream(helm, self.options.upstream, not self.options.offline)
         releases = Releases(control_plane, self.upstream, self.workshop, self.steps, self.coverage)
-        self.cluster = Cluster(self.fleet, control_plane, releases, self.site.holds)
+        self.cluster = Cluster(self.fleet, control_plane, releases, self.site)
         self._downloads = Downloads(self.upstream, self.coverage, self.project.settings)
         self._downloads.serve_on(self.web)
         self.web.serve(factory.URL, partial(factory.answer, self.fleet))
@@ -152,6 +156,13 @@ class Lab:
         self.handed_out.add(passphrase := secrets.token_urlsafe())
         self.environment = environment(self.workshop, self.web.authority, passphrase)
         self.environment |= self.options.environment
+
+    def _look_around(self) -> None:
+        if (stack := self.project.settings()) is not self._seen:
+            for identity in factory.named_in(stack):
+                self.fleet.schematics.setdefault(identity, {})
+            self._seen = stack
+        self.site.look_around()
 
     def _install_plugins(self) -> None:
         plugins: dict[str, Callable[[], Plugin]] = {

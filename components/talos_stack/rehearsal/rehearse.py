@@ -48,6 +48,7 @@ class Rehearsal:
                 dict.fromkeys(f"{one.subject}: {one.detail or 'not in the lab'}" for one in noticed)
             )
             report.logs = str(_keep_logs(lab))
+        report.warnings = list(dict.fromkeys(one.detail for one in lab.steps.events("warning")))
         _note_fixed_parts(lab)
         report.parts = list(lab.coverage.parts.values())
         return report
@@ -104,7 +105,7 @@ def _note_fixed_parts(lab: Lab) -> None:
     def version(name: str) -> str:
         return f"{name} {'.'.join(map(str, tools.version_of(name, lab.workshop.programs[name])))}"
 
-    note, dns = lab.coverage.note, lab.project.settings().dns
+    note = lab.coverage.note
     note("Engine, state, this program", "real", version("pulumi"))
     note("Talos secrets, patches, validation", "real", version("talosctl"))
     note(
@@ -113,7 +114,15 @@ def _note_fixed_parts(lab: Lab) -> None:
         f"{version('kube-apiserver')}, {version('etcd')}",
     )
     note("Talos nodes", "stand-in", "stage, version, configuration, etcd membership")
-    note("Site and DNS", "stand-in", f"{lab.site.title}, {dns.provider if dns else 'no DNS'}")
+    stack = lab.project.settings()
+    dns = stack.dns.provider if stack.dns else "no DNS"
+    note("Site and DNS", "stand-in", f"{lab.site.title}, {dns}")
+    if stack.cni == "none":
+        note("Pod network", "stand-in", "the lab plays whoever installs it")
+    if endpoint := lab.site.foreign_endpoint():
+        note("API endpoint", "stand-in", f"the lab plays whatever leads from {endpoint.netloc}")
+    for event in lab.steps.events("unchecked"):
+        note(event.detail, "unchecked", f"this kind is newer than {version('talosctl')}")
     if lab.real_plugins:
         note("Real provider plugins", "real", ", ".join(sorted(lab.real_plugins)))
     if lab.stand_in_plugins:

@@ -36,6 +36,8 @@ class Report:
     timeline: list[Event] = field(default_factory=list)
     checks: list[Verdict] = field(default_factory=list)
     parts: list[Part] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    """What the nodes said as they accepted their configurations."""
     outputs: Document = field(default_factory=dict)
     error: str | None = None
     noticed: list[str] = field(default_factory=list)
@@ -60,6 +62,7 @@ class Report:
         )
         yield from _section("The order in which it came up", list(self._milestones()))
         yield from _section("Checks", [(_mark(not one.problems), one.claim) for one in self.checks])
+        yield from _section("Talos accepts, and warns", [(line,) for line in self.warnings])
         by_fidelity = sorted(self.parts, key=lambda part: get_args(Fidelity).index(part.fidelity))
         yield from _section(
             "What was real",

@@ -7,10 +7,12 @@ import subprocess
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
+from functools import cached_property
 from pathlib import Path
 
 import psutil
 
+from talos_stack.rehearsal import tools
 from talos_stack.rehearsal.steps import Refusal
 
 MARK = "TALOS_STACK_LAB"
@@ -47,6 +49,11 @@ class Workshop:
             yield Path(folder)
 
     def run(self, program: str, *arguments: str | Path, cwd: Path | None = None) -> str:
+        return self.complete(program, *arguments, cwd=cwd).stdout
+
+    def complete(
+        self, program: str, *arguments: str | Path, cwd: Path | None = None
+    ) -> "subprocess.CompletedProcess[str]":
         done = subprocess.run(
             [self.programs[program], *arguments],
             capture_output=True,
@@ -56,7 +63,12 @@ class Workshop:
         )
         if done.returncode:
             raise Refusal((done.stderr or done.stdout).strip(), "INVALID_ARGUMENT")
-        return done.stdout
+        return done
+
+    @cached_property
+    def talosctl_series(self) -> tuple[int, int]:
+        major, minor, *_ = tools.version_of("talosctl", self.programs["talosctl"])
+        return major, minor
 
     def serve(self, program: str | Path, *arguments: str | Path) -> subprocess.Popen[bytes]:
         path = program if isinstance(program, Path) else self.programs[program]

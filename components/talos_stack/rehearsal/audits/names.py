@@ -18,17 +18,13 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
         for route in cluster.every(_GATEWAY_API, "HTTPRoute")
         for host in route["spec"].get("hostnames", ())
     ]
-    expected = {
-        **{f"{name}.{dns.domain}": address for name, address in outputs["nodes"].items()},
-        f"k8s.{dns.domain}": outputs["addresses"]["api"],
-        **dict.fromkeys([f"*.{dns.domain}", *routed], outputs["addresses"]["ingress"]),
-    }
-    for name, address in expected.items():
+    for name, address in _expected(lab, outputs, routed):
+        is_ipv6 = ":" in address
         if isinstance(dns, ManualDns):
-            listed = outputs["dnsRecords"]
-            found = {listed.get(name) or listed.get(_wildcard_for(name))}
+            listed = outputs.get("dnsRecordsIpv6" if is_ipv6 else "dnsRecords", {})
+            found = {listed.get(name) or listed.get(_wildcard_for(name))} - {None}
         else:
-            answer = lab.dns.zones.lookup(f"{name}.", "A")
+            answer = lab.dns.zones.lookup(f"{name}.", "AAAA" if is_ipv6 else "A")
             found = set(answer.values if answer else ())
         if found != {address}:
             yield f"{name} resolves to {found or 'nothing'}, not to {address}"
@@ -38,6 +34,24 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
     for host in routed if lab.project.settings().addons.cert_manager else ():
         if not {host, _wildcard_for(host)} & covered:
             yield f"no certificate covers {host}"
+
+
+def _expected(lab: Lab, outputs: Document, routed: list[str]) -> Iterator[tuple[str, str]]:
+    stack, addresses = lab.project.settings(), outputs["addresses"]
+    if stack.dns is None:
+        return
+    domain = stack.dns.domain
+    for member in stack.members:
+        is_inside = member.hostname.endswith(f".{domain}")
+        name = member.hostname if is_inside else f"{member.hostname.partition('.')[0]}.{domain}"
+        yield name, outputs["nodes"][member.name]
+        if ipv6 := stack.site.ipv6_address(member):
+            yield name, ipv6
+    if "api" in addresses:
+        yield f"k8s.{domain}", addresses["api"]
+    if "ingress" in addresses or routed:
+        ingress = addresses.get("ingress", "an ingress address")
+        yield from ((name, ingress) for name in (f"*.{domain}", *routed))
 
 
 def _wildcard_for(name: str) -> str:

@@ -4,16 +4,25 @@ from collections.abc import Iterator
 
 from talos_stack.documents import Document, dig
 from talos_stack.rehearsal.lab import Lab
+from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.configuration import Image
+from talos_stack.settings.pools import Member
 
 
 def defects(lab: Lab, _: Document) -> Iterator[str]:
     for machine in lab.fleet.machines:
         yield from (f"{machine.label}: {defect}" for defect in machine.defects)
+    # A warning is the user's to weigh, unless no patch of theirs can have caused it.
+    stack = lab.project.settings()
+    unpatched = {member.name for member in stack.members if not stack.patches_of(member)}
+    for machine in lab.fleet.machines:
+        if machine.configuration and machine.name in unpatched:
+            yield from (f"{machine.label}: {warning}" for warning in machine.config.warnings)
 
 
 def images(lab: Lab, outputs: Document) -> Iterator[str]:
-    cluster = lab.project.settings().cluster
+    stack = lab.project.settings()
+    cluster, members = stack.cluster, {member.name: member for member in stack.members}
     nodes = {node["metadata"]["name"]: node for node in lab.cluster.every("v1", "Node")}
     if nodes.keys() != outputs["nodes"].keys():
         yield f"Kubernetes has the nodes {sorted(nodes)}, not {sorted(outputs['nodes'])}"
@@ -24,16 +33,42 @@ def images(lab: Lab, outputs: Document) -> Iterator[str]:
             continue
         if node["status"]["conditions"][0]["status"] != "True" or dig(node, "spec.unschedulable"):
             yield f"{name} is not ready for pods"
-        configured = Image.of_installer(machine.config.get("machine.install.image"))
-        if machine.image != configured or configured.version != str(cluster.talos_version):
-            yield f"{name} runs {machine.image}, and is configured for {configured}"
+        installer = machine.config.get("machine.install.image")
+        if machine.image != Image.of_installer(installer, str(cluster.talos_version)):
+            yield f"{name} runs {machine.image}, and is configured for {installer}"
         if machine.config.kubernetes_version != str(cluster.kubernetes_version):
             yield f"{name} runs Kubernetes {machine.config.kubernetes_version}"
-        schematic = lab.fleet.schematics.get(machine.image.schematic or "")
-        built_in = dig(schematic, "customization.systemExtensions.officialExtensions", ())
-        for extension in lab.project.settings().extensions:
-            if f"siderolabs/{extension}" not in built_in:
-                yield f"{name} lacks the extension {extension}"
+        faults = _image_faults(lab, members[name], machine.image, installer)
+        yield from (f"{name} {fault}" for fault in faults)
+
+
+def _image_faults(lab: Lab, member: Member, image: Image, installer: str) -> Iterator[str]:
+    """Held against what the user typed, and not against the image that the program derived."""
+    stack, wanted = lab.project.settings(), member.image
+    if own := stack.patched_value(member, "machine.install.image") or wanted.installer:
+        if installer not in (own, f"{own}:{stack.cluster.talos_version}"):
+            yield f"has the installer {installer}, not {own}"
+        return
+    if image.version != str(stack.cluster.talos_version):
+        yield f"runs Talos {image.version}"
+    if image.secure_boot != wanted.secure_boot:
+        yield f"has an image that is {'' if image.secure_boot else 'not '}for Secure Boot"
+    if wanted.platform not in (None, "metal") and f"/{wanted.platform}-installer" not in installer:
+        yield f"has an image that is not for {wanted.platform}"
+    if given := wanted.schematic:
+        if image.schematic != (given if isinstance(given, str) else factory.schematic_id(given)):
+            yield f"has the schematic {image.schematic}, which is not the one that it was given"
+        return
+    schematic = lab.fleet.schematics.get(image.schematic or "")
+    built_in = dig(schematic, "customization.systemExtensions.officialExtensions", ())
+    for extension in (*stack.extensions, *wanted.extensions):
+        if f"siderolabs/{extension}" not in built_in:
+            yield f"lacks the extension {extension}"
+    for argument in (*stack.cluster.kernel_args, *wanted.kernel_args):
+        if argument not in dig(schematic, "customization.extraKernelArgs", ()):
+            yield f"lacks the kernel argument {argument}"
+    if dig(schematic, "overlay.name") != (wanted.overlay and wanted.overlay.name):
+        yield f"has the overlay {dig(schematic, 'overlay.name')}"
 
 
 def clients(lab: Lab, outputs: Document) -> Iterator[str]:

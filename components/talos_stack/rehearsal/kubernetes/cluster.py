@@ -1,6 +1,5 @@
 """The Kubernetes cluster as a whole: who reaches it, and what it takes to run anything in it."""
 
-from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -16,6 +15,7 @@ from talos_stack.rehearsal.kubernetes.references import references
 from talos_stack.rehearsal.kubernetes.releases import Release, Releases
 from talos_stack.rehearsal.kubernetes.storage import Storage
 from talos_stack.rehearsal.network.proxy import Route
+from talos_stack.rehearsal.sites.base import SiteStandIn
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.fleet import Fleet
@@ -31,7 +31,7 @@ class Cluster:
         fleet: Fleet,
         control_plane: ControlPlane,
         releases: Releases,
-        holds: Callable[[Machine, str], bool],
+        site: SiteStandIn,
     ) -> None:
         self.fleet, self.control_plane, self.releases = fleet, control_plane, releases
         self.kubelets = Kubelets(fleet, control_plane, self.has_cni)
@@ -39,7 +39,7 @@ class Cluster:
         """What the stack applied through the provider."""
         self.complaints: list[str] = []
         """What the lab would have refused, had a real plugin asked it."""
-        self._holds = holds
+        self._site = site
         self._founder: Configuration | None = None
         self.storage = Storage(control_plane)
         self.kubelets.chores += [self._report_storage, self._offer_talos_api]
@@ -56,15 +56,19 @@ class Cluster:
         return []
 
     def route(self, host: str, port: int) -> Route | None:
-        if port != 6443:
+        is_fronted = self._site.fronts_api(host, port)
+        if not is_fronted and port != (self._founder.api_port if self._founder else 6443):
             return None
-        if reason := self._unreachable(host):
+        if reason := self._unreachable(host, is_fronted):
             raise Refusal(reason)
-        return Route(self.control_plane.port, is_open=lambda: not self._unreachable(host))
+        return Route(
+            self.control_plane.port, is_open=lambda: not self._unreachable(host, is_fronted)
+        )
 
     def has_cni(self) -> bool:
         built_in = self._founder and self._founder.get("cluster.network.cni.name") != "none"
-        return bool(built_in or self.releases.of_chart("cilium"))
+        is_someone_elses = self.fleet.pod_network() == "none"
+        return bool(built_in or is_someone_elses or self.releases.of_chart("cilium"))
 
     def install(self, release: Release) -> None:
         with self.fleet.steps.run("release", release.name, release.version):
@@ -150,18 +154,23 @@ class Cluster:
         if dig(values, "gatewayAPI.enabled"):
             self.api.check_serves([Ref("gateway.networking.k8s.io/v1", "GatewayClass")])
 
-    def _unreachable(self, host: str) -> str | None:
+    def _unreachable(self, host: str, is_fronted: bool) -> str | None:
         members = [member.machine for member in self.fleet.etcd.up]
         if not self.fleet.etcd.has_quorum:
             return f"nothing answers at {host}: etcd has no quorum"
-        if not any(host in one.addresses or self._holds(one, host) for one in members):
+        holders = (host in one.addresses or self._site.holds(one, host) for one in members)
+        if not is_fronted and not any(holders):
             return f"no control plane holds {host}"
         return None if self.control_plane.is_up else "kube-apiserver has not started"
 
     def _start(self, machine: Machine, snapshot: bytes | None) -> None:
         founder = self._founder = machine.config
-        if urlsplit(founder.get("cluster.controlPlane.endpoint")).port != 6443:
-            raise Refusal("the cluster endpoint is not on port 6443")
+        endpoint = urlsplit(founder.get("cluster.controlPlane.endpoint"))
+        host, port = endpoint.hostname or "", endpoint.port or 443
+        if port != founder.api_port and not self._site.fronts_api(host, port):
+            raise Refusal(f"the cluster endpoint is not on port {founder.api_port}")
+        others = [one for one in self.fleet.machines if one.is_control_plane]
+        addresses = [address for one in (machine, *others) for address in one.addresses]
         self.control_plane.stop()
         self.kubelets.forget()
         if snapshot is None:
@@ -169,7 +178,7 @@ class Cluster:
             self.objects.clear()
 
         def start() -> None:
-            self.control_plane.start(founder, snapshot)
+            self.control_plane.start(founder, addresses, snapshot)
             self.kubelets.report()
 
         self.fleet.steps.later("api", machine.label, start)

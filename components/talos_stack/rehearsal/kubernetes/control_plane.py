@@ -4,6 +4,7 @@ import shutil
 import subprocess
 import threading
 from base64 import b64decode
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
@@ -80,13 +81,16 @@ class ControlPlane:
         while self._servers:
             self._workshop.stop(self._servers.pop())
 
-    def start(self, configuration: Configuration, snapshot: bytes | None = None) -> None:
+    def start(
+        self, configuration: Configuration, addresses: Sequence[str], snapshot: bytes | None
+    ) -> None:
+        """It serves for every control plane, so its certificate has the addresses of all."""
         with self._starting:
             self.stop()
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder.mkdir()
             self._start_etcd(snapshot)
-            self._start_api_server(configuration)
+            self._start_api_server(configuration, addresses)
             direct = kubeconfig(configuration, f"https://127.0.0.1:{self.port}")
             self.kubeconfig_file.write_text(direct)
             api = KubernetesApi(direct, trust_env=False)
@@ -128,11 +132,14 @@ class ControlPlane:
         quick = "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=100"
         self._servers.append(self._workshop.serve("etcd", *member, *listen, *quick))
 
-    def _start_api_server(self, configuration: Configuration) -> None:
+    def _start_api_server(self, configuration: Configuration, addresses: Sequence[str]) -> None:
         self.port = free_port()
         endpoint = configuration.get("cluster.controlPlane.endpoint")
-        address = urlsplit(endpoint).hostname
-        hosts = ["127.0.0.1", address, *configuration.get("cluster.apiServer.certSANs", ())]
+        services = configuration.get("cluster.network.serviceSubnets")
+        hosts = ["127.0.0.1", urlsplit(endpoint).hostname, *addresses]
+        hosts += configuration.get("cluster.apiServer.certSANs", ())
+        # It refuses to start with an address of another family than the first service range.
+        of_that_family = (one for one in addresses if (":" in one) == (":" in services[0]))
         serving = configuration.kubernetes_authority.issue("kube-apiserver", hosts=hosts)
         account_key = b64decode(configuration.get("cluster.serviceAccount.key"))
         admission = {
@@ -152,7 +159,7 @@ class ControlPlane:
             (self._folder / flag).write_bytes(content)
         flags = {
             **{flag: self._folder / flag for flag in files},
-            "advertise-address": address,
+            "advertise-address": next(of_that_family, addresses[0]),
             "allow-privileged": "true",
             "anonymous-auth": configuration.get(
                 "cluster.apiServer.extraArgs.anonymous-auth", False
@@ -165,7 +172,7 @@ class ControlPlane:
             "etcd-servers": self._etcd,
             "secure-port": self.port,
             "service-account-issuer": endpoint,
-            "service-cluster-ip-range": configuration.get("cluster.network.serviceSubnets")[0],
+            "service-cluster-ip-range": ",".join(services),
             "watch-cache": "false",
         }
         arguments = (f"--{flag}={value}" for flag, value in flags.items())

@@ -76,7 +76,9 @@ class Kubelets:
         annotations = present(**{"extensions.talos.dev/schematic": machine.image.schematic})
         status = {
             **(_ready("True", "") if self._has_cni() else _ready("False", _NO_CNI)),
-            "addresses": [{"type": "InternalIP", "address": str(machine.node_address)}],
+            "addresses": [
+                {"type": "InternalIP", "address": str(one)} for one in machine.node_addresses
+            ],
             "nodeInfo": {
                 "bootID": machine.boot_id,
                 "kubeletVersion": config.kubernetes_version,

@@ -13,14 +13,16 @@ from talos_stack.rehearsal.plugins.model import Function, Plugin, Resource, secr
 from talos_stack.rehearsal.plugins.talos_secrets import CLIENT, MACHINE_SECRETS
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos import factory
-from talos_stack.rehearsal.talos.configuration import Configuration, patched
+from talos_stack.rehearsal.talos.configuration import Configuration, patch_files, patched
 from talos_stack.rehearsal.talos.fleet import Fleet
+from talos_stack.rehearsal.talos.kinds import SetAside, refuse_newer
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.rehearsal.workshop import Workshop
 from talos_stack.waiting import NotYet, wait_for
 
 _NODE = {"node": str, "endpoint?": str, "clientConfiguration": CLIENT}
 _STOCK_INSTALLER = "ghcr.io/siderolabs/installer:v1.13.0"
+_MACHINERY = (1, 13)
 _RENEW_WITHIN_DAYS = 30
 _SECRETS_ID = "machine_secrets"
 
@@ -108,7 +110,8 @@ class TalosStandIn:
     def _generate(self, given: Document) -> Document:
         if not given["clusterEndpoint"].startswith("https://"):
             raise Refusal("cluster_endpoint: must be a URL that starts with https://")
-        patches = {f"patch{n}": text for n, text in enumerate(given.get("configPatches", ()))}
+        aside = SetAside(self.workshop.talosctl_series)
+        patches = patch_files(_patches_in(given), aside)
         options = {
             "with-secrets": "secrets",
             "talos-version": given.get("talosVersion", "v1.13"),
@@ -130,12 +133,10 @@ class TalosStandIn:
                 cwd=folder,
             )
         # Like the real one's, this result is not marked secret.
-        return {"machineConfiguration": text}
+        return {"machineConfiguration": aside.added_to(text)}
 
     def _apply(self, inputs: Document) -> Document:
-        text = patched(
-            inputs["machineConfigurationInput"], inputs.get("configPatches", ()), self.workshop
-        )
+        text = patched(inputs["machineConfigurationInput"], _patches_in(inputs), self.workshop)
         configuration = Configuration.validated(text, self.workshop)
         self.fleet.configure(self._reach(inputs), configuration, inputs.get("applyMode", "auto"))
         return {"machineConfiguration": secret(text)}
@@ -165,6 +166,14 @@ class TalosStandIn:
 
     def _register(self, inputs: Document) -> tuple[str, Document]:
         return factory.register(self.fleet, inputs.get("schematic", "")), {}
+
+
+def _patches_in(inputs: Document) -> list[str]:
+    """The provider parses each patch with the Talos that it was built with."""
+    patches: list[str] = inputs.get("configPatches", [])
+    for patch in patches:
+        refuse_newer(load_all(patch), _MACHINERY)
+    return patches
 
 
 def _talosconfig(given: Document) -> Document:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from importlib import import_module
 from typing import ClassVar
+from urllib.parse import SplitResult
 
 from talos_stack.documents import Document
 from talos_stack.rehearsal.network.shell import Shell
@@ -11,6 +12,7 @@ from talos_stack.rehearsal.network.web import Service
 from talos_stack.rehearsal.plugins.model import Plugin
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.fleet import Fleet
+from talos_stack.rehearsal.talos.flows import Peer
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.settings.sites.base import SiteSettings
 from talos_stack.settings.stack import StackSettings
@@ -45,6 +47,18 @@ class SiteStandIn(ABC):
     def defects(self, machine: Machine) -> Iterable[str]:
         """What the site would have against a machine's configuration."""
         return ()
+
+    def far_peers(self, machine: Machine) -> Iterable[Peer]:
+        """The nodes in other subnets that must reach this one."""
+        return ()
+
+    def foreign_endpoint(self) -> SplitResult | None:
+        """Someone else's load balancer or DNS name, which leads to the control planes."""
+        return None
+
+    def fronts_api(self, host: str, port: int) -> bool:
+        endpoint = self.foreign_endpoint()
+        return endpoint is not None and (endpoint.hostname, endpoint.port or 443) == (host, port)
 
     @abstractmethod
     def holds(self, machine: Machine, address: str) -> bool:

@@ -13,10 +13,11 @@ from talos_stack.rehearsal.plugins.model import Function, Plugin, Resource, With
 from talos_stack.rehearsal.sites import equinix_api
 from talos_stack.rehearsal.sites.base import SiteStandIn
 from talos_stack.rehearsal.steps import Refusal
-from talos_stack.rehearsal.talos import flows, hardware
+from talos_stack.rehearsal.talos import flows
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
+from talos_stack.rehearsal.talos.devices import Card, Drive
 from talos_stack.rehearsal.talos.fleet import Fleet
-from talos_stack.rehearsal.talos.hardware import Drive, Hardware
+from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.settings.sites.equinix import TOKEN, EquinixSettings
 from talos_stack.settings.stack import StackSettings
@@ -111,7 +112,7 @@ class Equinix(SiteStandIn):
             IPv4Interface((IPv4Address(start) + offset, 31))
             for start in ("198.18.0.0", "10.67.0.0")
         )
-        cards = {"enp65s0f0": "02:00:00:00:00:01", "enp65s0f1": "02:00:00:00:00:02"}
+        cards = Card("enp65s0f0", "02:00:00:00:00:01"), Card("enp65s0f1", "02:00:00:00:00:02")
         drives = tuple(Drive(f"/dev/sd{letter}") for letter in "abcd")
         parts = Hardware(cards, drives, {"bond0": [public, private]})
         machine = Machine(inputs["hostname"], str(public.ip), parts, Image(boot[2], boot[1]))
@@ -192,7 +193,8 @@ class Equinix(SiteStandIn):
             yield "it has no BGP session"
         if peer not in _PEERS or (local_asn, asn) != (_OWN_ASN, _PEER_ASN) or ttl < 2:
             yield f"{peer} does not expect this session"
-        if {"network": f"{peer}/32", "gateway": gateway} not in hardware.routes(machine.config):
+        route = {"destination": f"{peer}/32", "gateway": gateway}
+        if route not in machine.network.links["bond0"].routes:
             yield f"it has no route to {peer} through its private gateway"
 
     def leftovers(self) -> list[str]:

@@ -2,19 +2,18 @@
 
 import threading
 from collections.abc import Iterator
-from ipaddress import IPv4Address
+from ipaddress import ip_address
 from typing import cast
+from urllib.parse import SplitResult, urlsplit
 
 from talos_stack.rehearsal.sites.base import SiteStandIn
+from talos_stack.rehearsal.sites.own_hardware import hardware_of
 from talos_stack.rehearsal.talos.configuration import Image
-from talos_stack.rehearsal.talos.hardware import Drive, Hardware
+from talos_stack.rehearsal.talos.flows import Peer
 from talos_stack.rehearsal.talos.machine import Machine
-from talos_stack.settings.disks import SIZE, Disk, size_in_bytes
-from talos_stack.settings.pools import Member
 from talos_stack.settings.sites.own_machines import OwnMachinesSettings
 from talos_stack.settings.sites.own_machines.nodes import interface_of, node_of
 
-_SIZE_FACTORS = {">": 2.0, "<": 0.5}
 _RACKING = threading.Lock()
 
 
@@ -33,20 +32,44 @@ class OwnMachines(SiteStandIn):
             for member in (one for one in stack.members if one.name not in present):
                 boot_address = str(node_of(member).boot_address or node_of(member).address.v4)
                 if self.fleet.at(boot_address) is None:
-                    image = Image(str(stack.cluster.talos_version))
-                    self.fleet.add(Machine(member.name, boot_address, hardware_of(member), image))
+                    version = str(stack.cluster.talos_version)
+                    image = Image(version, secure_boot=member.image.secure_boot)
+                    hardware = hardware_of(stack, member)
+                    self.fleet.add(Machine(member.name, boot_address, hardware, image))
 
     def defects(self, machine: Machine) -> Iterator[str]:
         if not machine.interfaces:
             yield "it has no address"
+            return
+        for member in (one for one in self.stack().members if one.name == machine.label):
+            # Where patches set up the links, an IPv6 address may come from the router's adverts.
+            wanted = node_of(member).address
+            for address in wanted if interface_of(member).managed else [wanted.v4]:
+                if str(address) not in machine.addresses:
+                    yield f"it lacks its address {address}"
+        for peer in self.far_peers(machine):
+            if not machine.network.reaches(peer.address):
+                yield f"it has no route to {peer.address}"
+
+    def far_peers(self, machine: Machine) -> Iterator[Peer]:
+        for member in {one.pool_name: one for one in self.stack().members}.values():
+            address = node_of(member).address.v4
+            if not self.reaches_by_layer2(machine, str(address)):
+                yield Peer(address, member.is_control_plane)
+
+    def foreign_endpoint(self) -> SplitResult | None:
+        if not self._settings.endpoint:
+            return None
+        endpoint, machines = urlsplit(self._settings.endpoint), list(self.fleet.machines)
+        own = {
+            str(self._settings.api_address),
+            *(str(node_of(member).address.v4) for member in self.stack().members),
+            *(vip for one in machines for link in one.network.links.values() for vip in link.vips),
+        }
+        return None if endpoint.hostname in own else endpoint
 
     def holds(self, machine: Machine, address: str) -> bool:
-        links = machine.hardware.links(machine.config)
-        return any(
-            vip["name"] == address
-            and any(IPv4Address(address) in one.network for one in links.get(vip["link"], ()))
-            for vip in machine.config.of_kind("Layer2VIPConfig")
-        )
+        return machine.network.holds_vip(address)
 
     def bgp_problems(
         self, machine: Machine, local_asn: int, peer: str, asn: int, ttl: int
@@ -61,28 +84,12 @@ class OwnMachines(SiteStandIn):
             yield f"{peer} is more than one hop away"
 
     def reaches_by_layer2(self, machine: Machine, address: str) -> bool:
-        return any(IPv4Address(address) in one.network for one in machine.interfaces)
+        return any(ip_address(address) in one.network for one in machine.interfaces)
 
     def leftovers(self) -> list[str]:
         return [
             f"{one.label} is still configured" for one in self.fleet.machines if one.configuration
         ]
-
-
-def hardware_of(member: Member) -> Hardware:
-    cards = {
-        card.name or f"enp{index}s0f9": card.mac or f"02:00:00:00:00:{index:02x}"
-        for index, card in enumerate(interface_of(member).cards)
-    }
-    drives = (_drive(index, disk) for index, (_, disk) in enumerate(member.disks.uses()))
-    return Hardware(cards, tuple(drives))
-
-
-def _drive(index: int, disk: Disk) -> Drive:
-    size = Drive.size
-    if wanted := SIZE.fullmatch(disk.size or ""):
-        size = int(size_in_bytes(wanted[2], wanted[3]) * _SIZE_FACTORS.get(wanted[1], 1))
-    return Drive(disk.path or f"/dev/nvme{index}n9", disk.serial or "", disk.model or "", size)
 
 
 SITE = OwnMachines

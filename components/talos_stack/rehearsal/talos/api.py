@@ -16,8 +16,10 @@ from talos_stack.rehearsal.network.proxy import Route
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.fleet import Fleet
+from talos_stack.rehearsal.talos.kinds import refuse_newer
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 from talos_stack.rehearsal.talos.messages import MESSAGES
+from talos_stack.rehearsal.talos.resources import Resources
 from talos_stack.rehearsal.workshop import Workshop
 
 Call = tuple[Callable[..., Any], str, str]
@@ -25,7 +27,8 @@ Call = tuple[Callable[..., Any], str, str]
 
 PORT = 50000
 _MODES = ("reboot", "auto", "no_reboot", "staged")
-_IN_MAINTENANCE = ("ApplyConfiguration", "Disks", "Version")
+_IN_MAINTENANCE = ("ApplyConfiguration", "Disks", "Get", "List", "Version")
+_NOT_IN_MAINTENANCE = "API is not implemented in maintenance mode"
 _CHUNK = 1 << 20
 
 
@@ -55,7 +58,12 @@ class TalosApi:
             "Upgrade": (self._upgrade, "UpgradeRequest", "Done"),
             "Version": (self._version, "Empty", "Version"),
         }
+        resources = Resources(fleet.schematics)
         services: dict[str, dict[str, Call]] = {
+            "cosi.resource.State": {
+                "Get": (resources.one, "GetRequest", "Found"),
+                "List": (resources.every, "ResourceRequest", "Found"),
+            },
             "machine.MachineService": calls,
             "machine.ImageService": {"Pull": (self._pull, "PullRequest", "Pulled")},
             "machine.LifecycleService": {"Upgrade": (self._install, "InstallRequest", "Installed")},
@@ -109,13 +117,15 @@ class TalosApi:
                 if target := metadata.get("node") or metadata.get("nodes"):
                     machine = self._fleet.answering_at(target)
                 if machine.stage is Stage.MAINTENANCE and name not in _IN_MAINTENANCE:
-                    raise Refusal("API is not implemented in maintenance mode", "UNIMPLEMENTED")
+                    raise Refusal(_NOT_IN_MAINTENANCE, "UNIMPLEMENTED")
                 result = call(machine, requests if asked == "Data" else next(requests))
             except Refusal as refusal:
                 context.abort(grpc.StatusCode[refusal.code], str(refusal))
             if answered == "Data":
                 for start in range(0, len(result), _CHUNK):
                     yield MESSAGES["Data"](bytes=result[start : start + _CHUNK])
+            elif isinstance(result, list):
+                yield from (MESSAGES[answered](**one) for one in result)
             elif f"{answered}List" not in MESSAGES:
                 yield MESSAGES[answered](**result)
             else:
@@ -133,6 +143,7 @@ class TalosApi:
         same = old is not None and new.means_the_same_as(old)
         if not same:
             new = Configuration.validated(new.text, self._workshop)
+        refuse_newer(new.documents, machine.image.series)
         reboots = old is not None and new.needs_reboot_from(old)
         details = f"Applied configuration {'with' if reboots else 'without'} a reboot"
         if request.dry_run:
@@ -186,7 +197,7 @@ class TalosApi:
         return tar_gz({"kubeconfig": kubeconfig(machine.config).encode()})
 
     def _pull(self, machine: Machine, request: Any) -> Document:
-        self._fleet.pull(request.image_ref)
+        self._fleet.pull(machine, request.image_ref)
         return {"name": request.image_ref}
 
     def _install(self, machine: Machine, request: Any) -> Document:
@@ -206,4 +217,8 @@ class TalosApi:
         self._fleet.upgrade(machine, request.image, not (request.force or request.preserve))
 
     def _version(self, machine: Machine, _: Any) -> Document:
-        return {"version": {"tag": machine.image.version, "os": "linux", "arch": "amd64"}}
+        # Before 1.13, only an administrator on SideroLink got an answer in maintenance mode.
+        if machine.stage is Stage.MAINTENANCE and machine.image.series < (1, 13):
+            raise Refusal(_NOT_IN_MAINTENANCE, "UNIMPLEMENTED")
+        version = {"tag": machine.image.version, "os": "linux", "arch": machine.hardware.arch}
+        return {"version": version}

@@ -10,22 +10,41 @@ from typing import Any
 from talos_stack.documents import Document, dig, load_all
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.steps import Refusal
+from talos_stack.rehearsal.talos.kinds import Series, SetAside
 from talos_stack.rehearsal.workshop import Workshop
 from talos_stack.talos.changes import LIVE_FEATURES, LIVE_FIELDS
 
-_IMAGE = re.compile(r"factory\.talos\.dev/[\w-]*installer/(?P<id>[0-9a-f]{64}):(?P<tag>v[\d.]+)")
+_REFERENCE = re.compile(r"(?P<repository>.*?)(:(?P<tag>[^:/@]+))?(@sha256:\w+)?")
+_FROM_A_FACTORY = re.compile(
+    r"(?P<host>.+)/([\w-]+-)?installer(?P<secure>-secureboot)?/(?P<id>[0-9a-f]{64})"
+)
 
 
 @dataclass(frozen=True)
 class Image:
     version: str
     schematic: str | None = None
-    """None for the stock image, which has no extensions."""
+    """None for an image that no factory made."""
+    secure_boot: bool = False
+    repository: str | None = None
+    """Where it comes from, unless that is the public Image Factory."""
 
     @classmethod
-    def of_installer(cls, reference: str) -> "Image":
-        match = _IMAGE.fullmatch(reference)
-        return cls(match["tag"], match["id"]) if match else cls(reference.rpartition(":")[2])
+    def of_installer(cls, reference: str, running: str = "") -> "Image":
+        """A tag that names no version is taken to hold the one that is running."""
+        parts = _REFERENCE.fullmatch(reference)
+        assert parts
+        named = re.match(r"v\d+\.\d+\.\d+", parts["tag"] or "")
+        version, repository = named[0] if named else running, parts["repository"]
+        if not (made := _FROM_A_FACTORY.fullmatch(repository)):
+            return cls(version, repository=repository)
+        is_public = made["host"] == "factory.talos.dev"
+        return cls(version, made["id"], bool(made["secure"]), None if is_public else repository)
+
+    @property
+    def series(self) -> Series:
+        major, minor = self.version.removeprefix("v").split(".")[:2]
+        return int(major), int(minor)
 
 
 class Configuration:
@@ -33,15 +52,22 @@ class Configuration:
         self.text = text
         self.documents = load_all(text)
         self.main = next((one for one in self.documents if "kind" not in one), {})
+        self.warnings: list[str] = []
+        """What a node would say as it accepts this."""
+        self.unchecked: list[str] = []
+        """The kinds of its documents that `talosctl` was too old to validate."""
 
     @classmethod
     def validated(cls, text: str, workshop: Workshop) -> "Configuration":
-        with workshop.files(config=text) as folder:
-            arguments = "validate", "--strict", "--mode=metal", "--config=config"
-            workshop.run("talosctl", *arguments, cwd=folder)
+        aside = SetAside(workshop.talosctl_series)
+        with workshop.files(config=aside.rest_of(text)) as folder:
+            arguments = "validate", "--mode=metal", "--config=config"
+            said = workshop.complete("talosctl", *arguments, cwd=folder).stderr
         configuration = cls(text)
         if not configuration.main:
             raise Refusal("the configuration has no v1alpha1 document", "INVALID_ARGUMENT")
+        configuration.warnings = re.findall(r"(?m)^WARNING: (.+)", said)
+        configuration.unchecked = sorted({kind for kind, _ in aside.documents})
         return configuration
 
     def get(self, path: str, default: Any = None) -> Any:
@@ -56,7 +82,13 @@ class Configuration:
 
     @property
     def hostname(self) -> str | None:
-        return next((one.get("hostname") for one in self.of_kind("HostnameConfig")), None)
+        named = (one.get("hostname") for one in self.of_kind("HostnameConfig"))
+        found: str | None = next(named, None) or self.get("machine.network.hostname")
+        return found
+
+    @property
+    def api_port(self) -> int:
+        return int(self.get("cluster.controlPlane.localAPIServerPort", 6443))
 
     @property
     def kubernetes_version(self) -> str:
@@ -88,10 +120,17 @@ class Configuration:
 def patched(text: str, patches: Sequence[str], workshop: Workshop) -> str:
     if not patches:
         return text
-    files = {f"patch{number}": patch for number, patch in enumerate(patches)}
+    aside = SetAside(workshop.talosctl_series)
+    text, files = aside.rest_of(text), patch_files(patches, aside)
     with workshop.files(config=text, **files) as folder:
         options = [f"--patch=@{name}" for name in files]
-        return workshop.run("talosctl", "machineconfig", "patch", "config", *options, cwd=folder)
+        text = workshop.run("talosctl", "machineconfig", "patch", "config", *options, cwd=folder)
+    return aside.added_to(text)
+
+
+def patch_files(patches: Sequence[str], aside: SetAside) -> dict[str, str]:
+    readable = filter(None, map(aside.rest_of, patches))
+    return {f"patch{number}": patch for number, patch in enumerate(readable)}
 
 
 def _without_blanks(value: Any) -> Any:

@@ -11,6 +11,7 @@ from talos_stack.documents import Document
 from talos_stack.rehearsal.steps import Refusal, Steps
 from talos_stack.rehearsal.talos import flows
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
+from talos_stack.rehearsal.talos.kinds import refuse_newer
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 from talos_stack.rehearsal.talos.membership import Membership
 from talos_stack.settings.cluster import KUBERNETES_SUPPORT
@@ -29,6 +30,10 @@ class Fleet:
         self.schematics: dict[str, Document] = {}
         """What the Image Factory has been sent, by ID."""
         self.site_defects: Callable[[Machine], Iterable[str]] = lambda _: ()
+        self.far_peers: Callable[[Machine], Iterable[flows.Peer]] = lambda _: ()
+        """Nodes in other subnets than the machine's own."""
+        self.pod_network: Callable[[], str] = lambda: "none"
+        """The one that the stack installs, where Talos is told to install none."""
         self.look_around: Callable[[], None] = lambda: None
         self.on_change: Callable[[], None] = lambda: None
         self.on_bootstrap: Callable[[Machine, bytes | None], None] = lambda *_: None
@@ -77,6 +82,7 @@ class Fleet:
             self.machines.remove(machine)
 
     def configure(self, machine: Machine, configuration: Configuration, mode: str = "auto") -> None:
+        refuse_newer(configuration.documents, machine.image.series)
         first = machine.configuration is None
         reboots = not first and configuration.needs_reboot_from(machine.config)
         if reboots and mode == "no_reboot":
@@ -95,10 +101,7 @@ class Fleet:
             self._take(machine, configuration)
             machine.reconfigured_at = 0 if first else self.steps.now()
             if first:
-                installer = configuration.get("machine.install.image")
-                image = machine.image if machine.is_installed else Image.of_installer(installer)
-                machine.is_installed = True
-                self._boot(machine, "install", image)
+                self._install(machine)
             elif reboots or mode == "reboot":
                 self._boot(machine, "reboot")
 
@@ -116,20 +119,20 @@ class Fleet:
             self.etcd.found(machine)
             self.on_bootstrap(machine, snapshot)
 
-    def pull(self, installer: str) -> Image:
-        image = Image.of_installer(installer)
-        if image.schematic and image.schematic not in self.schematics:
+    def pull(self, machine: Machine, installer: str) -> Image:
+        image = Image.of_installer(installer, machine.image.version)
+        if image.schematic and not image.repository and image.schematic not in self.schematics:
             raise Refusal(f'error validating installer image "{installer}": not found')
         return image
 
     def install_for_next_boot(self, machine: Machine, installer: str) -> None:
         """The upgrade of Talos 1.13, which leaves the reboot to the client and checks no etcd."""
-        image = self.pull(installer)
+        image = self.pull(machine, installer)
         with self.steps.run("upgrade", machine.label, image.version):
             machine.next_image = image
 
     def upgrade(self, machine: Machine, installer: str, check_etcd: bool) -> None:
-        image = self.pull(installer)
+        image = self.pull(machine, installer)
         if check_etcd and machine.is_control_plane:
             if len(self.etcd.members) == 2:
                 raise Refusal("etcd member count(2) is insufficient to maintain quorum")
@@ -194,12 +197,31 @@ class Fleet:
             machine.configuration = machine.staged = None
             machine.defects, machine.cut_off = [], False
 
+    def _install(self, machine: Machine) -> None:
+        image = machine.image
+        if not machine.is_installed:
+            try:
+                image = self.pull(machine, machine.config.get("machine.install.image", ""))
+            except Refusal as refusal:
+                machine.defects.append(str(refusal))
+                self.steps.record("defect", machine.label, str(refusal))
+        machine.system_disk = machine.hardware.install_disk(machine.config)
+        machine.is_installed = True
+        self._boot(machine, "install", image)
+
+    def _needed_flows(self, machine: Machine) -> Iterator[flows.Flow]:
+        own = [flows.Peer(one, True) for one in machine.node_addresses[:1]]
+        network = machine.config.get("cluster.network.cni.name", "flannel")
+        tunnel = flows.TUNNELS.get(self.pod_network() if network == "none" else network)
+        peers = *own, *self.far_peers(machine)
+        return flows.needed(machine.config, self.admin_address, peers, tunnel)
+
     def _take(self, machine: Machine, configuration: Configuration) -> None:
+        misfits = list(machine.hardware.misfits(configuration, machine.image.series))
         machine.configuration, machine.staged = configuration, None
-        misfits = list(machine.hardware.misfits(configuration))
-        if (peer := machine.node_address) is None:
+        if not machine.node_addresses:
             misfits.append("none of its addresses lies in the kubelet's subnets")
-        needed = flows.needed(configuration, self.admin_address, peer) if peer else ()
+        needed = dict.fromkeys(self._needed_flows(machine))
         blocked = [flow for flow in needed if not flows.allows(configuration, flow)]
         locked_out = any(
             (flow.port, flow.source) == (50000, self.admin_address) for flow in blocked
@@ -212,6 +234,10 @@ class Fleet:
         ]
         for defect in machine.defects:
             self.steps.record("defect", machine.label, defect)
+        for warning in configuration.warnings:
+            self.steps.record("warning", machine.label, warning)
+        for kind in configuration.unchecked:
+            self.steps.record("unchecked", machine.label, kind)
 
     def _boot(self, machine: Machine, step: str, image: Image | None = None) -> None:
         def come_up() -> None:

@@ -3,40 +3,51 @@
 `talosctl validate` passes a firewall that blocks everything.
 """
 
-from collections.abc import Iterator
-from ipaddress import IPv4Address, ip_network
+from collections.abc import Iterable, Iterator
+from ipaddress import ip_network
 from typing import NamedTuple
 
 from talos_stack.documents import Document
 from talos_stack.rehearsal.talos.configuration import Configuration
+from talos_stack.rehearsal.talos.links import Address
 
-_TUNNELS = {"flannel": 4789, "none": 8472}
+TUNNELS = {"flannel": 4789, "cilium": 8472}
+"""The UDP port of each pod network that the lab knows."""
 
 
 class Flow(NamedTuple):
     name: str
     protocol: str
     port: int
-    source: IPv4Address
+    source: Address
 
     def __str__(self) -> str:
         return f"{self.name} ({self.protocol}/{self.port} from {self.source})"
 
 
-def needed(configuration: Configuration, admin: IPv4Address, peer: IPv4Address) -> Iterator[Flow]:
-    pod = ip_network(configuration.get("cluster.network.podSubnets")[0])[2]
-    tunnel = _TUNNELS.get(configuration.get("cluster.network.cni.name", "flannel"))
+class Peer(NamedTuple):
+    address: Address
+    is_control_plane: bool
+
+
+def needed(
+    configuration: Configuration, admin: Address, peers: Iterable[Peer], tunnel: int | None
+) -> Iterator[Flow]:
     yield Flow("apid", "tcp", 50000, admin)
-    yield Flow("apid", "tcp", 50000, peer)
-    yield Flow("the kubelet", "tcp", 10250, peer)
-    if tunnel:
-        yield Flow("the pod network's tunnel", "udp", tunnel, peer)
-    if configuration.is_control_plane:
-        yield Flow("trustd", "tcp", 50001, peer)
-        yield Flow("etcd", "tcp", 2379, peer)
-        yield Flow("etcd", "tcp", 2380, peer)
-        for source in (admin, peer, IPv4Address(pod)):
-            yield Flow("the Kubernetes API", "tcp", 6443, source)
+    clients = [admin, ip_network(configuration.get("cluster.network.podSubnets")[0], False)[2]]
+    for peer, is_control_plane in peers:
+        clients.append(peer)
+        yield Flow("apid", "tcp", 50000, peer)
+        yield Flow("the kubelet", "tcp", 10250, peer)
+        if tunnel:
+            yield Flow("the pod network's tunnel", "udp", tunnel, peer)
+        if configuration.is_control_plane:
+            yield Flow("trustd", "tcp", 50001, peer)
+        if configuration.is_control_plane and is_control_plane:
+            yield Flow("etcd", "tcp", 2379, peer)
+            yield Flow("etcd", "tcp", 2380, peer)
+    for client in clients if configuration.is_control_plane else ():
+        yield Flow("the Kubernetes API", "tcp", configuration.api_port, client)
 
 
 def allows(configuration: Configuration, flow: Flow) -> bool:
@@ -55,7 +66,7 @@ def _selects(rule: Document, flow: Flow) -> bool:
 
 def _admits(rule: Document, flow: Flow) -> bool:
     return any(
-        flow.source in ip_network(source["subnet"])
-        and not (source.get("except") and flow.source in ip_network(source["except"]))
+        flow.source in ip_network(source["subnet"], strict=False)
+        and not (source.get("except") and flow.source in ip_network(source["except"], False))
         for source in rule["ingress"]
     )

@@ -1,12 +1,15 @@
 """One machine, and what it would know about itself."""
 
+import re
 from dataclasses import dataclass, field
 from enum import Enum
-from ipaddress import IPv4Address, IPv4Interface, ip_network
+from ipaddress import ip_address, ip_network
 from uuid import uuid4
 
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
+from talos_stack.rehearsal.talos.devices import Drive
 from talos_stack.rehearsal.talos.hardware import Hardware
+from talos_stack.rehearsal.talos.links import Address, Interface, Network
 
 
 class Stage(Enum):
@@ -38,6 +41,8 @@ class Machine:
     """The etcd member whose data it holds."""
     may_join_etcd: bool = True
     reconfigured_at: float = 0
+    system_disk: Drive | None = None
+    _network: tuple[object, Network] | None = None
 
     @property
     def config(self) -> Configuration:
@@ -45,7 +50,19 @@ class Machine:
         return self.configuration
 
     @property
+    def hostname(self) -> str:
+        """The first label of its host name, which is what etcd knows it by."""
+        return self._full_name.partition(".")[0]
+
+    @property
     def name(self) -> str:
+        """What Kubernetes knows it by."""
+        in_full = self.configuration and self.config.get("machine.kubelet.registerWithFQDN")
+        name = (self._full_name if in_full else self.hostname).lower().replace("_", "-")
+        return re.sub(r"[^a-z0-9.-]", "", name).strip("-.")
+
+    @property
+    def _full_name(self) -> str:
         return (self.configuration and self.configuration.hostname) or self.label
 
     @property
@@ -57,25 +74,39 @@ class Machine:
         return self.stage is Stage.RUNNING and not self.defects
 
     @property
-    def interfaces(self) -> list[IPv4Interface]:
-        links = self.hardware.platform_links
-        if self.configuration:
-            links = self.hardware.links(self.configuration)
-        return [address for addresses in links.values() for address in addresses]
+    def network(self) -> Network:
+        """Remembered, since every connection looks for its machine by address."""
+        hardware, configuration, image = causes = self.hardware, self.configuration, self.image
+        if (known := self._network) is None or known[0] != causes:
+            known = self._network = causes, hardware.network(configuration, image.series)
+        return known[1]
+
+    @property
+    def interfaces(self) -> list[Interface]:
+        return self.network.addresses
 
     @property
     def addresses(self) -> list[str]:
         return [str(interface.ip) for interface in self.interfaces] or [self.boot_address]
 
-    def address_within(self, setting: str) -> IPv4Address | None:
-        """The address that a list of subnets in its configuration picks."""
-        subnets = self.config.get(setting, ["0.0.0.0/0"])
-        for address in map(IPv4Address, self.addresses):
-            matching = [one for one in subnets if address in ip_network(one.lstrip("!"))]
-            if matching and not any(one.startswith("!") for one in matching):
-                return address
-        return None
+    def addresses_within(self, setting: str) -> list[Address]:
+        """The addresses that a list of subnets in its configuration picks, the lowest first."""
+        subnets = self.config.get(setting, [])
+        if all(one.startswith("!") for one in subnets):
+            subnets = ["0.0.0.0/0", "::/0", *subnets]
+        own = sorted(map(ip_address, self.addresses), key=lambda one: (one.version, one))
+        picked: list[Address] = []
+        for subnet in subnets:
+            inside = [one for one in own if one in ip_network(subnet.lstrip("!"), strict=False)]
+            if subnet.startswith("!"):
+                picked = [one for one in picked if one not in inside]
+            else:
+                picked += inside
+        return picked
 
     @property
-    def node_address(self) -> IPv4Address | None:
-        return self.address_within("machine.kubelet.nodeIP.validSubnets")
+    def node_addresses(self) -> list[Address]:
+        """The kubelet's addresses: at most one of each family."""
+        picked = self.addresses_within("machine.kubelet.nodeIP.validSubnets")
+        families = dict.fromkeys(one.version for one in picked)
+        return [next(one for one in picked if one.version == family) for family in families]

@@ -86,9 +86,9 @@ class Membership:
 
     def _add(self, machine: Machine) -> None:
         machine.etcd_id = secrets.randbits(63) + 1
-        member = Member(machine.etcd_id, machine.name, _peer_address(machine), machine)
+        member = Member(machine.etcd_id, machine.hostname, _peer_address(machine), machine)
         self.members[member.id] = member
 
 
 def _peer_address(machine: Machine) -> str:
-    return str(machine.address_within("cluster.etcd.advertisedSubnets"))
+    return str(next(iter(machine.addresses_within("cluster.etcd.advertisedSubnets")), None))

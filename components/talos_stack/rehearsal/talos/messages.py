@@ -38,6 +38,17 @@ _MESSAGES = {
     "Members": "metadata=1:Metadata members=3:[Member]",
     "MemberStatus": "member_id=10:int protocol_version=1:text storage_version=11:text leader=4:int",
     "Status": "metadata=1:Metadata member_status=2:MemberStatus",
+    "ResourceRequest": "namespace=1:text type=2:text",
+    "GetRequest": "namespace=1:text type=2:text id=3:text",
+    "Annotation": "key=1:text value=2:text",
+    "ResourceMetadata": "namespace=1:text type=2:text id=3:text version=4:text phase=6:text "
+    "annotations=11:[Annotation]",
+    "Spec": "proto_spec=1:bytes yaml_spec=2:text",
+    "Resource": "metadata=1:ResourceMetadata spec=2:Spec",
+    "Found": "resource=1:Resource",
+    "Column": "name=1:text path=2:text",
+    "Definition": "resource_type=1:text display_type=2:text default_namespace=3:text "
+    "all_aliases=5:[text] columns=6:[Column]",
 }
 # A unary answer is a list of one of these for each node that was asked.
 _ANSWERS = ("Done", "Applied", "Version", "Forfeited", "Members", "Status")

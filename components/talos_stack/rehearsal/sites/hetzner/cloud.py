@@ -7,8 +7,9 @@ from itertools import count
 from talos_stack.documents import Document
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Image
+from talos_stack.rehearsal.talos.devices import Card, Drive
 from talos_stack.rehearsal.talos.fleet import Fleet
-from talos_stack.rehearsal.talos.hardware import Drive, Hardware
+from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 
 _EUROPE = ("fsn1", "nbg1", "hel1")
@@ -93,8 +94,11 @@ class Cloud:
 
         public = IPv4Interface(self.new_address("198.18.0.0"))
         private = IPv4Interface(self.new_address(subnets[0][1]["ipRange"].partition("/")[0]))
-        cards = {"eth0": "02:00:00:00:00:01", "eth1": "02:00:00:00:00:02"}
-        parts = Hardware(cards, (Drive("/dev/sda"),), {"eth0": [public], "eth1": [private]})
+        cards = Card("eth0", "02:00:00:00:00:01"), Card("eth1", "02:00:00:00:00:02")
+        arch = "arm64" if architecture == "arm" else "amd64"
+        parts = Hardware(
+            cards, (Drive("/dev/sda"),), {"eth0": [public], "eth1": [private]}, arch=arch
+        )
         stage = Stage.MAINTENANCE if is_snapshot else Stage.OFF
         machine = Machine(label, str(public.ip), parts, Image(self.foreign_version), stage)
         exposed = (

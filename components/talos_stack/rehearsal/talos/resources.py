@@ -1,0 +1,216 @@
+"""What `talosctl get` shows of a machine, with the names and fields that Talos has."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
+from ipaddress import ip_address
+from typing import Any
+
+import yaml
+
+from talos_stack.documents import Document, dig, dump, present
+from talos_stack.rehearsal.steps import Refusal
+from talos_stack.rehearsal.talos.devices import Drive
+from talos_stack.rehearsal.talos.machine import Machine
+from talos_stack.rehearsal.talos.messages import MESSAGES
+
+Specs = Iterator[tuple[str, Any]]
+"""Each resource's ID and spec."""
+
+_DEFINITIONS = "ResourceDefinitions.meta.cosi.dev"
+_MACHINE_CONFIGS = "MachineConfigs.config.talos.dev"
+# Every Talos has its own root file system on a loop device.
+_ROOT = Drive("/dev/loop0", size=74 * 10**6, bus_path="/virtual", transport="", readonly=True)
+_NO_MAC = "00:00:00:00:00:00"
+
+
+@dataclass(frozen=True)
+class _Definition:
+    namespace: str
+    aliases: str
+    specs: Callable[[Machine], Specs]
+    columns: Mapping[str, str] = field(default_factory=dict)
+
+
+class Resources:
+    def __init__(self, schematics: Mapping[str, Document]) -> None:
+        self._schematics = schematics
+        self._definitions = {
+            "AddressStatuses.net.talos.dev": _Definition(
+                "network",
+                "addressstatus address addresses",
+                _addresses,
+                {"Address": "address", "Link": "linkName"},
+            ),
+            "Disks.block.talos.dev": _Definition(
+                "runtime",
+                "disk",
+                _disks,
+                {"Size": "pretty_size", "Transport": "transport", "Model": "model"},
+            ),
+            "ExtensionStatuses.runtime.talos.dev": _Definition(
+                "runtime",
+                "extensionstatus extensions",
+                self._extensions,
+                {"Name": "metadata.name", "Version": "metadata.version"},
+            ),
+            "KernelCmdlines.runtime.talos.dev": _Definition("runtime", "cmdline", _command_line),
+            "LinkStatuses.net.talos.dev": _Definition(
+                "network",
+                "linkstatus link links",
+                _links,
+                {"Alias": "alias", "Kind": "kind", "Hw Addr": "hardwareAddr"},
+            ),
+            _MACHINE_CONFIGS: _Definition("config", "machineconfig mc", _configurations),
+            "Processors.hardware.talos.dev": _Definition("hardware", "cpu cpus", _processors),
+            "RouteStatuses.net.talos.dev": _Definition(
+                "network",
+                "routestatus route routes",
+                _routes,
+                {"Destination": "dst", "Gateway": "gateway", "Link": "outLinkName"},
+            ),
+            "SecurityStates.talos.dev": _Definition(
+                "runtime", "securitystate", _security, {"SecureBoot": "secureBoot"}
+            ),
+            "SystemDisks.block.talos.dev": _Definition(
+                "runtime", "systemdisk", _system_disk, {"Disk": "diskID"}
+            ),
+            "Versions.runtime.talos.dev": _Definition(
+                "runtime", "version", _version, {"Version": "version"}
+            ),
+        }
+
+    def every(self, machine: Machine, request: Any) -> list[Document]:
+        if request.type == _DEFINITIONS:
+            return [
+                _resource(request, name.lower(), proto_spec=_encoded(name, definition))
+                for name, definition in self._definitions.items()
+            ]
+        if (definition := self._definitions.get(request.type)) is None:
+            raise Refusal(f'resource type "{request.type}" is not supported', "PERMISSION_DENIED")
+        # Whoever asks in maintenance mode is only a reader.
+        if request.type == _MACHINE_CONFIGS and machine.configuration is None:
+            raise Refusal("not authorized", "PERMISSION_DENIED")
+        specs = dict(definition.specs(machine)) if request.namespace == definition.namespace else {}
+        return [_resource(request, key, yaml_spec=_as_yaml(specs[key])) for key in sorted(specs)]
+
+    def one(self, machine: Machine, request: Any) -> Document:
+        for found in self.every(machine, request):
+            if found["resource"]["metadata"]["id"] == request.id:
+                return found
+        name = f"{request.type}({request.namespace}/{request.id}@undefined)"
+        raise Refusal(f"resource {name} doesn't exist", "NOT_FOUND")
+
+    def _extensions(self, machine: Machine) -> Specs:
+        if not (identity := machine.image.schematic):
+            return
+        schematic = self._schematics.get(identity)
+        names = dig(schematic, "customization.systemExtensions.officialExtensions", ())
+        versions = {name.rpartition("/")[2]: machine.image.version for name in names}
+        for number, (name, version) in enumerate((versions | {"schematic": identity}).items()):
+            metadata = {"name": name, "version": version, "author": "the lab", "description": ""}
+            yield str(number), {"image": f"{number}.sqsh", "metadata": metadata}
+
+
+def _resource(request: Any, identity: str, **spec: str | bytes) -> Document:
+    metadata: Document = {"namespace": request.namespace, "type": request.type, "id": identity}
+    if request.type == _MACHINE_CONFIGS:
+        metadata["annotations"] = [{"key": "talos.dev/yaml-spec", "value": "1"}]
+    return {"resource": {"metadata": metadata | {"version": "1", "phase": "running"}, "spec": spec}}
+
+
+def _as_yaml(spec: Document | str) -> str:
+    return yaml.safe_dump(spec, default_style="|") if isinstance(spec, str) else dump(spec)
+
+
+def _encoded(name: str, definition: _Definition) -> bytes:
+    message = MESSAGES["Definition"](
+        resource_type=name,
+        display_type=name.partition(".")[0].replace("Statuses", "Status*").rstrip("s").rstrip("*"),
+        default_namespace=definition.namespace,
+        all_aliases=[name.partition(".")[0].lower(), *definition.aliases.split()],
+        columns=[{"name": key, "path": f"{{.{path}}}"} for key, path in definition.columns.items()],
+    )
+    return bytes(message.SerializeToString())
+
+
+def _links(machine: Machine) -> Specs:
+    for index, link in enumerate(machine.network.links.values(), 1):
+        card = link.card.status if link.card else {}
+        mac = next((one.card.mac for one in link.stack() if one.card), _NO_MAC)
+        is_up = card.get("link_state", True)
+        kind = "loopback" if link.name == "lo" else "nohdr" if link.kind == "wireguard" else "ether"
+        spec = {
+            "index": index,
+            "type": kind,
+            "hardwareAddr": mac,
+            "permanentAddr": card.get("permanent_addr", ""),
+            "mtu": card.get("mtu", 1500),
+            "operationalState": "up" if is_up else "down",
+            "kind": link.kind,
+            "linkState": is_up,
+        }
+        optional = {"busPath": "bus_path", "pciID": "pciid", "driver": "driver"}
+        spec |= present(alias=link.alias or None, **{k: card.get(v) for k, v in optional.items()})
+        yield link.name, spec
+
+
+def _addresses(machine: Machine) -> Specs:
+    loopback = {"address": "127.0.0.1/8", "linkName": "lo", "family": "inet4", "scope": "host"}
+    yield "lo/127.0.0.1/8", loopback
+    for link in machine.network.links.values():
+        for address in link.addresses:
+            spec = {"address": str(address), "linkName": link.name}
+            spec |= {"family": f"inet{address.version}", "scope": "global"}
+            yield f"{link.name}/{address}", spec
+
+
+def _routes(machine: Machine) -> Specs:
+    for link in machine.network.links.values():
+        for route in (*({"destination": str(a.network)} for a in link.addresses), *link.routes):
+            gateway, destination = route.get("gateway") or "", route.get("destination") or ""
+            family = (
+                f"inet{ip_address((gateway or destination or '0.0.0.0').split('/')[0]).version}"
+            )
+            destination = "" if destination.endswith("/0") else destination
+            priority = 1024 if gateway else 0
+            spec = {"family": family, "dst": destination, "src": "", "gateway": gateway}
+            more = {"outLinkName": link.name, "table": "main", "priority": priority}
+            yield f"{family}/{gateway}/{destination}/{priority}", spec | more
+
+
+def _disks(machine: Machine) -> Specs:
+    for drive in (_ROOT, *machine.hardware.drives):
+        spec = {"dev_path": drive.path, "pretty_size": f"{drive.size / 10**9:.0f} GB"}
+        fields = asdict(drive)
+        del fields["path"]
+        kept = {key: one for key, one in fields.items() if one or key in ("readonly", "cdrom")}
+        yield drive.path.rpartition("/")[2], spec | kept
+
+
+def _system_disk(machine: Machine) -> Specs:
+    if machine.is_installed and (drive := machine.system_disk):
+        yield "system-disk", {"diskID": drive.path.rpartition("/")[2], "devPath": drive.path}
+
+
+def _security(machine: Machine) -> Specs:
+    yield "securitystate", {"secureBoot": machine.image.secure_boot}
+
+
+def _configurations(machine: Machine) -> Specs:
+    yield "v1alpha1", machine.config.text
+    yield "persistent", (machine.staged or machine.config).text
+
+
+def _version(machine: Machine) -> Specs:
+    yield "version", {"version": machine.image.version}
+
+
+def _command_line(machine: Machine) -> Specs:
+    serial = "console=ttyAMA0 " * (machine.hardware.arch == "arm64")
+    yield "cmdline", {"cmdline": f"talos.platform=metal {serial}console=tty0"}
+
+
+def _processors(machine: Machine) -> Specs:
+    """These come from SMBIOS, which a board lacks."""
+    if machine.hardware.arch == "amd64":
+        yield "CPU0", {"socket": "CPU0", "manufacturer": "Intel(R) Corporation"}
