@@ -6,7 +6,7 @@ from typing import cast
 
 import typer
 
-from talos_stack.cli import check, lab, operate, project, rehearse, review
+from talos_stack.cli import check, discover, lab, operate, project, rehearse, review
 from talos_stack.errors import StackError
 
 app = typer.Typer(
@@ -18,6 +18,7 @@ app = typer.Typer(
 )
 for command in (
     project.init,
+    discover.discover,
     check.check,
     check.render,
     rehearse.rehearse,

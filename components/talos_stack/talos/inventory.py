@@ -1,0 +1,132 @@
+"""A machine's network cards, disks and architecture, as its Talos API reports them."""
+
+import json
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+
+from talos_stack.documents import Document
+from talos_stack.talos.talosctl import Talosctl
+
+_Get = Callable[[str], dict[str, Document]]
+
+
+@dataclass(frozen=True)
+class Card:
+    name: str
+    mac: str
+    """The permanent address, which a bond does not change. Empty where the card has none."""
+    driver: str
+    bus_path: str
+    is_up: bool
+    addresses: tuple[str, ...]
+    """Each with its prefix length. Link-local ones are left out."""
+
+
+@dataclass(frozen=True)
+class Disk:
+    path: str
+    size: int
+    """In bytes."""
+    model: str
+    serial: str
+    wwid: str
+    type: str
+    """As Talos's install selector has it: `nvme`, `sd`, `hdd` or `ssd`."""
+    bus_path: str
+    transport: str
+
+
+@dataclass(frozen=True)
+class Inventory:
+    version: str
+    """Such as `v1.13.9`."""
+    arch: str | None
+    """None where Talos 1.12 in maintenance mode gives no sign of it."""
+    cards: tuple[Card, ...]
+    disks: tuple[Disk, ...]
+    gateways: tuple[str, ...]
+    """Those of its default routes."""
+    system_disk: str | None
+    """The path of the disk on which Talos is installed."""
+    secure_boot: bool
+
+    @classmethod
+    def ask(cls, address: str, talosctl: Talosctl | None = None) -> "Inventory":
+        """With no client, it asks a machine in maintenance mode. Raises `CallFailed`."""
+        run = partial((talosctl or Talosctl("")).run, address)
+        flags = () if talosctl else ("--insecure",)
+
+        def get(kind: str) -> dict[str, Document]:
+            return _specs(run("get", kind, "--output=json", *flags).stdout)
+
+        version = get("versions.runtime.talos.dev")["version"]["version"]
+        if not talosctl and version.startswith("v1.12."):
+            arch = _arch_from_signs(get)
+        else:
+            arch = json.loads(run("version", "--json", *flags).stdout)["version"]["arch"]
+        return cls(
+            version,
+            arch,
+            _cards(get),
+            tuple(_disk(spec) for spec in get("disks").values() if _is_real(spec)),
+            tuple(
+                route["gateway"]
+                for route in get("routes").values()
+                if route["gateway"] and not route["dst"] and route["table"] == "main"
+            ),
+            next((spec["devPath"] for spec in get("systemdisk").values()), None),
+            any(spec["secureBoot"] for spec in get("securitystate").values()),
+        )
+
+
+def _specs(output: str) -> dict[str, Document]:
+    """By ID. `talosctl` prints one indented object after another."""
+    resources = json.loads("[{}]".format(output.replace("\n}\n{", "\n},{")))
+    return {str(one["metadata"]["id"]): one["spec"] for one in resources}
+
+
+def _arch_from_signs(get: _Get) -> str | None:
+    """In maintenance mode, Talos 1.12 refuses the one call that names the architecture."""
+    if any("console=ttyAMA" in one["cmdline"] for one in get("cmdline").values()):
+        return "arm64"
+    names = (f"{one.get('manufacturer')} {one.get('productName')}" for one in get("cpus").values())
+    x86 = re.compile(r"Intel|AMD|Advanced Micro|pc-(q35|i440fx)")
+    return "amd64" if any(map(x86.search, names)) else None
+
+
+def _cards(get: _Get) -> tuple[Card, ...]:
+    addresses = [one for one in get("addresses").values() if one["scope"] == "global"]
+    return tuple(
+        Card(
+            name,
+            link.get("permanentAddr") or "",
+            link.get("driver", ""),
+            link.get("busPath", ""),
+            link["linkState"],
+            tuple(one["address"] for one in addresses if one["linkName"] == name),
+        )
+        for name, link in get("links").items()
+        if link["type"] == "ether" and not link["kind"]
+    )
+
+
+def _is_real(disk: Document) -> bool:
+    is_local = disk.get("bus_path") != "/virtual" and disk.get("transport") != "iscsi"
+    return is_local and disk["size"] > 0 and not (disk["readonly"] or disk["cdrom"])
+
+
+def _disk(spec: Document) -> Disk:
+    transport = spec.get("transport", "")
+    by_motion = "hdd" if spec.get("rotational") else "ssd"
+    return Disk(
+        path=spec["dev_path"],
+        size=spec["size"],
+        model=spec.get("model", ""),
+        serial=spec.get("serial", ""),
+        wwid=spec.get("wwid", ""),
+        type={"nvme": "nvme", "mmc": "sd"}.get(transport, by_motion),
+        bus_path=spec.get("bus_path", ""),
+        transport=transport,
+    )
