@@ -11,8 +11,6 @@ _GATEWAY_API = "gateway.networking.k8s.io/v1"
 
 def problems(lab: Lab, outputs: Document) -> Iterator[str]:
     dns, cluster = lab.project.settings().dns, lab.cluster
-    if dns is None:
-        return
     routed = [
         host
         for route in cluster.every(_GATEWAY_API, "HTTPRoute")
