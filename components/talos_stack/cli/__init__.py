@@ -6,7 +6,7 @@ from typing import cast
 
 import typer
 
-from talos_stack.cli import check, discover, lab, operate, project, rehearse, review
+from talos_stack.cli import check, discover, importing, lab, operate, project, rehearse, review
 from talos_stack.errors import StackError
 
 app = typer.Typer(
@@ -34,6 +34,7 @@ for command in (
     project.reference,
 ):
     app.command()(command)
+app.command("import")(importing.import_talconfig)
 app.add_typer(lab.app, name="lab")
 
 

@@ -1,6 +1,5 @@
 """`talos-stack init`, `doctor`, `talos-version`, `schema` and `reference`."""
 
-import re
 from pathlib import Path
 from typing import Annotated
 
@@ -21,9 +20,6 @@ def init(
     """Write a commented stack file and, in an empty folder, the Pulumi project around it."""
     from talos_stack import scaffold
 
-    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?", name):
-        fix = "use up to 30 lower-case letters, digits and inner hyphens, a letter first."
-        raise StackError(f"{name!r} cannot name a stack. Fix: {fix}")
     if site not in SITES:
         raise StackError(f"--site {site}: is not a site. Fix: {suggest(site, SITES)}")
     written = scaffold.create(Path(), name, site)

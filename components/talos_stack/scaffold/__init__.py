@@ -1,7 +1,9 @@
 """A new stack file and, where there is none, the Pulumi project around it."""
 
 import json
+import re
 import sys
+from collections.abc import Mapping
 from importlib.metadata import distribution
 from importlib.resources import files
 from pathlib import Path
@@ -17,20 +19,34 @@ SCHEMA = "stack.schema.json"
 
 def create(folder: Path, name: str, site: str) -> list[Path]:
     """Returns the files that it wrote. It overwrites none."""
-    path = stack_file.path_of(name, folder)
-    if path.exists():
-        raise StackError(f"{path.name} exists. Choose another name, or delete it first.")
+    require_new(folder, name)
     # Each new stack's example addresses differ from those of the stacks before it.
     number = 10 + len(stack_file.stacks_in(folder)) % 240
     parts = ("head", SITES[site].module, "tail")
     text = "".join(_template(f"{part}.yaml", name=name, number=number) for part in parts)
-    contents = {path.name: text, SCHEMA: schema_text()}
+    return write(folder, name, text, {})
+
+
+def require_new(folder: Path, name: str) -> None:
+    if not re.fullmatch(r"[a-z]([a-z0-9-]{0,28}[a-z0-9])?", name):
+        fix = "use up to 30 lower-case letters, digits and inner hyphens, a letter first."
+        raise StackError(f"{name!r} cannot name a stack. Fix: {fix}")
+    path = stack_file.path_of(name, folder)
+    if path.exists():
+        raise StackError(f"{path.name} exists. Choose another name, or delete it first.")
+
+
+def write(folder: Path, name: str, text: str, others: Mapping[str, str]) -> list[Path]:
+    """Writes the stack file, the other files and the project's, where they do not exist."""
+    contents = {stack_file.path_of(name, folder).name: text, **others, SCHEMA: schema_text()}
     if not (folder / "Pulumi.yaml").exists():
         contents |= _project(folder)
-    written = [folder / file for file in contents if not (folder / file).exists()]
-    for file in written:
-        file.write_text(contents[file.name])
-    return written
+    missing = {folder / file: one for file, one in contents.items() if not (folder / file).exists()}
+    for file in missing:
+        file.parent.mkdir(parents=True, exist_ok=True)
+    for file, content in missing.items():
+        file.write_text(content, encoding="utf-8")
+    return list(missing)
 
 
 def schema_text() -> str:

@@ -1,0 +1,1 @@
+"""Turning a talhelper project into a stack file that describes the same cluster."""

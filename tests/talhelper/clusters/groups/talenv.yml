@@ -1,0 +1,3 @@
+ZONE: 'rack 1'
+NET: 192.0.2
+ENDPOINT: ${NET}.11

@@ -1,0 +1,5 @@
+machine:
+  network:
+    nameservers: [192.0.2.53]
+  time:
+    servers: [192.0.2.123]
