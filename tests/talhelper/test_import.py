@@ -84,6 +84,11 @@ def test_the_smallest_cluster_gets_a_project_and_nothing_that_it_lacked(folder):
     assert "There is no talsecret file here, so `pulumi up` makes a new cluster" in output
 
 
+def test_control_planes_that_run_no_workloads_need_no_worker(folder):
+    folder.imports(HEAD.replace("allowSchedulingOnControlPlanes: true\n", "") + NODE)
+    assert folder.cluster["controlPlanesRunWorkloads"] is False
+
+
 def test_a_patch_file_is_used_in_place_unless_it_must_change(folder):
     files = {
         "same.yaml": "machine: {sysctls: {a.b: '1'}}\n",

@@ -68,7 +68,7 @@ def _control_planes(stack: StackSettings) -> Iterator[Problem]:
         yield Problem("pools", names, what, "add or remove one.", warning=True)
     if names and not stack.workload_nodes:
         key, what = "cluster.controlPlanesRunWorkloads", "leaves no node to run the platform"
-        yield Problem(key, False, what, "remove it, or add a worker.")
+        yield Problem(key, False, what, "remove it, or add a worker.", warning=not stack.platform)
 
 
 def _node_names(stack: StackSettings) -> Iterator[Problem]:
