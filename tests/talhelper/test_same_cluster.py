@@ -31,6 +31,7 @@ EXPLAINED = (
     r"\+ cluster\.network\.cni\.name = (flannel|none)",
     r"\+ ResolverConfig/\.(present = yes|searchDomains\.disableDefault = false)",
     r"\+ machine\.network\.disableSearchDomain = false",
+    r"\+ BondConfig/.*\.(miimon|updelay|downdelay) = 0",
     r"- machine\.nodeTaints\..*",
     r"\+ machine\.kubelet\.extraConfig\.registerWithTaints = .*",
 )
@@ -103,7 +104,7 @@ def lines(text):
     if "diskSelector" in (install := documents[0]["machine"]["install"]):
         install.pop("disk", None)
         size = install["diskSelector"].get("size", "")
-        install["diskSelector"]["size"] = size.replace(" ", "").removesuffix("B")
+        install["diskSelector"]["size"] = re.sub(r"==| |B$", "", size)
     aliases = {
         one["name"]: card(one["selector"]["match"])
         for one in documents

@@ -152,7 +152,8 @@ def _card(device: Device) -> Document | None:
             return None
         return {"bond": {"links": members, "mode": mode}}
     if device.device_selector is None:
-        return {"name": device.interface}
+        is_card = not re.fullmatch(r"lo|dummy\d+", device.interface)
+        return {"name": device.interface} if is_card else None
     return _selected(device.device_selector)
 
 
