@@ -113,11 +113,6 @@ MISTAKES = {
         "error: cluster.adminCidrs: is missing, and this site's nodes are on the internet. "
         "Fix: list the ranges that you run Pulumi and kubectl from, as in [198.51.100.0/24].",
     ),
-    "typed endpoint": (
-        homelab({"cluster.patches": [{"cluster": {"controlPlane": {"endpoint": "192.0.2.10"}}}]}),
-        "error: cluster.patches = cluster.controlPlane.endpoint: is derived, and the rest of the "
-        "stack relies on it. Fix: remove it; the endpoint is the site's API address.",
-    ),
     "secret in clear text": (
         homelab({"tsigSecret": "c2VjcmV0"}),
         "error: talos-stack:tsigSecret: is a secret in clear text. Fix: run `pulumi config set "

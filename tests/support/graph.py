@@ -13,6 +13,8 @@ from pulumi.runtime import mocks, rpc
 from support import stacks
 from talos_stack import Cluster
 from talos_stack.rehearsal.plugins.model import revealed
+from talos_stack.documents import load_all
+from talos_stack.rehearsal.talos.factory import schematic_id
 from talos_stack.tracebacks import tell_once
 
 _PAIR = {"cert": "cert", "key": "key"}
@@ -76,7 +78,9 @@ class _World(pulumi.runtime.Mocks):
         }
         kind = args.typ.rpartition(":")[2]
         identity = str(number) if args.typ.startswith("hcloud:") else f"{args.name}-id"
-        return "a" * 64 if kind == "Schematic" else identity, args.inputs | outputs.get(kind, {})
+        if kind == "Schematic":
+            identity = schematic_id(load_all(args.inputs["schematic"])[0])
+        return identity, args.inputs | outputs.get(kind, {})
 
     def call(self, args):
         name = args.token.rpartition(":")[2]

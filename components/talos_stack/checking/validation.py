@@ -24,12 +24,12 @@ Place = tuple[Step, ...]
 """The number of one of a node's patches, and the path inside it."""
 
 _MOST_FAULTS = 8
-_WIDEST_SEARCH = 40
 # By what `talosctl` says.
 _FIXES = {
     "only allowed on control|can only be enabled on control|not allowed on non-control|worker": (
         "move the patch to the control planes' pool."
     ),
+    "node label": "keep to letters, digits and inner - _ and dots, or use machine.nodeAnnotations.",
     "cannot (unmarshal|construct)": "give the field a value of its type.",
     "already (set|configured)|in both|conflicting documents": "keep one of the two forms.",
 }
@@ -165,7 +165,7 @@ class _Search:
         if any("unknown keys" in line for line in whole):
             # The unknown key is the deepest one that Talos lists, whatever lies below it.
             keys = {line.lstrip("- ").partition(":")[0] for line in whole}
-            path = _down_to_unknown(path, keys, whole)
+            path = [step for step in path if isinstance(step, int) or step in keys]
             what, fix = "is not a field that Talos knows", "correct its spelling or its indentation"
             talos, client = node.stack.cluster.talos_version, client_version()
             fix += f". If it is new, put talosctl {talos} on PATH." if client < talos else "."
@@ -173,13 +173,7 @@ class _Search:
             what = f"{'is refused by' if is_refusal else 'gets a warning from'} Talos: {sentence}"
             fixes = (fix for pattern, fix in _FIXES.items() if re.search(pattern, sentence))
             fix = next(fixes, "correct it, or remove it.")
-        titles = outline_of(patch.document) if "kind" in patch.document else ()
-        field = ".".join([*titles, *(step for step in path if isinstance(step, str))])
-        return Problem(patch.where(path), field or NO_VALUE, what, fix, warning=not is_refusal)
-
-
-def _down_to_unknown(path: list[Step], keys: set[str], said: Counter[str]) -> list[Step]:
-    return [step for step in path if isinstance(step, int) or step in keys]
+        return Problem(patch.where(path), patch.field(path) or NO_VALUE, what, fix, warning=not is_refusal)
 
 
 def _is_unreadable(said: Counter[str]) -> bool:

@@ -75,4 +75,19 @@ class Project:
                 section.value += [
                     (yaml.compose(name), yaml.compose(text)) for name, text in forced.items()
                 ]
+        _anchor_patch_files(root, original.parent.resolve())
         return str(yaml.serialize(root, Dumper=_Writer, allow_unicode=True))
+
+
+def _anchor_patch_files(node: yaml.Node, source: Path, in_patches: bool = False) -> None:
+    """A patch's file that the copy leaves out is read where it lies."""
+    if isinstance(node, yaml.MappingNode):
+        for key, value in node.value:
+            _anchor_patch_files(value, source, key.value == "patches")
+    elif isinstance(node, yaml.SequenceNode):
+        for item in node.value:
+            _anchor_patch_files(item, source, in_patches)
+    elif in_patches and node.value.startswith("@"):
+        path = Path(node.value[1:].strip())
+        if any(_LEFT_OUT("", [part]) for part in path.parts):
+            node.value = f"@{source / path}"

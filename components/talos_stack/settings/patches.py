@@ -71,6 +71,11 @@ class Patch:
             mark, node = found[-1][0].start_mark, found[-1][1]
         return f"{self.key} ({self.file}, line {self.first_line + mark.line})"
 
+    def field(self, path: Sequence[Step]) -> str:
+        """The path as messages write it, after the document's kind and name."""
+        title = "/".join(self.document[key] for key in ("kind", "name") if key in self.document)
+        return ".".join(filter(None, (title, *(step for step in path if isinstance(step, str)))))
+
     def __repr__(self) -> str:
         return repr(self.document)
 

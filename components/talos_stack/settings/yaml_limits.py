@@ -1,5 +1,7 @@
 """Refuses YAML that would exhaust the memory or the stack, before anything is built from it."""
 
+from collections.abc import Iterator
+
 import yaml
 
 from talos_stack.settings.problems import Invalid
@@ -18,7 +20,7 @@ def check_limits(text: str | bytes, most: int) -> None:
     size = 0
     # Each collection that has begun: its anchor, the size before it, and the depth inside it.
     unfinished: list[tuple[str | None, int, list[int]]] = []
-    for event in yaml.parse(text, yaml.CSafeLoader):
+    for event in _events(text):
         anchor, start, depth = getattr(event, "anchor", None), size, 0
         if isinstance(event, yaml.CollectionStartEvent):
             unfinished.append((anchor, size, [0]))
@@ -39,6 +41,18 @@ def check_limits(text: str | bytes, most: int) -> None:
         if unfinished:
             unfinished[-1][2][0] = max(unfinished[-1][2][0], depth)
         if len(unfinished) + depth > _DEEPEST:
-            raise Refused("is nested too deeply", "flatten it.")
+            raise _too_deep()
         if size > most:
             raise Refused("expands to too many values", "use fewer aliases and less nesting.")
+
+
+def _events(text: str | bytes) -> Iterator[yaml.Event]:
+    try:
+        yield from yaml.parse(text, yaml.CSafeLoader)
+    except yaml.MarkedYAMLError as error:
+        # The scanner reads ahead, and has a limit of its own.
+        raise _too_deep() if "nesting depth" in str(error.problem) else error from None
+
+
+def _too_deep() -> Refused:
+    return Refused("is nested too deeply", "flatten it.")

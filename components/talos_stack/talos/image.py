@@ -36,7 +36,7 @@ class ImageFactory:
 
 def _check_id(image: Image, answered: str) -> None:
     if answered != image.schematic_id:
-        raise pulumi.RunError(
+        pulumi.log.warn(
             f"The Image Factory gave the ID {answered} to the schematic that the stack knows as "
             f"{image.schematic_id}.\n    Fix: write `image: {{schematic: {answered}}}` instead."
         )

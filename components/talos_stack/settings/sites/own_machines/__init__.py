@@ -141,7 +141,8 @@ class OwnMachinesSettings(SiteSettings):
         return subnet is None or address in subnet.v4
 
     def is_public(self, stack: "StackSettings") -> bool:
-        return any(node_of(member).address.v4.is_global for member in stack.members)
+        networks = (self.subnet_of(member) or node_of(member).address for member in stack.members)
+        return any(network.v4.is_global for network in networks)
 
     @property
     def has_service_addresses(self) -> bool:
