@@ -1,5 +1,6 @@
 """`make bench`: speed as ratios measured in one run, with peak memory."""
 
+import os
 import statistics
 import sys
 import tempfile
@@ -12,6 +13,7 @@ import psutil
 
 from support.labs import DrivenLab, cli
 from support.stacks import UPSTREAM_IF_THERE, project, sharing_io
+from talos_stack.rehearsal import tools
 
 # Seconds, in about the proportions of real hardware.
 DELAYS = {
@@ -127,10 +129,15 @@ def check():
         with tempfile.TemporaryDirectory() as name:
             nodes = [f"w{number}" for number in range(count - 3)]
             workers = {"role": "worker", "plan": "c3.small.x86", "nodes": nodes}
-            folder = project(Path(name), sharing_io({"pools.workers": workers}))
+            patch = {"machine": {"sysctls": {"vm.swappiness": "1"}}}
+            folder = project(
+                Path(name), sharing_io({"pools.workers": workers, "cluster.patches": patch})
+            )
             return seconds(lambda: cli("check", "-s", "test", cwd=folder, check=True), ROUNDS)
 
-    yield "`check` with 1,000 nodes, against 100", checking(1000), checking(100), "s", 10
+    thousand = checking(1000)
+    yield "`check` with 1,000 nodes, against 100", thousand, checking(100), "s", 10
+    yield "`check` with 1,000 like nodes and a patch, against its budget", thousand, 2, "s", 1
 
 
 def rehearsal():
@@ -140,6 +147,7 @@ def rehearsal():
 
 
 def main(names):
+    os.environ["PATH"] += os.pathsep + str(tools.install())
     print("| Measure | Measured | Ratio | Target | Peak memory |\n|---|---|---|---|---|")
     missed = False
     for measure in (up, preview, check, rehearsal, size, serial):

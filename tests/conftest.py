@@ -1,3 +1,5 @@
+import os
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -11,6 +13,14 @@ settings.register_profile(
     suppress_health_check=list(HealthCheck),
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def talosctl_on_path():
+    """As the README has users do. A `talosctl` that is on PATH already wins."""
+    from talos_stack.rehearsal import tools
+
+    os.environ["PATH"] += os.pathsep + str(tools.install())
 
 
 def pytest_collection_modifyitems(items):

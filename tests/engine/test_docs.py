@@ -11,8 +11,9 @@ import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+from support.configurations import findings
 from support.labs import TALOS_STACK, DrivenLab, cli
-from support.stacks import ROOT, example, homelab, problems
+from support.stacks import ROOT, example, homelab
 from talos_stack.documents import merge
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -36,7 +37,7 @@ def test_every_block_is_tested_somehow():
     "page", [one for one in PAGES if script("sh", one)], ids=lambda one: one.name
 )
 def test_commands_run_in_an_empty_folder(page, tmp_path):
-    environment = os.environ | {"PATH": f"{Path(TALOS_STACK).parent}:{os.defpath}"}
+    environment = os.environ | {"PATH": f"{Path(TALOS_STACK).parent}:{os.environ['PATH']}"}
     command = ["bash", "-ec", script("sh", page)]
     done = subprocess.run(command, cwd=tmp_path, env=environment, capture_output=True, text=True)
     assert (done.returncode, done.stderr) == (0, "")
@@ -74,7 +75,7 @@ def test_a_command_that_needs_the_world_has_its_options(line):
 )
 def test_settings_are_valid_on_top_of_their_example(block):
     shown = {key.partition(":")[2]: one for key, one in yaml.safe_load(block.content).items()}
-    assert problems(merge(example(block.info.split()[1]), shown)) == []
+    assert findings(merge(example(block.info.split()[1]), shown)) == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda one: one.name)

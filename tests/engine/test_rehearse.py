@@ -35,13 +35,13 @@ def test_an_example_comes_up_in_one_run_under_random_delays(stack, tmp_path):
 
 
 def test_a_failure_names_its_step_and_keeps_the_logs(tmp_path):
-    patch = {"machine": {"sysctl": {"vm.swappiness": "1"}}}
-    folder = stacks.project(tmp_path, stacks.single_node({"cluster.patches": [patch]}))
+    folder = stacks.project(tmp_path, stacks.single_node({"addons.gatewayApi.manifest": "x.yaml"}))
+    (folder / "x.yaml").write_text("not: objects")
     done = cli("rehearse", "-s", "test", "--offline", cwd=folder)
     assert done.returncode == 1
     assert "Failed at: up" in done.stdout
     logs = Path(done.stdout.split("Logs are kept in ")[1].strip())
-    assert "sysctl" in (logs / "up.log").read_text()
+    assert "x.yaml is not a list of Kubernetes objects" in (logs / "up.log").read_text()
 
 
 def test_a_command_runs_in_a_scrubbed_copy_and_gives_its_status(tmp_path):

@@ -1,5 +1,7 @@
 """What waits for what, and what does not."""
 
+import re
+
 import pulumi
 import pytest
 
@@ -93,9 +95,12 @@ def test_removing_a_node_changes_no_other():
 
 def test_boot_image_and_installer_share_a_version_and_a_schematic(graph):
     boot = graph["Device node1"].inputs["ipxeScriptUrl"]
-    assert boot == f"https://pxe.factory.talos.dev/pxe/{'a' * 64}/v1.13.9/equinixMetal-amd64"
+    identity = re.fullmatch(
+        r"https://pxe\.factory\.talos\.dev/pxe/(\w{64})/v1\.13\.9/equinixMetal-amd64", boot
+    )[1]
+    assert "Schematic" in {one.split()[0] for one in graph.before("Device node1")}
+    assert f"factory.talos.dev/installer/{identity}:v1.13.9" in str(patches_of(graph, "node1"))
     generated = next(args for token, args in graph.calls if token.startswith("talos:machine"))
-    assert f"factory.talos.dev/installer/{'a' * 64}:v1.13.9" in generated["configPatches"][0]
     assert generated["talosVersion"] == "v1.12"
     (schematic,) = graph.of_kind("Schematic")
     arguments = load_all(schematic.inputs["schematic"])[0]["customization"]["extraKernelArgs"]
@@ -136,7 +141,7 @@ def test_a_project_without_bgp_is_named():
 
 def test_cilium_dials_the_port_that_kubeprism_listens_on(graph):
     generated = next(args for token, args in graph.calls if token.startswith("talos:machine"))
-    features = load_all(generated["configPatches"][1])[0]["machine"]["features"]
+    features = load_all(generated["configPatches"][0])[0]["machine"]["features"]
     assert graph.values("cilium")["k8sServicePort"] == features["kubePrism"]["port"]
 
 

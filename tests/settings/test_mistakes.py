@@ -2,7 +2,7 @@
 
 import pytest
 
-from support.stacks import GONE, equinix, homelab, problems, reading
+from support.stacks import GONE, PODINFO, dual_stack, equinix, homelab, problems, reading
 from talos_stack.settings.problems import SettingsError
 
 MISTAKES = {
@@ -113,6 +113,80 @@ MISTAKES = {
         "error: cluster.adminCidrs: is missing, and this site's nodes are on the internet. "
         "Fix: list the ranges that you run Pulumi and kubectl from, as in [198.51.100.0/24].",
     ),
+    "pod range too small": (
+        homelab({"cluster.podCidr": "10.244.0.0/22"}),
+        "error: cluster.podCidr = 10.244.0.0/22: has a /24 for only 4 of the 5 nodes. "
+        "Fix: widen it now; it cannot change on a live cluster.",
+    ),
+    "dual stack for pods alone": (
+        dual_stack({"cluster.serviceCidr": GONE}),
+        "error: cluster.serviceCidr = 10.96.0.0/12: does not have the families of cluster.podCidr "
+        "(10.244.0.0/16, fd00:1::/56), in the same order. "
+        "Fix: for dual stack, give both an IPv4 and an IPv6 range.",
+    ),
+    "Ceph on a partition of the install disk": (
+        equinix({"pools.control.disks.ceph": "/dev/sda4"}),
+        "error: pools.control.disks.ceph = /dev/sda4: is a partition of "
+        "pools.control.disks.install, which takes all of it. Fix: give each use its own disk.",
+    ),
+    "Cilium dials another port": (
+        homelab({"addons.cilium.values.k8sServicePort": 7443}),
+        "error: addons.cilium.values.k8sServicePort = 7443: is not KubePrism's port, 7445, so "
+        "Cilium would never reach the API. Fix: remove it.",
+    ),
+    "unknown extension": (
+        homelab({"pools.workers.image.extensions": "nvidia-container-toolkit"}),
+        "error: pools.workers.image.extensions = nvidia-container-toolkit: is not an extension of "
+        "Talos v1.13.9. Fix: did you mean `nvidia-container-toolkit-lts`?",
+    ),
+    "unknown overlay": (
+        homelab({"pools.workers.image.overlay": "rpi-generic"}),
+        "error: pools.workers.image.overlay.name = rpi-generic: is not an overlay of Talos "
+        "v1.13.9. Fix: did you mean `rpi_generic`?",
+    ),
+    "extension beside a schematic": (
+        homelab({"pools.workers.image": {"schematic": "a" * 64, "extensions": "zfs"}}),
+        "error: pools.workers.image.extensions: would be lost, since pools.workers.image.schematic "
+        "is taken as it is. Fix: keep one of the two.",
+    ),
+    "TPM with no Secure Boot": (
+        homelab({"cluster.diskEncryption": "tpm", "pools.control.image.secureBoot": True}),
+        "error: cluster.diskEncryption = tpm: cannot work without Secure Boot. Fix: set "
+        "`image: {secureBoot: true}` on pools.workers, or use `true`, which needs none.",
+    ),
+    "three control planes with no way in": (
+        homelab({"site.apiAddress": GONE}),
+        "error: site.apiAddress: is missing, and 3 control planes need one way in. Fix: add a free "
+        "address of their subnet, or name your load balancer in site.endpoint.",
+    ),
+    "certificates with no domain": (
+        homelab({"dns": GONE}),
+        "error: addons.certManager: needs dns. "
+        "Fix: add it, as in `dns: {domain: lab.example.com, provider: manual}`.",
+    ),
+    "exposed with no address": (
+        homelab(
+            dict.fromkeys(("site.loadBalancerRange", "site.bgp", "site.addresses"), GONE)
+            | {"releases.web": PODINFO | {"expose": {"host": "web", "service": "web"}}}
+        ),
+        "error: releases.web: needs site.loadBalancerRange to serve `web.`. "
+        "Fix: add free addresses, as in 192.0.2.240-192.0.2.249.",
+    ),
+    "a second card beside an unnamed one": (
+        homelab({"pools.workers.extraInterfaces.storage": "enp2s0"}),
+        "error: pools.workers.interface: names no card, and pools.workers.extraInterfaces.storage "
+        "shows that the machine has several. Fix: give its name, mac or driver.",
+    ),
+    "full names with one first label": (
+        homelab({"pools.workers.nodes.1.name": "w1.rack2.example.com"}),
+        "error: pools.workers.nodes[1] = w1.rack2.example.com: is a name already used by "
+        "pools.workers.nodes[0]. Fix: give each node its own name, up to the first dot.",
+    ),
+    "port range backwards": (
+        homelab({"cluster.firewall.allow": {"name": "a", "ports": "90-80"}}),
+        "error: cluster.firewall.allow[0].ports[0] = 90-80: is not a port or a range of ports. "
+        "Fix: write a number up to 65535, or a range from low to high, as in 8000-8010.",
+    ),
     "secret in clear text": (
         homelab({"tsigSecret": "c2VjcmV0"}),
         "error: talos-stack:tsigSecret: is a secret in clear text. Fix: run `pulumi config set "
@@ -157,3 +231,8 @@ def test_a_secret_under_a_wrong_key_is_not_echoed():
     (message,) = problems(homelab({"dns.tsigSecret": "hunter2"}))
     assert message.startswith("error: dns.tsigSecret: is not a setting.")
     assert "hunter2" not in message
+
+
+@pytest.mark.parametrize("role", ["Control-Plane", "CONTROLPLANE", "control_plane", "controlPlane"])
+def test_a_role_is_taken_in_any_spelling(role):
+    assert len(reading(homelab({"pools.control.role": role})).settings.control_planes) == 3

@@ -12,8 +12,8 @@ from pulumi.runtime import mocks, rpc
 
 from support import stacks
 from talos_stack import Cluster
-from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.documents import load_all
+from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.talos.factory import schematic_id
 from talos_stack.tracebacks import tell_once
 

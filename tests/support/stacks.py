@@ -117,3 +117,14 @@ def project(folder, sections, stack="test"):
     text = yaml.safe_dump({"config": namespaced(sections)}, sort_keys=False)
     (folder / f"Pulumi.{stack}.yaml").write_text(text)
     return folder
+
+
+def dual_stack(changes=None):
+    both = {
+        "cluster.podCidr": ["10.244.0.0/16", "fd00:1::/56"],
+        "cluster.serviceCidr": "10.96.0.0/12,fd00:2::/112",
+        "site.subnet": ["2001:db8::/64", "192.0.2.0/24"],
+        "site.gateway": ["192.0.2.1", "fe80::1"],
+        "pools.control.nodes.0.address": ["192.0.2.11", "2001:DB8::11"],
+    }
+    return edited(single_node(both), changes)

@@ -27,7 +27,9 @@ def secrets_in_clear_text(node: NodeRendering) -> Iterator[Problem]:
     )
     for patch in node.given:
         for path in _suspects(patch.document, ()):
-            yield Problem(patch.where(path), patch.field(path), "holds a secret in clear text", fix, True)
+            yield Problem(
+                patch.where(path), patch.field(path), "holds a secret in clear text", fix, True
+            )
 
 
 def _suspects(value: Any, path: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:

@@ -63,9 +63,10 @@ def validation_problems(rendering: Rendering, secrets: Mapping[str, str]) -> Ite
 def _too_new(node: NodeRendering) -> Iterator[Problem]:
     client, seen = client_version(), set()
     fix = f"put talosctl {node.stack.cluster.talos_version} on PATH."
+    sent = {title for patch in node.patches for title in outline_of(patch)}
     for patch in node.given:
-        if kinds.is_newer_than(client.series, patch.document):
-            (title,) = outline_of(patch.document)
+        title = patch.field(())
+        if title in sent and kinds.is_newer_than(client.series, patch.document):
             if title in seen or "'$patch'" in repr(patch):
                 what = f"has to be merged, and talosctl {client} is older than this kind"
                 yield Problem(patch.where(), title, what, fix)
@@ -127,24 +128,24 @@ class _Search:
             steps: list[Step] = list(inside if isinstance(inside, dict) else range(len(inside)))
             if len(place) == 1 and "kind" in inside:
                 steps = [step for step in steps if step not in HEADER]
-            step = self._needed(node, left_out, said, [(*place, step) for step in steps])
-            if step is None:
+            parts = [(*place, step) for step in steps]
+            rest = self._ask(node, [*left_out, *parts])[0]
+            # Talos lists all that lies below an unknown key, and the key itself when it is empty.
+            is_unknown = place and any(line.lstrip("- ") in _emptied(place) for line in rest)
+            if is_unknown or not said - rest:
                 break
+            step = self._needed(node, left_out, said, parts)
             place, inside = (*place, step), cast(Any, inside)[step]
-            if any(line.startswith(f"{step}:") and line != f"{step}:" for line in said):
-                break
         return place
 
     def _needed(
         self, node: NodeRendering, left_out: list[Place], said: Counter[str], parts: list[Place]
-    ) -> Step | None:
+    ) -> Step:
         """The last step of a part without which Talos says less. It halves the parts to find it."""
 
         def says_less(without: list[Place]) -> bool:
             return bool(said - self._ask(node, [*left_out, *without])[0])
 
-        if not parts or not says_less(parts):
-            return None
         # Leaving out parts[low:] helps, and leaving out parts[high:] does not.
         low, high = 0, len(parts)
         while high - low > 1:
@@ -163,9 +164,6 @@ class _Search:
         number, *path = place
         patch, sentence = node.given[int(number)], _sentence(said or whole)
         if any("unknown keys" in line for line in whole):
-            # The unknown key is the deepest one that Talos lists, whatever lies below it.
-            keys = {line.lstrip("- ").partition(":")[0] for line in whole}
-            path = [step for step in path if isinstance(step, int) or step in keys]
             what, fix = "is not a field that Talos knows", "correct its spelling or its indentation"
             talos, client = node.stack.cluster.talos_version, client_version()
             fix += f". If it is new, put talosctl {talos} on PATH." if client < talos else "."
@@ -173,7 +171,13 @@ class _Search:
             what = f"{'is refused by' if is_refusal else 'gets a warning from'} Talos: {sentence}"
             fixes = (fix for pattern, fix in _FIXES.items() if re.search(pattern, sentence))
             fix = next(fixes, "correct it, or remove it.")
-        return Problem(patch.where(path), patch.field(path) or NO_VALUE, what, fix, warning=not is_refusal)
+        return Problem(
+            patch.where(path), patch.field(path) or NO_VALUE, what, fix, warning=not is_refusal
+        )
+
+
+def _emptied(place: Place) -> tuple[str, str]:
+    return f"{place[-1]}: {{}}", f"{place[-1]}: []"
 
 
 def _is_unreadable(said: Counter[str]) -> bool:
@@ -183,7 +187,7 @@ def _is_unreadable(said: Counter[str]) -> bool:
 
 def _sentence(said: Counter[str]) -> str:
     text = " ".join(said)
-    return re.sub(r"error decoding \S+ \S+ (to \S+ )?:? ?|v1alpha1\.Config: ", "", text)[:400]
+    return re.sub(r"error decoding .*?: |unmarshal errors: |v1alpha1\.Config: ", "", text)[:400]
 
 
 def _without(value: Any, places: Sequence[Place]) -> Any:

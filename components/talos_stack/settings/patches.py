@@ -17,7 +17,7 @@ from pydantic import AfterValidator, PlainValidator
 from talos_stack.documents import Document, Plain, dump
 from talos_stack.references import Pending
 from talos_stack.settings.patch_secrets import with_secrets
-from talos_stack.settings.problems import Invalid, suggest
+from talos_stack.settings.problems import Invalid, nearest, suggest
 from talos_stack.settings.values import Many
 from talos_stack.settings.yaml_limits import check_limits
 
@@ -100,10 +100,8 @@ def _read(given: Any) -> list[Patch]:
 
 def _text_of(path: Path) -> bytes:
     if not path.is_file():
-        beside = [one.name for one in path.parent.glob("*.y*ml")]
-        fix = (
-            suggest(path.name, beside) if beside else "give its path from the stack file's folder."
-        )
+        meant = nearest(path.name, (one.name for one in path.parent.glob("*.y*ml")))
+        fix = f"did you mean `{meant}`?" if meant else "give its path from the stack file's folder."
         raise Invalid("names a file that does not exist", fix)
     if path.stat().st_size > LARGEST_FILE:
         raise Invalid("names a file of more than 1 MB", "split it, or move manifests to a release.")
