@@ -27,6 +27,7 @@ def lab(tmp_path_factory):
 
 def configure(lab, label, *patches, link="enp1s0"):
     machine = lab.fleet.labelled(label)
+    machine.stage = Stage.MAINTENANCE
     lab.fleet.wipe(machine, ["STATE"])
     documents = [
         {

@@ -40,6 +40,7 @@ AFTERWARDS: dict[str, Audit] = {
 
 def audit(lab: Lab, outputs: Document, audits: dict[str, Audit] = WHILE_UP) -> list[Verdict]:
     if audits is WHILE_UP:
+        lab.cluster.play_network_installer()
         learn_from_state(lab)
     return [
         Verdict(claim, list(dict.fromkeys(look(lab, outputs)))) for claim, look in audits.items()

@@ -40,6 +40,7 @@ class Cluster:
         self.complaints: list[str] = []
         """What the lab would have refused, had a real plugin asked it."""
         self._site = site
+        self._has_foreign_cni = False
         self._founder: Configuration | None = None
         self.storage = Storage(control_plane)
         self.kubelets.chores += [self._report_storage, self._offer_talos_api]
@@ -67,10 +68,16 @@ class Cluster:
 
     def has_cni(self) -> bool:
         built_in = self._founder and self._founder.get("cluster.network.cni.name") != "none"
-        is_someone_elses = self.fleet.pod_network() == "none"
-        return bool(built_in or is_someone_elses or self.releases.of_chart("cilium"))
+        return bool(built_in or self._has_foreign_cni or self.releases.of_chart("cilium"))
+
+    def play_network_installer(self) -> None:
+        """With `cni: none`, the network comes only once pods need it, or after `up`."""
+        if self.fleet.pod_network() == "none" and not self._has_foreign_cni:
+            self._has_foreign_cni = True
+            self.kubelets.report()
 
     def install(self, release: Release) -> None:
+        self.play_network_installer()
         with self.fleet.steps.run("release", release.name, release.version):
             if self.api.get(Ref("v1", "Namespace", release.namespace)) is None:
                 raise Refusal(f'namespaces "{release.namespace}" not found')
@@ -99,6 +106,8 @@ class Cluster:
 
     def apply(self, document: Document, manager: str) -> None:
         ref = Ref.of(document)
+        if ref.kind in WORKLOADS:
+            self.play_network_installer()
         with self.fleet.steps.run("object", str(ref)):
             if ref.kind in WORKLOADS and not self.has_cni():
                 raise Refusal(f"{_TIMED_OUT}: no pod of {ref} starts with no pod network")
