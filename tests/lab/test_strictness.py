@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from support.labs import DrivenLab
+from support.labs import DrivenLab, until
 from support.stacks import UPSTREAM, homelab, needs_upstream
 from talos_stack.documents import dump, talos_document
 from talos_stack.rehearsal.kubernetes.releases import Release
@@ -14,7 +14,6 @@ from talos_stack.rehearsal.plugins.talos_secrets import CLIENT
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration, Image, patched
 from talos_stack.rehearsal.talos.machine import Stage
-from talos_stack.waiting import NotYet, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -43,14 +42,6 @@ def configure(lab, label, *patches, link="enp1s0"):
     text = patched(base, [dump(one) for one in documents], lab.workshop)
     lab.fleet.configure(machine, Configuration.validated(text, lab.workshop))
     return machine
-
-
-def until(condition):
-    def check():
-        if not condition():
-            raise NotYet("not so")
-
-    wait_for("the lab", check, 60)
 
 
 def test_snake_case_keys_are_refused():

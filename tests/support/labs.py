@@ -3,6 +3,7 @@
 import json
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import yaml
@@ -10,6 +11,8 @@ import yaml
 from support import stacks
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.lab import Lab, LabOptions
+from talos_stack.rehearsal.talos.devices import Card, Drive
+from talos_stack.waiting import NotYet, wait_for
 
 TALOS_STACK = str(Path(sys.executable).with_name("talos-stack"))
 
@@ -18,6 +21,14 @@ def cli(*arguments, cwd=stacks.ROOT, **options):
     command = [TALOS_STACK, *map(str, arguments)]
     options = {"stdin": subprocess.DEVNULL} | options if "input" not in options else options
     return subprocess.run(command, cwd=cwd, capture_output=True, text=True, **options)
+
+
+def until(condition):
+    def check():
+        if not condition():
+            raise NotYet("not so")
+
+    wait_for("the lab", check, 60)
 
 
 class DrivenLab(Lab):
@@ -31,6 +42,15 @@ class DrivenLab(Lab):
         sections = {key.removeprefix("talos-stack:"): one for key, one in file["config"].items()}
         file["config"] = stacks.namespaced(stacks.edited(sections, changes))
         self.project.file.write_text(yaml.safe_dump(file, sort_keys=False))
+
+    def give(self, node, cards=None, disks=None):
+        """Gives a machine these cards or disks, whatever the stack file says that it has."""
+        machine = self.fleet.labelled(node)
+        if cards:
+            made = (Card(name, f"02:00:00:00:00:{n:02x}") for n, name in enumerate(cards))
+            machine.hardware = replace(machine.hardware, cards=tuple(made))
+        if disks:
+            machine.hardware = replace(machine.hardware, drives=tuple(map(Drive, disks)))
 
     def attempt(self, *arguments, **options):
         """Runs pulumi, and keeps its output where the secrecy audit looks."""

@@ -1,5 +1,6 @@
 """`talos-stack lab`: making trouble inside a rehearsal, to practise."""
 
+from ipaddress import IPv4Address
 from typing import Annotated
 
 import typer
@@ -66,6 +67,18 @@ def on(node: str) -> None:
 def rebuild(node: str) -> None:
     """Wipe a machine and boot it into maintenance mode."""
     _tell("rebuild", node=node)
+
+
+@app.command()
+def unfit(node: str, version: str) -> None:
+    """Keep a machine's kubelet from starting under one version of Talos, until healed."""
+    _tell("unfit", node=node, version=f"v{version.removeprefix('v')}")
+
+
+@app.command()
+def move(address: Annotated[IPv4Address, typer.Argument(parser=IPv4Address)]) -> None:
+    """Change the address that the nodes see you come from."""
+    _tell("move", address=str(address))
 
 
 @app.command()

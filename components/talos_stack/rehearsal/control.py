@@ -2,6 +2,7 @@
 
 import os
 import sys
+from ipaddress import IPv4Address
 from typing import TYPE_CHECKING
 
 import httpx2
@@ -42,6 +43,8 @@ def obey(lab: "Lab", request: Request) -> Answer:
                 lab.cluster.storage.set_healthy(False)
             case "heal":
                 lab.steps.heal()
+                for machine in fleet.machines:
+                    machine.unfit_versions.clear()
                 lab.cluster.storage.set_healthy(True)
             case "off":
                 fleet.switch_off(fleet.labelled(given["node"]))
@@ -49,22 +52,20 @@ def obey(lab: "Lab", request: Request) -> Answer:
                 fleet.reboot(fleet.labelled(given["node"]))
             case "rebuild":
                 fleet.rebuild(fleet.labelled(given["node"]))
+            case "unfit":
+                fleet.labelled(given["node"]).unfit_versions.add(given["version"])
+            case "move":
+                fleet.admin_address = IPv4Address(given["address"])
             case "upgrade-k8s":
-                fleet.upgrade_kubernetes(given["to"])
+                lab.cluster.upgrade_kubernetes(given["arguments"])
     except StackError as error:
         return 400, str(error)
     return 200, ""
 
 
-def upgrade_k8s(arguments: list[str]) -> None:
-    """Stands in for that subcommand of `talosctl`, which watches pods that the lab does not run."""
-    words = " ".join(arguments).replace("--to=", "--to ").split()
-    if "--dry-run" not in words:
-        ask("upgrade-k8s", {"to": words[words.index("--to") + 1] if "--to" in words else ""})
-
-
 if __name__ == "__main__":
     try:
-        upgrade_k8s(sys.argv[1:])
+        # The lab's `talosctl` runs this module in place of that one subcommand.
+        ask("upgrade-k8s", {"arguments": sys.argv[1:]})
     except StackError as failure:
         sys.exit(str(failure))

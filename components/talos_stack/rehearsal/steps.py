@@ -27,6 +27,8 @@ STEPS = {
     "release": "charts installed",
     "crds": "operators registered CRDs",
     "object": "objects applied",
+    "static-pods": "control plane pods restarted",
+    "pull": "installer images pulled",
     "forfeit": "etcd leadership given up",
     "upgrade": "Talos upgrades started",
     "upgrade-k8s": "Kubernetes upgraded",

@@ -11,7 +11,14 @@ from talos_stack.settings.pools import Member
 
 def defects(lab: Lab, _: Document) -> Iterator[str]:
     for machine in lab.fleet.machines:
-        yield from (f"{machine.label}: {defect}" for defect in machine.defects)
+        found = [
+            *machine.defects,
+            *(f"its firewall blocks {flow}" for flow in lab.fleet.lockouts(machine)),
+            *(f"{pod} does not start: {reason}" for pod, reason in machine.crashes.items()),
+        ]
+        if machine.persistent and not machine.persistent.means_the_same_as(machine.config):
+            found.append("it would boot with another configuration than it runs")
+        yield from (f"{machine.label}: {defect}" for defect in found)
     # A warning is the user's to weigh, unless no patch of theirs can have caused it.
     stack = lab.project.settings()
     unpatched = {member.name for member in stack.members if not stack.patches_of(member)}

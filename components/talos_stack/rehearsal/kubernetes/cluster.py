@@ -14,6 +14,7 @@ from talos_stack.rehearsal.kubernetes.kubelets import Kubelets
 from talos_stack.rehearsal.kubernetes.references import references
 from talos_stack.rehearsal.kubernetes.releases import Release, Releases
 from talos_stack.rehearsal.kubernetes.storage import Storage
+from talos_stack.rehearsal.kubernetes.upgrade import upgrade_kubernetes
 from talos_stack.rehearsal.network.proxy import Route
 from talos_stack.rehearsal.sites.base import SiteStandIn
 from talos_stack.rehearsal.steps import Refusal
@@ -46,6 +47,7 @@ class Cluster:
         self.kubelets.chores += [self._report_storage, self._offer_talos_api]
         fleet.on_change = self.kubelets.report
         fleet.on_bootstrap = self._start
+        fleet.crash_of = lambda pod: pod.crash(releases.workshop)
 
     @property
     def api(self) -> KubernetesApi:
@@ -62,6 +64,9 @@ class Cluster:
             return None
         if reason := self._unreachable(host, is_fronted):
             raise Refusal(reason)
+        # A firewall stops only new connections, and a load balancer has an address of its own.
+        if not is_fronted and all(map(self._shuts_admin_out, self._serving(host, is_fronted))):
+            raise Refusal(f"the firewall of {host} blocks {self.fleet.admin_address}")
         return Route(
             self.control_plane.port, is_open=lambda: not self._unreachable(host, is_fronted)
         )
@@ -128,6 +133,10 @@ class Cluster:
                 self.api.delete(Ref.of(gone))
             self.objects.pop(ref, None)
 
+    def upgrade_kubernetes(self, arguments: list[str]) -> None:
+        client = self.releases.workshop.talosctl_series
+        upgrade_kubernetes(self.fleet, self.control_plane, arguments, client)
+
     def _awaits_cloud_controller(self) -> bool:
         is_external = self._founder and self._founder.get("cluster.externalCloudProvider.enabled")
         installed = list(self.releases.installed.values())
@@ -163,13 +172,28 @@ class Cluster:
         if dig(values, "gatewayAPI.enabled"):
             self.api.check_serves([Ref("gateway.networking.k8s.io/v1", "GatewayClass")])
 
+    def _shuts_admin_out(self, machine: Machine) -> bool:
+        return any(one.port == machine.config.api_port for one in self.fleet.lockouts(machine))
+
+    def _holders(self, host: str, is_fronted: bool) -> list[Machine]:
+        members = (member.machine for member in self.fleet.etcd.up)
+        return [
+            one
+            for one in members
+            if is_fronted or host in one.addresses or self._site.holds(one, host)
+        ]
+
+    def _serving(self, host: str, is_fronted: bool) -> list[Machine]:
+        """Talos hands a VIP on when the API server of its holder stops."""
+        return [one for one in self._holders(host, is_fronted) if one.serves_kubernetes]
+
     def _unreachable(self, host: str, is_fronted: bool) -> str | None:
-        members = [member.machine for member in self.fleet.etcd.up]
         if not self.fleet.etcd.has_quorum:
             return f"nothing answers at {host}: etcd has no quorum"
-        holders = (host in one.addresses or self._site.holds(one, host) for one in members)
-        if not is_fronted and not any(holders):
+        if not self._holders(host, is_fronted):
             return f"no control plane holds {host}"
+        if not self._serving(host, is_fronted):
+            return f"no kube-apiserver runs at {host}"
         return None if self.control_plane.is_up else "kube-apiserver has not started"
 
     def _start(self, machine: Machine, snapshot: bytes | None) -> None:

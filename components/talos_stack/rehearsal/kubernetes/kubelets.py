@@ -5,14 +5,16 @@ from collections.abc import Callable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from talos_stack.documents import Document, present
+from talos_stack.documents import Document, dig, present
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
+from talos_stack.rehearsal.kubernetes.mirror_pods import MirrorPods
 from talos_stack.rehearsal.talos.fleet import Fleet
-from talos_stack.rehearsal.talos.machine import Machine, Stage
-from talos_stack.talos.patches import CONTROL_PLANE
+from talos_stack.rehearsal.talos.machine import Machine
 
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+_OWN_TAINT = {"key": CONTROL_PLANE, "effect": "NoSchedule"}
 _TICK = 0.4
 # Heartbeats matter only after a change, and a hundred idle nodes would swamp the API.
 _BEATS_FOR = 15
@@ -26,6 +28,7 @@ class Kubelets:
         self._fleet, self._control_plane, self._has_cni = fleet, control_plane, has_cni
         self._told: dict[str, Document] = {}
         self._registered: set[str] = set()
+        self._mirrors = MirrorPods(control_plane)
         self._lock = threading.Lock()
         self.chores: list[Callable[[], None]] = []
         """What else the cluster does by itself, at every tick."""
@@ -35,12 +38,13 @@ class Kubelets:
         with self._lock:
             self._told.clear()
             self._registered.clear()
+            self._mirrors.forget()
 
     def report(self) -> None:
         with self._lock, suppress(StackError):
             if not self._control_plane.is_up:
                 return
-            working = {one.name: one for one in list(self._fleet.machines) if one.works}
+            working = {one.name: one for one in list(self._fleet.machines) if one.runs_kubelet}
             for machine in working.values():
                 self._tell(machine)
             for name in self._told.keys() - working.keys():
@@ -48,32 +52,45 @@ class Kubelets:
                 silent = _ready("Unknown", "Kubelet stopped posting node status.")
                 with suppress(StackError):
                     self._control_plane.set_status(Ref("v1", "Node", name), silent)
+            self._mirrors.report(working.values())
 
     def _tell(self, machine: Machine) -> None:
         api, node = self._control_plane.api, self._node(machine)
         if self._told.get(machine.name) == node:
             return
         ref = Ref.of(node)
-        if api.get(ref) is None:
+        if (known := api.get(ref)) is None:
             # A kubelet registers, and sets its taints, only as it starts.
             if machine.boot_id in self._registered:
                 return
             api.request(
                 "POST", api.path(Ref("v1", "Node")), node | {"spec": _at_registration(machine)}
             )
+        elif machine.is_control_plane:
+            self._retaint(known, node["spec"]["taints"])
         self._registered.add(machine.boot_id)
-        api.apply(node | {"status": {}}, "talos")
+        api.apply(node | {"spec": {}, "status": {}}, "talos")
         since = {"lastTransitionTime": timestamp()}
         conditions = [condition | since for condition in node["status"]["conditions"]]
         self._control_plane.set_status(ref, node["status"] | {"conditions": conditions})
         self._told[machine.name] = node
+
+    def _retaint(self, node: Document, own: list[Document]) -> None:
+        """Talos itself keeps the control plane's taint, at any time and in both directions."""
+        taints = dig(node, "spec.taints", [])
+        if (_OWN_TAINT in taints) != bool(own):
+            changed = [one for one in taints if one != _OWN_TAINT] + own
+            unchanged = {"resourceVersion": node["metadata"]["resourceVersion"]}
+            patch = {"metadata": unchanged, "spec": {"taints": changed}}
+            self._control_plane.api.patch(Ref.of(node), patch)
 
     def _node(self, machine: Machine) -> Document:
         config = machine.config
         labels = {"kubernetes.io/hostname": machine.name, **config.get("machine.nodeLabels", {})}
         if machine.is_control_plane:
             labels[CONTROL_PLANE] = ""
-        annotations = present(**{"extensions.talos.dev/schematic": machine.image.schematic})
+        schematic = machine.image.schematic if machine.annotates_schematic else None
+        annotations = present(**{"extensions.talos.dev/schematic": schematic})
         status = {
             **(_ready("True", "") if self._has_cni() else _ready("False", _NO_CNI)),
             "addresses": [
@@ -86,7 +103,8 @@ class Kubelets:
             },
         }
         ref = Ref("v1", "Node", machine.name)
-        return manifest(ref, labels=labels, annotations=annotations, status=status)
+        spec = {"taints": _own_taints(machine)}
+        return manifest(ref, labels=labels, annotations=annotations, spec=spec, status=status)
 
     def _tick(self) -> None:
         steps = self._fleet.steps
@@ -102,14 +120,14 @@ class Kubelets:
     def _beat(self, since: float) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         for machine in list(self._fleet.machines):
-            if machine.works and machine.reconfigured_at > max(since, 0):
+            if machine.runs_kubelet and machine.reconfigured_at > max(since, 0):
                 ref = Ref("coordination.k8s.io/v1", "Lease", machine.name, "kube-node-lease")
                 self._control_plane.api.apply(manifest(ref, spec={"renewTime": now}), "kubelet")
 
     def _end_pods(self) -> None:
         api = self._control_plane.api
-        running = {one.name for one in list(self._fleet.machines) if one.stage is Stage.RUNNING}
-        for pod in api.list(Ref("v1", "Pod")):
+        running = {one.name for one in list(self._fleet.machines) if one.runs_kubelet}
+        for pod in api.list(Ref("v1", "Pod"), labelSelector="tier!=control-plane"):
             if "deletionTimestamp" in pod["metadata"] and pod["spec"].get("nodeName") in running:
                 api.request("DELETE", api.path(Ref.of(pod)), params={"gracePeriodSeconds": 0})
                 self._fleet.steps.record(
@@ -121,9 +139,11 @@ def _ready(status: str, message: str) -> Document:
     return {"conditions": [{"type": "Ready", "status": status, "message": message}]}
 
 
-def _at_registration(machine: Machine) -> Document:
-    taints = list(machine.config.get("machine.kubelet.extraConfig.registerWithTaints", ()))
+def _own_taints(machine: Machine) -> list[Document]:
     runs_workloads = machine.config.get("cluster.allowSchedulingOnControlPlanes")
-    if machine.is_control_plane and not runs_workloads:
-        taints.append({"key": CONTROL_PLANE, "effect": "NoSchedule"})
-    return {"taints": taints}
+    return [_OWN_TAINT] if machine.is_control_plane and not runs_workloads else []
+
+
+def _at_registration(machine: Machine) -> Document:
+    given = machine.config.get("machine.kubelet.extraConfig.registerWithTaints", ())
+    return {"taints": [*given, *_own_taints(machine)]}

@@ -3,7 +3,7 @@
 import ssl
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, lru_cache, partial
 from typing import Any
 
 import grpc
@@ -15,8 +15,7 @@ from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, kubecon
 from talos_stack.rehearsal.network.proxy import Route
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration
-from talos_stack.rehearsal.talos.fleet import Fleet
-from talos_stack.rehearsal.talos.kinds import refuse_newer
+from talos_stack.rehearsal.talos.fleet import TRY_SECONDS, Fleet
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 from talos_stack.rehearsal.talos.messages import MESSAGES
 from talos_stack.rehearsal.talos.resources import Resources
@@ -26,7 +25,11 @@ Call = tuple[Callable[..., Any], str, str]
 """What answers it, and the names of its two messages."""
 
 PORT = 50000
-_MODES = ("reboot", "auto", "no_reboot", "staged")
+_MODES = ("reboot", "auto", "no-reboot", "staged", "try")
+_ANSWERS = {
+    "reboot": "Applied configuration with a reboot",
+    "staged": "Staged configuration to be applied after the next reboot",
+}
 _IN_MAINTENANCE = ("ApplyConfiguration", "Disks", "Get", "List", "Version")
 _NOT_IN_MAINTENANCE = "API is not implemented in maintenance mode"
 _CHUNK = 1 << 20
@@ -40,6 +43,7 @@ class TalosApi:
         self._signers: dict[bytes, KeyPair] = {}
         self._stranger = KeyPair.new_authority("maintenance")
         self._context = cache(self._new_context)
+        self._validated = lru_cache(64)(partial(Configuration.validated, workshop=workshop))
         calls: dict[str, Call] = {
             "ApplyConfiguration": (self._apply, "ApplyRequest", "Applied"),
             "Bootstrap": (self._bootstrap, "BootstrapRequest", "Done"),
@@ -50,6 +54,7 @@ class TalosApi:
             "EtcdRemoveMemberByID": (self._remove_member, "MemberRequest", "Done"),
             "EtcdSnapshot": (self._snapshot, "Empty", "Data"),
             "EtcdStatus": (self._status, "Empty", "Status"),
+            "ImagePull": (self._older_pull, "OlderPullRequest", "Done"),
             "Kubeconfig": (self._kubeconfig, "Empty", "Data"),
             "Read": (self._read, "ReadRequest", "Data"),
             "Reboot": (lambda machine, _: fleet.reboot(machine), "Empty", "Done"),
@@ -115,7 +120,7 @@ class TalosApi:
             metadata = dict(context.invocation_metadata())
             try:
                 if target := metadata.get("node") or metadata.get("nodes"):
-                    machine = self._fleet.answering_at(target)
+                    machine = self._fleet.running_at(target)
                 if machine.stage is Stage.MAINTENANCE and name not in _IN_MAINTENANCE:
                     raise Refusal(_NOT_IN_MAINTENANCE, "UNIMPLEMENTED")
                 result = call(machine, requests if asked == "Data" else next(requests))
@@ -137,21 +142,26 @@ class TalosApi:
         )
 
     def _apply(self, machine: Machine, request: Any) -> Document:
-        if request.mode >= len(_MODES):
-            raise Refusal("the lab has no `try` mode", "UNIMPLEMENTED")
+        asked = _MODES[request.mode]
+        # Even a dry run ends a try, and even a configuration that turns out to be invalid.
+        if asked != "try":
+            machine.cancel_rollback()
         new, old = Configuration(request.data.decode()), machine.configuration
         same = old is not None and new.means_the_same_as(old)
         if not same:
-            new = Configuration.validated(new.text, self._workshop)
-        refuse_newer(new.documents, machine.image.series)
-        reboots = old is not None and new.needs_reboot_from(old)
-        details = f"Applied configuration {'with' if reboots else 'without'} a reboot"
+            new = self._validated(new.text)
+        mode = self._fleet.mode_for(machine, new, asked)
+        details = _ANSWERS.get(mode, "Applied configuration without a reboot")
         if request.dry_run:
-            diff = "No changes." if same else "(the lab does not print it)"
+            diff = "No changes." if same else new.difference_from(old or Configuration(""))
             details = f"Dry run summary:\n{details} (skipped in dry-run).\nConfig diff:\n\n{diff}"
         else:
-            self._fleet.configure(machine, new, _MODES[request.mode])
-        return {"mode": 0 if reboots else 2, "mode_details": details}
+            seconds = request.timeout.seconds + request.timeout.nanos / 1e9
+            self._fleet.configure(machine, new, asked, seconds or TRY_SECONDS)
+            if mode == "try":
+                details += "\nThe config is applied in 'try' mode and will be automatically "
+                details += f"reverted back in {seconds or TRY_SECONDS:g}s"
+        return {"mode": _MODES.index(mode), "mode_details": details}
 
     def _bootstrap(self, machine: Machine, request: Any) -> None:
         if request.recover_etcd and machine not in self._uploads:
@@ -196,11 +206,17 @@ class TalosApi:
     def _kubeconfig(self, machine: Machine, _: Any) -> bytes:
         return tar_gz({"kubeconfig": kubeconfig(machine.config).encode()})
 
+    def _older_pull(self, machine: Machine, request: Any) -> None:
+        with self._fleet.steps.run("pull", machine.label, request.image_ref):
+            self._fleet.pull(machine, request.image_ref)
+
     def _pull(self, machine: Machine, request: Any) -> Document:
-        self._fleet.pull(machine, request.image_ref)
+        _since_1_13(machine, "machine.ImageService")
+        self._older_pull(machine, request)
         return {"name": request.image_ref}
 
     def _install(self, machine: Machine, request: Any) -> Document:
+        _since_1_13(machine, "machine.LifecycleService")
         self._fleet.install_for_next_boot(machine, request.source.image_name)
         return {"progress": {"exit_code": 0}}
 
@@ -222,3 +238,8 @@ class TalosApi:
             raise Refusal(_NOT_IN_MAINTENANCE, "UNIMPLEMENTED")
         version = {"tag": machine.image.version, "os": "linux", "arch": machine.hardware.arch}
         return {"version": version}
+
+
+def _since_1_13(machine: Machine, service: str) -> None:
+    if machine.image.series < (1, 13):
+        raise Refusal(f"unknown service {service}", "UNIMPLEMENTED")

@@ -1,6 +1,7 @@
 """A machine configuration, read as Talos reads it."""
 
 import copy
+import difflib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -12,7 +13,6 @@ from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.kinds import Series, SetAside
 from talos_stack.rehearsal.workshop import Workshop
-from talos_stack.talos.changes import LIVE_FEATURES, LIVE_FIELDS
 
 _REFERENCE = re.compile(r"(?P<repository>.*?)(:(?P<tag>[^:/@]+))?(@sha256:\w+)?")
 _FROM_A_FACTORY = re.compile(
@@ -105,15 +105,15 @@ class Configuration:
     def means_the_same_as(self, other: "Configuration") -> bool:
         return bool(_without_blanks(self.documents) == _without_blanks(other.documents))
 
-    def needs_reboot_from(self, other: "Configuration") -> bool:
-        return self._fixed_until_reboot() != other._fixed_until_reboot()
+    def difference_from(self, other: "Configuration") -> str:
+        """Like Talos's own, it holds any secret that is near a change."""
+        old, new = (one.text.splitlines(keepends=True) for one in (other, self))
+        return "".join(difflib.unified_diff(old, new, "a", "b"))
 
-    def _fixed_until_reboot(self) -> object:
+    def machine_without(self, fields: Sequence[str]) -> object:
         machine = copy.deepcopy(self.get("machine"))
-        for name in LIVE_FIELDS:
-            machine.pop(name, None)
-        for name in LIVE_FEATURES:
-            machine.get("features", {}).pop(name, None)
+        for parent, _, name in (one.rpartition(".") for one in fields):
+            (machine.get(parent, {}) if parent else machine).pop(name, None)
         return _without_blanks(machine)
 
 

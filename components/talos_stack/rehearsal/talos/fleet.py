@@ -1,6 +1,5 @@
 """The lab's machines, and what the calls of the Talos API do to them."""
 
-import re
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -9,26 +8,32 @@ from uuid import uuid4
 
 from talos_stack.documents import Document
 from talos_stack.rehearsal.steps import Refusal, Steps
-from talos_stack.rehearsal.talos import flows
+from talos_stack.rehearsal.talos import flows, releases, static_pods
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
 from talos_stack.rehearsal.talos.kinds import refuse_newer
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 from talos_stack.rehearsal.talos.membership import Membership
-from talos_stack.settings.cluster import KUBERNETES_SUPPORT
-from talos_stack.settings.values import Version
 
 # Long enough for a caller that does not wait to run into a node that is down.
 _SHORTEST_BOOT = 0.3
+# Long enough for a caller that does not wait to find the old pods still ready.
+_SHORTEST_POD_RESTART = 1.5
+TRY_SECONDS = 60
+_WHOLE_DISK = ("EPHEMERAL", "STATE", "the system")
 
 
 class Fleet:
     def __init__(self, steps: Steps, admin_address: IPv4Address) -> None:
         self.steps = steps
         self.admin_address = admin_address
+        """Where every connection from the lab's commands comes from."""
         self.machines: list[Machine] = []
         self.etcd = Membership()
         self.schematics: dict[str, Document] = {}
         """What the Image Factory has been sent, by ID."""
+        self.missing_images: set[str] = set()
+        """The installers, or their tags, that no registry has."""
+        self.crash_of: Callable[[static_pods.StaticPod], str | None] = lambda _: None
         self.site_defects: Callable[[Machine], Iterable[str]] = lambda _: ()
         self.far_peers: Callable[[Machine], Iterable[flows.Peer]] = lambda _: ()
         """Nodes in other subnets than the machine's own."""
@@ -50,6 +55,21 @@ class Fleet:
         raise Refusal(f"the lab has no machine {label}", "NOT_FOUND")
 
     def answering_at(self, address: str) -> Machine:
+        """The machine that takes a new connection from the administrator."""
+        machine = self.running_at(address)
+        if blocked := next((one for one in self.lockouts(machine) if one.name == "apid"), None):
+            raise Refusal(f"{machine.label}'s firewall blocks {blocked}", "UNAVAILABLE")
+        return machine
+
+    def lockouts(self, machine: Machine) -> list[flows.Flow]:
+        """What its firewall keeps from the administrator. The node itself works on."""
+        if (configuration := machine.configuration) is None:
+            return []
+        wanted = flows.of_admin(configuration, self.admin_address)
+        return [flow for flow in wanted if not flows.allows(configuration, flow)]
+
+    def running_at(self, address: str) -> Machine:
+        """The machine as another node reaches it."""
         self.look_around()
         machine = self.at(address)
         if machine is None:
@@ -66,6 +86,8 @@ class Fleet:
         with self._lock:
             yield
             self.etcd.admit(self.machines)
+            for member in self.etcd.up:
+                self._render_pods(member.machine)
             count = f"{len(self.etcd.up)}/{len(self.etcd.members)}"
             if self.etcd.members and count != self._last_count:
                 self._last_count = count
@@ -81,29 +103,44 @@ class Fleet:
             machine.stage = Stage.OFF
             self.machines.remove(machine)
 
-    def configure(self, machine: Machine, configuration: Configuration, mode: str = "auto") -> None:
-        refuse_newer(configuration.documents, machine.image.series)
-        first = machine.configuration is None
-        reboots = not first and configuration.needs_reboot_from(machine.config)
-        if reboots and mode == "no_reboot":
-            raise Refusal(
-                "this config change can't be applied in immediate mode", "INVALID_ARGUMENT"
-            )
-        if mode == "staged" and first:
-            raise Refusal("a node in maintenance mode cannot stage", "INVALID_ARGUMENT")
-        if not first and configuration.kubernetes_version != machine.config.kubernetes_version:
+    def mode_for(self, machine: Machine, configuration: Configuration, asked: str) -> str:
+        refuse_newer(configuration.documents, series := machine.image.series)
+        return releases.mode_taken(asked, series, machine.configuration, configuration)
+
+    def configure(
+        self,
+        machine: Machine,
+        configuration: Configuration,
+        asked: str = "auto",
+        try_seconds: float = TRY_SECONDS,
+    ) -> None:
+        old = machine.configuration
+        mode = self.mode_for(machine, configuration, asked.replace("_", "-"))
+        if old and configuration.kubernetes_version != old.kubernetes_version:
             self.steps.record("unsafe", machine.label, "a configuration changed its Kubernetes")
-        step = self.steps.run("configure", machine.label, "first" if first else mode)
-        with step, self.changing():
-            if mode == "staged":
-                machine.staged = configuration
-                return
-            self._take(machine, configuration)
-            machine.reconfigured_at = 0 if first else self.steps.now()
-            if first:
+        with self.steps.run("configure", machine.label, mode if old else "first"), self.changing():
+            machine.cancel_rollback()
+            if old and mode == "try":
+                self._roll_back_later(machine, old, try_seconds)
+            else:
+                machine.persistent, machine.has_saved_since_boot = configuration, True
+            if mode in ("try", "no-reboot"):
+                self._take(machine, configuration)
+            if mode != "staged":
+                machine.reconfigured_at = self.steps.now() if old else 0
+            if old is None:
                 self._install(machine)
-            elif reboots or mode == "reboot":
+            elif mode == "reboot":
                 self._boot(machine, "reboot")
+
+    def patch_and_wait(self, machine: Machine, configuration: Configuration) -> None:
+        """As `upgrade-k8s` does it, which also overwrites whatever was staged."""
+        with self.changing():
+            machine.cancel_rollback()
+            machine.configuration = machine.persistent = configuration
+            machine.has_saved_since_boot = True
+        with self.changing():
+            self._start_pods(machine)
 
     def bootstrap(self, machine: Machine, snapshot: bytes | None = None) -> None:
         if not machine.is_control_plane:
@@ -121,18 +158,20 @@ class Fleet:
 
     def pull(self, machine: Machine, installer: str) -> Image:
         image = Image.of_installer(installer, machine.image.version)
-        if image.schematic and not image.repository and image.schematic not in self.schematics:
+        is_public = image.schematic and not image.repository
+        is_unsent = is_public and image.schematic not in self.schematics
+        if is_unsent or self.missing_images & {installer, installer.rpartition(":")[2]}:
             raise Refusal(f'error validating installer image "{installer}": not found')
         return image
 
     def install_for_next_boot(self, machine: Machine, installer: str) -> None:
         """The upgrade of Talos 1.13, which leaves the reboot to the client and checks no etcd."""
-        image = self.pull(machine, installer)
+        releases.check_upgrade(machine.image, image := self.pull(machine, installer))
         with self.steps.run("upgrade", machine.label, image.version):
             machine.next_image = image
 
     def upgrade(self, machine: Machine, installer: str, check_etcd: bool) -> None:
-        image = self.pull(machine, installer)
+        releases.check_upgrade(machine.image, image := self.pull(machine, installer))
         if check_etcd and machine.is_control_plane:
             if len(self.etcd.members) == 2:
                 raise Refusal("etcd member count(2) is insufficient to maintain quorum")
@@ -141,24 +180,9 @@ class Fleet:
         with self.steps.run("upgrade", machine.label, image.version), self.changing():
             self._boot(machine, "reboot", image)
 
-    def upgrade_kubernetes(self, target: str) -> None:
-        nodes, wanted = [one for one in self.machines if one.configuration], Version.parse(target)
-        lowest = min(Version.parse(one.config.kubernetes_version) for one in nodes)
-        if wanted.minor - lowest.minor not in (0, 1):
-            raise Refusal(f"unsupported upgrade path {lowest} to {wanted}")
-        for machine in nodes:
-            oldest, newest = KUBERNETES_SUPPORT[Version.parse(machine.image.version).series]
-            if not machine.works or not oldest <= wanted.series <= newest:
-                raise Refusal(f"{machine.label} cannot run Kubernetes {wanted}")
-        for machine in sorted(nodes, key=lambda one: not one.is_control_plane):
-            with self.steps.run("upgrade-k8s", machine.label, str(wanted)), self.changing():
-                text = re.sub(r"(/kube[\w-]+):v[\d.]+", rf"\1:{wanted}", machine.config.text)
-                machine.configuration = Configuration(text)
-
     def rebuild(self, machine: Machine) -> None:
         with self.changing():
-            self.wipe(machine, ["STATE", "EPHEMERAL"])
-            machine.is_installed = False
+            self.wipe(machine, _WHOLE_DISK)
             self._boot(machine, "reboot")
 
     def reboot(self, machine: Machine) -> None:
@@ -181,7 +205,7 @@ class Fleet:
             self.etcd.remove(member_id)
 
     def reset(self, machine: Machine, wipe: Iterable[str], graceful: bool, reboot: bool) -> None:
-        wipe = sorted(wipe) or ["EPHEMERAL", "STATE", "every disk"]
+        wipe = sorted(wipe) or _WHOLE_DISK
         if graceful and machine.etcd_id:
             self.leave_etcd(machine)
         with self.steps.run("reset", machine.label, ", ".join(wipe)), self.changing():
@@ -194,8 +218,11 @@ class Fleet:
         if "EPHEMERAL" in partitions:
             machine.etcd_id = None
         if "STATE" in partitions:
-            machine.configuration = machine.staged = None
+            machine.cancel_rollback()
+            machine.configuration = machine.persistent = None
             machine.defects, machine.cut_off = [], False
+        if "the system" in partitions:
+            machine.is_installed, machine.system_disk = False, None
 
     def _install(self, machine: Machine) -> None:
         image = machine.image
@@ -205,8 +232,10 @@ class Fleet:
             except Refusal as refusal:
                 machine.defects.append(str(refusal))
                 self.steps.record("defect", machine.label, str(refusal))
-        machine.system_disk = machine.hardware.install_disk(machine.config)
-        machine.is_installed = True
+        # A system that is installed stays where it is, whatever disk the configuration names.
+        if not (machine.is_installed and machine.system_disk):
+            machine.system_disk = machine.hardware.install_disk(machine.config)
+        machine.is_installed = machine.is_installed or machine.system_disk is not None
         self._boot(machine, "install", image)
 
     def _needed_flows(self, machine: Machine) -> Iterator[flows.Flow]:
@@ -214,19 +243,16 @@ class Fleet:
         network = machine.config.get("cluster.network.cni.name", "flannel")
         tunnel = flows.TUNNELS.get(self.pod_network() if network == "none" else network)
         peers = *own, *self.far_peers(machine)
-        return flows.needed(machine.config, self.admin_address, peers, tunnel)
+        return flows.needed(machine.config, peers, tunnel)
 
     def _take(self, machine: Machine, configuration: Configuration) -> None:
         misfits = list(machine.hardware.misfits(configuration, machine.image.series))
-        machine.configuration, machine.staged = configuration, None
+        machine.configuration = configuration
         if not machine.node_addresses:
             misfits.append("none of its addresses lies in the kubelet's subnets")
         needed = dict.fromkeys(self._needed_flows(machine))
         blocked = [flow for flow in needed if not flows.allows(configuration, flow)]
-        locked_out = any(
-            (flow.port, flow.source) == (50000, self.admin_address) for flow in blocked
-        )
-        machine.cut_off = bool(misfits) or locked_out
+        machine.cut_off = bool(misfits)
         machine.defects = [
             *misfits,
             *(f"its firewall blocks {flow}" for flow in blocked),
@@ -234,23 +260,59 @@ class Fleet:
         ]
         for defect in machine.defects:
             self.steps.record("defect", machine.label, defect)
+        for flow in self.lockouts(machine):
+            self.steps.record("defect", machine.label, f"its firewall blocks {flow}")
         for warning in configuration.warnings:
             self.steps.record("warning", machine.label, warning)
         for kind in configuration.unchecked:
             self.steps.record("unchecked", machine.label, kind)
+
+    def _roll_back_later(self, machine: Machine, old: Configuration, seconds: float) -> None:
+        def roll_back() -> None:
+            with self.changing():
+                if machine.rollback is timer and not self.steps.closed.is_set():
+                    machine.rollback, machine.reconfigured_at = None, self.steps.now()
+                    self._take(machine, old)
+                    self.steps.record("rollback", machine.label)
+
+        timer = machine.rollback = threading.Timer(seconds, roll_back)
+        timer.daemon = True
+        timer.start()
+
+    def _render_pods(self, machine: Machine) -> None:
+        def restart() -> None:
+            with self.changing():
+                self._start_pods(machine)
+
+        before = machine.rendered_pods
+        machine.rendered_pods = static_pods.rendered(machine.config, before)
+        if not before:
+            self._start_pods(machine)
+        elif machine.rendered_pods != before:
+            self.steps.later("static-pods", machine.label, restart, _SHORTEST_POD_RESTART)
+
+    def _start_pods(self, machine: Machine) -> None:
+        pods = machine.rendered_pods
+        machine.crashes = {name: why for name, pod in pods.items() if (why := self.crash_of(pod))}
+        machine.running_pods = pods
+        for name, reason in machine.crashes.items():
+            self.steps.record("defect", machine.label, f"{name} does not start: {reason}")
 
     def _boot(self, machine: Machine, step: str, image: Image | None = None) -> None:
         def come_up() -> None:
             with self.changing():
                 if machine.stage is not Stage.BOOTING:
                     return
-                if machine.staged:
-                    self._take(machine, machine.staged)
                 machine.image = image or machine.next_image or machine.image
                 machine.next_image = None
+                if machine.persistent and machine.persistent is not machine.configuration:
+                    self._take(machine, machine.persistent)
+                machine.booted_with, machine.has_saved_since_boot = machine.persistent, False
                 machine.boot_id, machine.may_join_etcd = str(uuid4()), True
                 machine.stage = Stage.RUNNING if machine.configuration else Stage.MAINTENANCE
 
         machine.stage = Stage.BOOTING
+        machine.cancel_rollback()
+        machine.rendered_pods, machine.running_pods, machine.crashes = {}, {}, {}
         self.steps.record("down", machine.label)
         self.steps.later(step, machine.label, come_up, _SHORTEST_BOOT)

@@ -30,11 +30,17 @@ class Peer(NamedTuple):
     is_control_plane: bool
 
 
-def needed(
-    configuration: Configuration, admin: Address, peers: Iterable[Peer], tunnel: int | None
-) -> Iterator[Flow]:
+def of_admin(configuration: Configuration, admin: Address) -> Iterator[Flow]:
     yield Flow("apid", "tcp", 50000, admin)
-    clients = [admin, ip_network(configuration.get("cluster.network.podSubnets")[0], False)[2]]
+    if configuration.is_control_plane:
+        yield Flow("the Kubernetes API", "tcp", configuration.api_port, admin)
+
+
+def needed(
+    configuration: Configuration, peers: Iterable[Peer], tunnel: int | None
+) -> Iterator[Flow]:
+    """What the node cannot work without."""
+    clients = [ip_network(configuration.get("cluster.network.podSubnets")[0], False)[2]]
     for peer, is_control_plane in peers:
         clients.append(peer)
         yield Flow("apid", "tcp", 50000, peer)

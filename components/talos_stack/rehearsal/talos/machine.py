@@ -4,12 +4,18 @@ import re
 from dataclasses import dataclass, field
 from enum import Enum
 from ipaddress import ip_address, ip_network
+from threading import Timer
+from typing import Any
 from uuid import uuid4
 
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
 from talos_stack.rehearsal.talos.devices import Drive
 from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Network
+from talos_stack.rehearsal.talos.static_pods import API_SERVER, StaticPod
+
+# Talos accepts a change to these at any time from 1.14, and to etcd's on every version.
+_READ_AT_BOOT = ("cluster.etcd", "machine.disks", "machine.env", "machine.files")
 
 
 class Stage(Enum):
@@ -28,7 +34,14 @@ class Machine:
     image: Image
     stage: Stage = Stage.MAINTENANCE
     configuration: Configuration | None = None
-    staged: Configuration | None = None
+    """The active one."""
+    persistent: Configuration | None = None
+    """The one that it would boot with."""
+    booted_with: Configuration | None = None
+    has_saved_since_boot: bool = False
+    """Talos shows the persistent configuration only then."""
+    rollback: Timer | None = None
+    """Runs while a configuration is being tried."""
     is_installed: bool = False
     """Talos installs nothing over a system that is on the disk."""
     next_image: Image | None = None
@@ -42,6 +55,14 @@ class Machine:
     may_join_etcd: bool = True
     reconfigured_at: float = 0
     system_disk: Drive | None = None
+    rendered_pods: dict[str, StaticPod] = field(default_factory=dict)
+    running_pods: dict[str, StaticPod] = field(default_factory=dict)
+    """The kubelet follows what Talos has rendered a moment later."""
+    crashes: dict[str, str] = field(default_factory=dict)
+    """Why some of those pods do not start."""
+    unfit_versions: set[str] = field(default_factory=set)
+    """The versions of Talos under which its kubelet does not start."""
+    annotates_schematic: bool = True
     _network: tuple[object, Network] | None = None
 
     @property
@@ -52,17 +73,17 @@ class Machine:
     @property
     def hostname(self) -> str:
         """The first label of its host name, which is what etcd knows it by."""
-        return self._full_name.partition(".")[0]
+        return self.full_name.partition(".")[0]
 
     @property
     def name(self) -> str:
         """What Kubernetes knows it by."""
         in_full = self.configuration and self.config.get("machine.kubelet.registerWithFQDN")
-        name = (self._full_name if in_full else self.hostname).lower().replace("_", "-")
+        name = (self.full_name if in_full else self.hostname).lower().replace("_", "-")
         return re.sub(r"[^a-z0-9.-]", "", name).strip("-.")
 
     @property
-    def _full_name(self) -> str:
+    def full_name(self) -> str:
         return (self.configuration and self.configuration.hostname) or self.label
 
     @property
@@ -72,6 +93,25 @@ class Machine:
     @property
     def works(self) -> bool:
         return self.stage is Stage.RUNNING and not self.defects
+
+    @property
+    def runs_kubelet(self) -> bool:
+        return self.works and self.image.version not in self.unfit_versions
+
+    @property
+    def serves_kubernetes(self) -> bool:
+        has_started = API_SERVER in self.running_pods and API_SERVER not in self.crashes
+        return self.runs_kubelet and has_started
+
+    def in_effect(self, setting: str) -> Any:
+        """The value that it really runs with, whatever it has accepted since."""
+        at_boot = any(f"{setting}.".startswith(f"{one}.") for one in _READ_AT_BOOT)
+        return ((at_boot and self.booted_with) or self.config).get(setting)
+
+    def cancel_rollback(self) -> None:
+        if timer := self.rollback:
+            timer.cancel()
+        self.rollback = None
 
     @property
     def network(self) -> Network:

@@ -46,10 +46,12 @@ class Membership:
         self._add(machine)
 
     def admit(self, machines: Iterable[Machine]) -> None:
-        """Control planes join by themselves, unless a dead member still has their address."""
+        """A control plane with no data joins by itself, in place of any member of its name."""
         for machine in machines:
             waiting = machine.is_control_plane and machine.etcd_id is None and machine.may_join_etcd
             if waiting and machine.works and self.has_quorum:
+                for stale in [one for one in self.members.values() if one.name == machine.hostname]:
+                    del self.members[stale.id]
                 taken = {member.address for member in self.members.values()}
                 if _peer_address(machine) not in taken:
                     self._add(machine)

@@ -53,6 +53,9 @@ class Resources:
                 self._extensions,
                 {"Name": "metadata.name", "Version": "metadata.version"},
             ),
+            "HostnameStatuses.net.talos.dev": _Definition(
+                "network", "hostnamestatus hostname", _hostname, {"Hostname": "hostname"}
+            ),
             "KernelCmdlines.runtime.talos.dev": _Definition("runtime", "cmdline", _command_line),
             "LinkStatuses.net.talos.dev": _Definition(
                 "network",
@@ -71,6 +74,7 @@ class Resources:
             "SecurityStates.talos.dev": _Definition(
                 "runtime", "securitystate", _security, {"SecureBoot": "secureBoot"}
             ),
+            "StaticPods.kubernetes.talos.dev": _Definition("k8s", "staticpod sp", _static_pods),
             "SystemDisks.block.talos.dev": _Definition(
                 "runtime", "systemdisk", _system_disk, {"Disk": "diskID"}
             ),
@@ -198,7 +202,17 @@ def _security(machine: Machine) -> Specs:
 
 def _configurations(machine: Machine) -> Specs:
     yield "v1alpha1", machine.config.text
-    yield "persistent", (machine.staged or machine.config).text
+    if machine.persistent and machine.has_saved_since_boot:
+        yield "persistent", machine.persistent.text
+
+
+def _hostname(machine: Machine) -> Specs:
+    hostname, _, domain = machine.full_name.partition(".")
+    yield "hostname", {"hostname": hostname, "domainname": domain}
+
+
+def _static_pods(machine: Machine) -> Specs:
+    yield from ((name, pod.manifest) for name, pod in machine.rendered_pods.items())
 
 
 def _version(machine: Machine) -> Specs:

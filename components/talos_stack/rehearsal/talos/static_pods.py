@@ -1,0 +1,84 @@
+"""The control plane's pods, as Talos renders them from a configuration."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+from talos_stack.documents import Document
+from talos_stack.rehearsal.talos.configuration import Configuration
+from talos_stack.rehearsal.workshop import Workshop
+
+API_SERVER = "kube-apiserver"
+_SECTIONS = {
+    API_SERVER: "apiServer",
+    "kube-controller-manager": "controllerManager",
+    "kube-scheduler": "scheduler",
+}
+# These keys reach a pod as files. Every other key of its section is part of the pod itself.
+_FILES = ("admissionControl", "auditPolicy", "authorizationConfig", "config")
+_SECRETS = ("certSANs",)
+
+
+@dataclass(frozen=True)
+class StaticPod:
+    name: str
+    section: Document
+    sources: Mapping[str, object]
+    """What each of its versions counts the changes of."""
+    versions: Mapping[str, int]
+
+    @property
+    def manifest(self) -> Document:
+        annotations = {f"talos.dev/{key}-version": str(one) for key, one in self.versions.items()}
+        labels = {"tier": "control-plane", "k8s-app": self.name, "component": self.name}
+        metadata = {"name": self.name, "namespace": "kube-system"}
+        container = {
+            "name": self.name,
+            "image": self.section.get("image", self.name),
+            "command": [f"/usr/local/bin/{self.name}", *self.flags],
+        }
+        return {
+            "apiVersion": "v1",
+            "kind": "Pod",
+            "metadata": metadata | {"annotations": annotations, "labels": labels},
+            "spec": {"containers": [container]},
+        }
+
+    @property
+    def flags(self) -> list[str]:
+        return [
+            f"--{name}={value}"
+            for name, given in sorted(self.section.get("extraArgs", {}).items())
+            for value in (given if isinstance(given, list) else [given])
+        ]
+
+    def crash(self, workshop: Workshop) -> str | None:
+        """What the real program has against its flags, where the lab has that program."""
+        # Feature gates come and go with each release, and the lab has only one.
+        flags = [one for one in self.flags if not one.startswith("--feature-gates=")]
+        if not flags or self.name not in workshop.programs:
+            return None
+        return workshop.objection(self.name, "--version", *flags)
+
+
+def rendered(configuration: Configuration, before: Mapping[str, StaticPod]) -> dict[str, StaticPod]:
+    """The versions count from one at each boot, and only when what they stand for changes."""
+    sections = {name: configuration.get(f"cluster.{key}", {}) for name, key in _SECTIONS.items()}
+    shared = {
+        "secrets": [sections[API_SERVER].get(key) for key in _SECRETS],
+        "config-file": [one.get(key) for one in sections.values() for key in _FILES],
+    }
+    pods = {}
+    for name, section in sections.items():
+        if configuration.get(f"machine.controlPlane.{_SECTIONS[name]}.disabled"):
+            continue
+        own = {key: one for key, one in section.items() if key not in (*_FILES, *_SECRETS)}
+        sources: Document = {"config": own, **shared}
+        if name != API_SERVER:
+            del sources["config-file"]
+        old = before.get(name)
+        versions = {
+            key: old.versions[key] + (old.sources[key] != source) if old else 1
+            for key, source in sources.items()
+        }
+        pods[name] = StaticPod(name, section, sources, versions)
+    return pods
