@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from talos_stack.secrets import Generated as Generated
     from talos_stack.sites.floating_ip import FixedAddress as FixedAddress
     from talos_stack.sites.floating_ip import FloatingIp as FloatingIp
-    from talos_stack.talos.cluster import TalosCluster as TalosCluster
+    from talos_stack.roster.cluster import TalosCluster as TalosCluster
     from talos_stack.talos.node import Machine as Machine
     from talos_stack.talos.node import NodeSettings as NodeSettings
     from talos_stack.talos.node import TalosNode as TalosNode
@@ -32,7 +32,7 @@ _MODULES = {
     "Namespace": "kubernetes.objects",
     "NodeSettings": "talos.node",
     "ReleaseSettings": "addons.helm_release",
-    "TalosCluster": "talos.cluster",
+    "TalosCluster": "roster.cluster",
     "TalosNode": "talos.node",
     "load_stack": "program",
 }

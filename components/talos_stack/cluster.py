@@ -1,15 +1,20 @@
 """The whole cluster, from top to bottom. Order is the dependency graph and nothing else."""
 
+from itertools import chain
+
 import pulumi
 
 from talos_stack import sites
 from talos_stack.addons.platform import Platform, Surroundings
 from talos_stack.dns.records import Dns
 from talos_stack.documents import present
-from talos_stack.safeguard import DataGuard, Safeguard
+from talos_stack.safeguard import DataGuard, Safeguard, lost_data
+from talos_stack.preflight import preflight
+from talos_stack.roster.history import History
+from talos_stack.talos.rendering import Rendering
 from talos_stack.secrets import Secrets
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos.cluster import TalosCluster, TalosClusterSettings
+from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
 from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.resolver import Resolver
 
@@ -20,13 +25,16 @@ class Cluster(pulumi.ComponentResource):
     def __init__(
         self, stack: StackSettings, secrets: Secrets, opts: pulumi.ResourceOptions | None = None
     ) -> None:
+        rendering, history = Rendering(stack), History.of_this_stack()
+        refusals = chain(lost_data(stack, history.dynamic("DataGuard")), sites.site_of(stack).refusals(stack, history))
+        checked = preflight(rendering, history, refusals)
+
         super().__init__("talos-stack:index:Cluster", "cluster", None, opts)
         child = pulumi.ResourceOptions(parent=self)
 
-        # First, so that a refusal comes before any node has changed.
         guard = DataGuard(stack, child)
         factory = ImageFactory(child)
-        self.site = sites.open_site(stack, secrets, factory, child)
+        self.site = sites.site_of(stack)(stack, secrets, factory, history, child)
         self.addresses = self.site.addresses
         self.machines = {member.name: self.site.machine(member) for member in stack.members}
 
@@ -36,12 +44,12 @@ class Cluster(pulumi.ComponentResource):
 
         self.talos = TalosCluster(
             "talos",
-            TalosClusterSettings(stack, factory, Resolver(self.addresses, secrets), self.machines),
+            TalosClusterSettings(rendering, history, factory, Resolver(self.addresses, secrets), self.machines, checked, self.site.server_deleter),
             child.merge(pulumi.ResourceOptions(depends_on=[guard])),
         )
 
         self.platform = Platform(
-            Surroundings(stack, secrets, self.addresses, self.site, self.dns, self.talos),
+            Surroundings(stack, secrets, self.addresses, self.site, self.dns, self.talos, history),
             child,
         )
 

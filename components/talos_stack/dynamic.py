@@ -25,13 +25,11 @@ class Provider(dynamic.ResourceProvider):
     replaced_by: ClassVar[tuple[str, ...]] = ()
     computed: ClassVar[tuple[str, ...]] = ()
     """Outputs that are not inputs."""
+    ignored: ClassVar[tuple[str, ...]] = ()
+    """Inputs whose change alone is no reason for an update."""
 
     def identify(self, props: Props) -> str:
         return str(props["name"])
-
-    def refusals(self, olds: Props, news: Props) -> Iterable[str]:
-        """Why the change must not be made. Each shows in the preview as one line."""
-        return ()
 
     def converge(self, olds: Props | None, news: Props) -> Props | None:
         """Make it so, whatever an interrupted run left. Returns the computed outputs."""
@@ -44,13 +42,8 @@ class Provider(dynamic.ResourceProvider):
         """The props as they are in the world, or None when the thing is gone."""
         return props
 
-    def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
-        with _plain_errors():
-            reasons = self.refusals(_olds, _news) if _olds else ()
-            return dynamic.CheckResult(_news, [dynamic.CheckFailure("", why) for why in reasons])
-
     def diff(self, _id: str, _olds: Props, _news: Props) -> dynamic.DiffResult:
-        keys = (_olds.keys() | _news.keys()) - {_PICKLE, *self.computed}
+        keys = (_olds.keys() | _news.keys()) - {_PICKLE, *self.computed, *self.ignored}
         changed = {key for key in keys if _olds.get(key) != _news.get(key)}
         replaces = sorted(changed.intersection(self.replaced_by))
         return dynamic.DiffResult(bool(changed), replaces, delete_before_replace=True)
@@ -73,11 +66,6 @@ class Provider(dynamic.ResourceProvider):
         with _plain_errors():
             observed = self.observe(props)
         return dynamic.ReadResult("", {}) if observed is None else dynamic.ReadResult(id_, observed)
-
-
-def is_known(value: object) -> bool:
-    """In a preview, what a step has yet to produce arrives as a placeholder."""
-    return value != rpc.UNKNOWN
 
 
 @contextmanager

@@ -37,18 +37,22 @@ class Safeguard(pulumi.dynamic.Resource, module="talos-stack", name="Safeguard")
         )
 
 
+def lost_data(stack: "StackSettings", guard: Props | None) -> Iterator[str]:
+    """The refusals that follow from what the last run's `DataGuard` remembers."""
+    for key, data in guard["kept"].items() if guard else ():
+        if key not in stack.platform:
+            yield (
+                f"Taking out addons.{key} would destroy {data}. Fix: put it back. If you mean "
+                "it, give it `destroyData: true`, run `pulumi up`, and take it out then."
+            )
+
+
 class DataGuardProvider(Provider):
-    def refusals(self, olds: Props, news: Props) -> Iterator[str]:
-        for key, data in olds["kept"].items():
-            if key not in news["installed"]:
-                yield (
-                    f"Taking out addons.{key} would destroy {data}. Fix: put it back. If you mean "
-                    "it, give it `destroyData: true`, run `pulumi up`, and take it out then."
-                )
+    pass
 
 
 class DataGuard(pulumi.dynamic.Resource, module="talos-stack", name="DataGuard"):
-    """Remembers which add-ons hold data, and refuses a stack file that has lost one."""
+    """Remembers which add-ons hold data, so that a stack file which has lost one is refused."""
 
     def __init__(self, stack: "StackSettings", opts: pulumi.ResourceOptions) -> None:
         kept = {key: data for key, addon in stack.platform.items() if (data := addon.kept_data)}

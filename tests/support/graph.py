@@ -88,6 +88,7 @@ class _World(pulumi.runtime.Mocks):
         if name in self._answers:
             return self._answers[name]()
         return {
+            "readStackResourceOutputs": {"outputs": {}},
             "getProject": {"bgpConfigs": [{"status": "enabled"}]},
             "getDeviceBgpNeighbors": {"bgpNeighbors": [_NEIGHBOR]},
             "getConfiguration": {

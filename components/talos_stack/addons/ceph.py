@@ -7,7 +7,7 @@ from talos_stack.addons.platform import Installation
 from talos_stack.addons.workloads import spread, tolerations
 from talos_stack.documents import Document
 from talos_stack.settings.addons.base import ChartAddon
-from talos_stack.settings.addons.storage import CEPH_NAMESPACE, Ceph, copies, holders
+from talos_stack.settings.addons.storage import CEPH_NAMESPACE, Ceph, ceph_devices, holders
 from talos_stack.settings.pools import Member
 from talos_stack.settings.stack import StackSettings
 
@@ -30,15 +30,6 @@ def driver_values(stack: StackSettings) -> Document:
         "operatorConfig": {"namespace": CEPH_NAMESPACE, "driverSpecDefaults": defaults},
         "drivers": {name: driver(name, enabled) for name, enabled in wanted.items()},
     }
-
-
-def devices(member: Member) -> Document:
-    disks = member.disks.ceph
-    if all(disk.path for disk in disks):
-        return {"name": member.name, "devices": [{"name": disk.path} for disk in disks]}
-    # Rook knows no serial numbers, but a disk's link under by-id ends in its serial or its WWID.
-    paths = (disk.link_pattern or re.escape(disk.path or "") for disk in disks)
-    return {"name": member.name, "devicePathFilter": f"^({'|'.join(paths)})$"}
 
 
 def _storage_class(stack: StackSettings, name: str, driver: str, **parameters: str) -> Document:
@@ -67,12 +58,12 @@ def cluster_spec(settings: Ceph, stack: StackSettings) -> Document:
         "storage": {
             "useAllNodes": False,
             "useAllDevices": False,
-            "nodes": [devices(member) for member in nodes],
+            "nodes": [ceph_devices(member) for member in nodes],
         },
         # Ceph's own pool takes this size, and fewer copies than nodes is no cause for alarm.
         "cephConfig": {
             "global": {
-                "osd_pool_default_size": str(copies(stack, "ceph")),
+                "osd_pool_default_size": str(settings.copies(stack)),
                 "mon_warn_on_pool_no_redundancy": "false",
             }
         },
@@ -83,7 +74,7 @@ def cluster_spec(settings: Ceph, stack: StackSettings) -> Document:
 
 def cluster_values(settings: Ceph, stack: StackSettings) -> Document:
     """Helm replaces lists, so each pool is given whole."""
-    size = copies(stack, "ceph")
+    size = settings.copies(stack)
     pool = {
         "failureDomain": "host",
         "replicated": {"size": size, "requireSafeReplicaSize": size > 1},

@@ -9,14 +9,13 @@ from talos_stack.settings.addons.storage import (
     LONGHORN_NAMESPACE,
     LONGHORN_PATH,
     Longhorn,
-    copies,
     holders,
 )
 from talos_stack.settings.stack import StackSettings
 
 
 def values(settings: Longhorn, stack: StackSettings) -> Document:
-    replicas, tolerated = copies(stack, "longhorn"), tolerations(stack, holders(stack, "longhorn"))
+    replicas, tolerated = settings.copies(stack), tolerations(stack, holders(stack, "longhorn"))
     sidecars = ("attacher", "provisioner", "resizer", "snapshotter")
     return {
         "global": {"tolerations": tolerated},

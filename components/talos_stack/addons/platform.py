@@ -1,5 +1,6 @@
 """Everything inside the cluster, installed in the order that the add-ons declare."""
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from importlib import import_module
@@ -16,13 +17,14 @@ from talos_stack.documents import Document, merge
 from talos_stack.kubernetes.objects import KubernetesObject, Namespace
 from talos_stack.kubernetes.providers import Bundle, Connection
 from talos_stack.pins import Chart
+from talos_stack.roster.history import History
 from talos_stack.secrets import Generated, Secrets
 from talos_stack.settings.addons.base import ChartAddon, Needs
 from talos_stack.settings.addresses import PURPOSE_LABEL
 from talos_stack.settings.releases import PREFIX
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site
-from talos_stack.talos.cluster import TalosCluster
+from talos_stack.roster.cluster import TalosCluster
 
 
 @dataclass(frozen=True)
@@ -35,6 +37,7 @@ class Surroundings:
     site: Site
     dns: Dns
     talos: TalosCluster
+    history: History
 
 
 class Platform(pulumi.ComponentResource):
@@ -135,7 +138,16 @@ class Installation(pulumi.ComponentResource):
     ) -> HelmRelease:
         """The release is named after its chart, which keeps the names of its objects short."""
         settings = ReleaseSettings(chart.at(user.version), namespace, None, values, user.values)
-        return HelmRelease(name or chart.name.rpartition("/")[2], settings, self.after(*first))
+        return self.helm(name or chart.name.rpartition("/")[2], settings, *first)
+
+    def helm(self, name: str, settings: ReleaseSettings, *first: pulumi.Resource) -> HelmRelease:
+        before = self.outside.history.releases.get(f"{settings.namespace}/{name}", {})
+        if _numbers(settings.chart.version) < _numbers(before.get("version", "")):
+            pulumi.log.warn(
+                f"The chart {name} is downgraded from {before['version']} to "
+                f"{settings.chart.version}. Many charts cannot take back a newer one's CRDs or data."
+            )
+        return HelmRelease(name, settings, self.after(*first))
 
     def bundle(self, name: str, source: str, patches: Sequence[Document] = ()) -> Bundle:
         return Bundle(name, source, self.connection, self.after(), patches)
@@ -154,3 +166,7 @@ class Installation(pulumi.ComponentResource):
         """Apply a Service as a LoadBalancer on its reserved address."""
         outward = {"metadata": self.claim(purpose), "spec": {"type": "LoadBalancer"}}
         self.apply(merge(service, outward), *first)
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

@@ -14,4 +14,4 @@ def install(settings: Release, addon: Installation) -> None:
     release = ReleaseSettings(
         chart, settings.namespace, None, entry.values, merge(*filled), entry.timeout
     )
-    HelmRelease(settings.name, release, addon.after())
+    addon.helm(settings.name, release)

@@ -131,7 +131,7 @@ def _second_default_route(node: NodeRendering) -> Iterator[Problem]:
 
 
 def _no_address(node: NodeRendering) -> Iterator[Problem]:
-    address = node.stack.site.hardware(node.member).get("address")
+    address = node.stack.site.addresses_of(node.member)[0]
     links = documents_of(node.fitting.outline, *_ANY_LINK)
     older = list(mappings_in(value(node, _OLDER)))
     has_lease = any(title.startswith("DHCPv4Config/") for title in links)
@@ -144,7 +144,7 @@ def _no_address(node: NodeRendering) -> Iterator[Problem]:
 
 
 def _foreign_subnets(node: NodeRendering) -> Iterator[Problem]:
-    address = node.stack.site.hardware(node.member).get("address")
+    address = node.stack.site.addresses_of(node.member)[0]
     links = [documents_of(node.fitting.outline, *_ANY_LINK), value(node, _OLDER)]
     own = [address, *re.findall(r"'([\d.]+)/\d+'", str(links))] if address else []
     leases = len(documents_of(node.fitting.outline, "DHCPv4Config")) + str(links).count("'dhcp'")

@@ -26,6 +26,7 @@ for command in (
     review.summary,
     review.graph,
     operate.status,
+    operate.reboot,
     operate.backup,
     operate.restore,
     rehearse.tools,

@@ -1,4 +1,4 @@
-"""`talos-stack status`, `backup` and `restore`."""
+"""`talos-stack status`, `reboot`, `backup` and `restore`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -10,17 +10,32 @@ from talos_stack.errors import StackError
 
 
 def status(stack: SelectedStack = None) -> None:
-    """Show the nodes, etcd, addresses and certificates. Exits with 1 if anything is amiss."""
+    """Show the nodes, etcd, certificates and what `up` would do. Exits with 1 if any is amiss."""
     from talos_stack.cli.tables import print_table
     from talos_stack.operations.live import LiveStack
     from talos_stack.operations.status import COLUMNS, survey
+    from talos_stack.roster.forecast import HEADING
 
     found = survey(LiveStack.open(stack))
     print_table([COLUMNS, *found.rows])
     print()
     print_table(found.facts)
+    if found.plan:
+        print("", HEADING, *(f"- {line}" for line in found.plan), sep="\n")
     print("", *found.problems or ["All is well."], sep="\n")
     raise typer.Exit(1 if found.problems else 0)
+
+
+def reboot(
+    stack: SelectedStack = None,
+    nodes: Annotated[list[str] | None, typer.Argument(help="The default is every node.")] = None,
+) -> None:
+    """Drain and reboot nodes in turn, behind the same gates as an upgrade."""
+    from talos_stack.operations.live import LiveStack
+    from talos_stack.operations.reboot import rolling_reboot
+
+    rolling_reboot(LiveStack.open(stack), nodes or [])
+    print("Rebooted. All is healthy.")
 
 
 def backup(
@@ -56,7 +71,7 @@ def restore(
     from talos_stack.operations import snapshots
     from talos_stack.operations.bucket import Bucket
     from talos_stack.operations.live import LiveStack
-    from talos_stack.talos.health import Etcd
+    from talos_stack.roster.observer import ask_etcd
 
     live = LiveStack.open(stack)
     if snapshot and Path(snapshot).is_file():
@@ -74,7 +89,7 @@ def restore(
         raise StackError("No control plane answers. For rebuilt ones, run `pulumi up --refresh`.")
     print(f"This wipes etcd and all else under /var on {', '.join(one.name for one in nodes)}.")
     print(f"Whatever changed in Kubernetes after {snapshot} is lost.")
-    if Etcd.ask(live.talosctl, nodes).has_quorum:
+    if ask_etcd(live.talosctl, nodes).has_quorum:
         print("etcd has a quorum, so the cluster itself needs no restore.")
     if live.settings.addons.ceph:
         print("Ceph monitors on these nodes lose their data, too. See docs/day-two.md first.")

@@ -123,12 +123,3 @@ class KubernetesApi:
         if answer.status_code >= 500 or answer.status_code == 429:
             raise NotYet(message)
         raise NotFound(message) if answer.status_code == 404 else Refused(message)
-
-
-def answers_on(address: str, port: int) -> bool:
-    """Whether an API server is there at all. It is sent no credentials."""
-    try:
-        httpx2.get(f"https://{address}:{port}/readyz", verify=False, timeout=5)
-    except httpx2.TransportError:
-        return False
-    return True

@@ -9,6 +9,7 @@ from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.settings.pools import Taint
 from talos_stack.waiting import NotYet, wait_for
 
+INSTALLER = "talos-stack/installer"
 _CORDONED = "talos-stack/cordoned"
 
 
@@ -30,9 +31,9 @@ class Nodes:
     def delete(self, name: str) -> None:
         self.api.delete(Ref("v1", "Node", name))
 
-    def unready(self, names: Collection[str]) -> dict[str, str]:
-        """Each with the reason."""
-        nodes, reasons = self.every(), {}
+    def unready(self, names: Collection[str], nodes: dict[str, Document] | None = None) -> dict[str, str]:
+        """Each with the reason. `nodes` is what `every` has just answered."""
+        nodes, reasons = self.every() if nodes is None else nodes, {}
         conditions = {name: readiness(node) for name, node in nodes.items()}
         # Before the pod network is installed, no node can be any readier.
         too_early = not any(one.get("status") == "True" for one in conditions.values())
@@ -53,6 +54,17 @@ class Nodes:
     def api_server_versions(self) -> set[str]:
         pods = self._system_pods("k8s-app=kube-apiserver")
         return {pod["spec"]["containers"][0]["image"].rpartition(":")[2] for pod in pods}
+
+    def check_static_pod(self, name: str, versions: dict[str, str]) -> None:
+        pod = self.api.get(Ref("v1", "Pod", name, "kube-system"))
+        if not versions.items() <= dig(pod, "metadata.annotations", {}).items():
+            raise NotYet(f"the pod {name} has not been replaced yet")
+        if readiness(pod).get("status") != "True":
+            raise NotYet(f"the new pod {name} is not ready")
+
+    def note_installer(self, name: str, installer: str) -> None:
+        """Talos itself keeps no record of the installer that it came from."""
+        self.api.patch(Ref("v1", "Node", name), {"metadata": {"annotations": {INSTALLER: installer}}})
 
     def heartbeat(self, name: str) -> str | None:
         lease = self.api.get(Ref("coordination.k8s.io/v1", "Lease", name, "kube-node-lease"))

@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 from talos_stack.errors import StackError
 from talos_stack.operations.engine import pulumi
+from talos_stack.operations.live import LiveStack
+from talos_stack.waiting import in_parallel
 from talos_stack.settings import stack_file
 from talos_stack.settings.problems import hide_login
 from talos_stack.settings.reading import set_command
@@ -33,7 +35,10 @@ def examine(name: str) -> Iterator[Finding]:
     yield (engine := _engine())
     yield _talosctl(stack)
     if not engine.fix:
-        yield from _backend(name, stack)
+        findings = list(_backend(name, stack))
+        yield from findings
+        if findings[-1] == Finding("stack", name):
+            yield from _access(name)
     config = stack_file.parse(path)[0]
     for key, secret in stack.secrets().items():
         if key in config.secret_keys:
@@ -43,6 +48,27 @@ def examine(name: str) -> Iterator[Finding]:
     variables = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
     if "encryptionsalt:" in path.read_text() and not any(one in os.environ for one in variables):
         yield Finding("passphrase", "Pulumi will ask for it", f"in CI, set {variables[0]}", False)
+
+
+def _access(name: str) -> Iterator[Finding]:
+    """Whether a cluster that is up lets this machine in."""
+    try:
+        live = LiveStack.open(name)
+        state = live.history().record.state
+        nodes = state.control_planes if state else []
+        answers = in_parallel(lambda node: live.talosctl.answers(node.address), nodes)
+    except StackError:
+        return
+    if not state or any(answers.values()):
+        yield from [Finding("Talos API", "answers")] if state else ()
+        return
+    found, fix = "no control plane answers", "check the machines, and the route to them"
+    if state.admin_cidrs:
+        found += f", and they let in only cluster.adminCidrs ({', '.join(state.admin_cidrs)})"
+        fix = "if your address has changed, put it into cluster.adminCidrs and run `pulumi up`"
+        if not live.settings.site.has_firewall:
+            fix += " from a machine that is let in: see docs/day-two.md#locked-out"
+    yield Finding("Talos API", found, fix)
 
 
 def _engine() -> Finding:

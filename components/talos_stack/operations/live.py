@@ -9,7 +9,10 @@ from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.operations.engine import pulumi
 from talos_stack.settings import stack_file
 from talos_stack.settings.stack import StackSettings, full_key
-from talos_stack.talos.listing import Listed
+from talos_stack.roster.state import Node
+from talos_stack.roster.forecast import Forecast
+from talos_stack.roster.history import History
+from talos_stack.talos.rendering import Rendering
 from talos_stack.talos.talosctl import Talosctl
 
 
@@ -29,16 +32,16 @@ class LiveStack:
         return cls(name, settings, outputs)
 
     @property
-    def nodes(self) -> list[Listed]:
+    def nodes(self) -> list[Node]:
         addresses = self.outputs["nodes"]
         return [
-            Listed(member.name, member.pool.role, addresses[member.name])
+            Node(member.name, member.pool.role, addresses[member.name])
             for member in self.settings.members
             if member.name in addresses
         ]
 
     @property
-    def control_planes(self) -> list[Listed]:
+    def control_planes(self) -> list[Node]:
         return [node for node in self.nodes if node.is_control_plane]
 
     @property
@@ -48,5 +51,13 @@ class LiveStack:
     def kubernetes(self) -> KubernetesApi:
         return KubernetesApi(self.outputs["kubeconfig"])
 
+    def history(self) -> History:
+        exported = json.loads(pulumi("stack", "export", "--show-secrets", "-s", self.name))
+        return History.of_export(exported["deployment"].get("resources", ()))
+
+    def forecast(self) -> Forecast:
+        return Forecast(Rendering(self.settings), self.history(), self.secret)
+
     def secret(self, key: str) -> str:
-        return pulumi("config", "get", full_key(key), "-s", self.name).strip()
+        answer = pulumi("config", "get", "--json", full_key(key), "-s", self.name)
+        return str(json.loads(answer)["value"])

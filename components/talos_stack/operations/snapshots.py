@@ -11,8 +11,8 @@ import pyrage
 
 from talos_stack.errors import StackError
 from talos_stack.operations.live import LiveStack
-from talos_stack.talos.health import Etcd
-from talos_stack.talos.listing import Listed
+from talos_stack.roster.observer import ask_etcd
+from talos_stack.roster.state import Node
 from talos_stack.waiting import NotYet, in_parallel, progress, wait_for
 
 _DIGEST = 32
@@ -28,7 +28,7 @@ def new_name(live: LiveStack) -> str:
 
 def take(live: LiveStack) -> bytes:
     """An encrypted snapshot."""
-    etcd = Etcd.ask(live.talosctl, live.control_planes)
+    etcd = ask_etcd(live.talosctl, live.control_planes)
     if not etcd.healthy:
         faults = "; ".join(f"{name}: {fault}" for name, fault in etcd.faults.items())
         raise StackError(f"No control plane has a healthy etcd to take a snapshot of ({faults}).")
@@ -50,10 +50,10 @@ def unseal(live: LiveStack, name: str, content: bytes) -> bytes:
     return content
 
 
-def restore(live: LiveStack, nodes: Sequence[Listed], snapshot: bytes) -> None:
+def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
     talosctl, seconds = live.talosctl, live.settings.cluster.node_timeout
 
-    def wipe(node: Listed) -> None:
+    def wipe(node: Node) -> None:
         def is_back() -> None:
             if talosctl.boot_id(node.address) == before:
                 raise NotYet("it has not rebooted yet")
@@ -63,12 +63,17 @@ def restore(live: LiveStack, nodes: Sequence[Listed], snapshot: bytes) -> None:
         talosctl.reset(node.address, "EPHEMERAL")
         wait_for(f"{node.name} to come back", is_back, seconds)
 
+    def all_healthy() -> None:
+        etcd = ask_etcd(talosctl, nodes)
+        if etcd.faults or etcd.fault:
+            raise NotYet(etcd.fault or etcd.sick)
+
     in_parallel(wipe, nodes)
     progress(f"Starting etcd from the snapshot on {nodes[0].name}")
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(snapshot)
         recover = partial(talosctl.recover, nodes[0].address, Path(file.name))
         wait_for(f"{nodes[0].name} to take the snapshot", recover, seconds)
-    wait_for("etcd's members", lambda: Etcd.ask(talosctl, nodes).check_all_healthy(), seconds)
+    wait_for("etcd's members", all_healthy, seconds)
     with live.kubernetes() as api:
         wait_for("the Kubernetes API", api.check_ready, seconds)

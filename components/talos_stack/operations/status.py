@@ -7,13 +7,12 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
-from talos_stack.documents import Document, dig, load_all
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.nodes import Nodes
+from talos_stack.documents import Document, load_all
 from talos_stack.operations.live import LiveStack
-from talos_stack.talos.health import Etcd, storage_problems
-from talos_stack.talos.talosctl import attempt
-from talos_stack.waiting import in_parallel
+from talos_stack.roster.gates import storage_faults
+from talos_stack.roster.observation import Observation
+from talos_stack.roster.plan import plan
+from talos_stack.roster.state import Node
 
 COLUMNS = ("NODE", "ROLE", "ADDRESS", "TALOS", "KUBERNETES", "ETCD", "STATE")
 _RENEWAL_DAYS = 30
@@ -24,40 +23,24 @@ class Status:
     rows: list[tuple[str, ...]] = field(default_factory=list)
     facts: list[tuple[str, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
+    plan: list[str] = field(default_factory=list)
+    """What `pulumi up` would do to make the cluster match the stack file."""
 
 
 def survey(live: LiveStack) -> Status:
-    status, nodes = Status(), live.nodes
-    etcd = Etcd.ask(live.talosctl, live.control_planes)
-    versions = in_parallel(lambda node: attempt(live.talosctl.version, node.address), nodes)
-    registered: dict[str, Document] = {}
-    unready = dict.fromkeys(live.outputs["nodes"], "unknown")
-    try:
-        with live.kubernetes() as api:
-            registered, unready = Nodes(api).every(), Nodes(api).unready(unready)
-            status.problems += [f"{name} {reason}" for name, reason in unready.items()]
-            status.problems += storage_problems(api)
-    except StackError as error:
-        status.problems.append(f"The Kubernetes API: {error}")
-    status.problems += [f"etcd on {name}: {fault}" for name, fault in etcd.faults.items()]
-
-    for node, version in versions.items():
-        known = registered.get(node.name)
-        role = "leader" if node.name == etcd.leader else "member" if node.is_control_plane else ""
-        state = "cordoned" if dig(known, "spec.unschedulable") else "ready"
-        status.rows.append(
-            (
-                *(node.name, node.role, node.address, str(version or "no answer")),
-                dig(known, "status.nodeInfo.kubeletVersion", "unknown"),
-                "down" if node.name in etcd.faults else role,
-                "not ready" if node.name in unready else state,
-            )
-        )
+    forecast = live.forecast()
+    with forecast.observer() as observer:
+        seen = observer.everything(also=forecast.wanted.by_name)
+    planned, etcd = plan(forecast.record, forecast.wanted, seen), seen.etcd
+    nodes = [node for node in forecast.wanted.by_name.values() if node.address]
+    status = Status([_row(node, seen) for node in nodes], plan=planned.lines())
+    status.problems += [*_faults(nodes, seen), *(f"`up` would refuse: {one}" for one in planned.refusals)]
+    if status.plan:
+        status.problems.append("The cluster differs from the stack file, or a node is missing.")
 
     quorum = "has a quorum" if etcd.has_quorum else "has NO quorum"
-    status.facts.append(
-        ("etcd", f"{len(etcd.healthy)} of {len(live.control_planes)} healthy, {quorum}")
-    )
+    count = len(forecast.wanted.control_planes)
+    status.facts.append(("etcd", f"{len(etcd.healthy)} of {count} healthy, {quorum}"))
     status.facts += [(f"{use} address", one) for use, one in live.outputs["addresses"].items()]
     for name, end in _expiries(live.outputs):
         days = (end - datetime.now(UTC)).days
@@ -65,6 +48,29 @@ def survey(live: LiveStack) -> Status:
         if days < _RENEWAL_DAYS:
             status.problems.append(f"The {name} expires soon: run `pulumi up` to renew it")
     return status
+
+
+def _row(node: Node, seen: Observation) -> tuple[str, ...]:
+    kubelet, etcd = seen.kubelet(node.name), seen.etcd
+    role = "leader" if node.etcd_name == etcd.leader else "member" if node.is_control_plane else ""
+    return (
+        *(node.name, node.role, node.address, str(seen.machine(node).talos or "no answer")),
+        str(kubelet.version or "unknown"),
+        "down" if node.etcd_name in etcd.faults else role,
+        "not ready" if kubelet.fault else "cordoned" if kubelet.is_cordoned else "ready",
+    )
+
+
+def _faults(nodes: list[Node], seen: Observation) -> Iterator[str]:
+    if seen.kubelets is None:
+        yield f"The Kubernetes API: {seen.api_fault}"
+    else:
+        faults = ((node.name, seen.kubelet(node.name).fault) for node in nodes)
+        yield from (f"{name} {fault}" for name, fault in faults if fault)
+        if not any(kubelet.takes_pods for kubelet in seen.kubelets.values()):
+            yield "No node takes pods: each is tainted, cordoned or not ready"
+    yield from storage_faults(seen)
+    yield from (f"etcd on {name}: {fault}" for name, fault in seen.etcd.faults.items())
 
 
 def _expiries(outputs: Document) -> Iterator[tuple[str, datetime]]:

@@ -1,13 +1,15 @@
 """A preview, as Markdown for a pull request."""
 
+import json
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from talos_stack.documents import Document, dig
-from talos_stack.talos import changes
-from talos_stack.talos.listing import Listing
+from talos_stack.roster.forecast import HEADING
+from talos_stack.settings.problems import some
+from talos_stack.talos.fields import changed_fields, fields
 
 # GitHub takes 65,536 characters.
 LONGEST = 60_000
@@ -48,8 +50,8 @@ def code(text: object, longest: int = 300) -> str:
     return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"
 
 
-def _block(text: str) -> str:
-    text = re.sub(r"<\{%[^%]*%\}>", "", text).strip()[:4000]
+def _block(text: str, longest: int = 4000) -> str:
+    text = re.sub(r"<\{%[^%]*%\}>", "", text).strip()[:longest]
     fence = "`" * max(3, _most_backticks(text) + 1)
     return f"{fence}text\n{text}\n{fence}"
 
@@ -87,7 +89,9 @@ def _lines(preview: Document, stack: str | None) -> Iterator[str]:
 
     yield from _section("Errors", map(_block, errors))
     roster = next((one for one in steps if one.kind == "Roster"), None)
-    yield from _section("What follows", (f"- {line}" for line in _consequences(roster, steps)))
+    yield from _section("What follows", (f"- {line}" for line in _losses(steps)))
+    plans = (said.partition(HEADING)[2] for said in _said(preview, "info") if HEADING in said)
+    yield from _section("The plan for the nodes", (_block(one, LONGEST // 2) for one in plans))
     yield from _section("Warnings", map(_block, warnings))
     if roster and roster.op == "update":
         yield from _section("Talos configuration", _fields(roster))
@@ -107,21 +111,23 @@ def _section(title: str, lines: Iterable[str]) -> Iterator[str]:
         yield f"\n#### {title}\n\n{line}" if index == 0 else line
 
 
-def _consequences(roster: Step | None, steps: list[Step]) -> Iterator[str]:
+def _losses(steps: list[Step]) -> Iterator[str]:
     for step in steps:
         if step.op in ("replace", "delete") and step.kind in _LOSSES:
             yield "**" + _LOSSES[step.kind].format(code(step.name), f"{step.op}d") + "**"
-    if roster and roster.op == "create":
-        yield f"A new cluster starts on {changes.some(list(Listing(roster.after).nodes))}."
-    if roster and roster.op == "update":
-        yield from changes.consequences(Listing(roster.before), Listing(roster.after))
 
 
 def _fields(roster: Step) -> Iterator[str]:
-    changed = changes.changed_fields(Listing(roster.before), Listing(roster.after))
-    for change, nodes in changed.items():
+    def layers(props: Document) -> dict[str, list[Document]]:
+        roles = {node["name"]: node["role"] for node in json.loads(props["state"])["nodes"]}
+        return {n: [props["roleFields"][role], props["nodeFields"][n]] for n, role in roles.items()}
+
+    # The fields of release 0.1.0 were spelt in another way.
+    if "state" not in roster.before:
+        return
+    for change, nodes in changed_fields(layers(roster.before), layers(roster.after)).items():
         before, after = ("unset" if one is None else code(one) for one in change[1:])
-        yield f"- {code(change.field)}: {before} → {after}, on {changes.some(nodes)}"
+        yield f"- {code(change.field)}: {before} → {after}, on {some(nodes)}"
 
 
 def _resource(step: Step) -> str:
@@ -129,8 +135,8 @@ def _resource(step: Step) -> str:
     if step.op not in ("update", "replace") or step.kind == "Roster":
         return line
     # Paths alone: only Pulumi knows for certain which values are secret.
-    before, after = (changes.fields([{"": side}]) for side in (step.before, step.after))
+    before, after = (fields([{"": side}]) for side in (step.before, step.after))
     paths = [
         code(one, 80) for one in sorted({*before, *after}) if before.get(one) != after.get(one)
     ]
-    return f"{line}: {changes.some(paths, most=8)}" if paths else line
+    return f"{line}: {some(paths, most=8)}" if paths else line

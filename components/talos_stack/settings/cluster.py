@@ -7,6 +7,7 @@ from typing import Annotated, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
+from talos_stack.capabilities import KUBERNETES_SUPPORT, Capabilities
 from talos_stack.documents import Document
 from talos_stack.settings.base import Settings
 from talos_stack.settings.firewall import Firewall
@@ -27,12 +28,6 @@ from talos_stack.settings.values import (
     from_text,
 )
 
-# Each Talos series with the oldest and the newest Kubernetes series that it runs.
-KUBERNETES_SUPPORT = {
-    (1, 12): ((1, 30), (1, 35)),
-    (1, 13): ((1, 31), (1, 36)),
-    (1, 14): ((1, 32), (1, 37)),
-}
 # The contracts that both our patches and the Talos provider know.
 CONTRACTS = {"v1.12": (1, 12), "v1.13": (1, 13)}
 
@@ -99,11 +94,13 @@ class ClusterSettings(Settings):
     patches: Patches = ()
     """Talos patches for every node: mappings, text, or `"@FILE"`. See [Patches](patches.md)."""
     control_planes_run_workloads: bool | None = None
-    """The default is `true` when the stack has no worker, or only autoscaled ones."""
+    """The default is `true` unless the stack has a worker that is neither tainted nor autoscaled."""
     default_storage_class: Name | None = None
     """The default is the first there is of `longhorn`, `ceph-block`, `nfs` and the site's own."""
     node_timeout: Whole = Field(default=1200, ge=1)
     """Seconds that one wait for a node or for the cluster may take."""
+    allow_downgrade: bool = False
+    """Lets nodes go back by one minor version of Talos, which Talos does not test."""
     deletion_protection: bool = True
     """Refuses `pulumi destroy`. To lift it, set it to `false` and run `pulumi up`."""
     import_secrets: Text | None = None
@@ -119,7 +116,7 @@ class ClusterSettings(Settings):
 
     def version_problems(self) -> Iterator[Problem]:
         talos = self.talos_version
-        if talos.series not in KUBERNETES_SUPPORT:
+        if not Capabilities(talos.series).is_supported:
             known = ", ".join(map(_series, KUBERNETES_SUPPORT))
             fix = f"use a release of Talos {known}."
             yield Problem("cluster.talosVersion", talos, "is not a supported series", fix)
@@ -129,7 +126,7 @@ class ClusterSettings(Settings):
             fix = f"use v{_series(talos.series)}, or upgrade Talos first."
             yield Problem("cluster.talosContract", self.talos_contract, what, fix)
         oldest, newest = KUBERNETES_SUPPORT[talos.series]
-        if not oldest <= self.kubernetes_version.series <= newest:
+        if not Capabilities(talos.series).runs(self.kubernetes_version.series):
             yield Problem(
                 "cluster.kubernetesVersion",
                 self.kubernetes_version,

@@ -107,6 +107,10 @@ class Pool(Settings):
     max_unavailable: Whole = Field(default=1, ge=1)
     """How many of its workers a rollout takes at once. Control planes go one at a time."""
 
+    @property
+    def repels_pods(self) -> bool:
+        return any(taint.effect != "PreferNoSchedule" for taint in self.taints)
+
     def members(self, name: str) -> list["Member"]:
         return [
             Member(f"pools.{name}.nodes[{index}]", name, self, node)

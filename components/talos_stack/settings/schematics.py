@@ -28,8 +28,8 @@ _ALWAYS_WRITTEN = ("customization", "key", "value")
 _KINDS = {str: "text", int: "a whole number", bool: "true or false", dict: "a mapping"}
 # Text that Go's encoder quotes, since it would read it back as something else.
 _NOT_TEXT = re.compile(
-    r"(?i)|~|null|true|false|y|n|yes|no|on|off|[-+]?\.(inf|nan)|\d{4}-\d\d?-\d\d?([t ].*)?"
-    r"|[-+]?(0[xob][\da-f_]+|(\d[\d_]*(\.\d*)?|\.\d+)(e[-+]?\d+)?|\d+(:[0-5]?\d)+(\.\d*)?)"
+    r"(?i)|~|null|true|false|[-+]?\.(inf|nan)|\d{4}-\d\d?-\d\d?([t ].*)?"
+    r"|[-+]?(0[xob][\da-f_]+|(\d[\d_]*(\.\d*)?|\.\d+)(e[-+]?\d+)?)"
 )
 
 
@@ -96,6 +96,7 @@ def _lines(block: Document | list[Any], indent: int, is_sorted: bool) -> Iterato
 
 def _scalar(value: Any) -> str:
     is_quoted = isinstance(value, str) and ("\n" in value or _NOT_TEXT.fullmatch(value))
-    style = '"' if is_quoted else None
+    # Both put single quotes around what only YAML 1.1 misreads, though PyYAML forgets these.
+    style = '"' if is_quoted else "'" if value in ("y", "Y", "n", "N") else None
     text = yaml.safe_dump(value, default_style=style, allow_unicode=True, width=1 << 30)
     return text.removesuffix("...\n").removesuffix("\n")

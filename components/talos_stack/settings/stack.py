@@ -139,7 +139,8 @@ class StackSettings(Settings):
     @cached_property
     def control_planes_run_workloads(self) -> bool:
         chosen = self.cluster.control_planes_run_workloads
-        return len(self.control_planes) == len(self.members) if chosen is None else chosen
+        workers = (member for member in self.members if not member.is_control_plane)
+        return all(one.pool.repels_pods for one in workers) if chosen is None else chosen
 
     @cached_property
     def workload_nodes(self) -> list[Member]:

@@ -1,11 +1,12 @@
 """The seam between a site and everything else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import pulumi
 
+from talos_stack.roster.history import History
 from talos_stack.secrets import Secrets
 from talos_stack.settings.pools import Member
 from talos_stack.settings.stack import StackSettings
@@ -23,12 +24,16 @@ class Site(pulumi.ComponentResource, ABC):
         stack: StackSettings,
         secrets: Secrets,
         factory: ImageFactory,
+        history: History,
         opts: pulumi.ResourceOptions | None = None,
     ) -> None:
         super().__init__("talos-stack:sites:Site", stack.site.provider, None, opts)
         self.stack = stack
         self.secrets = secrets
         self.factory = factory
+        self.history = history
+        self.server_deleter: dict[str, pulumi.Input[str]] = {}
+        """For a site with an autoscaler: the `function` that deletes a server, and its `token`."""
         self.outputs: dict[str, pulumi.Input[Any]] = {}
         """Stack outputs of this site's own."""
         self.addresses: dict[str, pulumi.Output[str]] = {}
@@ -40,6 +45,11 @@ class Site(pulumi.ComponentResource, ABC):
             source, child = self.address_source(purpose), pulumi.ResourceOptions(parent=self)
             self.addresses[purpose] = FloatingIp(purpose, source, child).address
         self.register_outputs({})
+
+    @classmethod
+    def refusals(cls, stack: StackSettings, history: History) -> Iterable[str]:
+        """The changes that this site cannot take. It is asked before anything is made."""
+        return ()
 
     def boot_image(self, member: Member) -> pulumi.Output[str]:
         image = self.stack.image_of(member)

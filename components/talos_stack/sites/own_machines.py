@@ -24,11 +24,8 @@ class OwnMachines(Site):
         return FixedAddress(str(self.stack.address_plan.fixed[purpose]))
 
     def machine(self, member: Member) -> Machine:
-        node = node_of(member)
-        return Machine(
-            address=pulumi.Output.from_input(str(node.address.v4)),
-            boot_address=pulumi.Output.from_input(str(node.boot_address or node.address.v4)),
-        )
+        address, boot_address = self.settings.addresses_of(member)
+        return Machine(pulumi.Output.from_input(address), pulumi.Output.from_input(boot_address))
 
     def routing(self) -> Routing:
         if not self.settings.has_service_addresses:

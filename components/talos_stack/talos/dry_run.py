@@ -1,4 +1,4 @@
-"""Each node's whole configuration, made by the real `talosctl` with throw-away keys."""
+"""Each node's whole configuration, made by the real `talosctl` with no provider."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -11,14 +11,15 @@ from talos_stack.waiting import in_parallel
 
 
 class DryRun:
-    def __init__(self, rendering: Rendering, known: Mapping[Reference, Any] | None = None) -> None:
-        """A reference that is not `known` gets its placeholder."""
+    def __init__(self, rendering: Rendering, known: Mapping[Reference, Any] | None = None, keys: str | None = None) -> None:
+        """A reference that is not `known` gets its placeholder. With no `keys`, it makes some."""
         self._rendering, self._known = rendering, known or {}
-        self._secrets = offline.throw_away_secrets()
+        self._secrets = keys or offline.throw_away_secrets()
         self._bases = in_parallel(self._base, rendering.roles)
 
-    def configuration(self, node: NodeRendering) -> str:
-        return offline.assemble(self._bases[node.role.name], self._texts(node.patches))
+    def configuration(self, node: NodeRendering, facts: Mapping[Reference, Any] | None = None) -> str:
+        patches = [dump(resolve(one, {**self._known, **(facts or {})})) for one in node.patches]
+        return offline.assemble(self._bases[node.role.name], patches)
 
     def validate(self, node: NodeRendering) -> list[str]:
         """Raises what Talos refuses, and returns its warnings."""

@@ -29,7 +29,9 @@ def groups(stack: StackSettings) -> dict[str, tuple[IpNetwork, ...]]:
     nodes = _node_networks(stack)
     has_ipv6 = stack.pod_cidr.v6 or any(network.version == 6 for network in nodes)
     anyone = _EVERYONE if has_ipv6 else _EVERYONE[:1]
-    admins = stack.cluster.admin_cidrs or anyone
+    # Where the site has a firewall, that alone keeps to `adminCidrs`, since it can be changed from
+    # anywhere. A node's own rule would lock out an administrator whose address has changed.
+    admins = anyone if stack.site.has_firewall else stack.cluster.admin_cidrs or anyone
     return {"nodes": nodes, "pods": tuple(stack.pod_cidr), "admins": admins, "anyone": anyone}
 
 

@@ -1,17 +1,13 @@
 """Handing a SOPS-encrypted secrets file to the Talos provider, with no clear text on disk."""
 
 import atexit
-import os
-import re
-import shutil
-import subprocess
-import threading
-from contextlib import suppress
+from contextlib import ExitStack
 from pathlib import Path
 
 import pulumi
 
-_ENCRYPTED = re.compile(rb'^\s*"?sops"?\s*:', re.MULTILINE)
+from talos_stack.talos.pipes import served
+from talos_stack.talos.secrets_file import is_encrypted, read_secrets_file
 
 
 def import_id(path: str | None) -> str | None:
@@ -19,41 +15,9 @@ def import_id(path: str | None) -> str | None:
 
     The engine records this ID and imports again if it changes, so it is the same in every run.
     """
-    if path is None or not Path(path).is_file() or not _ENCRYPTED.search(Path(path).read_bytes()):
+    if path is None or not is_encrypted(path):
         return path
-    secrets = _decrypted(path)
-    pipe = Path(f".{pulumi.get_stack()}.secrets.pipe")
-    _renew(pipe)
-    atexit.register(pipe.unlink, missing_ok=True)
-    threading.Thread(target=_serve, args=(pipe.absolute(), secrets), daemon=True).start()
+    pipe, until_exit = Path(f".{pulumi.get_stack()}.secrets.pipe"), ExitStack()
+    until_exit.enter_context(served(pipe.absolute(), read_secrets_file(path)))
+    atexit.register(until_exit.close)
     return str(pipe)
-
-
-def _decrypted(path: str) -> bytes:
-    subject = f"cluster.importSecrets = {path}"
-    if not shutil.which("sops"):
-        what = "is encrypted, and there is no `sops` on PATH"
-        raise pulumi.RunError(f"{subject}: {what}.\n    Fix: install SOPS.")
-    command = ["sops", "--decrypt", "--output-type", "yaml", str(Path(path).absolute())]
-    done = subprocess.run(command, capture_output=True, stdin=subprocess.DEVNULL)
-    if done.returncode:
-        reason = done.stderr.decode(errors="replace").strip()
-        fix = f"give SOPS your key, so that `sops -d {path}` works in this shell."
-        raise pulumi.RunError(f"{subject}: cannot be decrypted.\n{reason}\n    Fix: {fix}")
-    return done.stdout
-
-
-def _renew(pipe: Path) -> None:
-    fresh = pipe.with_suffix(".new")
-    fresh.unlink(missing_ok=True)
-    os.mkfifo(fresh, 0o600)
-    fresh.replace(pipe)
-
-
-def _serve(pipe: Path, secrets: bytes) -> None:
-    while True:
-        # Not `Path.open`, which would make an ordinary file if the pipe were gone.
-        with suppress(BrokenPipeError), os.fdopen(os.open(pipe, os.O_WRONLY), "wb") as reader:
-            # The next reader gets a pipe of its own, or this one might get the text twice.
-            _renew(pipe)
-            reader.write(secrets)

@@ -6,6 +6,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+from talos_stack.capabilities import Capabilities
+from talos_stack.talos.command import last_version_in
 from talos_stack.documents import Document
 from talos_stack.talos.talosctl import Talosctl
 
@@ -36,6 +38,9 @@ class Disk:
     """As Talos's install selector has it: `nvme`, `sd`, `hdd` or `ssd`."""
     bus_path: str
     transport: str
+    uuid: str = ""
+    modalias: str = ""
+    symlinks: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -53,19 +58,26 @@ class Inventory:
     secure_boot: bool
 
     @classmethod
-    def ask(cls, address: str, talosctl: Talosctl | None = None) -> "Inventory":
-        """With no client, it asks a machine in maintenance mode. Raises `CallFailed`."""
-        run = partial((talosctl or Talosctl("")).run, address)
-        flags = () if talosctl else ("--insecure",)
+    def ask(cls, address: str, talosctl: Talosctl | None = None, brief: bool = False) -> "Inventory":
+        """With no client, it asks a machine in maintenance mode. Raises `CallFailed`.
+
+        `brief` leaves out the architecture, addresses, gateways and Secure Boot.
+        """
+        client, flags = talosctl or Talosctl(""), () if talosctl else ("--insecure",)
 
         def get(kind: str) -> dict[str, Document]:
-            return _specs(run("get", kind, "--output=json", *flags).stdout)
+            is_left_out = brief and kind in ("addresses", "routes", "securitystate")
+            return {} if is_left_out else client.get(address, kind, *flags)
 
         version = get("versions.runtime.talos.dev")["version"]["version"]
-        if not talosctl and version.startswith("v1.12."):
-            arch = _arch_from_signs(get)
+        talos = Capabilities(last_version_in(version).series)
+        if brief:
+            arch = None
+        elif talosctl or talos.tells_its_version_in_maintenance:
+            answer = client.run(address, "version", "--json", *flags).stdout
+            arch = json.loads(answer)["version"]["arch"]
         else:
-            arch = json.loads(run("version", "--json", *flags).stdout)["version"]["arch"]
+            arch = _arch_from_signs(get)
         return cls(
             version,
             arch,
@@ -79,12 +91,6 @@ class Inventory:
             next((spec["devPath"] for spec in get("systemdisk").values()), None),
             any(spec["secureBoot"] for spec in get("securitystate").values()),
         )
-
-
-def _specs(output: str) -> dict[str, Document]:
-    """By ID. `talosctl` prints one indented object after another."""
-    resources = json.loads("[{}]".format(output.replace("\n}\n{", "\n},{")))
-    return {str(one["metadata"]["id"]): one["spec"] for one in resources}
 
 
 def _arch_from_signs(get: _Get) -> str | None:
@@ -129,4 +135,7 @@ def _disk(spec: Document) -> Disk:
         type={"nvme": "nvme", "mmc": "sd"}.get(transport, by_motion),
         bus_path=spec.get("bus_path", ""),
         transport=transport,
+        uuid=spec.get("uuid", ""),
+        modalias=spec.get("modalias", ""),
+        symlinks=tuple(spec.get("symlinks") or ()),
     )

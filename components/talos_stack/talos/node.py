@@ -40,6 +40,8 @@ class NodeSettings:
     """Sends only the first configuration, and leaves later ones to a roster."""
     staged: bool = False
     """For a node that already runs: the configuration waits for its next boot."""
+    running: bool = False
+    """For a node that a roster has taken over: nothing is sent."""
 
 
 class TalosNode(pulumi.ComponentResource):
@@ -59,6 +61,8 @@ class TalosNode(pulumi.ComponentResource):
         first: pulumi.Output[list[str]] = pulumi.Output.secret(
             self.documents.apply(_for_the_provider)
         )
+        if settings.running:
+            return
         # No `timeouts`: the plugin's bridge fails on a partly set one, and a whole one is untried.
         talos.machine.ConfigurationApply(
             name,

@@ -27,6 +27,12 @@ def generate(
     ).stdout
 
 
+def talosconfig(secrets: str) -> str:
+    """An administrator's client. It has no endpoint, since each call names its node."""
+    where = "client", "https://client.invalid:6443", File("--with-secrets=", secrets)
+    return talosctl("gen", "config", *where, "--output-types=talosconfig", "--output=-").stdout
+
+
 def is_readable(patch: str) -> bool:
     """Whether this `talosctl` is new enough for the patch's kind."""
     kind = re.search(r"""^kind: ["']?(\w+)""", patch, re.MULTILINE)

@@ -9,6 +9,7 @@ from functools import cached_property
 from typing import Any
 
 from talos_stack.documents import Document
+from talos_stack.references import Reference, references_in
 from talos_stack.settings.patches import Patch
 from talos_stack.settings.pools import Member
 from talos_stack.settings.stack import StackSettings
@@ -62,6 +63,12 @@ class Rendering:
             member.pool_name: self._node(member, patches.for_nameless(stack, member))
             for member in stack.members_and_pools[len(stack.members) :]
         }
+
+    @cached_property
+    def secrets(self) -> list[Reference]:
+        """The stack's secrets that the nodes' configurations hold."""
+        references = references_in([node.patches for node in self.nodes.values()])
+        return [one for one in dict.fromkeys(references) if one.kind == "secret"]
 
     @cached_property
     def alike(self) -> list[list[NodeRendering]]:

@@ -1,19 +1,23 @@
 """The Talos API, through the `talosctl` on PATH."""
 
+import json
 import re
+import tempfile
 import subprocess
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from enum import Enum
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from talos_stack.settings.values import Version
 from talos_stack.talos.command import QUESTION, File, last_version_in, talosctl
 from talos_stack.talos.command import CallFailed as CallFailed
 from talos_stack.talos.command import client_version as client_version
-from talos_stack.talos.offline import assemble
+from talos_stack.talos.pipes import served
+from talos_stack.capabilities import Capabilities
+from talos_stack.documents import dig
 
 Answer = TypeVar("Answer")
 
@@ -27,12 +31,10 @@ class EtcdMember(NamedTuple):
     is_learner: bool
 
 
-class Effect(Enum):
-    """What a configuration does to a node."""
-
-    NONE = "nothing"
-    LIVE = "live"
-    REBOOT = "reboot"
+class LiveConfiguration(NamedTuple):
+    active: str
+    saved: str | None
+    """What the node would boot with. Talos shows it only once it has taken an apply since."""
 
 
 @dataclass(frozen=True)
@@ -82,24 +84,73 @@ class Talosctl:
             if "AlreadyExists" not in str(failure):
                 raise
 
-    def configure(self, address: str, base: str, patches: Sequence[str], *flags: str) -> Effect:
-        file = File("--file=", assemble(base, patches))
-        # The answer to a dry run holds the difference, secrets and all. It is never shown.
-        answer = self.run(address, "apply-config", file, *flags, timeout=120).stderr
-        summary, _, difference = answer.partition("Config diff:")
-        if difference.strip().startswith("No changes."):
-            return Effect.NONE
-        return Effect.REBOOT if "with a reboot" in summary else Effect.LIVE
+    def get(self, address: str, kind: str, *flags: str) -> dict[str, Any]:
+        """Each resource's `spec` by its ID. `talosctl` prints one indented object after another."""
+        output = self.run(address, "get", kind, "--output=json", *flags).stdout
+        resources = json.loads("[{}]".format(output.replace("\n}\n{", "\n},{")))
+        return {str(one["metadata"]["id"]): one["spec"] for one in resources}
+
+    def hostname(self, address: str) -> str:
+        return str(dig(self.get(address, "hostname"), "hostname.hostname", ""))
+
+    def schematic(self, address: str) -> str:
+        """Empty for an image that comes from no Image Factory."""
+        found = (one["metadata"] for one in self.get(address, "extensions").values())
+        return next((str(one["version"]) for one in found if one["name"] == "schematic"), "")
+
+    def static_pod_versions(self, address: str) -> dict[str, dict[str, str]]:
+        """For each pod of the control plane, the annotations by which its newest form is known."""
+        return {
+            name: {
+                key: value
+                for key, value in dig(pod, "metadata.annotations", {}).items()
+                if key.startswith("talos.dev/")
+            }
+            for name, pod in self.get(address, "staticpods").items()
+            if name in ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+        }
+
+    def kubeconfig(self, address: str) -> str:
+        return self.run(address, "kubeconfig", "-").stdout
+
+    def configuration(self, address: str) -> LiveConfiguration:
+        found = self.get(address, "machineconfig")
+        return LiveConfiguration(found["v1alpha1"], found.get("persistent"))
+
+    def install(self, address: str, configuration: str) -> None:
+        """For a machine in maintenance mode, which has no certificate of ours yet."""
+        self._apply(address, configuration, "--insecure")
+
+    def validate(self, address: str, configuration: str) -> None:
+        self._apply(address, configuration, "--mode=staged", "--dry-run")
+
+    def configure(self, address: str, configuration: str, mode: str, *flags: str) -> None:
+        """The mode is never `auto`, in which some releases reboot with no drain and others never."""
+        self._apply(address, configuration, f"--mode={mode}", *flags)
+
+    def _apply(self, address: str, configuration: str, *flags: str) -> None:
+        try:
+            self.run(address, "apply-config", File("--file=", configuration), *flags, timeout=60)
+        except CallFailed as failure:
+            # A refusal goes on with the difference, secrets and all.
+            raise CallFailed(failure.said.partition("diff:")[0]) from None
+
+    def pull(self, address: str, installer: str) -> None:
+        self.run(address, "image", "pull", "--namespace=system", installer, timeout=_OPERATION)
 
     def upgrade(self, address: str, installer: str) -> None:
-        # We drain and wait ourselves, with etcd checked, which newer clients no longer do.
-        own_drain = ["--drain=false"] if client_version().series >= (1, 13) else []
+        # We drain and wait ourselves, with etcd checked.
+        own_drain = ["--drain=false"] if _client().drains_by_itself else []
         flags = f"--image={installer}", "--wait=false", *own_drain
         self.run(address, "upgrade", *flags, timeout=_OPERATION)
 
     def upgrade_kubernetes(self, address: str, version: Version) -> None:
-        plain = "--with-docs=false", "--with-examples=false"
-        self.run(address, "upgrade-k8s", f"--to={str(version)[1:]}", *plain, timeout=4 * _OPERATION)
+        flags = ["--with-docs=false", "--with-examples=false"]
+        flags += ["--manifests-no-prune"] if _client().prunes_manifests else []
+        self.run(address, "upgrade-k8s", f"--to={str(version)[1:]}", *flags, timeout=4 * _OPERATION)
+
+    def reboot(self, address: str) -> None:
+        self.run(address, "reboot", "--wait=false")
 
     def forfeit_leadership(self, address: str) -> None:
         self.run(address, "etcd", "forfeit-leadership")
@@ -125,8 +176,17 @@ class Talosctl:
         self, address: str, *arguments: str | File, timeout: float = QUESTION
     ) -> "subprocess.CompletedProcess[str]":
         """Ask the node itself, never through another that may be the one in trouble."""
-        target = File("--talosconfig=", self.talosconfig), "-e", address, "-n", address
-        return talosctl(*arguments, *target, timeout=timeout, address=address)
+        # Not a file descriptor: `talosctl` may read this twice, and macOS shares their offset.
+        with (
+            tempfile.TemporaryDirectory() as folder,
+            served(Path(folder, "talosconfig"), self.talosconfig) as pipe,
+        ):
+            target = f"--talosconfig={pipe}", "-e", address, "-n", address
+            return talosctl(*arguments, *target, timeout=timeout, address=address)
+
+
+def _client() -> Capabilities:
+    return Capabilities(client_version().series)
 
 
 def attempt(question: Callable[[str], Answer], address: str) -> Answer | None:

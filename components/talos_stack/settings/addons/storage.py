@@ -1,5 +1,6 @@
 """Settings of the add-ons that give volumes."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar
@@ -11,7 +12,7 @@ from talos_stack.settings.addons.base import SYSTEM, ChartAddon, DataAddon, Endp
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.pools import Member
 from talos_stack.settings.problems import NO_VALUE, Problem
-from talos_stack.settings.values import Host, Many, Word, matching
+from talos_stack.settings.values import Host, Many, Whole, Word, matching
 
 if TYPE_CHECKING:
     from talos_stack.settings.stack import StackSettings
@@ -27,28 +28,51 @@ def holders(stack: "StackSettings", use: str) -> list[Member]:
     return [member for member in stack.members if getattr(member.disks, use)]
 
 
-def copies(stack: "StackSettings", use: str) -> int:
-    return min(3, len(holders(stack, use)))
+def ceph_devices(member: Member) -> Document:
+    """The node's entry in the CephCluster."""
+    disks = member.disks.ceph
+    if all(disk.path for disk in disks):
+        return {"name": member.name, "devices": [{"name": disk.path} for disk in disks]}
+    # Rook knows no serial numbers, but a disk's link under by-id ends in its serial or its WWID.
+    paths = (disk.link_pattern or re.escape(disk.path or "") for disk in disks)
+    return {"name": member.name, "devicePathFilter": f"^({'|'.join(paths)})$"}
 
 
-def _disk_problems(stack: "StackSettings", use: str) -> Iterator[Problem]:
-    key, count = f"addons.{use}", copies(stack, use)
-    fix = f"give three nodes a disk for it, as in `disks: {{{use}: /dev/sdb}}` on their pool."
-    if not stack.site.has_data_disks:
-        yield Problem(
-            key, NO_VALUE, "needs disks, and this site has none", "use the site's volumes."
-        )
-    elif count == 0:
-        yield Problem(key, NO_VALUE, "has no disk on any node", fix)
-    elif count < min(3, len(stack.workload_nodes)):
-        what = f"keeps only {count} of the usual 3 copies of each volume"
-        yield Problem(key, NO_VALUE, what, fix, warning=True)
+class ReplicatedStorage(DataAddon):
+    """An add-on that keeps each copy of its data on another node's disks."""
+
+    use: ClassVar[str]
+    """Its key under `addons` and under `disks`."""
+
+    replicas: Whole | None = Field(default=None, ge=1, le=10)
+    """The copies of each volume. The default is 3, or as many as there are nodes with a disk for
+    it. It falls only when you set it."""
+
+    def copies(self, stack: "StackSettings") -> int:
+        return self.replicas or max(1, min(3, len(holders(stack, self.use))))
+
+    def problems(self, stack: "StackSettings") -> Iterator[Problem]:
+        key, count = f"addons.{self.use}", len(holders(stack, self.use))
+        fix = f"give three nodes a disk for it, as in `disks: {{{self.use}: /dev/sdb}}` on their pool."
+        if not stack.site.has_data_disks:
+            what = "needs disks, and this site has none"
+            yield Problem(key, NO_VALUE, what, "use the site's volumes.")
+        elif count == 0:
+            fix += " To let the last of them go with all data, set its `destroyData`."
+            yield Problem(key, NO_VALUE, "has no disk on any node", fix, warning=self.destroy_data)
+        elif self.replicas and self.replicas > count:
+            what = f"is more than the {count} of the nodes that give it a disk"
+            yield Problem(f"{key}.replicas", self.replicas, what, "lower it, or give more disks.")
+        elif not self.replicas and count < min(3, len(stack.workload_nodes)):
+            what = f"keeps only {count} of the usual 3 copies of each volume"
+            yield Problem(key, NO_VALUE, what, fix, warning=True)
 
 
-class Longhorn(DataAddon):
+class Longhorn(ReplicatedStorage):
     """Replicated volumes on each node's `disks.longhorn`, as the StorageClass `longhorn`."""
 
     data: ClassVar[str] = "every Longhorn volume"
+    use: ClassVar[str] = "longhorn"
 
     @property
     def storage_classes(self) -> tuple[str, ...]:
@@ -62,9 +86,6 @@ class Longhorn(DataAddon):
             endpoints=(Endpoint("longhorn", "longhorn", dashboard, 80, login="none"),),
             node_patches=partial(_longhorn_volume, stack),
         )
-
-    def problems(self, stack: "StackSettings") -> Iterator[Problem]:
-        return _disk_problems(stack, "longhorn")
 
 
 def _longhorn_volume(stack: "StackSettings", member: Member) -> Iterator[Document]:
@@ -84,13 +105,14 @@ def _longhorn_volume(stack: "StackSettings", member: Member) -> Iterator[Documen
     yield {"machine": {"kubelet": kubelet, "nodeLabels": labels}}
 
 
-class Ceph(DataAddon):
+class Ceph(ReplicatedStorage):
     """Rook Ceph on each node's `disks.ceph`: `ceph-block`, `ceph-filesystem` and `ceph-bucket`.
 
     `values` are those of the chart `rook-ceph-cluster`.
     """
 
     data: ClassVar[str] = "every Ceph volume and bucket"
+    use: ClassVar[str] = "ceph"
 
     operator_values: dict[str, Any] = Field(default_factory=dict)
     """Values of the chart `rook-ceph`."""
@@ -110,7 +132,7 @@ class Ceph(DataAddon):
         )
 
     def problems(self, stack: "StackSettings") -> Iterator[Problem]:
-        yield from _disk_problems(stack, "ceph")
+        yield from super().problems(stack)
         for member in stack.members:
             for disk in member.disks.ceph:
                 if not disk.path and not disk.link_pattern:

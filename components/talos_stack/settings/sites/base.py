@@ -95,6 +95,14 @@ class SiteSettings(Settings):
     def ipv6_address(self, member: Member) -> str | None:
         return None
 
+    def addresses_of(self, member: Member) -> tuple[str, str]:
+        """Where a node answers, and where it does until it is configured. Empty until it is made."""
+        return "", ""
+
+    def cards(self, member: Member) -> Iterable[Document]:
+        """A selector for each card that the node's configuration names."""
+        return ()
+
     def nameless_pools(self, stack: "StackSettings") -> Iterable[str]:
         """The pools whose nodes something else makes."""
         return ()

@@ -1,6 +1,6 @@
 """The dynamic resources of the Hetzner site. State names these classes, so they stay here."""
 
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -56,15 +56,16 @@ class Preflight(pulumi.dynamic.Resource, module="talos-stack", name="HetznerPref
         super().__init__(PreflightProvider(), "preflight", props, opts.merge(_SECRET))
 
 
-class AutoscaledProvider(Provider):
-    def refusals(self, olds: Props, news: Props) -> Iterator[str]:
-        for pool, group in olds["groups"].items():
-            if pool not in news["groups"] and _api(olds).servers_labelled(_in_group(group)):
-                yield (
-                    f"pools.{pool} still has servers that the autoscaler made. Fix: put it back "
-                    "with `min: 0` and `max: 0`, and take it out once they are gone."
-                )
+def abandoned_pools(autoscaled: Props, kept: Collection[str]) -> Iterator[str]:
+    for pool, group in autoscaled["groups"].items():
+        if pool not in kept and _api(autoscaled).servers_labelled(_in_group(group)):
+            yield (
+                f"pools.{pool} still has servers that the autoscaler made. Fix: put it back "
+                "with `min: 0` and `max: 0`, and take it out once they are gone."
+            )
 
+
+class AutoscaledProvider(Provider):
     def remove(self, props: Props) -> None:
         for pool, group in props["groups"].items():
             delete = partial(_api(props).delete_servers, _in_group(group))

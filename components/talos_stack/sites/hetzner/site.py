@@ -1,6 +1,7 @@
 """The resources of the Hetzner site."""
 
 import hashlib
+from collections.abc import Iterable
 from functools import cached_property
 
 import pulumi
@@ -19,7 +20,9 @@ from talos_stack.sites.base import Site
 from talos_stack.sites.hetzner import network
 from talos_stack.sites.hetzner.addresses import Balanced, Floating
 from talos_stack.sites.hetzner.placement import place
-from talos_stack.sites.hetzner.providers import LABEL, Autoscaled, Preflight
+from talos_stack.sites.hetzner.providers import LABEL, Autoscaled, Preflight, abandoned_pools
+from talos_stack.roster.history import History
+from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.hetzner.rescue import Rescue
 from talos_stack.sites.routing import Routed
 from talos_stack.talos.node import Machine
@@ -32,12 +35,20 @@ _ONCE = [
 
 
 class Hetzner(Site):
+    @classmethod
+    def refusals(cls, stack: StackSettings, history: History) -> Iterable[str]:
+        before = history.dynamic("HetznerAutoscaled")
+        return abandoned_pools(before, autoscaled(stack)) if before else ()
+
     def prepare(self) -> None:
         assert isinstance(self.stack.site, HetznerSettings)
         self.settings, name = self.stack.site, self.stack.name
         self.token = self.secrets[TOKEN]
         self.groups = {pool: f"{name}-{pool}" for pool in autoscaled(self.stack)}
         """The autoscaler's name for each of its pools."""
+        if self.groups:
+            function = "talos_stack.sites.hetzner.api:delete_server"
+            self.server_deleter = {"function": function, "token": self.token}
         self._child = self._after(self._preflight())
 
         for_life = self._child.merge(
@@ -75,7 +86,9 @@ class Hetzner(Site):
         snapshot = self.settings.snapshots.get(architecture_of(plan))
         server = self._server(member.name, plan, snapshot, self._group_of[member.name])
         identity = server.id
-        if snapshot is None:
+        # Only a server that was made for it boots the rescue system. Any other runs Talos already.
+        before = self.history.every("hcloud:index/server:Server").get(member.name)
+        if snapshot is None and (before is None or before.get("rescue")):
             written = self.rescue.write(member.name, server, self.boot_image(member))
             # Through this, the node's configuration waits for the image.
             identity = written.id.apply(lambda _: server.id)

@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from talos_stack.documents import Document, dig, talos_document
+from talos_stack.documents import Document, dig, present, talos_document
 from talos_stack.settings.addresses import (
     API,
     API_PORT,
@@ -40,6 +40,7 @@ from talos_stack.settings.sites.own_machines.link_checks import LINK_CHECKS
 from talos_stack.settings.sites.own_machines.nodes import (
     OwnPool,
     extra_interfaces_of,
+    interface_of,
     node_of,
     pool_of,
 )
@@ -180,6 +181,19 @@ class OwnMachinesSettings(SiteSettings):
         balancer = _address_in(self.endpoint or "")
         return (IPv4Network(balancer),) if balancer else ()
 
+    def addresses_of(self, member: Member) -> tuple[str, str]:
+        node = node_of(member)
+        return str(node.address.v4), str(node.boot_address or node.address.v4)
+
+    def cards(self, member: Member) -> Iterator[Document]:
+        vip = self.floating_api_address() if member.is_control_plane else None
+        if links.documents(member, self.subnet_of(member), self.gateway_of(member), vip):
+            extras = (one for one in extra_interfaces_of(member).values() if one.names_a_card)
+            for interface in (interface_of(member), *extras):
+                for card in interface.cards:
+                    several = bool(interface.bond and card.may_be_several) or None
+                    yield present(name=card.name, several=several) | card.selector
+
     def ipv6_address(self, member: Member) -> str | None:
         address = node_of(member).address.v6
         return str(address) if address else None
@@ -210,9 +224,9 @@ class OwnMachinesSettings(SiteSettings):
         return replace(plan, has_api=False)
 
     def fixed(self, stack: "StackSettings") -> dict[str, str]:
-        if self.api_address and not self.endpoint:
-            return {"site.apiAddress": str(self.api_address)}
-        return {"site.endpoint": self.api_endpoint(stack)}
+        is_endpoint = self.api_address and not self.endpoint
+        address = {"site.apiAddress": str(self.api_address)} if is_endpoint else {}
+        return address | {"site.endpoint": self.api_endpoint(stack)}
 
     def hardware(self, member: Member) -> dict[str, str]:
         return {"address": str(node_of(member).address.v4)}

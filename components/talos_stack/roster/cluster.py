@@ -1,8 +1,9 @@
 """Machines becoming one Talos cluster."""
 
 import atexit
+import hashlib
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import pulumi
 import pulumiverse_talos as talos
@@ -11,23 +12,37 @@ from talos_stack.documents import Document, dump
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos import credentials, roster_props
+from talos_stack.talos import credentials
+from talos_stack.roster import stored
+from talos_stack.roster.history import History
+from talos_stack.roster.wanted import wanted_state
+from talos_stack.talos.fields import fields
+from talos_stack.dynamic import Props
 from talos_stack.talos.backup_key import BackupKey
 from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.imported_secrets import import_id
 from talos_stack.talos.node import Machine, NodeSettings, TalosNode
 from talos_stack.talos.rendering import NodeRendering, Rendering
 from talos_stack.talos.resolver import Resolver
-from talos_stack.talos.roster import Intent, Roster
+from talos_stack.roster.resources import Intent, Roster
 
 
 @dataclass(frozen=True)
 class TalosClusterSettings:
-    stack: StackSettings
+    rendering: Rendering
+    history: History
     factory: ImageFactory
     resolver: Resolver
     machines: Mapping[str, Machine]
     """Each node's machine, by the node's name."""
+    checked: frozenset[str] = frozenset()
+    """The nodes whose machines have been held to their configurations already."""
+    server_deleter: Mapping[str, pulumi.Input[str]] = field(default_factory=dict)
+    """How the roster deletes a server of the site's autoscaler."""
+
+    @property
+    def stack(self) -> StackSettings:
+        return self.rendering.stack
 
 
 class TalosCluster(pulumi.ComponentResource):
@@ -57,44 +72,73 @@ class TalosCluster(pulumi.ComponentResource):
             ),
         )
         self._client = credentials.client_configuration(self._secrets)
-        self._rendering = rendering = Rendering(stack)
+        self._rendering = rendering = settings.rendering
         self.endpoint = settings.resolver.resolve(rendering.endpoint)
         self.talosconfig = self._talosconfig()
 
         roles = sorted({member.pool.role for member in stack.members})
         self._configurations = {role: self._configuration(role) for role in roles}
-        intent = Intent(
-            roster_props.intent(rendering, machines)
-            | {"talosconfig": self.talosconfig, "endpoint": self.endpoint},
-            protected,
-        )
-        self.nodes = {name: self._node(one, intent) for name, one in rendering.nodes.items()}
+        self._wanted = wanted_state(rendering)
+        # A node that was taken over has had its first configuration from someone else.
+        sent = settings.history.every("talos:machine/configurationApply:ConfigurationApply")
+        new = {n.name for n in self._wanted.nodes if not settings.history.record.node(n.name)}
+        new = set() if self._wanted.is_adopting else new - sent.keys()
+        intent = Intent(self._intent(new - settings.checked), protected)
+        self.nodes = {
+            name: self._node(one, intent, name in new or name in sent)
+            for name, one in rendering.nodes.items()
+        }
+        self.backup_key = BackupKey(protected)
+        after_nodes = pulumi.ResourceOptions(depends_on=list(self.nodes.values()))
+        self.roster = Roster(self._roster(intent), protected.merge(after_nodes))
 
-        first = self.nodes[stack.control_planes[0].name]
+        # After the roster, which installs a first control plane that the provider could not.
         kubeconfig = talos.cluster.Kubeconfig(
             "kubeconfig",
-            node=first.address,
+            node=machines[stack.control_planes[0].name].address,
             client_configuration=self._client,
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[first]),
+            opts=pulumi.ResourceOptions(parent=self, depends_on=[self.roster]),
         ).kubeconfig_raw
-
         kubeconfig.apply(lambda text: atexit.register(remove_copies_of, text))
-        self.backup_key = BackupKey(protected)
-        self.roster = Roster(
-            {
-                **roster_props.roster(rendering, machines),
-                "revision": intent.revision,
-                "departed": intent.departed,
-                "configurations": pulumi.Output.secret(self._configurations),
-                "patches": pulumi.Output.secret({n: one.patches for n, one in self.nodes.items()}),
-                "talosconfig": self.talosconfig,
-                "kubeconfig": kubeconfig,
-            },
-            protected.merge(pulumi.ResourceOptions(depends_on=list(self.nodes.values()))),
-        )
-        # The ID, unlike the roster's outputs, stays known in the preview of an update.
-        self.kubeconfig = pulumi.Output.secret(self.roster.id.apply(lambda _: kubeconfig))
+        self.kubeconfig = pulumi.Output.secret(kubeconfig)
         self.register_outputs({})
+
+    def _intent(self, unchecked: set[str]) -> Props:
+        wanted, machines = self._wanted, self._settings.machines
+        nodes = tuple(one for one in wanted.nodes if one.name in unchecked and one.disks)
+        return {
+            "name": wanted.name,
+            # A takeover that failed must leave the cluster to its owner.
+            "resetMachines": wanted.resets_machines and not wanted.is_adopting,
+            "digest": hashlib.sha256(stored.as_text(replace(wanted, timeout=0)).encode()).hexdigest(),
+            "nodes": {
+                node.name: {"role": node.role, "address": machines[node.name].address}
+                for node in wanted.nodes
+            },
+            "unchecked": stored.as_text(replace(wanted, nodes=nodes)) if nodes else "",
+            "talosconfig": self.talosconfig,
+        }
+
+    def _roster(self, intent: Intent) -> Props:
+        settings, rendering = self._settings, self._rendering
+        return {
+            "name": self._wanted.name,
+            "state": stored.as_text(self._wanted),
+            "addresses": {name: one.address for name, one in settings.machines.items()},
+            "facts": {name: dict(one.facts) for name, one in settings.machines.items() if one.facts},
+            "revision": intent.revision,
+            "departed": intent.departed,
+            # With their references unresolved, so that a preview knows them and sees no secret.
+            "roleFields": {name: fields(one.patches) for name, one in rendering.roles.items()},
+            "nodeFields": {name: fields(one.patches) for name, one in rendering.nodes.items()},
+            "configurations": pulumi.Output.secret(self._configurations),
+            "patches": pulumi.Output.secret({n: one.patches for n, one in self.nodes.items()}),
+            "secrets": pulumi.Output.secret(
+                {one.name: settings.resolver.secrets[one.name] for one in rendering.secrets}
+            ),
+            "serverDeleter": pulumi.Output.secret(dict(settings.server_deleter)),
+            "talosconfig": self.talosconfig,
+        }
 
     def _talosconfig(self) -> pulumi.Output[str]:
         stack, machines = self._settings.stack, self._settings.machines
@@ -132,7 +176,7 @@ class TalosCluster(pulumi.ComponentResource):
         generated = explained(generated, f"Cannot generate the {role} configuration")
         return pulumi.Output.secret(generated.machine_configuration)
 
-    def _node(self, node: NodeRendering, intent: Intent) -> TalosNode:
+    def _node(self, node: NodeRendering, intent: Intent, is_ours: bool) -> TalosNode:
         member = node.member
         machine = self._settings.machines[member.name]
         settings = NodeSettings(
@@ -141,7 +185,7 @@ class TalosCluster(pulumi.ComponentResource):
             self._client,
             self._settings.resolver.resolve(node.patches, machine.facts),
             once=True,
-            staged=self._settings.stack.cluster.import_secrets is not None,
+            running=not is_ours,
         )
         first = [intent, *self._settings.factory.register(node.stack.image_of(member))]
         return TalosNode(

@@ -1,0 +1,63 @@
+"""What differs between the series of Talos, each under a name. Nothing else asks for a series."""
+
+from dataclasses import dataclass
+
+Series = tuple[int, int]
+
+# Each Talos series with the oldest and the newest Kubernetes series that it runs.
+KUBERNETES_SUPPORT: dict[Series, tuple[Series, Series]] = {
+    (1, 12): ((1, 30), (1, 35)),
+    (1, 13): ((1, 31), (1, 36)),
+    (1, 14): ((1, 32), (1, 37)),
+}
+# What a running node takes under `machine`, beside all of `cluster` and every other document.
+_LIVE_FIELDS = (
+    *("ca", "acceptedCAs", "time", "certSANs", "install", "network", "sysfs", "sysctls"),
+    *("logging", "controlPlane", "kubelet", "kernel", "registries", "pods", "seccompProfiles"),
+    *("nodeAnnotations", "nodeLabels", "nodeTaints"),
+    *("features.kubernetesTalosAPIAccess", "features.kubePrism", "features.hostDNS"),
+    *("features.imageCache", "features.nodeAddressSortAlgorithm"),
+)
+_LIVE_SINCE_1_14 = ("udev", "baseRuntimeSpecOverrides")
+
+
+@dataclass(frozen=True)
+class Capabilities:
+    """Of a node, or of `talosctl`."""
+
+    series: Series
+
+    @property
+    def is_supported(self) -> bool:
+        return self.series in KUBERNETES_SUPPORT
+
+    @property
+    def reads_link_documents(self) -> bool:
+        """Every configuration that the stack generates has documents of this age."""
+        return self.series >= (1, 12)
+
+    @property
+    def tells_its_version_in_maintenance(self) -> bool:
+        return self.series >= (1, 13)
+
+    @property
+    def drains_by_itself(self) -> bool:
+        """`talosctl upgrade` drains the node, and no longer checks etcd."""
+        return self.series >= (1, 13)
+
+    @property
+    def prunes_manifests(self) -> bool:
+        """`talosctl upgrade-k8s` deletes the objects that Talos no longer renders."""
+        return self.series >= (1, 13)
+
+    def runs(self, kubernetes: Series) -> bool:
+        oldest, newest = KUBERNETES_SUPPORT.get(self.series, ((0, 0), (0, 0)))
+        return oldest <= kubernetes <= newest
+
+    def applies_live(self, field: str) -> bool:
+        """Whether a field of `machine` takes effect with no reboot.
+
+        Up to 1.13, Talos refuses the others or reboots. From 1.14 it accepts them in silence.
+        """
+        live = (*_LIVE_FIELDS, *(_LIVE_SINCE_1_14 if self.series >= (1, 14) else ()))
+        return any(f"{field}.".startswith(f"machine.{name}.") for name in live)

@@ -1,0 +1,38 @@
+"""A rolling reboot of the cluster as its last run left it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from talos_stack.errors import StackError
+from talos_stack.operations.live import LiveStack
+from talos_stack.roster import operations as op
+from talos_stack.roster import runner
+from talos_stack.roster.clients import Clients
+from talos_stack.roster.observer import Observer
+from talos_stack.roster.plan import plan
+from talos_stack.roster.state import Node, Record
+from talos_stack.settings.problems import suggest
+
+
+def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
+    if not (state := live.history().record.state):
+        raise StackError(f"The stack {live.name} is not up. Run `pulumi up -s {live.name}` first.")
+    state = replace(state, timeout=live.settings.cluster.node_timeout, is_adopting=False)
+    for name in (name for name in names if name not in state.by_name):
+        raise StackError(f"{name} is not a node of {live.name}. Fix: {suggest(name, state.by_name)}")
+    chosen = set(names or state.by_name)
+    with Observer(Record(state), state, live.talosctl, lambda _: None) as observer:
+        planned = plan(observer.record, state, observer.everything(also=chosen), reboot=chosen)
+        # Whatever else is left to do is for `up`, which has the stack file.
+        kinds = op.Reboot | op.Uncordon | op.Verify
+        kept = [one for one in planned.operations if isinstance(one, kinds)]
+        rebooted = {node.name for one in kept if isinstance(one, op.Reboot) for node in one.nodes}
+        if (missing := sorted(chosen - rebooted)) and not planned.refusals:
+            fix = "name the nodes that answer."
+            raise StackError(f"There is no answer from {', '.join(missing)}. Fix: {fix}")
+        clients = Clients(observer, live.talosctl, _no_configuration)
+        runner.run(clients, replace(planned, operations=tuple(kept)), to_the_end=True)
+
+
+def _no_configuration(node: Node) -> str:
+    raise StackError(f"A reboot does not configure {node.name}.")

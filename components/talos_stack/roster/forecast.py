@@ -1,0 +1,81 @@
+"""The plan as it can be known before a run: for the preview, `status`, and every refusal."""
+
+import threading
+from collections.abc import Callable, Collection
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+from talos_stack.references import Reference, references_in
+from talos_stack.roster import stored
+from talos_stack.roster.history import History
+from talos_stack.roster.state import Node
+from talos_stack.roster.wanted import wanted_state
+from talos_stack.talos import offline
+from talos_stack.talos.dry_run import DryRun
+from talos_stack.talos.rendering import Rendering
+from talos_stack.talos.secrets_file import from_provider, read_secrets_file
+from talos_stack.talos.talosctl import Talosctl
+
+if TYPE_CHECKING:
+    from talos_stack.roster.observer import Observer
+
+HEADING = "The plan for the nodes:"
+
+
+class Forecast:
+    def __init__(
+        self, rendering: Rendering, history: History, secret: Callable[[str], str | None]
+    ) -> None:
+        """`secret` gives a secret of the stack's configuration by its key."""
+        self._rendering, self._history = rendering, history
+        self._roster = history.dynamic("Roster") or {}
+        self._facts = stored.facts_in(self._roster) if self._roster else {}
+        self.secrets = {one.name: secret(one.name) for one in rendering.secrets}
+        record = history.record
+        if self._roster.get("secrets", self.secrets) != self.secrets:
+            record = replace(record, is_settled=False)
+        self.record = record
+        known = (*(record.state.nodes if record.state else ()), *record.attempted)
+        addresses = {node.name: node.address for node in known}
+        self.wanted = stored.with_machines(wanted_state(rendering), addresses, self._facts)
+        self._lock = threading.Lock()
+
+    @property
+    def is_at_rest(self) -> bool:
+        """Whether the last run reached this very state, so that no node has to be asked."""
+        return self.record.is_settled and self.record.state == self.wanted
+
+    def observer(self) -> "Observer":
+        from talos_stack.roster.observer import Observer
+
+        return Observer(self.record, self.wanted, self.talosctl, self._configuration)
+
+    @cached_property
+    def talosctl(self) -> Talosctl | None:
+        """With a new certificate, since that in the state may have run out."""
+        return Talosctl(offline.talosconfig(self._keys)) if self._keys else None
+
+    @cached_property
+    def _keys(self) -> str | None:
+        if secrets := self._history.machine_secrets:
+            return from_provider(secrets)
+        path = self._rendering.stack.cluster.import_secrets
+        return read_secrets_file(path) if path else None
+
+    @cached_property
+    def _dry_run(self) -> DryRun:
+        addresses = self._history.every("talos-stack:sites:FloatingIp")
+        known = {Reference("address", use): one.get("address") for use, one in addresses.items()}
+        known |= {Reference("secret", name): value for name, value in self.secrets.items()}
+        return DryRun(self._rendering, {k: v for k, v in known.items() if v}, self._keys)
+
+    def _configuration(self, node: Node) -> str | None:
+        rendered = self._rendering.nodes[node.name]
+        facts = {Reference("machine", key): one for key, one in self._facts.get(node.name, {}).items()}
+        needed: Collection[Reference] = set(references_in(rendered.patches))
+        if any(one.kind == "machine" and one not in facts for one in needed):
+            return None
+        with self._lock:
+            dry_run = self._dry_run
+        return dry_run.configuration(rendered, facts)

@@ -1,0 +1,100 @@
+"""Whether a machine in maintenance mode has what its configuration names."""
+
+import operator
+import re
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from talos_stack.capabilities import Capabilities
+from talos_stack.roster.state import ClusterState, Node
+from talos_stack.settings.disks import SIZE, size_in_bytes
+from talos_stack.settings.values import Version
+from talos_stack.talos.inventory import Card, Disk, Inventory
+
+# A reset keeps the installed system, and Talos installs nothing while there is one.
+MOVING_THE_SYSTEM = (
+    "start the machine once with the kernel argument `talos.experimental.wipe=system`, boot it "
+    "from a Talos image"
+)
+_COMPARISONS = {
+    ">=": operator.ge,
+    "<=": operator.le,
+    ">": operator.gt,
+    "<": operator.lt,
+    "==": operator.eq,
+}
+
+
+def mismatches(node: Node, machine: Inventory, wanted: ClusterState) -> Iterator[str]:
+    subject = f"{node.name} at {node.boots_at}"
+    for problem in (*_version(machine, wanted), *_cards(node, machine), *_disks(node, machine)):
+        yield f"{subject} {problem}"
+
+
+def _version(machine: Inventory, wanted: ClusterState) -> Iterator[str]:
+    version = Version.parse(machine.version.partition("-")[0])
+    steps = wanted.talos.minor - version.minor
+    if not Capabilities(version.series).reads_link_documents:
+        yield f"runs Talos {version}, too old for its configuration. Fix: boot it from {wanted.talos}."
+    elif machine.system_disk and (abs(steps) > 1 or (steps < 0 and not wanted.allows_downgrade)):
+        what = "a downgrade" if steps < 0 else "more than one upgrade"
+        yield (
+            f"has Talos {version} installed, from which {wanted.talos} is {what} away. "
+            f"Fix: {MOVING_THE_SYSTEM} of {wanted.talos}, and run again."
+        )
+
+
+def _cards(node: Node, machine: Inventory) -> Iterator[str]:
+    has = ", ".join(f"{card.name} ({card.mac}, {card.driver})" for card in machine.cards) or "none"
+    for wanted in node.cards:
+        selector = {key: value for key, value in wanted.items() if key != "several"}
+        count = sum(_is_card(card, selector) for card in machine.cards)
+        named = _described(selector)
+        if count > 1 and not selector:
+            yield f"has {count} network cards: {has}. Fix: name one in `interface`."
+        elif count > 1 and not wanted.get("several"):
+            yield f"has {count} cards with {named}: {has}. Fix: narrow it down to one."
+        elif count == 0:
+            yield f"has no card with {named}. It has: {has}. Fix: name one of those."
+
+
+def _disks(node: Node, machine: Inventory) -> Iterator[str]:
+    has = ", ".join(f"{d.path} ({d.size / 1e9:.0f} GB {d.model}".strip() + ")" for d in machine.disks)
+    for use, selector in node.disks:
+        found = [disk.path for disk in machine.disks if _is_disk(disk, selector)]
+        if not found:
+            what = f"has no disk with {_described(selector)} for disks.{use}"
+            yield f"{what}. It has: {has or 'none'}. Fix: name one of those."
+        elif use == "install" and machine.system_disk not in (None, *found):
+            yield (
+                f"has Talos installed on {machine.system_disk}, and would stay there instead of "
+                f"moving to {found[0]}. Fix: name that disk, or {MOVING_THE_SYSTEM}, and run again."
+            )
+
+
+def _is_card(card: Card, selector: Mapping[str, Any]) -> bool:
+    facts = {"name": card.name, "mac": card.mac, "driver": card.driver, "busPath": card.bus_path}
+    return all(_globs(pattern, facts[key]) for key, pattern in selector.items())
+
+
+def _is_disk(disk: Disk, selector: Mapping[str, str]) -> bool:
+    def holds(key: str, wanted: str) -> bool:
+        if key == "path":
+            names = (disk.path, *disk.symlinks)
+            return any(re.fullmatch(rf"{re.escape(one)}((p|-part)?\d+)?", wanted) for one in names)
+        if key == "size" and (size := SIZE.fullmatch(wanted)):
+            return bool(_COMPARISONS[size[1]](disk.size, size_in_bytes(size[2], size[3])))
+        if key == "type":
+            # To Talos, every disk that does not turn is an SSD.
+            return disk.type == wanted or (wanted == "ssd" and disk.type != "hdd")
+        return _globs(wanted, getattr(disk, "bus_path" if key == "busPath" else key))
+
+    return all(holds(key, wanted) for key, wanted in selector.items())
+
+
+def _globs(pattern: str, text: str) -> bool:
+    return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text))
+
+
+def _described(selector: Mapping[str, Any]) -> str:
+    return " and ".join(f"the {key} {value}" for key, value in selector.items()) or "any name"

@@ -1,0 +1,82 @@
+"""What a stack's state holds, read before the program registers its first resource."""
+
+import json
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from talos_stack.documents import Document, dig
+from talos_stack.roster import stored
+from talos_stack.roster.state import Record
+
+_OUR_SECRETS = "TalosCluster$talos:machine/secrets:Secrets::"
+
+
+@dataclass(frozen=True)
+class History:
+    resources: Mapping[str, Document] = field(default_factory=dict, repr=False)
+    """Each resource's outputs by its URN, with the secrets in clear text."""
+
+    @classmethod
+    def of_this_stack(cls) -> "History":
+        import pulumi
+
+        stack, organization = pulumi.get_stack(), pulumi.get_organization()
+        # A backend of one's own has no organizations, and its older layout no projects either.
+        whole = f"{organization}/{pulumi.get_project()}/{stack}"
+        name = stack if organization == "organization" else whole
+        # The engine's own function, which needs no resource and so works with `--target` too.
+        answer = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", {"stackName": name})
+        found = dig(answer.value, "outputs", {})
+        return cls({urn: one.get("outputs") or {} for urn, one in found.items()})
+
+    @classmethod
+    def of_export(cls, resources: Iterable[Document]) -> "History":
+        """From `pulumi stack export --show-secrets`."""
+        alive = (one for one in resources if not one.get("delete"))
+        return cls({one["urn"]: _revealed(one.get("outputs") or {}) for one in alive})
+
+    @cached_property
+    def _by_type(self) -> dict[str, dict[str, Document]]:
+        found: dict[str, dict[str, Document]] = {}
+        for urn, outputs in self.resources.items():
+            _, _, types, name = urn.split("::", 3)
+            found.setdefault(types.rpartition("$")[2], {})[name] = outputs
+        return found
+
+    def every(self, resource_type: str) -> dict[str, Document]:
+        """By name."""
+        return self._by_type.get(resource_type, {})
+
+    def dynamic(self, kind: str) -> Document | None:
+        """One of our dynamic resources, of which a cluster has one."""
+        return next(iter(self.every(f"pulumi-python:dynamic/talos-stack:{kind}").values()), None)
+
+    @cached_property
+    def releases(self) -> dict[str, Document]:
+        """By namespace and name."""
+        found = (outputs for urn, outputs in self.resources.items() if ":Release::" in urn)
+        return {f"{one.get('namespace')}/{one.get('name')}": one for one in found}
+
+    @property
+    def machine_secrets(self) -> Document | None:
+        found = (outputs for urn, outputs in self.resources.items() if _OUR_SECRETS in urn)
+        secrets: Document | None = dig(next(found, None), "machineSecrets")
+        return secrets
+
+    @cached_property
+    def record(self) -> Record:
+        record = stored.record_of(self.dynamic("Roster"), self.dynamic("Intent"))
+        if record.state and record.state.format == 1:
+            values = {name: one.get("values") or {} for name, one in self.releases.items()}
+            record = replace(record, state=stored.with_stores(record.state, values))
+        return record
+
+
+def _revealed(value: Any) -> Any:
+    if isinstance(value, dict) and "plaintext" in value and len(value) == 2:
+        return _revealed(json.loads(value["plaintext"]))
+    if isinstance(value, dict):
+        return {key: _revealed(inner) for key, inner in value.items()}
+    return [_revealed(item) for item in value] if isinstance(value, list) else value

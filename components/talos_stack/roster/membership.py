@@ -1,0 +1,134 @@
+"""Carries out the operations by which nodes come and go. Each step sees whether it is done."""
+
+from talos_stack.documents import dig
+from talos_stack.errors import StackError
+from talos_stack.kubernetes import ceph, longhorn
+from talos_stack.roster import operations as op
+from talos_stack.roster.clients import Clients
+from talos_stack.roster.state import Node
+from talos_stack.talos.talosctl import attempt
+from talos_stack.waiting import NotYet
+
+
+def install(clients: Clients, node: Node) -> None:
+    def apply() -> None:
+        if not clients.talosctl.answers(node.address):
+            clients.talosctl.install(node.boots_at, clients.configuration(node))
+
+    clients.wait(f"{node.name} to take its configuration", apply)
+
+
+def bootstrap(clients: Clients, node: Node) -> None:
+    def start() -> None:
+        # Talos looks only at this node's own disk, and would start a second cluster.
+        if not clients.observer.etcd().healthy:
+            clients.talosctl.bootstrap(node.address)
+
+    clients.wait(f"{node.name} to install Talos", start)
+
+
+def join(clients: Clients, operation: op.Join) -> None:
+    def registered() -> None:
+        known = clients.nodes.every()
+        if missing := [node.name for node in operation.nodes if node.name not in known]:
+            raise NotYet(f"{', '.join(missing)} did not register")
+
+    def joined() -> None:
+        for name, reason in clients.nodes.unready([one.name for one in operation.nodes]).items():
+            raise NotYet(f"{name} {reason}")
+        _check_members(clients, operation.nodes)
+
+    clients.wait("the Kubernetes API", lambda: clients.observer.api.check_ready())
+    clients.wait(f"{operation.names} to join", registered if operation.is_first else joined)
+
+
+def rejoin(clients: Clients, node: Node) -> None:
+    """With its etcd folder empty, as after it has left, a control plane joins as it boots."""
+    clients.talosctl.reboot(node.address)
+    try:
+        clients.wait(f"{node.name} to join etcd again", lambda: _check_members(clients, (node,)))
+    except StackError as error:
+        raise StackError(
+            f"{error}. It may still hold the data of its old member. Fix: run `talosctl reset -n "
+            f"{node.address} --graceful=false --reboot --system-labels-to-wipe=EPHEMERAL`, which "
+            "wipes all under /var there, and then `pulumi up`."
+        ) from None
+
+
+def _check_members(clients: Clients, nodes: tuple[Node, ...]) -> None:
+    if control_planes := [node for node in nodes if node.is_control_plane]:
+        etcd = clients.observer.etcd()
+        for node in control_planes:
+            if node.etcd_name not in etcd.voters & etcd.healthy.keys():
+                raise NotYet(f"{node.name} is not a member of etcd")
+
+
+def expel(clients: Clients, node: Node, is_rebuilt: bool) -> None:
+    def forget() -> None:
+        _remove_member(clients, node)
+        if is_rebuilt:
+            clients.nodes.delete(node.name)
+
+    clients.wait(f"{node.name} to be forgotten", forget)
+
+
+def remove(clients: Clients, operation: op.Remove) -> None:
+    (node,), talosctl = operation.nodes, clients.talosctl
+    etcd = clients.observer.etcd()
+    if operation.is_alive and talosctl.answers(node.address):
+        if operation.drains:
+            clients.nodes.drain(node.name, clients.wanted.timeout)
+        if node.is_control_plane and node.etcd_name in etcd.healthy:
+            # Talos may pick a dead heir. Leaving then brings an election about.
+            attempt(talosctl.forfeit_leadership, node.address)
+            talosctl.leave_etcd(node.address)
+        talosctl.reset(node.address)
+    if etcd.healthy:
+        expel(clients, node, is_rebuilt=True)
+        if not operation.is_replaced:
+            api = clients.observer.api
+            clients.wait(f"Longhorn to forget {node.name}", lambda: longhorn.forget(api, node.name))
+
+
+def _remove_member(clients: Clients, node: Node) -> None:
+    if not node.is_control_plane:
+        return
+    etcd = clients.observer.etcd()
+    if not (others := [one for name, one in etcd.healthy.items() if name != node.etcd_name]):
+        raise NotYet(f"no other member of etcd is healthy ({etcd.sick})")
+    known = dig(clients.nodes.get(node.name), "status.addresses", ())
+    addresses = {node.address, *(one["address"] for one in known)}
+    for member in etcd.members.values():
+        # A learner that has not started has no name.
+        if member.name == node.etcd_name or (member.is_learner and member.address in addresses):
+            clients.talosctl.remove_member(others[0].address, member)
+
+
+def evacuate(clients: Clients, operation: op.Evacuate) -> None:
+    (node,), api = operation.nodes, clients.observer.api
+    store = clients.wanted.stores[operation.store]
+
+    def move() -> None:
+        if operation.store == "longhorn":
+            longhorn.evict(api, node.name, operation.most_copies, operation.is_alive)
+        else:
+            holders = [dict(one.ceph) for one in clients.wanted.holders("ceph")]
+            force = store.destroy_data and not operation.is_alive
+            ceph.evacuate(api, node.name, holders, store.replicas, force)
+
+    clients.wait(f"{operation.store.title()}'s copies to leave {node.name}", move)
+
+
+def keep_data(clients: Clients, node: Node, store: str) -> None:
+    cancel = longhorn.cancel_eviction if store == "longhorn" else ceph.cancel_evacuation
+    what = f"{store.title()} to use {node.name} again"
+    clients.wait(what, lambda: cancel(clients.observer.api, node.name))
+
+
+def recycle(clients: Clients, node: Node) -> None:
+    """The autoscaler makes another where pods, or the pool's minimum, need one."""
+    assert clients.delete_server, "only a site with an autoscaler has such nodes"
+    if not clients.nodes.unready([node.name]):
+        clients.nodes.drain(node.name, clients.wanted.timeout)
+    clients.delete_server(node.machine)
+    clients.nodes.delete(node.name)

@@ -1,0 +1,131 @@
+"""What the nodes, etcd, Kubernetes and the storage say at one moment. No answer is a value too."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass, field
+from enum import Enum
+
+from talos_stack.kubernetes.ceph import Ceph
+from talos_stack.kubernetes.longhorn import Volume
+from talos_stack.roster.state import Node
+from talos_stack.settings.values import Version
+from talos_stack.talos.differences import Difference
+from talos_stack.talos.inventory import Inventory
+from talos_stack.talos.talosctl import EtcdMember
+
+
+class Reach(Enum):
+    RUNNING = "answers"
+    BLANK = "is in maintenance mode"
+    SILENT = "does not answer"
+    UNASKED = "was not asked"
+
+
+@dataclass(frozen=True)
+class Machine:
+    """What the Talos API says at one address."""
+
+    reach: Reach = Reach.UNASKED
+    talos: Version | None = None
+    schematic: str | None = None
+    """Empty for an image from no factory, and None where it was not asked."""
+    hostname: str | None = None
+    differences: tuple[Difference, ...] = ()
+    """From its live configuration to the wanted one."""
+    is_unsaved: bool = False
+    """It would boot with another configuration: one is staged, or on trial."""
+    hardware: Inventory | None = None
+
+
+@dataclass(frozen=True)
+class Kubelet:
+    """What Kubernetes says of one node."""
+
+    fault: str | None = None
+    version: Version | None = None
+    talos: Version | None = None
+    schematic: str | None = None
+    installer: str | None = None
+    """The last one that we upgraded it with."""
+    taints: frozenset[str] = frozenset()
+    is_cordoned: bool = False
+    is_drained: bool = False
+    """It is we who cordoned it."""
+    provider_id: str = ""
+
+    @property
+    def takes_pods(self) -> bool:
+        is_tainted = any(not taint.endswith(":PreferNoSchedule") for taint in self.taints)
+        return not (self.fault or self.is_cordoned or is_tainted)
+
+
+@dataclass(frozen=True)
+class Etcd:
+    members: Mapping[str, EtcdMember] = field(default_factory=dict)
+    healthy: Mapping[str, Node] = field(default_factory=dict)
+    faults: Mapping[str, str] = field(default_factory=dict)
+    leader: str | None = None
+
+    @property
+    def voters(self) -> set[str]:
+        return {name for name, member in self.members.items() if not member.is_learner}
+
+    @property
+    def has_quorum(self) -> bool:
+        return self.survives_without(())
+
+    def survives_without(self, names: Collection[str]) -> bool:
+        return len((self.voters & self.healthy.keys()) - set(names)) > len(self.voters) / 2
+
+    @property
+    def fault(self) -> str | None:
+        """Why not every member is a healthy voter."""
+        for name, member in self.members.items():
+            if name in self.faults:
+                return f"etcd on {name} is not healthy ({self.faults[name]})"
+            if member.is_learner or name not in self.healthy:
+                state = "is still catching up" if member.is_learner else "is not in the stack file"
+                return f"the etcd member {name} {state}"
+        return None if self.has_quorum else f"etcd has no quorum ({self.sick})"
+
+    @property
+    def sick(self) -> str:
+        names = {*self.faults, *(self.members.keys() - self.healthy)}
+        return f"not healthy: {', '.join(sorted(names))}"
+
+
+@dataclass(frozen=True)
+class Observation:
+    machines: Mapping[str, Machine] = field(default_factory=dict)
+    """By the node's address."""
+    etcd: Etcd = field(default_factory=Etcd)
+    kubelets: Mapping[str, Kubelet] | None = None
+    """By name. None where the Kubernetes API did not answer."""
+    api_fault: str = ""
+    api_servers: frozenset[Version] = frozenset()
+    volumes: tuple[Volume, ...] = ()
+    ceph: Ceph | None = None
+    is_ceph_stale: bool = False
+    """Rook has not asked Ceph since a node last came back."""
+    evicting: frozenset[str] = frozenset()
+    """The nodes off which we have begun to move Longhorn's copies."""
+    client: Version | None = None
+    """The `talosctl` on PATH."""
+
+    def machine(self, node: Node) -> Machine:
+        return self.machines.get(node.address, Machine())
+
+    def kubelet(self, name: str) -> Kubelet:
+        unknown = "is unknown, as the Kubernetes API does not answer"
+        missing = Kubelet(unknown if self.kubelets is None else "has not registered")
+        return (self.kubelets or {}).get(name, missing)
+
+    def is_registered(self, name: str) -> bool:
+        return name in (self.kubelets or ())
+
+    def talos_of(self, node: Node) -> Version | None:
+        return self.machine(node).talos or self.kubelet(node.name).talos
+
+    @property
+    def is_running(self) -> bool:
+        """Whether there is any sign that etcd has been bootstrapped."""
+        return bool(self.etcd.members or self.etcd.healthy or self.kubelets)

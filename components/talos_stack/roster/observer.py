@@ -1,0 +1,199 @@
+"""Asks the cluster, once and in parallel. It changes nothing."""
+
+import re
+from collections.abc import Callable, Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from typing import Self
+
+from talos_stack.documents import Document, dig
+from talos_stack.errors import StackError
+from talos_stack.kubernetes import ceph, longhorn
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.nodes import INSTALLER, Nodes, is_ours_to_uncordon, readiness
+from talos_stack.roster.observation import Etcd, Kubelet, Machine, Observation, Reach
+from talos_stack.roster.state import ClusterState, Node, Record
+from talos_stack.settings.images import schematic_in
+from talos_stack.settings.values import Version
+from talos_stack.talos import offline
+from talos_stack.talos.command import CallFailed, client_version
+from talos_stack.talos.differences import Difference, differences
+from talos_stack.talos.inventory import Inventory
+from talos_stack.talos.talosctl import Talosctl, attempt
+from talos_stack.waiting import NotYet, in_parallel
+
+Configurations = Callable[[Node], str | None]
+"""Gives a node's whole wanted configuration, or None where it cannot be known yet."""
+
+_SCHEMATIC = ("metadata", "annotations", "extensions.talos.dev/schematic")
+
+
+class Observer:
+    def __init__(
+        self,
+        record: Record,
+        wanted: ClusterState,
+        talosctl: Talosctl | None,
+        configuration: Configurations,
+    ) -> None:
+        """There is no `talosctl` before the cluster has its keys."""
+        self.record, self.wanted = record, wanted
+        self._talosctl, self._configuration = talosctl, configuration
+        self._leaving = record.departures(wanted)
+        self._api: KubernetesApi | None = None
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._api:
+            self._api.close()
+
+    @property
+    def api(self) -> KubernetesApi:
+        """Raises `NotYet` while no control plane hands out a kubeconfig."""
+        return self._api or self._connect(self._control_planes())
+
+    def etcd(self) -> Etcd:
+        return ask_etcd(self._talosctl, self._control_planes()) if self._talosctl else Etcd()
+
+    def health(self) -> Observation:
+        """etcd, Kubernetes and the storage: all that a gate looks at."""
+        seen = Observation(etcd=self.etcd())
+        if not seen.etcd.healthy:
+            return replace(seen, api_fault="etcd is not running")
+        try:
+            return self._with_kubernetes(seen)
+        except StackError as error:
+            return replace(seen, api_fault=str(error))
+
+    def everything(self, also: Collection[str] = ()) -> Observation:
+        """Also asks each machine of which neither the record nor Kubernetes says enough."""
+        seen = self.health()
+
+        def is_in_doubt(node: Node) -> bool:
+            kubelet = seen.kubelet(node.name)
+            has_its_image = kubelet.talos == self.wanted.talos and (
+                schematic_in(node.installer) in (None, kubelet.schematic)
+            )
+            is_sick = node.is_control_plane and node.etcd_name not in seen.etcd.healthy
+            is_new = self.record.is_new(node) and self.record.state is not None
+            return bool(kubelet.fault or kubelet.is_drained or is_sick or is_new or not has_its_image)
+
+        def ask(node: Node) -> Machine:
+            is_suspect = node.name in also or self.record.may_differ(node, self.wanted)
+            if not (is_suspect or is_in_doubt(node) or self._leaving):
+                return Machine()
+            is_sick = self.record.node(node.name) and seen.kubelet(node.name).fault
+            return self._machine(node, bool(is_suspect or is_sick), seen)
+
+        nodes = [node for node in self.wanted.nodes if node.address]
+        machines = {node.address: one for node, one in in_parallel(ask, nodes).items()}
+        leaving = [node for node in self._leaving if node.address not in machines]
+        for node, answers in in_parallel(self._answers, leaving).items():
+            machines[node.address] = Machine(Reach.RUNNING if answers else Reach.SILENT)
+        return replace(seen, machines=machines, client=client_version())
+
+    def _control_planes(self) -> list[Node]:
+        every = {node.address: node for node in (*self.wanted.nodes, *self._leaving)}
+        return [node for node in every.values() if node.is_control_plane and node.address]
+
+    def _connect(self, control_planes: Sequence[Node]) -> KubernetesApi:
+        for node in control_planes:
+            if self._talosctl and (kubeconfig := attempt(self._talosctl.kubeconfig, node.address)):
+                self._api = KubernetesApi(kubeconfig)
+                return self._api
+        raise NotYet("no control plane answers")
+
+    def _with_kubernetes(self, seen: Observation) -> Observation:
+        api = self._api or self._connect(list(seen.etcd.healthy.values()))
+        nodes = Nodes(api)
+        found = nodes.every()
+        faults = nodes.unready(found, found)
+        cluster = ceph.ask(api)
+        changes = (readiness(node).get("lastTransitionTime", "") for node in found.values())
+        return replace(
+            seen,
+            kubelets={name: _kubelet(node, faults.get(name)) for name, node in found.items()},
+            api_servers=frozenset(filter(None, map(_version_in, nodes.api_server_versions()))),
+            volumes=longhorn.volumes(api),
+            evicting=longhorn.evicting(api),
+            ceph=cluster,
+            # Rook asks Ceph only once a minute.
+            is_ceph_stale=bool(cluster and cluster.last_checked < max(changes, default="")),
+        )
+
+    def _answers(self, node: Node) -> bool:
+        return bool(self._talosctl and self._talosctl.answers(node.address))
+
+    def _machine(self, node: Node, is_suspect: bool, seen: Observation) -> Machine:
+        with suppress(CallFailed):
+            if self._talosctl:
+                return self._running(self._talosctl, node, is_suspect, seen)
+        with suppress(CallFailed):
+            return Machine(Reach.BLANK, hardware=Inventory.ask(node.boots_at, brief=True))
+        return Machine(Reach.SILENT)
+
+    def _running(
+        self, talosctl: Talosctl, node: Node, is_suspect: bool, seen: Observation
+    ) -> Machine:
+        machine = Machine(Reach.RUNNING, talosctl.version(node.address))
+        # Talos adds the annotation some time after the node has registered or rebooted.
+        if schematic_in(node.installer) not in (None, seen.kubelet(node.name).schematic):
+            machine = replace(machine, schematic=talosctl.schematic(node.address))
+        if any(one.address == node.address for one in self._leaving):
+            machine = replace(machine, hostname=talosctl.hostname(node.address))
+        if is_suspect and (wanted := self._configuration(node)):
+            live = talosctl.configuration(node.address)
+            is_unsaved = live.saved is not None and bool(differences(live.active, live.saved))
+            machine = replace(machine, differences=compare(live.active, wanted), is_unsaved=is_unsaved)
+        return machine
+
+
+def compare(live: str, wanted: str) -> tuple[Difference, ...]:
+    if found := differences(live, wanted):
+        # Another release of Talos may have spelt the same configuration in another way.
+        with suppress(CallFailed):
+            return differences(offline.assemble(live, ["version: v1alpha1"]), wanted)
+    return found
+
+
+def ask_etcd(talosctl: Talosctl, control_planes: Sequence[Node]) -> Etcd:
+    def status(node: Node) -> bool | str:
+        try:
+            return talosctl.leads_etcd(node.address)
+        except CallFailed as failure:
+            return str(failure)
+
+    answers = in_parallel(status, control_planes).items()
+    healthy = {node.etcd_name: node for node, answer in answers if isinstance(answer, bool)}
+    faults = {n.etcd_name: a for n, a in answers if isinstance(a, str) and n.etcd_name not in healthy}
+    leader = next((node.etcd_name for node, answer in answers if answer is True), None)
+    lists = (attempt(talosctl.etcd_members, node.address) for node in healthy.values())
+    members = next(filter(None, lists), [])
+    return Etcd({member.name: member for member in members}, healthy, faults, leader)
+
+
+def _kubelet(node: Document, fault: str | None) -> Kubelet:
+    taints = dig(node, "spec.taints", ())
+    return Kubelet(
+        fault,
+        _version_in(dig(node, "status.nodeInfo.kubeletVersion", "")),
+        _version_in(dig(node, "status.nodeInfo.osImage", "")),
+        dig(node, _SCHEMATIC),
+        dig(node, ("metadata", "annotations", INSTALLER)),
+        frozenset(
+            f"{one['key']}={one.get('value', '')}:{one['effect']}"
+            for one in taints
+            # Kubernetes sets and lifts these by itself.
+            if not one["key"].startswith("node.kubernetes.io/")
+        ),
+        is_cordoned=bool(dig(node, "spec.unschedulable")),
+        is_drained=is_ours_to_uncordon(node),
+        provider_id=dig(node, "spec.providerID", ""),
+    )
+
+
+def _version_in(text: str) -> Version | None:
+    found = re.search(r"v\d+\.\d+\.\d+", text)
+    return Version.parse(found[0]) if found else None

@@ -1,0 +1,250 @@
+"""The steps of a plan. Each describes itself, and may be run twice."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import ClassVar
+
+from talos_stack.roster.state import Node
+from talos_stack.settings.problems import some
+from talos_stack.settings.values import Version
+from talos_stack.talos.differences import Difference
+
+
+@dataclass(frozen=True)
+class Operation(ABC):
+    nodes: tuple[Node, ...]
+    """Those that it works on at the same time."""
+
+    reveals: ClassVar[bool] = False
+    """Afterwards there is more to observe, so the rest is planned again."""
+
+    @property
+    def names(self) -> str:
+        return some([node.name for node in self.nodes])
+
+    @property
+    def ends_the_plan(self) -> bool:
+        return self.reveals
+
+    @abstractmethod
+    def action(self) -> str: ...
+
+    def __str__(self) -> str:
+        return f"{self.names or 'The cluster'}: {self.action()}."
+
+
+@dataclass(frozen=True)
+class Install(Operation):
+    def action(self) -> str:
+        return f"install Talos on the blank machine at {some([n.boots_at for n in self.nodes])}"
+
+
+@dataclass(frozen=True)
+class Bootstrap(Operation):
+    def action(self) -> str:
+        return "start etcd, and so a new cluster"
+
+
+@dataclass(frozen=True)
+class Join(Operation):
+    is_first: bool = False
+    """In a new cluster no node is ready before the pod network, so it only has to register."""
+    reveals = True
+
+    def action(self) -> str:
+        return "join the cluster"
+
+
+@dataclass(frozen=True)
+class Rejoin(Operation):
+    reveals = True
+
+    def action(self) -> str:
+        return "reboot, to become a member of etcd again"
+
+
+@dataclass(frozen=True)
+class Await(Operation):
+    reason: str = ""
+    reveals = True
+
+    def action(self) -> str:
+        return f"wait until it is back, since {self.reason}"
+
+
+@dataclass(frozen=True)
+class Stop(Operation):
+    """The run can do the operations before this one, and no more."""
+
+    reason: str = ""
+
+    def action(self) -> str:
+        return f"stop here, since {self.reason}"
+
+
+@dataclass(frozen=True)
+class Expel(Operation):
+    is_rebuilt: bool = False
+    """Its Node goes too, so that the machine in its place registers afresh."""
+
+    def action(self) -> str:
+        return "forget its old machine" if self.is_rebuilt else "remove its dead member from etcd"
+
+
+@dataclass(frozen=True)
+class Evacuate(Operation):
+    store: str = ""
+    is_alive: bool = True
+    most_copies: int | None = None
+    """What the user has let the number of copies fall to."""
+
+    def action(self) -> str:
+        title = self.store.title()
+        fewer = f", keeping at most {self.most_copies} of each" if self.most_copies else ""
+        if self.is_alive:
+            return f"move its {title} copies to the other nodes{fewer}"
+        return f"give up its {title} copies, and have {title} make others{fewer}"
+
+
+@dataclass(frozen=True)
+class KeepData(Operation):
+    store: str = ""
+
+    def action(self) -> str:
+        return f"stop moving {self.store.title()}'s copies away, since it stays"
+
+
+@dataclass(frozen=True)
+class Remove(Operation):
+    is_alive: bool = True
+    drains: bool = True
+    is_replaced: bool = False
+    """Another machine takes its name."""
+    keeps_machine: bool = False
+
+    @property
+    def ends_the_plan(self) -> bool:
+        return self.is_replaced
+
+    def action(self) -> str:
+        if not self.is_alive:
+            wipe = ". Wipe it before it starts again" if self.keeps_machine else ""
+            return f"remove it, though it does not answer{wipe}"
+        steps = ["drain"] * self.drains + ["leave etcd"] * self.nodes[0].is_control_plane
+        fate = "reset it" if self.keeps_machine else "release the machine with its disks"
+        return f"remove it: {', '.join([*steps, fate])}"
+
+
+@dataclass(frozen=True)
+class Uncordon(Operation):
+    def action(self) -> str:
+        return "take pods again, after a drain that was not finished"
+
+
+@dataclass(frozen=True)
+class Pull(Operation):
+    def action(self) -> str:
+        return "pull the new installer, all at once"
+
+
+@dataclass(frozen=True)
+class Validate(Operation):
+    def action(self) -> str:
+        return "validate the new configuration, all at once"
+
+
+@dataclass(frozen=True)
+class Rollout(Operation):
+    """An operation after which its nodes have to be healthy again."""
+
+    drains: bool = True
+    is_repair: bool = False
+    """Its node is unhealthy already. The usual gate would block the change that repairs it."""
+
+    @property
+    def reboots(self) -> bool:
+        return True
+
+    @property
+    def ends_the_plan(self) -> bool:
+        return self.is_repair
+
+    def _how(self) -> str:
+        first = ", first since it is not healthy" if self.is_repair else ""
+        reboot = "with a drain and a reboot" if self.drains else "with a reboot"
+        return f", {reboot if self.reboots else 'with no reboot'}{first}"
+
+
+@dataclass(frozen=True)
+class Upgrade(Rollout):
+    before: Version | None = None
+    after: Version | None = None
+
+    def action(self) -> str:
+        if not self.before or not self.after or self.before == self.after:
+            return f"upgrade Talos to a new image{self._how()}"
+        verb = "downgrade" if self.after < self.before else "upgrade"
+        return f"{verb} Talos from {self.before} to {self.after}{self._how()}"
+
+
+@dataclass(frozen=True)
+class Reboot(Rollout):
+    def action(self) -> str:
+        return "drain and reboot" if self.drains else "reboot"
+
+
+@dataclass(frozen=True)
+class Configure(Rollout):
+    differences: tuple[Difference, ...] = ()
+    needs_reboot: bool = False
+    is_quiet: bool = False
+    """Nothing that runs can notice it, so no gate stands before or after it."""
+
+    @property
+    def reboots(self) -> bool:
+        return self.needs_reboot
+
+    @property
+    def is_tried(self) -> bool:
+        return any(one.is_network for one in self.differences)
+
+    def action(self) -> str:
+        if not self.differences:
+            return "drop the configuration that an unfinished run left for the next boot"
+        trial = ". The network changes are kept only if it still answers" if self.is_tried else ""
+        fields = some([str(one) for one in self.differences], most=40)
+        return f"change {fields}{self._how()}{trial}"
+
+
+@dataclass(frozen=True)
+class Recycle(Operation):
+    def action(self) -> str:
+        return "drain and delete this old server of the autoscaler's"
+
+
+@dataclass(frozen=True)
+class UpgradeKubernetes(Operation):
+    before: Version | None = None
+    after: Version | None = None
+
+    def action(self) -> str:
+        verb = "downgrade" if self.before and self.after and self.after < self.before else "upgrade"
+        return f"{verb} Kubernetes from {self.before} to {self.after}"
+
+
+@dataclass(frozen=True)
+class Retaint(Operation):
+    before: tuple[str, ...] = ()
+
+    def action(self) -> str:
+        return f"set the taints to {', '.join(self.nodes[0].taints) or 'none'}"
+
+
+@dataclass(frozen=True)
+class Verify(Operation):
+    """Only its gate does anything."""
+
+    storage: bool = False
+
+    def action(self) -> str:
+        return "see that all is healthy"

@@ -1,0 +1,323 @@
+"""The plan: one pure function from what is recorded, wanted and observed to what is to be done."""
+
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, replace
+
+from talos_stack.capabilities import Capabilities
+from talos_stack.roster import operations as op
+from talos_stack.roster.observation import Observation, Reach
+from talos_stack.roster.refusals import refusals
+from talos_stack.roster.situation import Situation
+from talos_stack.roster.state import ClusterState, Node, Record
+from talos_stack.settings.problems import some
+
+Batch = tuple[Node, ...]
+
+
+@dataclass(frozen=True)
+class Plan:
+    refusals: tuple[str, ...] = ()
+    """With any of these there is no operation."""
+    operations: tuple[op.Operation, ...] = ()
+    notes: tuple[str, ...] = ()
+    behind: frozenset[str] = frozenset()
+    """The nodes that the operations will not bring to the wanted state."""
+    excused: frozenset[str] = frozenset()
+    """The nodes for which no gate waits."""
+
+    def lines(self) -> list[str]:
+        shown = (one for one in self.operations if not isinstance(one, op.Verify))
+        return [*map(str, shown), *self.notes]
+
+
+def plan(
+    record: Record, wanted: ClusterState, seen: Observation, reboot: Collection[str] = ()
+) -> Plan:
+    now = Situation(record, wanted, seen)
+    operations = tuple(_first_start(now) if now.is_unborn else _change(now, reboot))
+    if refused := tuple(dict.fromkeys(refusals(now, operations))):
+        return Plan(refusals=refused)
+    behind = frozenset(node.name for node in (*now.behind, *_kept_open(now)))
+    return Plan((), operations, tuple(_notes(now)), behind, now.excused)
+
+
+def _first_start(now: Situation) -> Iterator[op.Operation]:
+    """Before there is a cluster, there is nothing to drain and no quorum to keep."""
+    wanted = now.wanted
+    for node in filter(now.is_alive, now.leaving):
+        is_replaced = node.name in wanted.by_name
+        yield op.Remove((node,), True, False, is_replaced, wanted.resets_machines)
+    if now.blank:
+        yield op.Install(tuple(now.blank))
+    for node in now.present:
+        if found := now.differences(node):
+            reboots = now.needs_reboot(node, now.seen.talos_of(node)) or any(
+                one.field.startswith("cluster.etcd") for one in found
+            )
+            yield op.Configure((node,), False, False, found, reboots, is_quiet=True)
+    yield op.Bootstrap((wanted.control_planes[0],))
+    yield op.Join(tuple(wanted.by_name.values()), is_first=True)
+
+
+def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
+    if now.is_blind:
+        if now.behind or now.leaving or now.joining:
+            yield op.Await(tuple(now.wanted.control_planes), "no control plane answers")
+        return
+    yield from _recover(now)
+    if now.blank and not now.seen.etcd.has_quorum and not now.is_first_run:
+        # With no quorum, a blank machine still needs its configuration for a restore.
+        fix = "Revive the others, or run `talos-stack restore`"
+        yield op.Stop((), f"etcd has no quorum ({now.seen.etcd.sick}). {fix}")
+        return
+    yield from _take_back(now)
+
+    repaired = {node for one in _repairs(now) for node in one.nodes}
+    upgraded = [node for node in now.present if now.needs_image(node) and node not in repaired]
+    changed = [node for node in _to_configure(now) if node not in repaired]
+    # A configuration may hold documents that only the new Talos knows.
+    is_talos_final = all(now.seen.talos_of(node) == now.wanted.talos for node in upgraded)
+    validate = [op.Validate(tuple(changed))] if changed else []
+    # The last workers' pods need the control planes, which open by their new configuration.
+    are_needed = any(node.runs_workloads for node in changed if _opens(now, node))
+    last = [node for node in now.leaving if are_needed and not node.is_control_plane]
+
+    work = [
+        *([op.Pull(tuple(upgraded))] if upgraded else ()),
+        *(validate if is_talos_final else ()),
+        *_evacuations(now, lambda node: node not in last),
+        *_removals(now, [node for node in now.leaving if node not in last]),
+        *_waits(now),
+        *_upgrades(now, upgraded),
+        *_kubernetes_upgrade(now),
+        *(() if is_talos_final else validate),
+        *_configurations(now, changed),
+        *_evacuations(now, lambda node: node in last),
+        *_removals(now, last),
+        *_reboots(now, reboot),
+        *_retaints(now),
+    ]
+    yield from work
+    rollouts = [one for one in work if isinstance(one, op.Rollout) and not _is_quiet(one)]
+    if rollouts or now.upgrades_kubernetes:
+        # A later run must not find a broken cluster behind a run that succeeded.
+        nodes = rollouts[-1].nodes if rollouts else tuple(now.wanted.control_planes)
+        yield op.Verify(nodes, storage=bool(rollouts) and rollouts[-1].reboots)
+
+
+def _is_quiet(operation: op.Operation) -> bool:
+    return isinstance(operation, op.Configure) and operation.is_quiet
+
+
+def _recover(now: Situation) -> Iterator[op.Operation]:
+    """Brings every node that can be had into the cluster, before any is taken out of it."""
+    wanted, has_quorum = now.wanted, now.seen.etcd.has_quorum
+    # etcd admits no new member beside a dead one, nor beside one of the same name.
+    for node in now.leaving:
+        if has_quorum and now.is_member(node) and not now.is_alive(node):
+            yield op.Expel((node,))
+    replaced = [node for node in now.leaving if node.name in wanted.by_name and now.is_alive(node)]
+    yield from (_removal(now, node) for node in replaced)
+    for node in now.blank:
+        is_known = now.is_member(node) or now.seen.is_registered(node.name)
+        if has_quorum and is_known and node.name not in {one.name for one in replaced}:
+            yield op.Expel((node,), is_rebuilt=True)
+    if now.blank:
+        yield op.Install(tuple(now.blank))
+    yield from _repairs(now)
+    yield from (op.Rejoin((node,)) for node in now.outside_etcd)
+    joining = tuple(node for node in now.joining if node not in now.outside_etcd)
+    if joining and (has_quorum or not now.blank or now.is_first_run):
+        yield op.Join(joining, now.is_first_run)
+
+
+def _repairs(now: Situation) -> Iterator[op.Rollout]:
+    """Change unhealthy nodes first. Otherwise the gate would block the change that repairs them."""
+    etcd = now.seen.etcd
+    for node in now.present:
+        if now.reach(node) is not Reach.RUNNING or not now.is_ailing(node):
+            continue
+        is_needed = node.etcd_name in etcd.healthy and not etcd.survives_without([node.etcd_name])
+        may_reboot = not (node.is_control_plane and is_needed and len(etcd.voters) > 1)
+        talos, found = now.seen.talos_of(node), now.seen.machine(node).differences
+        reboots = now.needs_reboot(node, talos)
+        # A configuration must not carry a new Kubernetes to a node before the upgrade does.
+        is_early = now.upgrades_kubernetes and any(one.is_kubernetes_image for one in found)
+        if now.needs_image(node) and may_reboot and now.seen.kubelet(node.name).is_drained:
+            yield op.Upgrade((node,), False, True, talos, now.wanted.talos)
+        elif any(not one.is_inert for one in found) and (may_reboot or not reboots) and not is_early:
+            yield op.Configure((node,), False, True, found, reboots)
+
+
+def _take_back(now: Situation) -> Iterator[op.Operation]:
+    """Undoes what an unfinished run did to nodes that stay."""
+    for store in now.wanted.stores:
+        for node in now.wanted.holders(store):
+            if now.is_being_emptied(node.name, store):
+                yield op.KeepData((node,), store)
+    drained = (node for node in now.present if now.seen.kubelet(node.name).is_drained)
+    # A node that is still unhealthy keeps the mark, which shows that a change broke it.
+    if healthy := tuple(node for node in drained if not now.is_ailing(node)):
+        yield op.Uncordon(healthy)
+
+
+def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.Evacuate]:
+    for name, store in now.wanted.stores.items():
+        room = len(now.wanted.holders(name))
+        may_fall = store.is_chosen or store.destroy_data
+        most = (store.replicas if name == "ceph" else room) if may_fall else None
+        giving_up = [
+            (now.reach(node) is not Reach.SILENT if node in now.wanted.nodes else now.is_alive(node), node)
+            for node in now.giving_up(name)
+            if room and is_due(node)
+            if now.copies_on(node.name, name) or (name == "ceph" and now.is_being_emptied(node.name, name))
+        ]
+        # The dead go first, since the others' copies may be the only ones left.
+        for is_alive, node in sorted(giving_up, key=lambda pair: pair[0]):
+            yield op.Evacuate((node,), name, is_alive, most)
+
+
+def _removals(now: Situation, nodes: Iterable[Node]) -> Iterator[op.Remove]:
+    for node in nodes:
+        is_known = now.seen.is_registered(node.name) or now.is_member(node)
+        if node.name not in now.wanted.by_name and (is_known or now.is_alive(node)):
+            yield _removal(now, node)
+
+
+def _removal(now: Situation, node: Node) -> op.Remove:
+    is_alive, is_replaced = now.is_alive(node), node.name in now.wanted.by_name
+    drains = is_alive and not now.seen.kubelet(node.name).fault and now.can_be_drained((node,))
+    return op.Remove((node,), is_alive, drains, is_replaced, now.wanted.resets_machines)
+
+
+def _waits(now: Situation) -> Iterator[op.Await]:
+    for node in now.behind:
+        if node.is_control_plane:
+            yield op.Await((node,), "no control plane may miss a change")
+        elif node.name not in now.excused:
+            yield op.Await((node,), "it went down in the course of this very change")
+
+
+def _batches(nodes: Iterable[Node], alike: Callable[[Node], object] = lambda _: 0) -> list[Batch]:
+    """Control planes one at a time, then each pool by its `maxUnavailable`."""
+    batches: list[list[Node]] = []
+    for node in nodes:
+        most = 1 if node.is_control_plane else node.max_unavailable
+        last = batches[-1] if batches else ()
+        if last and len(last) < most and (last[0].pool, alike(last[0])) == (node.pool, alike(node)):
+            batches[-1].append(node)
+        else:
+            batches.append([node])
+    return [tuple(batch) for batch in batches]
+
+
+def _drains(now: Situation, batch: Batch) -> bool:
+    """No pod leaves a node whose kubelet is down."""
+    return now.can_be_drained(batch) and now.excused.isdisjoint(node.name for node in batch)
+
+
+def _upgrades(now: Situation, nodes: Iterable[Node]) -> Iterator[op.Upgrade]:
+    for batch in _batches(nodes, now.seen.talos_of):
+        before = now.seen.talos_of(batch[0])
+        yield op.Upgrade(batch, _drains(now, batch), False, before, now.wanted.talos)
+
+
+def _kubernetes_upgrade(now: Situation) -> Iterator[op.Operation]:
+    if not now.upgrades_kubernetes:
+        return
+    wanted, oldest = now.wanted, min(now.kubernetes_versions)
+    for name, kubelet in (now.seen.kubelets or {}).items():
+        if name.startswith(wanted.autoscaled) and name not in wanted.by_name and kubelet.talos:
+            can_run_it = Capabilities(kubelet.talos.series).runs(wanted.kubernetes.series)
+            is_left_over = kubelet.version is not None and kubelet.version.series < oldest.series
+            if is_left_over or not can_run_it or kubelet.fault:
+                yield op.Recycle((Node(name, "worker", machine=kubelet.provider_id),))
+    before = max(now.kubernetes_versions) if oldest == wanted.kubernetes else oldest
+    yield op.UpgradeKubernetes((), before, wanted.kubernetes)
+
+
+def _opens(now: Situation, node: Node) -> bool:
+    fields = (one.field for one in now.differences(node))
+    return node.is_control_plane and "cluster.allowSchedulingOnControlPlanes" in fields
+
+
+def _kept_open(now: Situation) -> list[Node]:
+    """The control planes take workloads until a worker with no taint is ready."""
+    closing = (
+        node
+        for node in now.present
+        if node.is_control_plane and not node.runs_workloads
+        if any(one.closes_to_workloads for one in now.differences(node))
+    )
+    has_workers = any(not one.is_control_plane and not one.taints for one in now.wanted.nodes)
+    return list(closing) if has_workers and not now.has_ready_worker else []
+
+
+def _to_configure(now: Situation) -> list[Node]:
+    held = set(_kept_open(now))
+    return [
+        node
+        for node in now.present
+        if (now.differences(node) or now.seen.machine(node).is_unsaved) and node not in held
+    ]
+
+
+def _configurations(now: Situation, nodes: list[Node]) -> Iterator[op.Configure]:
+    quiet = [node for node in nodes if all(one.is_inert for one in now.differences(node))]
+    for found in dict.fromkeys(map(now.differences, quiet)):
+        batch = tuple(node for node in quiet if now.differences(node) == found)
+        yield op.Configure(batch, False, False, found, is_quiet=True)
+    others = set(nodes).difference(quiet)
+    for batch in _batches((node for node in nodes if node in others), now.differences):
+        found = now.differences(batch[0])
+        yield op.Configure(batch, _drains(now, batch), False, found, now.needs_reboot(batch[0]))
+
+
+def _reboots(now: Situation, names: Collection[str]) -> Iterator[op.Reboot]:
+    for batch in _batches(node for node in now.present if node.name in names):
+        reboot = op.Reboot(batch, _drains(now, batch))
+        is_spare = now.seen.etcd.survives_without([node.etcd_name for node in batch])
+        if is_spare and all(map(now.is_ailing, batch)):
+            reboot = replace(reboot, drains=False, is_repair=True)
+        yield reboot
+
+
+def _retaints(now: Situation) -> Iterator[op.Retaint]:
+    """A kubelet sets its taints only as it first registers."""
+    for node in now.wanted.by_name.values():
+        before, live = now.record.node(node.name), now.seen.kubelet(node.name).taints
+        if before and before.taints != node.taints and now.seen.is_registered(node.name):
+            if live & {*before.taints, *node.taints} != set(node.taints):
+                yield op.Retaint((node,), before.taints)
+
+
+def _notes(now: Situation) -> Iterator[str]:
+    seen, before = now.seen, now.record.state
+    if now.is_blind:
+        yield "No control plane answers, so the nodes, etcd and the storage could not be asked."
+        if before and before.admin_cidrs != now.wanted.admin_cidrs:
+            yield "cluster.adminCidrs has changed. It must hold the address that you run this from."
+    elif seen.kubelets is None and not now.is_unborn:
+        yield f"Kubernetes and the storage could not be asked: {seen.api_fault}."
+    behind = set(now.behind)
+    for node in now.silent:
+        silence = f"{node.name} {now.reach(node).value}"
+        if now.reach(node) is Reach.BLANK:
+            yield f"{silence}. To install it again, run `pulumi up --refresh`."
+        elif node in behind:
+            what = "configuration"
+            if (known := now.record.node(node.name)) and known.installer != node.installer:
+                what = f"image ({now.wanted.talos}) and configuration"
+            yield f"{silence}. It gets its {what} in the first `up` after it returns."
+        elif not now.is_blind:
+            yield f"{silence}."
+    if unseen := [n.name for n in now.joining if n.address and now.reach(n) is Reach.SILENT]:
+        yield f"{some(unseen)}: no answer yet, so cards and disks could not be checked."
+    for node in now.present:
+        if node.name in now.excused:
+            yield f"{node.name} {seen.kubelet(node.name).fault}. No gate waits for it."
+    if held := _kept_open(now):
+        names = some([node.name for node in held])
+        yield f"{names}: these keep their configuration, and their pods, until a worker is ready."
+    delayed = {one for node in now.present for one in now.differences(node) if one.delay}
+    yield from (f"{one.field} {one.delay}." for one in sorted(delayed) if not now.is_unborn)

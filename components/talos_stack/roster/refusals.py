@@ -1,0 +1,282 @@
+"""The changes that a cluster cannot take, each with the way out. They come before any operation."""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+from talos_stack.capabilities import Capabilities
+from talos_stack.roster import operations as op
+from talos_stack.roster.hardware import MOVING_THE_SYSTEM, mismatches
+from talos_stack.roster.observation import Reach
+from talos_stack.roster.situation import Situation
+from talos_stack.roster.state import ClusterState
+from talos_stack.settings.cluster import CONTRACTS
+from talos_stack.settings.problems import some
+from talos_stack.settings.values import Version
+
+_NEW_STACK = "or build a new stack and move the workloads over"
+
+
+def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str]:
+    if before := now.record.state:
+        yield from _unchangeable(before, now)
+        yield from _fewer_copies(before, now)
+    elif now.wanted.is_adopting:
+        yield from _takeover(now)
+    yield from _live_values(now)
+    yield from _reused_addresses(now)
+    yield from _talos_versions(now)
+    yield from _kubernetes_versions(now)
+    yield from _quorum(now)
+    yield from _reboots_with_two_control_planes(now, operations)
+    yield from _stranded_data(now)
+    for node in now.blank:
+        if hardware := now.seen.machine(node).hardware:
+            yield from mismatches(node, hardware, now.wanted)
+
+
+def _unchangeable(before: ClusterState, now: Situation) -> Iterator[str]:
+    wanted = now.wanted
+    changed = list(_changed(before.fixed, wanted.fixed, "the cluster", {"": _NEW_STACK}))
+    # The endpoint follows from the API's address, so one of the two is enough.
+    yield from (one for one in changed if "site.endpoint" not in one or len(changed) == 1)
+    for node in wanted.nodes:
+        if (old := before.by_name.get(node.name)) and node not in now.blank:
+            again = f"or delete the line of {node.name}, run `pulumi up`"
+            ways = {"": f"{again}, and add it again"}
+            if wanted.resets_machines:
+                ways["disks.install"] = f"{again}, {MOVING_THE_SYSTEM}, and add the line again"
+            yield from _changed(old.fixed, node.fixed, node.name, ways)
+    if CONTRACTS[wanted.contract] < CONTRACTS[before.contract]:
+        what = f"cluster.talosContract = {wanted.contract}: cannot be lowered"
+        yield f"{what}. Fix: keep {before.contract}."
+
+
+def _changed(
+    before: Mapping[str, str], after: Mapping[str, str], subject: str, ways_out: Mapping[str, str]
+) -> Iterator[str]:
+    for key in sorted(before.keys() & after.keys()):
+        if before[key] != after[key]:
+            yield (
+                f"{key} = {after[key]}: cannot change while {subject} runs. "
+                f"Fix: set it back to {before[key]}, {ways_out.get(key, ways_out[''])}."
+            )
+
+
+def _live_values(now: Situation) -> Iterator[str]:
+    """What the record cannot show: a takeover, a first run that failed, or a patch's doing."""
+    before, found = now.record.state, {}
+    if now.is_unborn or (before and any(_changed(before.fixed, now.wanted.fixed, "", {"": ""}))):
+        return
+    for node in now.present:
+        was = now.record.node(node.name)
+        for difference in () if was and was.role != node.role else now.differences(node):
+            if key := difference.unchangeable_setting:
+                found.setdefault((key, difference.field), []).append(node.name)
+    for (key, field), names in found.items():
+        fix = "describe the cluster as it is" if now.wanted.is_adopting else "set it back"
+        yield (
+            f"{key}: differs from the {field} that {some(names)} run with, and cannot change while "
+            f"the cluster runs. Fix: {fix}, {_NEW_STACK}."
+        )
+
+
+def _takeover(now: Situation) -> Iterator[str]:
+    wanted, seen = now.wanted, now.seen
+    fix = "Fix: describe the cluster as it is, and change it after the takeover."
+    if absent := [node.name for node in wanted.nodes if now.reach(node) is not Reach.RUNNING]:
+        what = "no answer to the keys of cluster.importSecrets"
+        yield f"{some(absent)}: {what}. Fix: check the addresses, and that the file is this cluster's."
+        return
+    if seen.kubelets is None:
+        yield f"The cluster to take over has no working API: {seen.api_fault}. Fix: repair it first."
+        return
+    facts = {("the nodes", ", ".join(sorted(wanted.by_name)), ", ".join(sorted(seen.kubelets)))}
+    for node in wanted.nodes:
+        facts.add(("cluster.talosVersion", str(wanted.talos), str(seen.talos_of(node))))
+    for version in now.kubernetes_versions:
+        facts.add(("cluster.kubernetesVersion", str(wanted.kubernetes), str(version)))
+    for key, ours, theirs in sorted(facts):
+        if ours != theirs:
+            yield f"{key}: the stack file has {ours}, and the running cluster has {theirs}. {fix}"
+
+
+def _reused_addresses(now: Situation) -> Iterator[str]:
+    leaving = {one.address: one for one in now.record.departures(now.wanted) if one.address}
+    for node in () if now.is_unborn else now.wanted.nodes:
+        if not (other := leaving.get(node.address)) or other.name == node.name:
+            continue
+        hostname = (now.seen.machine(node).hostname or other.etcd_name).partition(".")[0]
+        has_gone = now.reach(node) is Reach.BLANK or hostname == node.etcd_name != other.etcd_name
+        if not has_gone:
+            yield (
+                f"{node.name} takes the address {node.address} of {other.name}, which is still "
+                f"running. Fix: delete the line of {other.name}, run `pulumi up`, and add "
+                f"{node.name} then."
+            )
+
+
+def _talos_versions(now: Situation) -> Iterator[str]:
+    wanted, running = now.wanted, {}
+    for node in (*now.present, *now.silent):
+        recorded = now.record.state.talos if now.record.state else None
+        if version := now.seen.talos_of(node) or recorded:
+            running.setdefault(version, []).append(node.name)
+    subject = f"cluster.talosVersion = {wanted.talos}"
+    for version, names in sorted(running.items()):
+        steps, who = wanted.talos.minor - version.minor, f"{version}, which {some(names)} run"
+        if steps > 1:
+            nearer = f"{version.major}.{version.minor + 1}"
+            yield f"{subject}: skips a minor version from {who}. Fix: upgrade to {nearer} first."
+        elif steps < -1 or (steps < 0 and not wanted.allows_downgrade):
+            fix = "stay on it, or set cluster.allowDowngrade" if steps == -1 else "go one at a time"
+            yield f"{subject}: is a downgrade by a minor version from {who}. Fix: {fix}."
+    oldest = min(now.kubernetes_versions, default=wanted.kubernetes)
+    if oldest < wanted.kubernetes and not Capabilities(wanted.talos.series).runs(oldest.series):
+        yield (
+            f"{subject}: does not run the present Kubernetes {oldest}. "
+            "Fix: upgrade Kubernetes first, in a `pulumi up` of its own."
+        )
+
+
+def _kubernetes_versions(now: Situation) -> Iterator[str]:
+    wanted, before = now.wanted, now.record.state
+    if not now.upgrades_kubernetes or (wanted.is_adopting and not before):
+        return
+    subject = f"cluster.kubernetesVersion = {wanted.kubernetes}"
+    oldest, newest = min(now.kubernetes_versions), max(now.kubernetes_versions)
+    if newest.series > wanted.kubernetes.series:
+        yield _no_way_back(subject, oldest, newest)
+    elif wanted.kubernetes.minor > oldest.minor + 1:
+        nearer = f"{oldest.major}.{oldest.minor + 1}"
+        yield f"{subject}: skips a minor version from {oldest}. Fix: upgrade to {nearer} first."
+    if new := [node.name for node in now.joining if not now.is_first_run]:
+        yield (
+            f"{subject}: changes while nodes are added ({some(new)}), which would run it before "
+            "the cluster does. Fix: do one, run `pulumi up`, then do the other."
+        )
+    # A control plane that is down is waited for, as for any other change.
+    if down := [node.name for node in now.silent if node.name in now.excused and not now.is_blind]:
+        yield (
+            f"{subject}: needs every node, and there is no answer from {some(down)}. "
+            "Fix: repair or remove that first."
+        )
+    if (client := now.seen.client) and client.series < wanted.talos.series:
+        yield (
+            f"talosctl {client} is older than the nodes' Talos {wanted.talos}, and does not know the "
+            f"path to Kubernetes {wanted.kubernetes}. Fix: put talosctl {wanted.talos} on PATH."
+        )
+    is_too_new = before and not Capabilities(before.talos.series).runs(wanted.kubernetes.series)
+    if is_too_new and wanted.autoscaled:
+        yield (
+            f"{subject}: does not run on the Talos that the autoscaler's servers still start with. "
+            "Fix: upgrade Talos first, in a `pulumi up` of its own."
+        )
+
+
+def _no_way_back(subject: str, oldest: Version, newest: Version) -> str:
+    if oldest.series == newest.series:
+        return (
+            f"{subject}: is a downgrade from {newest} by a minor version, which is not supported. "
+            f"Fix: stay on {newest.major}.{newest.minor}."
+        )
+    return (
+        f"{subject}: parts of the cluster already run {newest}, and cannot go back. "
+        f"Fix: set it to {newest}, so that the upgrade comes to an end."
+    )
+
+
+def _quorum(now: Situation) -> Iterator[str]:
+    etcd = now.seen.etcd
+    leaving = [node for node in now.leaving if node.is_control_plane]
+    if not leaving or now.is_blind or now.is_unborn:
+        return
+    subject = f"Cannot remove {some([node.name for node in leaving])}"
+    if not etcd.has_quorum:
+        fix = "revive them, or run `talos-stack restore`"
+        yield f"{subject}: etcd has no quorum ({etcd.sick}). Fix: {fix}."
+        return
+    gone = {node.etcd_name for node in leaving}
+    # Those that are joining count as healthy, since the removal waits for them.
+    coming = {n.etcd_name for n in (*now.joining, *now.outside_etcd) if n.is_control_plane}
+    first = {node.etcd_name for node in leaving if node.name in now.wanted.by_name}
+    staying = (etcd.voters - gone) | (coming - first)
+    healthy = len(staying & {*etcd.healthy, *coming})
+    dead = staying - {*etcd.healthy, *coming}
+    if gone & etcd.voters and (healthy <= len(staying) / 2 or (dead and coming - first)):
+        yield (
+            f"{subject}: only {healthy} of the {len(staying)} etcd members that stay are healthy "
+            f"({etcd.sick}). Fix: repair or remove those first."
+        )
+
+
+def _reboots_with_two_control_planes(
+    now: Situation, operations: Sequence[op.Operation]
+) -> Iterator[str]:
+    control_planes = now.wanted.control_planes
+    if len(control_planes) != 2 or now.is_first_run:
+        return
+    rollouts = [one for one in operations if isinstance(one, op.Rollout) and not one.is_repair]
+    rebooting = [one for one in rollouts if one.reboots and one.nodes[0].is_control_plane]
+    recorded = ((now.record.node(node.name), node) for node in control_planes)
+    if now.is_blind and any(old and old.installer != new.installer for old, new in recorded):
+        rebooting.append(op.Upgrade(()))
+    why = "with two control planes, since etcd stops when one reboots. Fix: add a third."
+    for one in rebooting[:1]:
+        if isinstance(one, op.Configure):
+            talos = Capabilities(now.wanted.talos.series)
+            fields = some([str(it) for it in one.differences if it.needs_reboot(talos)])
+            yield f"{fields} needs a reboot, which cannot be done {why}"
+        else:
+            what = "Talos cannot be upgraded" if isinstance(one, op.Upgrade) else "None can reboot"
+            yield f"{what} {why}"
+
+
+def _fewer_copies(before: ClusterState, now: Situation) -> Iterator[str]:
+    for name, store in now.wanted.stores.items():
+        room, old = len(now.wanted.holders(name)), before.stores.get(name)
+        gone = {node.name for node in now.giving_up(name)}
+        volumes = now.seen.volumes if name == "longhorn" else ()
+        counts = [one.wanted_copies for one in volumes if one.nodes & gone and one.wanted_copies > room]
+        counts += [old.replicas] if old and old.replicas > store.replicas else []
+        if counts and not (store.is_chosen or store.destroy_data):
+            yield (
+                f"addons.{name} keeps {max(counts)} copies of its data, and would be left with "
+                f"{min(room, store.replicas)}. Fix: give disks to more nodes, or lower "
+                f"addons.{name}.replicas, or set its `destroyData`."
+            )
+
+
+def _stranded_data(now: Situation) -> Iterator[str]:
+    """Data that cannot be moved off a node that is to go."""
+    stores, gone = now.wanted.stores, {node.name for node in now.leaving}
+    dead = {node.name for node in now.leaving if not now.is_alive(node)}
+    if "longhorn" in stores and not stores["longhorn"].destroy_data:
+        for volume in now.seen.volumes:
+            if volume.nodes and (volume.healthy_on or volume.nodes) <= dead:
+                yield (
+                    f"The Longhorn volume {volume.name} has no copy but on {some(sorted(volume.nodes & dead))}, "
+                    "which does not answer. Fix: bring it back, delete the volume, or set "
+                    "addons.longhorn.destroyData."
+                )
+    if "ceph" in stores and not stores["ceph"].destroy_data and now.seen.ceph:
+        monitors = [one.node for one in now.seen.ceph.monitors]
+        if 0 < len(monitors) < 3 and (hosts := gone.intersection(monitors)):
+            yield (
+                f"Cannot remove {some(sorted(hosts))}: Ceph has too few monitors to lose the one "
+                "there. Fix: set addons.ceph.values.cephClusterSpec.mon.count to 3 and run "
+                "`pulumi up` first, or set addons.ceph.destroyData."
+            )
+
+
+def blind_changes(now: Situation) -> Iterator[str]:
+    """With no answer, the other refusals cannot be known before a machine or a record changes."""
+    before, wanted = now.record.state, now.wanted
+    if not before or not now.is_blind:
+        return
+    is_edited = before.format > 1 and any(map(now.record.has_changed, wanted.nodes))
+    # A new range for the administrators may be just what brings the answers back.
+    is_way_back = before.admin_cidrs != wanted.admin_cidrs and not wanted.resets_machines
+    if before.by_name.keys() != wanted.by_name.keys() or (is_edited and not is_way_back):
+        yield (
+            "No control plane answers, so this change cannot be checked, and `up` refuses it. "
+            "Fix: run `talos-stack doctor`, which names the cause."
+        )

@@ -1,0 +1,187 @@
+"""The dynamic resources that run the nodes. State names these classes, so they stay here.
+
+Each imports its clients only when it has work to do, which keeps previews quick.
+"""
+
+from dataclasses import replace
+from functools import partial
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING, Any
+
+import pulumi
+
+from talos_stack.dynamic import Props, Provider
+from talos_stack.errors import StackError
+from talos_stack.kubernetes.leftovers import remove_copies_of
+from talos_stack.waiting import in_parallel, progress
+
+if TYPE_CHECKING:
+    from talos_stack.roster.state import Node
+
+# A change of any other prop, such as a renewed certificate, needs no node.
+_CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", "patches")
+
+
+class RosterProvider(Provider):
+    def converge(self, olds: Props | None, news: Props) -> Props | None:
+        if olds and all(olds.get(key) == news[key] for key in _CALLS_FOR_WORK):
+            return None
+        from talos_stack.roster import runner, stored
+        from talos_stack.roster.clients import Clients
+        from talos_stack.roster.observer import Observer
+        from talos_stack.talos.offline import assemble
+        from talos_stack.talos.talosctl import Talosctl
+
+        def parts(props: Props, node: "Node") -> tuple[str, list[str]]:
+            return props["configurations"].get(node.role), props["patches"].get(node.name)
+
+        def configuration(node: "Node") -> str:
+            if node.name not in assembled:
+                assembled[node.name] = assemble(*parts(news, node))
+            return assembled[node.name]
+
+        assembled: dict[str, str] = {}
+        wanted, talosctl = stored.state_in(news), Talosctl(news["talosconfig"])
+        record = stored.record_of(olds, {key: news[key] for key in ("revision", "departed")}, 1)
+        if olds and olds.get("secrets", news["secrets"]) != news["secrets"]:
+            record = replace(record, is_settled=False)
+        # What a site or the provider has changed in a configuration is in no digest.
+        staying = (node for node in wanted.nodes if olds and record.node(node.name))
+        also = {node.name for node in staying if parts(olds or {}, node) != parts(news, node)}
+        deleter = news["serverDeleter"]
+        delete = partial(resolve_name(deleter["function"]), deleter["token"]) if deleter else None
+        with Observer(record, wanted, talosctl, configuration) as observer:
+            behind = runner.converge(Clients(observer, talosctl, configuration, delete), also).behind
+
+        def reached(node: "Node") -> "Node":
+            before = record.node(node.name) or node
+            stale = replace(node, digest="", installer=before.installer)
+            return stale if node.name in behind else node
+
+        # A node that is behind makes the outputs differ from the inputs, and so the next run come.
+        return {"state": stored.as_text(replace(wanted, nodes=tuple(map(reached, wanted.nodes))))}
+
+    def observe(self, props: Props) -> Props:
+        from talos_stack.roster import stored
+        from talos_stack.talos.talosctl import Talosctl
+
+        _remove_kubeconfigs(props)
+        state, talosctl = stored.state_in(props), Talosctl(props["talosconfig"])
+
+        def is_blank(node: "Node") -> bool:
+            return not talosctl.answers(node.address) and talosctl.in_maintenance(node.boots_at)
+
+        found = in_parallel(is_blank, state.nodes)
+        if state.format == 1:
+            return props | {"rebuilt": [node.name for node in state.nodes if found[node]]}
+        nodes = tuple(replace(node, is_blank=found[node]) for node in state.nodes)
+        return props | {"state": stored.as_text(replace(state, nodes=nodes))}
+
+    def remove(self, props: Props) -> None:
+        from talos_stack.roster import stored
+
+        _remove_kubeconfigs(props)
+        if (state := stored.state_in(props)).resets_machines:
+            failures = _reset(props["talosconfig"], {one.name: one.address for one in state.nodes})
+            for name, reason in failures.items():
+                progress(f"warning: {name} was not reset, so wipe it before reuse: {reason}")
+
+
+class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
+    """The list of nodes. It bootstraps them once, makes every later change, and resets them."""
+
+    def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
+        secret = ["talosconfig", "configurations", "patches", "secrets", "serverDeleter"]
+        opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
+        super().__init__(RosterProvider(), "roster", props, opts)
+
+
+class IntentProvider(Provider):
+    computed = ("revision", "departed")
+    ignored = ("unchecked",)
+
+    def converge(self, olds: Props | None, news: Props) -> Props:
+        if news["unchecked"]:
+            _check_machines(news)
+        if olds is None:
+            return {"revision": 1, "departed": []}
+        is_edit = any(olds[key] != news[key] for key in ("digest", "nodes"))
+        revision = olds["revision"] + is_edit
+        before = [
+            *olds["departed"],
+            *(
+                {**entry, "name": name, "revision": revision}
+                for name, entry in olds["nodes"].items()
+            ),
+        ]
+        wanted = {(name, entry["address"]) for name, entry in news["nodes"].items()}
+        departed = [one for one in before if (one["name"], one["address"]) not in wanted]
+        return {"revision": revision, "departed": departed}
+
+    def remove(self, props: Props) -> None:
+        if props["resetMachines"]:
+            _reset(props["talosconfig"], {n: one["address"] for n, one in props["nodes"].items()})
+
+
+class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
+    """What an `up` is about to do, recorded before it touches a node.
+
+    A failed run leaves no trace in the roster. Through this, the roster still learns that an edit
+    was taken back halfway, or that a node came and went. And when a first `up` fails, `destroy`
+    does not drop the keys and leave the user's machines locked.
+    """
+
+    revision: pulumi.Output[float]
+    departed: pulumi.Output[list[Any]]
+
+    def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
+        opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["talosconfig"]))
+        outputs = dict.fromkeys(IntentProvider.computed)
+        super().__init__(IntentProvider(), "intent", props | outputs, opts)
+
+
+def _check_machines(props: Props) -> None:
+    """Holds each new machine to its configuration, where it did not answer as the run began."""
+    from talos_stack.roster import stored
+    from talos_stack.roster.hardware import mismatches
+    from talos_stack.talos.inventory import Inventory
+    from talos_stack.talos.talosctl import Talosctl
+    from talos_stack.waiting import wait_for
+
+    addresses = {name: entry["address"] for name, entry in props["nodes"].items()}
+    state = stored.state_in({"state": props["unchecked"], "addresses": addresses, "facts": {}})
+    talosctl = Talosctl(props["talosconfig"])
+
+    def problems(node: "Node") -> list[str]:
+        def ask() -> list[str]:
+            # An earlier run may have configured it, and lost the answer.
+            if talosctl.answers(node.address):
+                return []
+            return list(mismatches(node, Inventory.ask(node.boots_at, brief=True), state))
+
+        what = f"{node.name} to answer in maintenance mode at {node.boots_at}"
+        return wait_for(what, ask, state.timeout)
+
+    if found := [line for lines in in_parallel(problems, state.nodes).values() for line in lines]:
+        raise StackError("\n".join(found))
+
+
+def _reset(talosconfig: str, addresses: dict[str, str]) -> dict[str, str]:
+    """Resets every node that answers. Returns the others, each with the reason."""
+    from talos_stack.talos.talosctl import CallFailed, Talosctl
+
+    def failure(name: str) -> str | None:
+        try:
+            Talosctl(talosconfig).reset(addresses[name])
+        except CallFailed as error:
+            return str(error)
+        return None
+
+    return {name: reason for name, reason in in_parallel(failure, addresses).items() if reason}
+
+
+def _remove_kubeconfigs(props: Props) -> None:
+    from talos_stack.documents import dig, load_all
+
+    authority = dig(load_all(props["configurations"]["controlplane"])[0], "cluster.ca.crt")
+    remove_copies_of(f"certificate-authority-data: {authority}")

@@ -1,0 +1,163 @@
+"""Carries out the operations that change a node which stays. Each step sees whether it is done."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+
+from talos_stack.documents import dig
+from talos_stack.errors import StackError
+from talos_stack.roster import operations as op
+from talos_stack.roster.clients import Clients
+from talos_stack.roster.observer import compare
+from talos_stack.roster.state import Node
+from talos_stack.settings.images import schematic_in
+from talos_stack.talos.command import CallFailed
+from talos_stack.talos.differences import differences, with_network_of
+from talos_stack.waiting import NotYet, wait_for
+
+# A kubelet renews its lease every 10 s. By the third time, a bad configuration has shown itself.
+_HEARTBEATS = 3
+_LONGEST_TRIAL = 90
+# With no kubelet to listen for, a node has to answer for this long.
+_SHORTEST_TRIAL = 3
+
+
+def upgrade(clients: Clients, operation: op.Upgrade, node: Node) -> None:
+    talosctl, identity = clients.talosctl, schematic_in(node.installer)
+
+    def took() -> None:
+        has_version = talosctl.version(node.address) == clients.wanted.talos
+        if not has_version or identity not in (None, talosctl.schematic(node.address)):
+            raise NotYet("it came back on its old image, as Talos does when a new one fails")
+        clients.nodes.note_installer(node.name, node.installer)
+
+    _with_reboot(clients, operation, node, lambda: talosctl.upgrade(node.address, node.installer))
+    clients.wait(f"{node.name} to run {node.installer}", took)
+
+
+def reboot(clients: Clients, operation: op.Reboot, node: Node) -> None:
+    _with_reboot(clients, operation, node, lambda: clients.talosctl.reboot(node.address))
+
+
+def validate(clients: Clients, node: Node) -> None:
+    try:
+        clients.talosctl.validate(node.address, clients.configuration(node))
+    except CallFailed as failure:
+        raise StackError(f"{node.name} cannot take its configuration: {failure}") from None
+
+
+def configure(clients: Clients, operation: op.Configure, node: Node) -> None:
+    talosctl, wanted = clients.talosctl, clients.configuration(node)
+
+    def stage_and_reboot() -> None:
+        # Staged, so that a node whose reboot never came still shows the difference.
+        talosctl.configure(node.address, wanted, "staged")
+        talosctl.reboot(node.address)
+
+    if operation.is_tried:
+        is_all = _try_network(clients, operation, node, wanted)
+        if is_all:
+            return
+    if operation.reboots:
+        _with_reboot(clients, operation, node, stage_and_reboot)
+    else:
+        talosctl.configure(node.address, wanted, "no-reboot")
+        if not operation.is_quiet:
+            what = f"{node.name} to settle on its new configuration"
+            clients.wait(what, _settling(clients, node, listens=True))
+    if node.is_control_plane and not operation.is_quiet:
+        clients.wait(f"the control plane's new pods on {node.name}", lambda: _has_new_pods(clients, node))
+
+
+def _try_network(clients: Clients, operation: op.Configure, node: Node, wanted: str) -> bool:
+    """Keeps the network's changes only once new connections get through. True if that was all."""
+    talosctl = clients.talosctl
+    live = talosctl.configuration(node.address)
+    trial = with_network_of(live.active, wanted)
+    if live.saved is None:
+        # Talos shows the saved configuration only after an apply. With it, a later run can tell
+        # that a trial was cut short.
+        talosctl.configure(node.address, live.active, "no-reboot")
+    seconds = min(_LONGEST_TRIAL, clients.wanted.timeout)
+    started = time.monotonic()
+    # A lock-out may swallow the answer.
+    with suppress(CallFailed):
+        talosctl.configure(node.address, trial, "try", f"--timeout={seconds}s")
+    listens = not (operation.is_repair or operation.is_quiet or clients.nodes.unready([node.name]))
+    try:
+        wait_for(node.name, _settling(clients, node, listens), seconds * 2 / 3)
+        # Once the timer has run out, an apply would put the changes back with no guard.
+        if differences(talosctl.configuration(node.address).active, trial):
+            raise StackError("it did not take them, or the trial ran out")
+    except StackError as error:
+        raise _rolled_back(clients, operation, node, error, started + seconds) from None
+    is_all = not compare(trial, wanted)
+    talosctl.configure(node.address, wanted if is_all else trial, "no-reboot")
+    return is_all
+
+
+def _rolled_back(
+    clients: Clients, operation: op.Configure, node: Node, cause: StackError, end: float
+) -> StackError:
+    def is_back() -> None:
+        if time.monotonic() < end:
+            raise NotYet("its trial has not run out")
+        clients.talosctl.version(node.address)
+
+    fields = ", ".join(str(one) for one in operation.differences if one.is_network)
+    wait_for(f"{node.name} to roll back {fields}", is_back, _LONGEST_TRIAL + clients.wanted.timeout)
+    return StackError(
+        f"{node.name} was cut off by its change of {fields}, and has rolled it back ({cause}). "
+        "Fix: see that cluster.adminCidrs holds the address that you run this from, and check the "
+        "node's interface and patches."
+    )
+
+
+def _settling(clients: Clients, node: Node, listens: bool) -> Callable[[], None]:
+    """Each question is a new connection, which a firewall judges afresh."""
+    beats: set[str | None] = set()
+    started = time.monotonic()
+
+    def has_settled() -> None:
+        if listens:
+            beats.add(clients.nodes.heartbeat(node.name))
+        clients.talosctl.version(node.address)
+        if listens and len(beats) < _HEARTBEATS:
+            raise NotYet("its kubelet has not been heard from")
+        if not listens and time.monotonic() - started < _SHORTEST_TRIAL:
+            raise NotYet("it has only just changed")
+
+    return has_settled
+
+
+def _has_new_pods(clients: Clients, node: Node) -> None:
+    """A static pod restarts some time after the apply, and until then the old one is ready."""
+    for name, versions in clients.talosctl.static_pod_versions(node.address).items():
+        clients.nodes.check_static_pod(f"{name}-{node.name}", versions)
+
+
+def _with_reboot(
+    clients: Clients, operation: op.Rollout, node: Node, trigger: Callable[[], object]
+) -> None:
+    talosctl = clients.talosctl
+    is_unborn = isinstance(operation, op.Configure) and operation.is_quiet
+
+    def is_back() -> None:
+        if (now := talosctl.boot_id(node.address)) == before:
+            raise NotYet("it has not rebooted yet")
+        if is_unborn:
+            return
+        # Kubernetes takes a while to notice a node that is down.
+        if dig(clients.nodes.get(node.name), "status.nodeInfo.bootID") != now:
+            raise NotYet("its kubelet has not reported since")
+        clients.check_ready(node)
+        clients.nodes.uncordon(node.name)
+
+    has_heir = len(clients.wanted.control_planes) > 1
+    if node.is_control_plane and has_heir and not (operation.is_repair or is_unborn):
+        talosctl.forfeit_leadership(node.address)
+    if operation.drains:
+        clients.nodes.drain(node.name, clients.wanted.timeout)
+    before = talosctl.boot_id(node.address)
+    trigger()
+    clients.wait(f"{node.name} to come back", is_back)

@@ -1,0 +1,151 @@
+"""Runs a plan in order, and observes again before each operation that has a gate."""
+
+from collections.abc import Callable, Collection
+from contextlib import suppress
+
+from talos_stack.errors import StackError
+from talos_stack.roster import membership, rollout
+from talos_stack.roster import operations as op
+from talos_stack.roster.clients import Clients
+from talos_stack.roster.gates import is_gated, obstacle
+from talos_stack.roster.plan import Plan, plan
+from talos_stack.roster.situation import Situation
+from talos_stack.roster.state import Node
+from talos_stack.talos.command import CallFailed
+from talos_stack.waiting import NotYet, in_parallel, progress
+
+
+def converge(clients: Clients, also: Collection[str] = ()) -> Plan:
+    """Plans and runs until nothing is left to do. `also` names more nodes to ask in depth."""
+    observer, last = clients.observer, None
+    while True:
+        _await_new_machines(clients)
+        planned = plan(observer.record, observer.wanted, observer.everything(also))
+        if planned.operations == last:
+            raise StackError(f"This was done, and is still to do: {planned.operations[0]}")
+        last = planned.operations
+        if run(clients, planned):
+            for note in planned.notes:
+                progress(f"warning: {note}")
+            return planned
+
+
+def run(clients: Clients, planned: Plan, to_the_end: bool = False) -> bool:
+    """False where it has stopped so that the rest can be planned again."""
+    if planned.refusals:
+        raise StackError("\n".join(planned.refusals))
+    for operation in planned.operations:
+        if is_gated(operation):
+            _pass_gate(clients, operation, planned.excused)
+        if not isinstance(operation, op.Verify | op.Stop):
+            progress(str(operation))
+        _carry_out(clients, operation)
+        if operation.ends_the_plan and not to_the_end:
+            return False
+    return True
+
+
+def _pass_gate(clients: Clients, operation: op.Operation, excused: Collection[str]) -> None:
+    observer = clients.observer
+
+    def is_clear() -> None:
+        now = Situation(observer.record, observer.wanted, observer.health())
+        if reason := obstacle(operation, now, excused):
+            raise NotYet(reason)
+
+    when = "after" if isinstance(operation, op.Verify) else "before"
+    clients.wait(f"a healthy cluster {when} {operation.names or 'the Kubernetes upgrade'}", is_clear)
+
+
+def _await_new_machines(clients: Clients) -> None:
+    """A machine that is still booting or installing would look dead."""
+    record, wanted, talosctl = clients.observer.record, clients.wanted, clients.talosctl
+    # The machine at such a node's old address has to be reset before it can answer at the new.
+    moved = {one.name for one in record.departures(wanted) if wanted.resets_machines}
+
+    def await_machine(node: Node) -> None:
+        def answers() -> None:
+            if talosctl.answers(node.address) or talosctl.in_maintenance(node.boots_at):
+                return
+            if node.name not in moved or not _old_machine_answers(clients, node):
+                raise NotYet(f"nothing answers at {node.address}")
+
+        clients.wait(f"{node.name} to install Talos and boot", answers)
+
+    def await_replacement(node: Node) -> None:
+        # One that never boots must not hold up the repair of others. Its own join names it.
+        with suppress(StackError):
+            await_machine(node)
+
+    new = [node for node in wanted.nodes if record.is_new(node)]
+    in_parallel(lambda n: await_replacement(n) if record.node(n.name) else await_machine(n), new)
+
+
+def _old_machine_answers(clients: Clients, node: Node) -> bool:
+    old = (one for one in clients.observer.record.departures(clients.wanted) if one.name == node.name)
+    return any(clients.talosctl.answers(one.address) for one in old)
+
+
+def _carry_out(clients: Clients, operation: op.Operation) -> None:
+    talosctl, wanted = clients.talosctl, clients.wanted
+
+    def on_each(work: Callable[[Node], object]) -> None:
+        def named(node: Node) -> None:
+            try:
+                work(node)
+            except CallFailed as failure:
+                raise StackError(f"{node.name}: {failure}") from None
+
+        in_parallel(named, operation.nodes)
+
+    match operation:
+        case op.Install():
+            on_each(lambda node: membership.install(clients, node))
+        case op.Bootstrap():
+            on_each(lambda node: membership.bootstrap(clients, node))
+        case op.Join():
+            membership.join(clients, operation)
+        case op.Rejoin():
+            on_each(lambda node: membership.rejoin(clients, node))
+        case op.Await():
+            on_each(lambda node: _await_return(clients, node, operation.reason))
+        case op.Stop():
+            raise StackError(f"The run stops here, since {operation.reason}.")
+        case op.Expel():
+            on_each(lambda node: membership.expel(clients, node, operation.is_rebuilt))
+        case op.Evacuate():
+            membership.evacuate(clients, operation)
+        case op.KeepData():
+            on_each(lambda node: membership.keep_data(clients, node, operation.store))
+        case op.Remove():
+            on_each(lambda _: membership.remove(clients, operation))
+        case op.Recycle():
+            on_each(lambda node: membership.recycle(clients, node))
+        case op.Uncordon():
+            on_each(lambda node: clients.nodes.uncordon(node.name))
+        case op.Pull():
+            on_each(lambda node: talosctl.pull(node.address, node.installer))
+        case op.Validate():
+            on_each(lambda node: rollout.validate(clients, node))
+        case op.Upgrade():
+            on_each(lambda node: rollout.upgrade(clients, operation, node))
+        case op.Reboot():
+            on_each(lambda node: rollout.reboot(clients, operation, node))
+        case op.Configure():
+            on_each(lambda node: rollout.configure(clients, operation, node))
+        case op.UpgradeKubernetes():
+            talosctl.upgrade_kubernetes(wanted.control_planes[0].address, wanted.kubernetes)
+        case op.Retaint():
+            on_each(lambda node: clients.nodes.retaint(node.name, operation.before, node.taints))
+
+
+def _await_return(clients: Clients, node: Node, reason: str) -> None:
+    try:
+        clients.wait(f"{node.name} to come back", lambda: clients.talosctl.version(node.address))
+    except StackError as error:
+        fix = "bring it back, delete its line, or take the change back"
+        if clients.observer.record.state and (
+            clients.observer.record.state.admin_cidrs != clients.wanted.admin_cidrs
+        ):
+            fix = "see that cluster.adminCidrs holds the address that you run this from"
+        raise StackError(f"{error}. The run cannot go on, since {reason}. Fix: {fix}.") from None

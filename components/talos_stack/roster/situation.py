@@ -1,0 +1,200 @@
+"""The record, the wanted state and an observation, and what follows from the three together."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from talos_stack.capabilities import Capabilities
+from talos_stack.roster.observation import Observation, Reach
+from talos_stack.roster.state import ClusterState, Node, Record
+from talos_stack.settings.images import schematic_in
+from talos_stack.settings.values import Version
+from talos_stack.talos.differences import Difference
+
+
+@dataclass(frozen=True)
+class Situation:
+    record: Record
+    wanted: ClusterState
+    seen: Observation
+
+    @property
+    def is_first_run(self) -> bool:
+        """No run has finished, so nothing of the user's runs on the cluster yet."""
+        return self.record.state is None and not self.wanted.is_adopting
+
+    @property
+    def is_unborn(self) -> bool:
+        return self.is_first_run and not self.seen.is_running
+
+    @cached_property
+    def is_blind(self) -> bool:
+        """There is a cluster, and none of its control planes answers."""
+        known = [*self.wanted.control_planes, *self.leaving]
+        asked = [self.reach(node) for node in known if node.is_control_plane and node.address]
+        return not (self.is_first_run or self.seen.is_running) and all(one is Reach.SILENT for one in asked)
+
+    def reach(self, node: Node) -> Reach:
+        return self.seen.machine(node).reach
+
+    @cached_property
+    def leaving(self) -> list[Node]:
+        # A new machine of the same name that runs already owns its member and its Node.
+        running = {one.name for one in self.wanted.nodes if self.reach(one) is Reach.RUNNING}
+        return [one for one in self.record.departures(self.wanted) if one.name not in running]
+
+    @cached_property
+    def _wanted_addresses(self) -> set[str]:
+        return {node.address for node in self.wanted.nodes}
+
+    def is_alive(self, leaving: Node) -> bool:
+        """Its address may be another node's by now."""
+        return leaving.address not in self._wanted_addresses and self.reach(leaving) is Reach.RUNNING
+
+    def is_member(self, node: Node) -> bool:
+        return node.is_control_plane and node.etcd_name in self.seen.etcd.members
+
+    @cached_property
+    def blank(self) -> list[Node]:
+        nodes = self.wanted.by_name.values()
+        return [n for n in nodes if self.reach(n) is Reach.BLANK and self.record.may_install(n)]
+
+    @cached_property
+    def outside_etcd(self) -> list[Node]:
+        """Control planes whose removal was begun, and then taken back."""
+        return [
+            node
+            for node in self.wanted.control_planes
+            if self.seen.etcd.has_quorum and not self.is_member(node)
+            if self.reach(node) is Reach.RUNNING
+            if not self.record.is_new(node) or self.seen.kubelet(node.name).is_drained
+        ]
+
+    @cached_property
+    def joining(self) -> list[Node]:
+        blank = set(self.blank)
+        return [n for n in self.wanted.by_name.values() if n in blank or self._has_yet_to_join(n)]
+
+    def _has_yet_to_join(self, node: Node) -> bool:
+        if self.wanted.is_adopting or not self.record.is_new(node):
+            return False
+        if not self.seen.is_registered(node.name) or self.reach(node) is Reach.SILENT:
+            return True
+        is_voter = not node.is_control_plane or node.etcd_name in self.seen.etcd.voters
+        return not self.is_first_run and not (is_voter and not self.seen.kubelet(node.name).fault)
+
+    @cached_property
+    def silent(self) -> list[Node]:
+        """The nodes that should answer and do not."""
+        joining = set(self.joining)
+        unreachable = (Reach.SILENT, Reach.BLANK)
+        nodes = self.wanted.by_name.values()
+        return [node for node in nodes if self.reach(node) in unreachable and node not in joining]
+
+    @cached_property
+    def present(self) -> list[Node]:
+        """The nodes that can be worked on now."""
+        absent = {*self.silent, *self.blank}
+        nodes = (node for node in self.wanted.by_name.values() if node not in absent)
+        return [node for node in nodes if self.seen.talos_of(node)]
+
+    def is_ailing(self, node: Node) -> bool:
+        if self.seen.kubelets is None:
+            return node.is_control_plane
+        is_member_sick = self.is_member(node) and node.etcd_name not in self.seen.etcd.healthy
+        return bool(self.seen.kubelet(node.name).fault) or is_member_sick
+
+    def needs_image(self, node: Node) -> bool:
+        kubelet, before = self.seen.kubelet(node.name), self.record.node(node.name)
+        running = self.seen.machine(node).schematic
+        running = kubelet.schematic if running is None else running
+        identity = schematic_in(node.installer)
+        if self.seen.talos_of(node) != self.wanted.talos:
+            return True
+        if identity and running is not None and running != identity:
+            return True
+        # Talos tells nothing of Secure Boot's signature, or of an installer of the user's own.
+        last = kubelet.installer or (before.installer if before else node.installer)
+        return _flavour(last) != _flavour(node.installer)
+
+    def differences(self, node: Node) -> tuple[Difference, ...]:
+        """Less the images that an upgrade of Kubernetes changes by itself."""
+        found = self.seen.machine(node).differences
+        return tuple(d for d in found if not (d.is_kubernetes_image and self.upgrades_kubernetes))
+
+    def needs_reboot(self, node: Node, talos: Version | None = None) -> bool:
+        running = Capabilities((talos or self.wanted.talos).series)
+        return any(one.needs_reboot(running) for one in self.differences(node))
+
+    @cached_property
+    def kubernetes_versions(self) -> set[Version]:
+        """The kubelets go last, so a run that was stopped may have left the API servers ahead."""
+        kubelets = (self.seen.kubelet(name).version for name in self.wanted.by_name)
+        found = {*filter(None, kubelets), *self.seen.api_servers}
+        return found or ({self.record.state.kubernetes} if self.record.state else set())
+
+    @cached_property
+    def upgrades_kubernetes(self) -> bool:
+        return bool(self.kubernetes_versions - {self.wanted.kubernetes})
+
+    def is_casualty(self, node: Node) -> bool:
+        """Whether the very change that is wanted has broken it, so that the change must stop."""
+        has_taken_it = self.reach(node) is Reach.RUNNING and not (
+            self.differences(node) or self.needs_image(node)
+        )
+        is_touched = has_taken_it or self.seen.kubelet(node.name).is_drained
+        return is_touched and not self.record.is_settled and self.record.has_changed(node)
+
+    @cached_property
+    def excused(self) -> frozenset[str]:
+        """The workers that were down before this change, and for which no gate waits."""
+        down = {*self.silent, *(node for node in self.present if self.is_ailing(node))}
+        return frozenset(n.name for n in down if not (n.is_control_plane or self.is_casualty(n)))
+
+    @cached_property
+    def behind(self) -> list[Node]:
+        """The nodes that miss this change, and catch up in the first run after they return."""
+        return [node for node in self.silent if self.record.may_differ(node, self.wanted)]
+
+    @cached_property
+    def _workload_nodes(self) -> list[str]:
+        nodes = (node for node in self.wanted.nodes if node.runs_workloads)
+        return [node.name for node in nodes if node.name not in self.excused]
+
+    def can_be_drained(self, batch: tuple[Node, ...]) -> bool:
+        """Pods with nowhere to go would block a drain for ever, by their budgets."""
+        names = {node.name for node in batch}
+        return any(name not in names for name in self._workload_nodes)
+
+    @cached_property
+    def has_ready_worker(self) -> bool:
+        workers = [node for node in self.wanted.nodes if not node.is_control_plane]
+        return any(
+            self.seen.kubelet(node.name).takes_pods or (node in self.joining and not node.taints)
+            for node in workers
+        )
+
+    def copies_on(self, name: str, store: str) -> bool:
+        if store == "ceph":
+            return bool(self.seen.ceph and any(one.node == name for one in self.seen.ceph.osds))
+        return any(name in volume.nodes for volume in self.seen.volumes)
+
+    def is_being_emptied(self, name: str, store: str) -> bool:
+        if store == "ceph":
+            return bool(self.seen.ceph and name in self.seen.ceph.emptying)
+        return name in self.seen.evicting
+
+    def giving_up(self, store: str) -> list[Node]:
+        """The nodes that leave, or that no longer give this add-on a disk."""
+        before = self.record.state.holders(store) if self.record.state else ()
+        staying = (self.wanted.by_name.get(node.name) for node in before)
+        return [
+            *(node for node in self.leaving if node.name not in self.wanted.by_name),
+            *(node for node in staying if node and store not in node.stores),
+        ]
+
+
+def _flavour(installer: str) -> str:
+    """An installer less what the node itself reports: its version, and its schematic."""
+    if identity := schematic_in(installer):
+        return installer.partition(identity)[0].replace("/metal-installer", "/installer")
+    return installer

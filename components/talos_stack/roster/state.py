@@ -1,0 +1,142 @@
+"""The cluster as a stack file wants it, and as the last runs left it."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from talos_stack.settings.values import Version
+
+FORMAT = 2
+"""Release 0.1.0 wrote format 1, which had no number."""
+
+
+@dataclass(frozen=True)
+class Node:
+    name: str
+    role: str
+    address: str = ""
+    """Empty until a hosted site has made the machine."""
+    boot_address: str = ""
+    """Empty where it is the same as `address`."""
+    machine: str = ""
+    """The site's ID, which tells a machine from one in its place that got the same address."""
+    pool: str = ""
+    max_unavailable: int = 1
+    installer: str = ""
+    digest: str = ""
+    """Of its configuration, with no secret in it. Empty where the node is known to be behind."""
+    taints: tuple[str, ...] = ()
+    runs_workloads: bool = False
+    stores: tuple[str, ...] = ()
+    """The storage add-ons to which it gives disks."""
+    ceph: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Its entry in the CephCluster's list of nodes."""
+    fixed: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """What only a new machine can change, by key."""
+    cards: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
+    disks: tuple[tuple[str, Mapping[str, str]], ...] = field(default=(), hash=False)
+    """The hardware that its configuration names, each disk with its use."""
+    is_blank: bool = False
+    """A refresh found a machine in maintenance mode in its place."""
+
+    @property
+    def is_control_plane(self) -> bool:
+        return self.role == "controlplane"
+
+    @property
+    def boots_at(self) -> str:
+        return self.boot_address or self.address
+
+    @property
+    def etcd_name(self) -> str:
+        return self.name.partition(".")[0]
+
+
+@dataclass(frozen=True)
+class Store:
+    """A storage add-on that keeps copies on the nodes' disks."""
+
+    replicas: int
+    is_chosen: bool = False
+    """Whether the user set `replicas`."""
+    destroy_data: bool = False
+
+
+@dataclass(frozen=True)
+class ClusterState:
+    name: str
+    talos: Version
+    kubernetes: Version
+    nodes: tuple[Node, ...]
+    contract: str = "v1.12"
+    fixed: Mapping[str, str] = field(default_factory=dict)
+    """What only a new cluster can change, by key."""
+    stores: Mapping[str, Store] = field(default_factory=dict)
+    admin_cidrs: tuple[str, ...] = ()
+    autoscaled: tuple[str, ...] = ()
+    """How the names of the nodes that an autoscaler makes begin."""
+    timeout: int = 1200
+    resets_machines: bool = False
+    is_adopting: bool = False
+    allows_downgrade: bool = False
+    has_late_documents: bool = False
+    """Whether a node's first configuration lacks documents that the provider cannot read."""
+    format: int = FORMAT
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        """Control planes first, and then pool by pool: the order of every rollout."""
+        ordered = sorted(self.nodes, key=lambda one: (not one.is_control_plane, one.pool, one.name))
+        return {node.name: node for node in ordered}
+
+    @cached_property
+    def control_planes(self) -> list[Node]:
+        return [node for node in self.by_name.values() if node.is_control_plane]
+
+    def holders(self, store: str) -> list[Node]:
+        return [node for node in self.by_name.values() if store in node.stores]
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the state knows of earlier runs."""
+
+    state: ClusterState | None = None
+    """What the last run that succeeded reached."""
+    attempted: tuple[Node, ...] = ()
+    """The nodes of the runs that have failed since."""
+    is_settled: bool = True
+    """False where any node may differ from `state`, as after a run that failed."""
+
+    def node(self, name: str) -> Node | None:
+        return self.state.by_name.get(name) if self.state else None
+
+    def departures(self, wanted: ClusterState) -> list[Node]:
+        """The machines that are no longer wanted, control planes first."""
+        staying = {(node.name, node.address) for node in wanted.nodes}
+        known = (*self.attempted, *(self.state.nodes if self.state else ()))
+        leaving = {(node.name, node.address): node for node in known}
+        gone = (node for key, node in leaving.items() if key not in staying)
+        return sorted(gone, key=lambda node: (not node.is_control_plane, node.name))
+
+    def is_new(self, node: Node) -> bool:
+        """Also where another machine has taken the node's place."""
+        before = self.node(node.name)
+        return not before or (before.address, before.machine) != (node.address, node.machine)
+
+    def has_changed(self, node: Node) -> bool:
+        before = self.node(node.name)
+        return bool(before and (before.digest, before.installer) != (node.digest, node.installer))
+
+    def may_differ(self, node: Node, wanted: ClusterState) -> bool:
+        """Whether the node has to be asked for its configuration."""
+        if not self.is_settled or wanted.is_adopting:
+            return True
+        return self.has_changed(node) if self.node(node.name) else wanted.has_late_documents
+
+    def may_install(self, node: Node) -> bool:
+        """A boot address may be another machine's by now, unless the user has just pointed at it."""
+        before = self.node(node.name)
+        is_pointed_at = not before or before.is_blank or before.boots_at != node.boots_at
+        return node.boots_at == node.address or is_pointed_at

@@ -1,0 +1,131 @@
+"""The roster's state in Pulumi's: each format that a release has written, read as today's."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from pydantic import TypeAdapter
+
+from talos_stack.errors import StackError
+from talos_stack.roster.state import FORMAT, ClusterState, Node, Record, Store
+from talos_stack.settings.values import Version
+
+Props = Mapping[str, Any]
+_LONGHORN_VOLUME = "UserVolumeConfig/longhorn.provisioning.grow"
+
+
+@cache
+def _adapter() -> TypeAdapter[ClusterState]:
+    return TypeAdapter(ClusterState)
+
+
+def as_text(state: ClusterState) -> str:
+    """Without what a site gives, which stands beside it since a preview may not know it."""
+    nodes = tuple(replace(node, address="", machine="") for node in state.nodes)
+    body = _adapter().dump_json(replace(state, nodes=nodes), exclude_defaults=True).decode()
+    return f'{{"format":{state.format},{body[1:]}'
+
+
+def state_in(props: Props) -> ClusterState:
+    """From the roster's inputs or outputs."""
+    if "state" not in props:
+        return _from_format_1(props)
+    state = _adapter().validate_json(props["state"])
+    if state.format > FORMAT:
+        raise StackError("A newer release of talos-stack wrote this state. Fix: install that one.")
+    return with_machines(state, props["addresses"], facts_in(props))
+
+
+def with_machines(
+    state: ClusterState, addresses: Mapping[str, str], facts: Mapping[str, Props]
+) -> ClusterState:
+    nodes = (
+        replace(
+            node,
+            address=node.address or addresses.get(node.name, ""),
+            machine=facts.get(node.name, {}).get("serverId", ""),
+        )
+        for node in state.nodes
+    )
+    return replace(state, nodes=tuple(nodes))
+
+
+def facts_in(props: Props) -> Mapping[str, Props]:
+    """What the site has told of each machine."""
+    if "state" in props:
+        return dict(props["facts"])
+    return {name: _facts_from_format_1(fields) for name, fields in props["nodeFields"].items()}
+
+
+def record_of(roster: Props | None, intent: Props | None, own_edit: int = 0) -> Record:
+    """`own_edit` is 1 where the intent already counts the run that is asking."""
+    reached = roster["revision"] if roster else 0
+    if not intent:
+        return Record(state_in(roster) if roster else None)
+    entries = [entry for entry in intent["departed"] if entry["revision"] > reached]
+    entries += [{**entry, "name": name} for name, entry in intent.get("nodes", {}).items()]
+    return Record(
+        state_in(roster) if roster else None,
+        tuple(Node(entry["name"], entry["role"], entry["address"]) for entry in entries),
+        is_settled=intent["revision"] <= reached + own_edit,
+    )
+
+
+def _from_format_1(props: Props) -> ClusterState:
+    """It has no digests, so each node is asked for its configuration once."""
+    nodes = tuple(
+        Node(
+            name,
+            entry["role"],
+            entry["address"],
+            boot_address="" if entry["bootAddress"] == entry["address"] else entry["bootAddress"],
+            machine=_facts_from_format_1(props["nodeFields"][name]).get("serverId", ""),
+            pool=entry["pool"],
+            max_unavailable=int(props["maxUnavailable"][entry["pool"]]),
+            installer=props["installer"],
+            taints=tuple(entry.get("taints", ())),
+            stores=("longhorn",) if _LONGHORN_VOLUME in props["nodeFields"][name] else (),
+            fixed=entry["fixed"],
+            is_blank=name in props["rebuilt"],
+        )
+        for name, entry in props["nodes"].items()
+    )
+    fixed = dict(props["fixed"])
+    fixed["cluster.cni"] = "flannel" if fixed.pop("addons.flannel") == "on" else "cilium"
+    if address := fixed.get("site.apiAddress"):
+        fixed["site.endpoint"] = f"https://{address}:6443"
+    return ClusterState(
+        props["name"],
+        Version.parse(props["talosVersion"]),
+        Version.parse(props["kubernetesVersion"]),
+        nodes,
+        props["contract"],
+        fixed,
+        timeout=int(props["timeout"]),
+        resets_machines=props["resetMachines"],
+        is_adopting=props["adopting"],
+        format=1,
+    )
+
+
+def _facts_from_format_1(fields: Mapping[str, str]) -> Props:
+    if identity := fields.get("machine.kubelet.extraConfig.providerID", "").partition("hcloud://")[2]:
+        return {"serverId": identity}
+    routes = "machine.network.interfaces[].routes[]"
+    networks, gateways = (fields.get(f"{routes}.{key}", "").split(", ") for key in ("network", "gateway"))
+    # Equinix's two peers come first, and then any routes of the user's.
+    peers = [{"network": n, "gateway": g} for n, g in zip(networks[:2], gateways, strict=False) if n]
+    return {"peerRoutes": peers} if peers else {}
+
+
+def with_stores(state: ClusterState, values: Mapping[str, Props]) -> ClusterState:
+    """Format 1 did not list its storage. The values of the add-ons' releases show it."""
+    stores, holders = {}, {}
+    if longhorn := values.get("longhorn-system/longhorn"):
+        stores["longhorn"] = Store(int(longhorn["persistence"]["defaultClassReplicaCount"]))
+    if ceph := values.get("rook-ceph/rook-ceph-cluster", {}).get("cephClusterSpec"):
+        stores["ceph"] = Store(int(ceph["cephConfig"]["global"]["osd_pool_default_size"]))
+        holders = dict.fromkeys((entry["name"] for entry in ceph["storage"]["nodes"]), ("ceph",))
+    nodes = tuple(replace(one, stores=(*one.stores, *holders.get(one.name, ()))) for one in state.nodes)
+    return replace(state, stores=stores, nodes=nodes)

@@ -1,0 +1,79 @@
+"""From a stack's rendering to the state that the roster is to reach."""
+
+import hashlib
+import json
+
+from talos_stack.documents import dump
+from talos_stack.roster.state import ClusterState, Node, Store
+from talos_stack.settings.addons.storage import ReplicatedStorage, ceph_devices
+from talos_stack.talos import kinds
+from talos_stack.talos.rendering import NodeRendering, Rendering
+
+
+def wanted_state(rendering: Rendering) -> ClusterState:
+    """Only the user's own machines have their addresses in it."""
+    stack, cluster = rendering.stack, rendering.stack.cluster
+    stores = {
+        key: Store(addon.copies(stack), addon.replicas is not None, addon.destroy_data)
+        for key, addon in stack.platform.items()
+        if isinstance(addon, ReplicatedStorage)
+    }
+    versions = f"{cluster.talos_contract} {cluster.kubernetes_version}"
+    shared = {name: f"{versions} {dump(*role.patches)}" for name, role in rendering.roles.items()}
+    workloads = {member.name for member in stack.workload_nodes}
+    documents = (patch.document for node in rendering.nodes.values() for patch in node.given)
+    return ClusterState(
+        stack.name,
+        cluster.talos_version,
+        cluster.kubernetes_version,
+        tuple(
+            _node(node, shared[node.role.name], name in workloads, list(stores))
+            for name, node in rendering.nodes.items()
+        ),
+        cluster.talos_contract,
+        fixed={
+            "cluster.name": stack.name,
+            "cluster.diskEncryption": cluster.disk_encryption,
+            "cluster.cni": stack.cni,
+            "site.provider": stack.site.provider,
+            **{key: str(network) for key, network in stack.cluster_ranges.items()},
+            **stack.site.fixed(stack),
+        },
+        stores=stores,
+        admin_cidrs=tuple(map(str, cluster.admin_cidrs)),
+        autoscaled=tuple(f"{stack.name}-{pool}-" for pool in rendering.nameless_pools),
+        timeout=cluster.node_timeout,
+        resets_machines=stack.site.keeps_machines,
+        is_adopting=cluster.import_secrets is not None,
+        allows_downgrade=cluster.allow_downgrade,
+        has_late_documents=any(kinds.is_newer_than(kinds.PROVIDER_SERIES, d) for d in documents),
+    )
+
+
+def _node(node: NodeRendering, shared: str, runs_workloads: bool, stores: list[str]) -> Node:
+    stack, member = node.stack, node.member
+    disks = member.disks.model_copy(update={"install": stack.install_disk(member)})
+    used = [(use, disk) for use, disk in disks.uses() if use in ("install", *stores)]
+    address, boot_address = stack.site.addresses_of(member)
+    # Canonical: no order of keys, and references by their names.
+    configuration = json.dumps([shared, node.patches], sort_keys=True)
+    return Node(
+        member.name,
+        member.pool.role,
+        address,
+        boot_address="" if boot_address == address else boot_address,
+        pool=member.pool_name,
+        max_unavailable=member.pool.max_unavailable,
+        installer=stack.image_of(member).installer,
+        digest=hashlib.sha256(configuration.encode()).hexdigest()[:16],
+        taints=tuple(f"{one.key}={one.value}:{one.effect}" for one in member.pool.taints),
+        runs_workloads=runs_workloads,
+        stores=tuple(store for store in stores if getattr(disks, store)),
+        ceph=ceph_devices(member) if "ceph" in stores and disks.ceph else {},
+        fixed={"disks.install": str(disks.install), "role": member.pool.role}
+        | stack.site.hardware(member),
+        cards=tuple(stack.site.cards(member)),
+        disks=tuple((use, disk.selector or {"path": str(disk)}) for use, disk in used)
+        if stack.site.has_data_disks
+        else (),
+    )
