@@ -11,10 +11,10 @@ if TYPE_CHECKING:
     from talos_stack.kubernetes.objects import Namespace as Namespace
     from talos_stack.pins import Chart as Chart
     from talos_stack.program import load_stack as load_stack
+    from talos_stack.roster.cluster import TalosCluster as TalosCluster
     from talos_stack.secrets import Generated as Generated
     from talos_stack.sites.floating_ip import FixedAddress as FixedAddress
     from talos_stack.sites.floating_ip import FloatingIp as FloatingIp
-    from talos_stack.roster.cluster import TalosCluster as TalosCluster
     from talos_stack.talos.node import Machine as Machine
     from talos_stack.talos.node import NodeSettings as NodeSettings
     from talos_stack.talos.node import TalosNode as TalosNode

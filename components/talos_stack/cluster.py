@@ -8,14 +8,14 @@ from talos_stack import sites
 from talos_stack.addons.platform import Platform, Surroundings
 from talos_stack.dns.records import Dns
 from talos_stack.documents import present
-from talos_stack.safeguard import DataGuard, Safeguard, lost_data
 from talos_stack.preflight import preflight
+from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
 from talos_stack.roster.history import History
-from talos_stack.talos.rendering import Rendering
+from talos_stack.safeguard import DataGuard, Safeguard, lost_data
 from talos_stack.secrets import Secrets
 from talos_stack.settings.stack import StackSettings
-from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
 from talos_stack.talos.image import ImageFactory
+from talos_stack.talos.rendering import Rendering
 from talos_stack.talos.resolver import Resolver
 
 
@@ -26,7 +26,10 @@ class Cluster(pulumi.ComponentResource):
         self, stack: StackSettings, secrets: Secrets, opts: pulumi.ResourceOptions | None = None
     ) -> None:
         rendering, history = Rendering(stack), History.of_this_stack()
-        refusals = chain(lost_data(stack, history.dynamic("DataGuard")), sites.site_of(stack).refusals(stack, history))
+        refusals = chain(
+            lost_data(stack, history.dynamic("DataGuard")),
+            sites.site_of(stack).refusals(stack, history),
+        )
         checked = preflight(rendering, history, refusals)
 
         super().__init__("talos-stack:index:Cluster", "cluster", None, opts)
@@ -44,7 +47,15 @@ class Cluster(pulumi.ComponentResource):
 
         self.talos = TalosCluster(
             "talos",
-            TalosClusterSettings(rendering, history, factory, Resolver(self.addresses, secrets), self.machines, checked, self.site.server_deleter),
+            TalosClusterSettings(
+                rendering,
+                history,
+                factory,
+                Resolver(self.addresses, secrets),
+                self.machines,
+                checked,
+                self.site.server_deleter,
+            ),
             child.merge(pulumi.ResourceOptions(depends_on=[guard])),
         )
 

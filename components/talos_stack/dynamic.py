@@ -5,12 +5,11 @@ therefore never moves, and holds no attributes.
 """
 
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
 from pulumi import dynamic
-from pulumi.runtime import rpc
 
 from talos_stack.errors import StackError
 

@@ -5,7 +5,6 @@ and other resources act while it is still being asked.
 """
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 
 import pulumi
 from pulumi.runtime import config as runtime_config

@@ -1,14 +1,11 @@
 """Rook Ceph on exactly the disks that the stack names: operator, drivers, then the cluster."""
 
-import re
-
 from talos_stack import pins
 from talos_stack.addons.platform import Installation
 from talos_stack.addons.workloads import spread, tolerations
 from talos_stack.documents import Document
 from talos_stack.settings.addons.base import ChartAddon
 from talos_stack.settings.addons.storage import CEPH_NAMESPACE, Ceph, ceph_devices, holders
-from talos_stack.settings.pools import Member
 from talos_stack.settings.stack import StackSettings
 
 

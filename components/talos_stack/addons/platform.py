@@ -17,6 +17,7 @@ from talos_stack.documents import Document, merge
 from talos_stack.kubernetes.objects import KubernetesObject, Namespace
 from talos_stack.kubernetes.providers import Bundle, Connection
 from talos_stack.pins import Chart
+from talos_stack.roster.cluster import TalosCluster
 from talos_stack.roster.history import History
 from talos_stack.secrets import Generated, Secrets
 from talos_stack.settings.addons.base import ChartAddon, Needs
@@ -24,7 +25,6 @@ from talos_stack.settings.addresses import PURPOSE_LABEL
 from talos_stack.settings.releases import PREFIX
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site
-from talos_stack.roster.cluster import TalosCluster
 
 
 @dataclass(frozen=True)
@@ -145,7 +145,7 @@ class Installation(pulumi.ComponentResource):
         if _numbers(settings.chart.version) < _numbers(before.get("version", "")):
             pulumi.log.warn(
                 f"The chart {name} is downgraded from {before['version']} to "
-                f"{settings.chart.version}. Many charts cannot take back a newer one's CRDs or data."
+                f"{settings.chart.version}. Few charts can take back a newer one's CRDs or data."
             )
         return HelmRelease(name, settings, self.after(*first))
 

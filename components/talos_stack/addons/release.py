@@ -1,6 +1,6 @@
 """A chart of the user's own choice."""
 
-from talos_stack.addons.helm_release import HelmRelease, ReleaseSettings
+from talos_stack.addons.helm_release import ReleaseSettings
 from talos_stack.addons.platform import Installation
 from talos_stack.documents import merge, nest
 from talos_stack.pins import Chart

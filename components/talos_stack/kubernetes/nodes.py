@@ -31,7 +31,9 @@ class Nodes:
     def delete(self, name: str) -> None:
         self.api.delete(Ref("v1", "Node", name))
 
-    def unready(self, names: Collection[str], nodes: dict[str, Document] | None = None) -> dict[str, str]:
+    def unready(
+        self, names: Collection[str], nodes: dict[str, Document] | None = None
+    ) -> dict[str, str]:
         """Each with the reason. `nodes` is what `every` has just answered."""
         nodes, reasons = self.every() if nodes is None else nodes, {}
         conditions = {name: readiness(node) for name, node in nodes.items()}
@@ -64,7 +66,9 @@ class Nodes:
 
     def note_installer(self, name: str, installer: str) -> None:
         """Talos itself keeps no record of the installer that it came from."""
-        self.api.patch(Ref("v1", "Node", name), {"metadata": {"annotations": {INSTALLER: installer}}})
+        self.api.patch(
+            Ref("v1", "Node", name), {"metadata": {"annotations": {INSTALLER: installer}}}
+        )
 
     def heartbeat(self, name: str) -> str | None:
         lease = self.api.get(Ref("coordination.k8s.io/v1", "Lease", name, "kube-node-lease"))

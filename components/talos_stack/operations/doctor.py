@@ -10,13 +10,13 @@ from typing import NamedTuple
 from talos_stack.errors import StackError
 from talos_stack.operations.engine import pulumi
 from talos_stack.operations.live import LiveStack
-from talos_stack.waiting import in_parallel
 from talos_stack.settings import stack_file
 from talos_stack.settings.problems import hide_login
 from talos_stack.settings.reading import set_command
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Version
 from talos_stack.talos.talosctl import client_version
+from talos_stack.waiting import in_parallel
 
 OLDEST_ENGINE = Version(3, 125, 0)
 _LOGIN = "run `pulumi login 's3://YOUR-BUCKET?region=REGION'`"

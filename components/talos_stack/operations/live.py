@@ -7,11 +7,11 @@ from talos_stack.documents import Document
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.operations.engine import pulumi
-from talos_stack.settings import stack_file
-from talos_stack.settings.stack import StackSettings, full_key
-from talos_stack.roster.state import Node
 from talos_stack.roster.forecast import Forecast
 from talos_stack.roster.history import History
+from talos_stack.roster.state import Node
+from talos_stack.settings import stack_file
+from talos_stack.settings.stack import StackSettings, full_key
 from talos_stack.talos.rendering import Rendering
 from talos_stack.talos.talosctl import Talosctl
 

@@ -19,7 +19,9 @@ def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
         raise StackError(f"The stack {live.name} is not up. Run `pulumi up -s {live.name}` first.")
     state = replace(state, timeout=live.settings.cluster.node_timeout, is_adopting=False)
     for name in (name for name in names if name not in state.by_name):
-        raise StackError(f"{name} is not a node of {live.name}. Fix: {suggest(name, state.by_name)}")
+        raise StackError(
+            f"{name} is not a node of {live.name}. Fix: {suggest(name, state.by_name)}"
+        )
     chosen = set(names or state.by_name)
     with Observer(Record(state), state, live.talosctl, lambda _: None) as observer:
         planned = plan(observer.record, state, observer.everything(also=chosen), reboot=chosen)

@@ -34,7 +34,10 @@ def survey(live: LiveStack) -> Status:
     planned, etcd = plan(forecast.record, forecast.wanted, seen), seen.etcd
     nodes = [node for node in forecast.wanted.by_name.values() if node.address]
     status = Status([_row(node, seen) for node in nodes], plan=planned.lines())
-    status.problems += [*_faults(nodes, seen), *(f"`up` would refuse: {one}" for one in planned.refusals)]
+    status.problems += [
+        *_faults(nodes, seen),
+        *(f"`up` would refuse: {one}" for one in planned.refusals),
+    ]
     if status.plan:
         status.problems.append("The cluster differs from the stack file, or a node is missing.")
 

@@ -9,22 +9,22 @@ import pulumi
 import pulumiverse_talos as talos
 
 from talos_stack.documents import Document, dump
+from talos_stack.dynamic import Props
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
-from talos_stack.settings.stack import StackSettings
-from talos_stack.talos import credentials
 from talos_stack.roster import stored
 from talos_stack.roster.history import History
+from talos_stack.roster.resources import Intent, Roster
 from talos_stack.roster.wanted import wanted_state
-from talos_stack.talos.fields import fields
-from talos_stack.dynamic import Props
+from talos_stack.settings.stack import StackSettings
+from talos_stack.talos import credentials
 from talos_stack.talos.backup_key import BackupKey
+from talos_stack.talos.fields import fields
 from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.imported_secrets import import_id
 from talos_stack.talos.node import Machine, NodeSettings, TalosNode
 from talos_stack.talos.rendering import NodeRendering, Rendering
 from talos_stack.talos.resolver import Resolver
-from talos_stack.roster.resources import Intent, Roster
 
 
 @dataclass(frozen=True)
@@ -110,7 +110,9 @@ class TalosCluster(pulumi.ComponentResource):
             "name": wanted.name,
             # A takeover that failed must leave the cluster to its owner.
             "resetMachines": wanted.resets_machines and not wanted.is_adopting,
-            "digest": hashlib.sha256(stored.as_text(replace(wanted, timeout=0)).encode()).hexdigest(),
+            "digest": hashlib.sha256(
+                stored.as_text(replace(wanted, timeout=0)).encode()
+            ).hexdigest(),
             "nodes": {
                 node.name: {"role": node.role, "address": machines[node.name].address}
                 for node in wanted.nodes
@@ -125,7 +127,9 @@ class TalosCluster(pulumi.ComponentResource):
             "name": self._wanted.name,
             "state": stored.as_text(self._wanted),
             "addresses": {name: one.address for name, one in settings.machines.items()},
-            "facts": {name: dict(one.facts) for name, one in settings.machines.items() if one.facts},
+            "facts": {
+                name: dict(one.facts) for name, one in settings.machines.items() if one.facts
+            },
             "revision": intent.revision,
             "departed": intent.departed,
             # With their references unresolved, so that a preview knows them and sees no secret.

@@ -72,7 +72,9 @@ class Forecast:
 
     def _configuration(self, node: Node) -> str | None:
         rendered = self._rendering.nodes[node.name]
-        facts = {Reference("machine", key): one for key, one in self._facts.get(node.name, {}).items()}
+        facts = {
+            Reference("machine", key): one for key, one in self._facts.get(node.name, {}).items()
+        }
         needed: Collection[Reference] = set(references_in(rendered.patches))
         if any(one.kind == "machine" and one not in facts for one in needed):
             return None

@@ -51,9 +51,9 @@ def _obstacles(operation: op.Operation, now: Situation, excused: Collection[str]
         is_needed = touches_etcd or not node.is_control_plane
         if is_needed and node.name not in excused and (fault := seen.kubelet(node.name).fault):
             yield f"{node.name} {fault}"
-    if isinstance(operation, op.Rollout) and operation.reboots:
-        yield from storage_faults(seen, nodes)
-    elif isinstance(operation, op.Verify) and operation.storage and not excused:
+    if (isinstance(operation, op.Rollout) and operation.reboots) or (
+        isinstance(operation, op.Verify) and operation.storage and not excused
+    ):
         yield from storage_faults(seen, nodes)
 
 
@@ -62,7 +62,8 @@ def _before_leaving_etcd(node: Node, seen: Observation) -> Iterator[str]:
     if node.is_control_plane and node.etcd_name in etcd.voters:
         staying = etcd.voters - {node.etcd_name}
         if (healthy := len(staying & etcd.healthy.keys())) <= len(staying) / 2:
-            yield f"only {healthy} of the {len(staying)} etcd members that stay are healthy ({etcd.sick})"
+            count = f"only {healthy} of the {len(staying)}"
+            yield f"{count} etcd members that stay are healthy ({etcd.sick})"
 
 
 def storage_faults(seen: Observation, nodes: Collection[Node] | None = None) -> Iterator[str]:

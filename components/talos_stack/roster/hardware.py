@@ -35,7 +35,7 @@ def _version(machine: Inventory, wanted: ClusterState) -> Iterator[str]:
     version = Version.parse(machine.version.partition("-")[0])
     steps = wanted.talos.minor - version.minor
     if not Capabilities(version.series).reads_link_documents:
-        yield f"runs Talos {version}, too old for its configuration. Fix: boot it from {wanted.talos}."
+        yield f"runs Talos {version}, which is too old. Fix: boot it from {wanted.talos}."
     elif machine.system_disk and (abs(steps) > 1 or (steps < 0 and not wanted.allows_downgrade)):
         what = "a downgrade" if steps < 0 else "more than one upgrade"
         yield (
@@ -59,7 +59,9 @@ def _cards(node: Node, machine: Inventory) -> Iterator[str]:
 
 
 def _disks(node: Node, machine: Inventory) -> Iterator[str]:
-    has = ", ".join(f"{d.path} ({d.size / 1e9:.0f} GB {d.model}".strip() + ")" for d in machine.disks)
+    has = ", ".join(
+        f"{d.path} ({d.size / 1e9:.0f} GB {d.model}".strip() + ")" for d in machine.disks
+    )
     for use, selector in node.disks:
         found = [disk.path for disk in machine.disks if _is_disk(disk, selector)]
         if not found:

@@ -27,7 +27,9 @@ class History:
         whole = f"{organization}/{pulumi.get_project()}/{stack}"
         name = stack if organization == "organization" else whole
         # The engine's own function, which needs no resource and so works with `--target` too.
-        answer = pulumi.runtime.invoke("pulumi:pulumi:readStackResourceOutputs", {"stackName": name})
+        answer = pulumi.runtime.invoke(
+            "pulumi:pulumi:readStackResourceOutputs", {"stackName": name}
+        )
         found = dig(answer.value, "outputs", {})
         return cls({urn: one.get("outputs") or {} for urn, one in found.items()})
 

@@ -78,7 +78,9 @@ class Observer:
             )
             is_sick = node.is_control_plane and node.etcd_name not in seen.etcd.healthy
             is_new = self.record.is_new(node) and self.record.state is not None
-            return bool(kubelet.fault or kubelet.is_drained or is_sick or is_new or not has_its_image)
+            return bool(
+                kubelet.fault or kubelet.is_drained or is_sick or is_new or not has_its_image
+            )
 
         def ask(node: Node) -> Machine:
             is_suspect = node.name in also or self.record.may_differ(node, self.wanted)
@@ -146,7 +148,9 @@ class Observer:
         if is_suspect and (wanted := self._configuration(node)):
             live = talosctl.configuration(node.address)
             is_unsaved = live.saved is not None and bool(differences(live.active, live.saved))
-            machine = replace(machine, differences=compare(live.active, wanted), is_unsaved=is_unsaved)
+            machine = replace(
+                machine, differences=compare(live.active, wanted), is_unsaved=is_unsaved
+            )
         return machine
 
 
@@ -167,7 +171,9 @@ def ask_etcd(talosctl: Talosctl, control_planes: Sequence[Node]) -> Etcd:
 
     answers = in_parallel(status, control_planes).items()
     healthy = {node.etcd_name: node for node, answer in answers if isinstance(answer, bool)}
-    faults = {n.etcd_name: a for n, a in answers if isinstance(a, str) and n.etcd_name not in healthy}
+    faults = {
+        n.etcd_name: a for n, a in answers if isinstance(a, str) and n.etcd_name not in healthy
+    }
     leader = next((node.etcd_name for node, answer in answers if answer is True), None)
     lists = (attempt(talosctl.etcd_members, node.address) for node in healthy.values())
     members = next(filter(None, lists), [])

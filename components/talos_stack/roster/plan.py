@@ -145,7 +145,9 @@ def _repairs(now: Situation) -> Iterator[op.Rollout]:
         is_early = now.upgrades_kubernetes and any(one.is_kubernetes_image for one in found)
         if now.needs_image(node) and may_reboot and now.seen.kubelet(node.name).is_drained:
             yield op.Upgrade((node,), False, True, talos, now.wanted.talos)
-        elif any(not one.is_inert for one in found) and (may_reboot or not reboots) and not is_early:
+        elif (
+            any(not one.is_inert for one in found) and (may_reboot or not reboots) and not is_early
+        ):
             yield op.Configure((node,), False, True, found, reboots)
 
 
@@ -167,10 +169,16 @@ def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.
         may_fall = store.is_chosen or store.destroy_data
         most = (store.replicas if name == "ceph" else room) if may_fall else None
         giving_up = [
-            (now.reach(node) is not Reach.SILENT if node in now.wanted.nodes else now.is_alive(node), node)
+            (
+                now.reach(node) is not Reach.SILENT
+                if node in now.wanted.nodes
+                else now.is_alive(node),
+                node,
+            )
             for node in now.giving_up(name)
             if room and is_due(node)
-            if now.copies_on(node.name, name) or (name == "ceph" and now.is_being_emptied(node.name, name))
+            if now.copies_on(node.name, name)
+            or (name == "ceph" and now.is_being_emptied(node.name, name))
         ]
         # The dead go first, since the others' copies may be the only ones left.
         for is_alive, node in sorted(giving_up, key=lambda pair: pair[0]):
@@ -286,9 +294,10 @@ def _retaints(now: Situation) -> Iterator[op.Retaint]:
     """A kubelet sets its taints only as it first registers."""
     for node in now.wanted.by_name.values():
         before, live = now.record.node(node.name), now.seen.kubelet(node.name).taints
-        if before and before.taints != node.taints and now.seen.is_registered(node.name):
-            if live & {*before.taints, *node.taints} != set(node.taints):
-                yield op.Retaint((node,), before.taints)
+        if not before or before.taints == node.taints or not now.seen.is_registered(node.name):
+            continue
+        if live & {*before.taints, *node.taints} != set(node.taints):
+            yield op.Retaint((node,), before.taints)
 
 
 def _notes(now: Situation) -> Iterator[str]:

@@ -63,7 +63,8 @@ def _changed(
 
 def _live_values(now: Situation) -> Iterator[str]:
     """What the record cannot show: a takeover, a first run that failed, or a patch's doing."""
-    before, found = now.record.state, {}
+    before = now.record.state
+    found: dict[tuple[str, str], list[str]] = {}
     if now.is_unborn or (before and any(_changed(before.fixed, now.wanted.fixed, "", {"": ""}))):
         return
     for node in now.present:
@@ -84,10 +85,10 @@ def _takeover(now: Situation) -> Iterator[str]:
     fix = "Fix: describe the cluster as it is, and change it after the takeover."
     if absent := [node.name for node in wanted.nodes if now.reach(node) is not Reach.RUNNING]:
         what = "no answer to the keys of cluster.importSecrets"
-        yield f"{some(absent)}: {what}. Fix: check the addresses, and that the file is this cluster's."
+        yield f"{some(absent)}: {what}. Fix: check the addresses, and whose file that is."
         return
     if seen.kubelets is None:
-        yield f"The cluster to take over has no working API: {seen.api_fault}. Fix: repair it first."
+        yield f"The cluster to take over has no working API: {seen.api_fault}. Fix: repair it."
         return
     facts = {("the nodes", ", ".join(sorted(wanted.by_name)), ", ".join(sorted(seen.kubelets)))}
     for node in wanted.nodes:
@@ -115,7 +116,8 @@ def _reused_addresses(now: Situation) -> Iterator[str]:
 
 
 def _talos_versions(now: Situation) -> Iterator[str]:
-    wanted, running = now.wanted, {}
+    wanted = now.wanted
+    running: dict[Version, list[str]] = {}
     for node in (*now.present, *now.silent):
         recorded = now.record.state.talos if now.record.state else None
         if version := now.seen.talos_of(node) or recorded:
@@ -161,8 +163,8 @@ def _kubernetes_versions(now: Situation) -> Iterator[str]:
         )
     if (client := now.seen.client) and client.series < wanted.talos.series:
         yield (
-            f"talosctl {client} is older than the nodes' Talos {wanted.talos}, and does not know the "
-            f"path to Kubernetes {wanted.kubernetes}. Fix: put talosctl {wanted.talos} on PATH."
+            f"talosctl {client} is older than the nodes' Talos {wanted.talos}, and does not know "
+            f"the path to Kubernetes {wanted.kubernetes}. Fix: put talosctl {wanted.talos} on PATH."
         )
     is_too_new = before and not Capabilities(before.talos.series).runs(wanted.kubernetes.series)
     if is_too_new and wanted.autoscaled:
@@ -235,7 +237,9 @@ def _fewer_copies(before: ClusterState, now: Situation) -> Iterator[str]:
         room, old = len(now.wanted.holders(name)), before.stores.get(name)
         gone = {node.name for node in now.giving_up(name)}
         volumes = now.seen.volumes if name == "longhorn" else ()
-        counts = [one.wanted_copies for one in volumes if one.nodes & gone and one.wanted_copies > room]
+        counts = [
+            one.wanted_copies for one in volumes if one.nodes & gone and one.wanted_copies > room
+        ]
         counts += [old.replicas] if old and old.replicas > store.replicas else []
         if counts and not (store.is_chosen or store.destroy_data):
             yield (
@@ -252,9 +256,10 @@ def _stranded_data(now: Situation) -> Iterator[str]:
     if "longhorn" in stores and not stores["longhorn"].destroy_data:
         for volume in now.seen.volumes:
             if volume.nodes and (volume.healthy_on or volume.nodes) <= dead:
+                where = some(sorted(volume.nodes & dead))
                 yield (
-                    f"The Longhorn volume {volume.name} has no copy but on {some(sorted(volume.nodes & dead))}, "
-                    "which does not answer. Fix: bring it back, delete the volume, or set "
+                    f"The Longhorn volume {volume.name} has no copy but on {where}, which does "
+                    "not answer. Fix: bring it back, delete the volume, or set "
                     "addons.longhorn.destroyData."
                 )
     if "ceph" in stores and not stores["ceph"].destroy_data and now.seen.ceph:

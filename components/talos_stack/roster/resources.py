@@ -51,7 +51,9 @@ class RosterProvider(Provider):
         deleter = news["serverDeleter"]
         delete = partial(resolve_name(deleter["function"]), deleter["token"]) if deleter else None
         with Observer(record, wanted, talosctl, configuration) as observer:
-            behind = runner.converge(Clients(observer, talosctl, configuration, delete), also).behind
+            behind = runner.converge(
+                Clients(observer, talosctl, configuration, delete), also
+            ).behind
 
         def reached(node: "Node") -> "Node":
             before = record.node(node.name) or node

@@ -66,7 +66,9 @@ def configure(clients: Clients, operation: op.Configure, node: Node) -> None:
             what = f"{node.name} to settle on its new configuration"
             clients.wait(what, _settling(clients, node, listens=True))
     if node.is_control_plane and not operation.is_quiet:
-        clients.wait(f"the control plane's new pods on {node.name}", lambda: _has_new_pods(clients, node))
+        clients.wait(
+            f"the control plane's new pods on {node.name}", lambda: _has_new_pods(clients, node)
+        )
 
 
 def _try_network(clients: Clients, operation: op.Configure, node: Node, wanted: str) -> bool:

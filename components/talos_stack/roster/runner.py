@@ -54,7 +54,9 @@ def _pass_gate(clients: Clients, operation: op.Operation, excused: Collection[st
             raise NotYet(reason)
 
     when = "after" if isinstance(operation, op.Verify) else "before"
-    clients.wait(f"a healthy cluster {when} {operation.names or 'the Kubernetes upgrade'}", is_clear)
+    clients.wait(
+        f"a healthy cluster {when} {operation.names or 'the Kubernetes upgrade'}", is_clear
+    )
 
 
 def _await_new_machines(clients: Clients) -> None:
@@ -82,7 +84,9 @@ def _await_new_machines(clients: Clients) -> None:
 
 
 def _old_machine_answers(clients: Clients, node: Node) -> bool:
-    old = (one for one in clients.observer.record.departures(clients.wanted) if one.name == node.name)
+    old = (
+        one for one in clients.observer.record.departures(clients.wanted) if one.name == node.name
+    )
     return any(clients.talosctl.answers(one.address) for one in old)
 
 

@@ -31,7 +31,9 @@ class Situation:
         """There is a cluster, and none of its control planes answers."""
         known = [*self.wanted.control_planes, *self.leaving]
         asked = [self.reach(node) for node in known if node.is_control_plane and node.address]
-        return not (self.is_first_run or self.seen.is_running) and all(one is Reach.SILENT for one in asked)
+        return not (self.is_first_run or self.seen.is_running) and all(
+            one is Reach.SILENT for one in asked
+        )
 
     def reach(self, node: Node) -> Reach:
         return self.seen.machine(node).reach
@@ -48,7 +50,9 @@ class Situation:
 
     def is_alive(self, leaving: Node) -> bool:
         """Its address may be another node's by now."""
-        return leaving.address not in self._wanted_addresses and self.reach(leaving) is Reach.RUNNING
+        return (
+            leaving.address not in self._wanted_addresses and self.reach(leaving) is Reach.RUNNING
+        )
 
     def is_member(self, node: Node) -> bool:
         return node.is_control_plane and node.etcd_name in self.seen.etcd.members

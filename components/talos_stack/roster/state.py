@@ -136,7 +136,7 @@ class Record:
         return self.has_changed(node) if self.node(node.name) else wanted.has_late_documents
 
     def may_install(self, node: Node) -> bool:
-        """A boot address may be another machine's by now, unless the user has just pointed at it."""
+        """A boot address may be another machine's by now, unless the user has just named it."""
         before = self.node(node.name)
         is_pointed_at = not before or before.is_blank or before.boots_at != node.boots_at
         return node.boots_at == node.address or is_pointed_at

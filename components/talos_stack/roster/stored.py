@@ -110,12 +110,18 @@ def _from_format_1(props: Props) -> ClusterState:
 
 
 def _facts_from_format_1(fields: Mapping[str, str]) -> Props:
-    if identity := fields.get("machine.kubelet.extraConfig.providerID", "").partition("hcloud://")[2]:
+    if identity := fields.get("machine.kubelet.extraConfig.providerID", "").partition("hcloud://")[
+        2
+    ]:
         return {"serverId": identity}
     routes = "machine.network.interfaces[].routes[]"
-    networks, gateways = (fields.get(f"{routes}.{key}", "").split(", ") for key in ("network", "gateway"))
+    networks, gateways = (
+        fields.get(f"{routes}.{key}", "").split(", ") for key in ("network", "gateway")
+    )
     # Equinix's two peers come first, and then any routes of the user's.
-    peers = [{"network": n, "gateway": g} for n, g in zip(networks[:2], gateways, strict=False) if n]
+    peers = [
+        {"network": n, "gateway": g} for n, g in zip(networks[:2], gateways, strict=False) if n
+    ]
     return {"peerRoutes": peers} if peers else {}
 
 
@@ -127,5 +133,7 @@ def with_stores(state: ClusterState, values: Mapping[str, Props]) -> ClusterStat
     if ceph := values.get("rook-ceph/rook-ceph-cluster", {}).get("cephClusterSpec"):
         stores["ceph"] = Store(int(ceph["cephConfig"]["global"]["osd_pool_default_size"]))
         holders = dict.fromkeys((entry["name"] for entry in ceph["storage"]["nodes"]), ("ceph",))
-    nodes = tuple(replace(one, stores=(*one.stores, *holders.get(one.name, ()))) for one in state.nodes)
+    nodes = tuple(
+        replace(one, stores=(*one.stores, *holders.get(one.name, ()))) for one in state.nodes
+    )
     return replace(state, stores=stores, nodes=nodes)

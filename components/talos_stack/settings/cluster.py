@@ -94,7 +94,7 @@ class ClusterSettings(Settings):
     patches: Patches = ()
     """Talos patches for every node: mappings, text, or `"@FILE"`. See [Patches](patches.md)."""
     control_planes_run_workloads: bool | None = None
-    """The default is `true` unless the stack has a worker that is neither tainted nor autoscaled."""
+    """The default is `true` unless there is a worker that is neither tainted nor autoscaled."""
     default_storage_class: Name | None = None
     """The default is the first there is of `longhorn`, `ceph-block`, `nfs` and the site's own."""
     node_timeout: Whole = Field(default=1200, ge=1)

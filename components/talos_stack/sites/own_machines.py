@@ -4,7 +4,6 @@ import pulumi
 
 from talos_stack.settings.pools import Member
 from talos_stack.settings.sites.own_machines import OwnMachinesSettings
-from talos_stack.settings.sites.own_machines.nodes import node_of
 from talos_stack.sites.base import Site
 from talos_stack.sites.floating_ip import FixedAddress
 from talos_stack.sites.routing import Bgp, Layer2, Peering, Routed, Routing

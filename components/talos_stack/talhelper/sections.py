@@ -3,8 +3,9 @@
 import os
 from pathlib import Path
 
+from talos_stack.capabilities import KUBERNETES_SUPPORT
 from talos_stack.documents import Document, present
-from talos_stack.settings.cluster import CONTRACTS, KUBERNETES_SUPPORT
+from talos_stack.settings.cluster import CONTRACTS
 from talos_stack.talhelper import fields, pools
 from talos_stack.talhelper.derived import Derived
 from talos_stack.talhelper.interfaces import one_or_many

@@ -109,14 +109,16 @@ def _tree(configuration: str) -> dict[str, Any]:
 def _between(before: Any, after: Any, field: str) -> Iterator[Difference]:
     if before == after or (before in (None, [], {}) and after in (None, [], {})):
         return
-    is_document = isinstance(before or after, dict) and "." not in field and "kind" in (before or after)
-    if isinstance(before or {}, dict) and isinstance(after or {}, dict) and (before or after):
-        if not is_document or (before and after) or field.startswith("VolumeConfig"):
-            for key in {*(before or ()), *(after or ())}:
-                inner = f"{field}.{key}" if field else key
-                yield from _between(dig(before, [key]), dig(after, [key]), inner)
-            return
-    if before in (None, [], {}) or after in (None, [], {}):
+    is_document = (
+        isinstance(before or after, dict) and "." not in field and "kind" in (before or after)
+    )
+    is_whole = is_document and not (before and after) and not field.startswith("VolumeConfig")
+    are_mappings = isinstance(before or {}, dict) and isinstance(after or {}, dict)
+    if are_mappings and (before or after) and not is_whole:
+        for key in {*(before or ()), *(after or ())}:
+            inner = f"{field}.{key}" if field else key
+            yield from _between(dig(before, [key]), dig(after, [key]), inner)
+    elif before in (None, [], {}) or after in (None, [], {}):
         yield Difference(field, "added" if before in (None, [], {}) else "removed")
     elif isinstance(before, list) and isinstance(after, list) and all(i in after for i in before):
         yield Difference(field, "extended")
@@ -135,10 +137,16 @@ def with_network_of(live: str, wanted: str) -> str:
 
     # As nodes, so that every scalar stays as Talos wrote it.
     before, after = (
-        [one for one in yaml.compose_all(text, yaml.CSafeLoader) if one.id == "mapping"]
+        [
+            one
+            for one in yaml.compose_all(text, yaml.CSafeLoader)
+            if isinstance(one, yaml.MappingNode)
+        ]
         for text in (live, wanted)
     )
-    old, new = (next(m for one in side for _, m in entry(one, "machine")) for side in (before, after))
+    old, new = (
+        next(m for one in side for _, m in entry(one, "machine")) for side in (before, after)
+    )
     old.value = [pair for pair in old.value if pair[0].value != "network"] + entry(new, "network")
     documents = [*(one for one in before if not is_network(one)), *filter(is_network, after)]
     return str(yaml.serialize_all(documents, Dumper=yaml.CSafeDumper))

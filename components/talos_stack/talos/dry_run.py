@@ -11,13 +11,20 @@ from talos_stack.waiting import in_parallel
 
 
 class DryRun:
-    def __init__(self, rendering: Rendering, known: Mapping[Reference, Any] | None = None, keys: str | None = None) -> None:
+    def __init__(
+        self,
+        rendering: Rendering,
+        known: Mapping[Reference, Any] | None = None,
+        keys: str | None = None,
+    ) -> None:
         """A reference that is not `known` gets its placeholder. With no `keys`, it makes some."""
         self._rendering, self._known = rendering, known or {}
         self._secrets = keys or offline.throw_away_secrets()
         self._bases = in_parallel(self._base, rendering.roles)
 
-    def configuration(self, node: NodeRendering, facts: Mapping[Reference, Any] | None = None) -> str:
+    def configuration(
+        self, node: NodeRendering, facts: Mapping[Reference, Any] | None = None
+    ) -> str:
         patches = [dump(resolve(one, {**self._known, **(facts or {})})) for one in node.patches]
         return offline.assemble(self._bases[node.role.name], patches)
 

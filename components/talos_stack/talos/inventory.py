@@ -4,11 +4,10 @@ import json
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 
 from talos_stack.capabilities import Capabilities
-from talos_stack.talos.command import last_version_in
 from talos_stack.documents import Document
+from talos_stack.talos.command import last_version_in
 from talos_stack.talos.talosctl import Talosctl
 
 _Get = Callable[[str], dict[str, Document]]
@@ -58,7 +57,9 @@ class Inventory:
     secure_boot: bool
 
     @classmethod
-    def ask(cls, address: str, talosctl: Talosctl | None = None, brief: bool = False) -> "Inventory":
+    def ask(
+        cls, address: str, talosctl: Talosctl | None = None, brief: bool = False
+    ) -> "Inventory":
         """With no client, it asks a machine in maintenance mode. Raises `CallFailed`.
 
         `brief` leaves out the architecture, addresses, gateways and Secure Boot.

@@ -61,6 +61,8 @@ class TalosNode(pulumi.ComponentResource):
         first: pulumi.Output[list[str]] = pulumi.Output.secret(
             self.documents.apply(_for_the_provider)
         )
+        self.address = machine.address
+        self.register_outputs({})
         if settings.running:
             return
         # No `timeouts`: the plugin's bridge fails on a partly set one, and a whole one is untried.
@@ -75,8 +77,6 @@ class TalosNode(pulumi.ComponentResource):
                 parent=self, ignore_changes=_INPUTS if settings.once else []
             ),
         )
-        self.address = machine.address
-        self.register_outputs({})
 
 
 def _for_the_provider(documents: Sequence[Document]) -> list[str]:

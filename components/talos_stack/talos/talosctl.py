@@ -2,22 +2,21 @@
 
 import json
 import re
-import tempfile
 import subprocess
-from collections.abc import Callable, Sequence
+import tempfile
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from enum import Enum
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
+from talos_stack.capabilities import Capabilities
+from talos_stack.documents import dig
 from talos_stack.settings.values import Version
 from talos_stack.talos.command import QUESTION, File, last_version_in, talosctl
 from talos_stack.talos.command import CallFailed as CallFailed
 from talos_stack.talos.command import client_version as client_version
 from talos_stack.talos.pipes import served
-from talos_stack.capabilities import Capabilities
-from talos_stack.documents import dig
 
 Answer = TypeVar("Answer")
 
@@ -125,7 +124,7 @@ class Talosctl:
         self._apply(address, configuration, "--mode=staged", "--dry-run")
 
     def configure(self, address: str, configuration: str, mode: str, *flags: str) -> None:
-        """The mode is never `auto`, in which some releases reboot with no drain and others never."""
+        """Never in the mode `auto`, in which some releases reboot with no drain, others never."""
         self._apply(address, configuration, f"--mode={mode}", *flags)
 
     def _apply(self, address: str, configuration: str, *flags: str) -> None:

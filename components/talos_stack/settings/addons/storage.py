@@ -53,7 +53,7 @@ class ReplicatedStorage(DataAddon):
 
     def problems(self, stack: "StackSettings") -> Iterator[Problem]:
         key, count = f"addons.{self.use}", len(holders(stack, self.use))
-        fix = f"give three nodes a disk for it, as in `disks: {{{self.use}: /dev/sdb}}` on their pool."
+        fix = f"give three nodes a disk for it, as in `disks: {{{self.use}: /dev/sdb}}` on a pool."
         if not stack.site.has_data_disks:
             what = "needs disks, and this site has none"
             yield Problem(key, NO_VALUE, what, "use the site's volumes.")

@@ -96,7 +96,7 @@ class SiteSettings(Settings):
         return None
 
     def addresses_of(self, member: Member) -> tuple[str, str]:
-        """Where a node answers, and where it does until it is configured. Empty until it is made."""
+        """Where a node answers, and where it does until it is configured. Empty until made."""
         return "", ""
 
     def cards(self, member: Member) -> Iterable[Document]:

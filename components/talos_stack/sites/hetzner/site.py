@@ -8,6 +8,7 @@ import pulumi
 import pulumi_hcloud as hcloud
 
 from talos_stack.documents import dump
+from talos_stack.roster.history import History
 from talos_stack.settings.pools import Member
 from talos_stack.settings.sites.hetzner import NETWORK_ZONES, SERVER_ID, TOKEN, HetznerSettings
 from talos_stack.settings.sites.hetzner.pools import (
@@ -16,13 +17,12 @@ from talos_stack.settings.sites.hetzner.pools import (
     autoscaled,
     pool_of,
 )
+from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site
 from talos_stack.sites.hetzner import network
 from talos_stack.sites.hetzner.addresses import Balanced, Floating
 from talos_stack.sites.hetzner.placement import place
 from talos_stack.sites.hetzner.providers import LABEL, Autoscaled, Preflight, abandoned_pools
-from talos_stack.roster.history import History
-from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.hetzner.rescue import Rescue
 from talos_stack.sites.routing import Routed
 from talos_stack.talos.node import Machine
