@@ -26,7 +26,7 @@ def summary(
     ] = False,
 ) -> None:
     """Turn a preview into Markdown for a pull request."""
-    from talos_stack.operations.engine import run_pulumi
+    from talos_stack.engine import run_pulumi
     from talos_stack.review.summary import summarise
 
     content: str | bytes

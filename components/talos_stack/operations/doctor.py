@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from talos_stack.engine import pulumi
 from talos_stack.errors import StackError
-from talos_stack.operations.engine import pulumi
 from talos_stack.operations.live import LiveStack
 from talos_stack.settings import stack_file
 from talos_stack.settings.problems import hide_login

@@ -4,9 +4,9 @@ import json
 from dataclasses import dataclass, field
 
 from talos_stack.documents import Document
+from talos_stack.engine import pulumi
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.operations.engine import pulumi
 from talos_stack.roster.forecast import Forecast
 from talos_stack.roster.history import History
 from talos_stack.roster.state import Node

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any
 
+from talos_stack import engine
 from talos_stack.documents import Document, dig
 from talos_stack.roster import stored
 from talos_stack.roster.state import Record
@@ -24,8 +25,10 @@ class History:
 
         stack, organization = pulumi.get_stack(), pulumi.get_organization()
         # A backend of one's own has no organizations, and its older layout no projects either.
-        whole = f"{organization}/{pulumi.get_project()}/{stack}"
-        name = stack if organization == "organization" else whole
+        is_own_backend = organization == "organization"
+        name = stack if is_own_backend else f"{organization}/{pulumi.get_project()}/{stack}"
+        if is_own_backend and _has_no_deployment(name):
+            return cls()
         # The engine's own function, which needs no resource and so works with `--target` too.
         answer = pulumi.runtime.invoke(
             "pulumi:pulumi:readStackResourceOutputs", {"stackName": name}
@@ -74,6 +77,19 @@ class History:
             values = {name: one.get("values") or {} for name, one in self.releases.items()}
             record = replace(record, state=stored.with_stores(record.state, values))
         return record
+
+
+def _has_no_deployment(stack: str) -> bool:
+    """The engine crashes when it is asked for the resources of such a stack."""
+    import pulumi
+
+    answer = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": stack}).value
+    # Only the engine repeats the name. A program under mocks has no backend to ask.
+    if not dig(answer, "name") or dig(answer, "outputs"):
+        return False
+    # A first run that failed leaves resources, and no outputs.
+    exported = json.loads(engine.pulumi("stack", "export", "--stack", stack))
+    return not dig(exported, "deployment.resources")
 
 
 def _revealed(value: Any) -> Any:
