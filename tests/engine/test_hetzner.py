@@ -7,6 +7,7 @@ import pytest
 
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, GONE, UPSTREAM_IF_THERE, hetzner
+from support.waits import until
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
@@ -120,9 +121,8 @@ def test_such_a_server_is_forgotten_only_by_a_refresh(lab):
 
 
 def test_destroy_also_deletes_what_the_autoscaler_made(lab):
-    cloud = lab.site.cloud
-    made = {"name": "test-burst-1a2b", "labels": {"hcloud/node-group": "test-burst"}}
-    cloud.add("server", made, *cloud.of("firewall"), *cloud.of("subnet"))
+    lab.site.autoscaler.demand["test-burst"] = 1
+    until(lambda: lab.site.autoscaler.servers())
     assert "pools.burst still has servers" in lab.refused({"pools.burst": GONE})
     lab.destroy()
     assert lab.problems(audits.AFTERWARDS) == []

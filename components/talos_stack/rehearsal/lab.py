@@ -130,7 +130,7 @@ class Lab:
         self.fleet = Fleet(self.steps, admins[0].network_address if admins else _ANY_ADMIN)
         self.site = stand_in_for(stack.site)(self.fleet, self.project.settings, self.secrets)
         self.fleet.site_defects, self.fleet.look_around = self.site.defects, self._look_around
-        self.fleet.far_peers = self.site.far_peers
+        self.fleet.far_peers, self.fleet.screen = self.site.far_peers, self.site.screen
         self.fleet.pod_network = lambda: self.project.settings().cni
         self._look_around()
         for url, service in self.site.services().items():

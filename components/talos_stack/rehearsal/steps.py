@@ -29,6 +29,8 @@ STEPS = {
     "object": "objects applied",
     "static-pods": "control plane pods restarted",
     "pull": "installer images pulled",
+    "copy-data": "storage copied data",
+    "ceph": "Ceph commands run",
     "forfeit": "etcd leadership given up",
     "upgrade": "Talos upgrades started",
     "upgrade-k8s": "Kubernetes upgraded",

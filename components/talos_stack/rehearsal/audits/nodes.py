@@ -31,7 +31,7 @@ def images(lab: Lab, outputs: Document) -> Iterator[str]:
     stack = lab.project.settings()
     cluster, members = stack.cluster, {member.name: member for member in stack.members}
     nodes = {node["metadata"]["name"]: node for node in lab.cluster.every("v1", "Node")}
-    if nodes.keys() != outputs["nodes"].keys():
+    if nodes.keys() - lab.site.unlisted_nodes() != outputs["nodes"].keys():
         yield f"Kubernetes has the nodes {sorted(nodes)}, not {sorted(outputs['nodes'])}"
     for name, address in outputs["nodes"].items():
         machine, node = lab.fleet.at(address), nodes.get(name)

@@ -51,12 +51,28 @@ def _nfs(values: Document, _: str) -> Iterator[Document]:
         yield _storage_class(wanted["name"], dig(wanted, ("annotations", IS_DEFAULT)))
 
 
-def _multus(_: Document, namespace: str) -> Iterator[Document]:
-    labels = {"app": "multus"}
-    pod = {"containers": [{"name": "kube-multus", "image": "stand-in"}]}
+def _workload(ref: Ref, app: str, container: str, image: str) -> Document:
+    labels, pod = {"app": app}, {"containers": [{"name": container, "image": image}]}
     template = {"metadata": {"labels": labels}, "spec": pod}
-    spec = {"selector": {"matchLabels": labels}, "template": template}
-    yield manifest(Ref("apps/v1", "DaemonSet", "kube-multus-ds", namespace), spec=spec)
+    return manifest(ref, spec={"selector": {"matchLabels": labels}, "template": template})
+
+
+def _multus(_: Document, namespace: str) -> Iterator[Document]:
+    ref = Ref("apps/v1", "DaemonSet", "kube-multus-ds", namespace)
+    yield _workload(ref, "multus", "kube-multus", "stand-in")
+
+
+def _autoscaler(values: Document, namespace: str) -> Iterator[Document]:
+    name = f"cluster-autoscaler-{values.get('cloudProvider', 'aws')}-cluster-autoscaler"
+    made = _workload(Ref("apps/v1", "Deployment", name, namespace), name, "main", "stand-in")
+    made["metadata"]["labels"] = {"app.kubernetes.io/instance": "cluster-autoscaler"}
+    made["spec"]["replicas"] = values.get("replicaCount", 1)
+    yield made
+
+
+def _rook(values: Document, namespace: str) -> Iterator[Document]:
+    ref = Ref("apps/v1", "Deployment", "rook-ceph-operator", namespace)
+    yield _workload(ref, ref.name, ref.name, dig(values, "image.repository", "rook/ceph"))
 
 
 def _ceph(values: Document, namespace: str) -> Iterator[Document]:
@@ -82,6 +98,7 @@ _METALLB = ("IPAddressPool", "L2Advertisement", "BGPAdvertisement")
 CHARTS = {
     "authentik": Known(services={"authentik-server": (80, 443)}),
     "cloudnative-pg": Known(("postgresql.cnpg.io/v1 Cluster",)),
+    "cluster-autoscaler": Known(makes=_autoscaler),
     "csi-driver-nfs": Known(makes=_nfs),
     "flux2": Known(
         (
@@ -102,7 +119,9 @@ CHARTS = {
         }
     ),
     "longhorn": Known(
-        ("longhorn.io/v1beta2 Volume",), services={"longhorn-frontend": (80,)}, makes=_longhorn
+        tuple(f"longhorn.io/v1beta2 {kind}" for kind in ("Volume", "Replica", "Engine", "Node")),
+        services={"longhorn-frontend": (80,)},
+        makes=_longhorn,
     ),
     "metallb": Known(
         (*(f"metallb.io/v1beta1 {kind}" for kind in _METALLB), "metallb.io/v1beta2 BGPPeer")
@@ -110,6 +129,7 @@ CHARTS = {
     "rook-ceph": Known(
         tuple(f"ceph.rook.io/v1 {kind}" for kind in ("CephCluster", *_CEPH_POOLS.values())),
         finalizes=("CephCluster", *_CEPH_POOLS.values()),
+        makes=_rook,
     ),
     "rook-ceph-cluster": Known(makes=_ceph),
     "cilium": Known(

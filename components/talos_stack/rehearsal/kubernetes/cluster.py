@@ -43,9 +43,10 @@ class Cluster:
         self._site = site
         self._has_foreign_cni = False
         self._founder: Configuration | None = None
-        self.storage = Storage(control_plane)
-        self.kubelets.chores += [self._report_storage, self._offer_talos_api]
-        fleet.on_change = self.kubelets.report
+        self.storage = Storage(fleet, control_plane, releases)
+        self.kubelets.chores += [self.storage.tick, self._offer_talos_api]
+        self.kubelets.chores.append(lambda: site.run_controllers(releases))
+        fleet.on_change = self._report
         fleet.on_bootstrap = self._start
         fleet.crash_of = lambda pod: pod.crash(releases.workshop)
 
@@ -62,6 +63,7 @@ class Cluster:
         is_fronted = self._site.fronts_api(host, port)
         if not is_fronted and port != (self._founder.api_port if self._founder else 6443):
             return None
+        self._site.screen(host, port)
         if reason := self._unreachable(host, is_fronted):
             raise Refusal(reason)
         # A firewall stops only new connections, and a load balancer has an address of its own.
@@ -96,7 +98,7 @@ class Cluster:
             self.releases.install(release)
             for document in release.objects:
                 self.operate(document)
-        self.kubelets.report()
+        self._report()
 
     def uninstall(self, release: Release) -> None:
         with self.fleet.steps.run("uninstall", release.name):
@@ -142,9 +144,9 @@ class Cluster:
         installed = list(self.releases.installed.values())
         return bool(is_external) and not any(one.known.is_cloud_controller for one in installed)
 
-    def _report_storage(self) -> None:
-        if self.releases.of_chart("rook-ceph-cluster"):
-            self.storage.report()
+    def _report(self) -> None:
+        self.kubelets.report()
+        self.storage.tick()
 
     def _offer_talos_api(self) -> None:
         feature = "machine.features.kubernetesTalosAPIAccess.enabled"

@@ -7,6 +7,7 @@ from typing import ClassVar
 from urllib.parse import SplitResult
 
 from talos_stack.documents import Document
+from talos_stack.rehearsal.kubernetes.releases import Releases
 from talos_stack.rehearsal.network.shell import Shell
 from talos_stack.rehearsal.network.web import Service
 from talos_stack.rehearsal.plugins.model import Plugin
@@ -43,6 +44,18 @@ class SiteStandIn(ABC):
     def look_around(self) -> None:
         """Called before a machine is looked for."""
         return
+
+    def screen(self, address: str, port: int) -> None:
+        """Refuses an administrator's connection that the site's own firewall would drop."""
+        return
+
+    def run_controllers(self, releases: Releases) -> None:
+        """What the site's own controllers in the cluster do, at every tick."""
+        return
+
+    def unlisted_nodes(self) -> set[str]:
+        """The nodes that such a controller made, which the stack file does not name."""
+        return set()
 
     def defects(self, machine: Machine) -> Iterable[str]:
         """What the site would have against a machine's configuration."""

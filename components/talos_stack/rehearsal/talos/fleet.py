@@ -40,6 +40,7 @@ class Fleet:
         self.pod_network: Callable[[], str] = lambda: "none"
         """The one that the stack installs, where Talos is told to install none."""
         self.look_around: Callable[[], None] = lambda: None
+        self.screen: Callable[[str, int], None] = lambda *_: None
         self.on_change: Callable[[], None] = lambda: None
         self.on_bootstrap: Callable[[Machine, bytes | None], None] = lambda *_: None
         self._lock = threading.RLock()
@@ -71,6 +72,7 @@ class Fleet:
     def running_at(self, address: str) -> Machine:
         """The machine as another node reaches it."""
         self.look_around()
+        self.screen(address, 50000)
         machine = self.at(address)
         if machine is None:
             raise Refusal(f"no machine answers at {address}", "UNAVAILABLE")

@@ -4,13 +4,16 @@ from collections.abc import Callable, Iterator
 from functools import cached_property
 
 from talos_stack.documents import Document, dig
+from talos_stack.rehearsal.kubernetes.releases import Releases
 from talos_stack.rehearsal.network.web import Service
 from talos_stack.rehearsal.plugins.command import command_plugin
 from talos_stack.rehearsal.plugins.model import Plugin
 from talos_stack.rehearsal.sites.base import SiteStandIn
 from talos_stack.rehearsal.sites.hetzner import api, plugins
 from talos_stack.rehearsal.sites.hetzner.cloud import Cloud
+from talos_stack.rehearsal.sites.hetzner.controllers import Autoscaler, control_nodes
 from talos_stack.rehearsal.sites.hetzner.rescue import RescueSystem
+from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos import flows
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.settings.sites.hetzner import TOKEN, HetznerSettings
@@ -27,6 +30,10 @@ class Hetzner(SiteStandIn):
         cloud.foreign_snapshots = {str(one): kind for kind, one in settings.snapshots.items()}
         cloud.foreign_version = str(self.stack().cluster.talos_version)
         return cloud
+
+    @cached_property
+    def autoscaler(self) -> Autoscaler:
+        return Autoscaler(self.cloud)
 
     def plugins(self) -> dict[str, Callable[[], Plugin]]:
         return {
@@ -55,9 +62,24 @@ class Hetzner(SiteStandIn):
         provider_id = config.get("machine.kubelet.extraConfig.providerID")
         if provider_id != f"hcloud://{identity}" and machine.name != server["name"]:
             yield "the cloud controller cannot find its server"
-        for port in (50000, 6443) if machine.is_control_plane else (50000,):
-            if not self.cloud.admits(server, self.fleet.admin_address, port):
-                yield f"the cloud's firewall blocks port {port}"
+
+    def screen(self, address: str, port: int) -> None:
+        for server in self.cloud.of("server").values():
+            machine = server["machine"]
+            is_there = address == machine.boot_address or (
+                machine.is_control_plane and self.holds(machine, address)
+            )
+            if is_there and not self.cloud.admits(server, self.fleet.admin_address, port):
+                self.steps.record("dropped", machine.label, f"port {port}, by the cloud's firewall")
+                raise Refusal(f"dial tcp {address}:{port}: i/o timeout", "UNAVAILABLE")
+
+    def run_controllers(self, releases: Releases) -> None:
+        if releases.of_chart("hcloud-cloud-controller-manager"):
+            control_nodes(self.cloud, releases.control_plane.api)
+        self.autoscaler.scale(releases)
+
+    def unlisted_nodes(self) -> set[str]:
+        return {one["name"] for one in self.autoscaler.servers().values()}
 
     def holds(self, machine: Machine, address: str) -> bool:
         vips = machine.config.of_kind("HCloudVIPConfig")

@@ -1,12 +1,14 @@
 """Hetzner's HTTP API, as far as the program and the real `hcloud` plugin call it."""
 
+import json
+import time
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_camel
 
 from talos_stack.documents import Document, dig
-from talos_stack.rehearsal.network.web import Answer, Request
+from talos_stack.rehearsal.network.web import Answer, Raw, Request
 from talos_stack.rehearsal.sites.hetzner import plugins, views
 from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud
 from talos_stack.rehearsal.steps import Refusal
@@ -41,11 +43,19 @@ def answer(cloud: Cloud, request: Request) -> Answer:
         return _error(401, "unauthorized", "unable to authenticate")
     if request.method != "GET" and cloud.read_only:
         return _error(401, "token_readonly", "not allowed because token is readonly")
+    if cloud.is_over_rate_limit():
+        status, body = _error(429, "rate_limit_exceeded", "limit of 3600 requests per hour reached")
+        # The reset is the time of full recovery, which a client must not wait for.
+        limits = {"Limit": 3600, "Remaining": 0, "Reset": int(time.time()) + 3600}
+        headers = {f"RateLimit-{key}": str(value) for key, value in limits.items()}
+        return status, Raw(
+            json.dumps(body).encode(), headers | {"Content-Type": "application/json"}
+        )
     try:
         return _dispatch(cloud, request)
     except Refusal as refusal:
         message, _, code = str(refusal).removesuffix(")").rpartition(" (")
-        return _error(409, code, message)
+        return _error(423 if code == "protected" else 409, code, message)
 
 
 def _dispatch(cloud: Cloud, request: Request) -> Answer:
@@ -83,8 +93,7 @@ def _dispatch(cloud: Cloud, request: Request) -> Answer:
 def _matching(cloud: Cloud, collection: str, query: Mapping[str, str]) -> list[Document]:
     label, _, value = query.get("label_selector", "").partition("=")
     return [
-        # The autoscaler's servers are no machines of the lab, and have little to show.
-        views.thing(cloud, key) if one["kind"] != "server" or "machine" in one else {"id": int(key)}
+        views.thing(cloud, key)
         for key, one in cloud.of(_COLLECTIONS[collection].kind).items()
         if query.get("name", one["name"]) == one["name"]
         and (not label or dig(one, ("labels", label)) == value)

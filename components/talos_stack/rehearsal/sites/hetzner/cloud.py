@@ -34,6 +34,8 @@ class Cloud:
         self.read_only = False
         self.sold_out: set[str] = set()
         self.server_limit = 1000
+        self.rate_limited = 0
+        """How many of the next requests are answered with 429."""
         self.foreign_snapshots: dict[str, str] = {}
         self.foreign_version = ""
         self._numbers = count(1)
@@ -66,6 +68,14 @@ class Cloud:
         if "machine" in gone:
             self.fleet.discard(gone["machine"])
 
+    def is_over_rate_limit(self) -> bool:
+        with self._lock:
+            if not self.rate_limited:
+                return False
+            self.rate_limited -= 1
+        self.steps.record("rate-limited", "Hetzner's API")
+        return True
+
     def new_address(self, start: str) -> IPv4Address:
         return IPv4Address(start) + next(self._numbers)
 
@@ -89,7 +99,9 @@ class Cloud:
             raise Refusal("no subnet available (no_subnet_available)")
         architecture = "arm" if plan.startswith("cax") else "x86"
         is_snapshot = given["image"].isdigit()
-        if is_snapshot and self.foreign_snapshots.get(given["image"]) != architecture:
+        own = self.of("snapshot").get(given["image"], {})
+        made_for = own.get("architecture") or self.foreign_snapshots.get(given["image"])
+        if is_snapshot and made_for != architecture:
             raise Refusal(f"image {given['image']} for architecture {architecture} not found")
 
         public = IPv4Interface(self.new_address("198.18.0.0"))
@@ -100,7 +112,8 @@ class Cloud:
             cards, (Drive("/dev/sda"),), {"eth0": [public], "eth1": [private]}, arch=arch
         )
         stage = Stage.MAINTENANCE if is_snapshot else Stage.OFF
-        machine = Machine(label, str(public.ip), parts, Image(self.foreign_version), stage)
+        image = own.get("holds") or Image(self.foreign_version)
+        machine = Machine(label, str(public.ip), parts, image, stage, is_installed=bool(own))
         exposed = (
             "open to anyone" if self.admits(given, _STRANGER, 50000) else "closed to strangers"
         )

@@ -54,6 +54,13 @@ def hcloud(cloud: Cloud) -> Plugin:
 
         return create
 
+    def snapshot(given: Document) -> tuple[str, Document]:
+        seed = cloud.things[str(given["serverId"])]
+        architecture = "arm" if seed["serverType"].startswith("cax") else "x86"
+        return plain("snapshot")(
+            given | {"holds": seed["machine"].image, "architecture": architecture}
+        )
+
     def label(given: Document) -> str:
         """The name without the cluster's in front."""
         return str(given["name"]).removeprefix(f"{cloud.cluster}-")
@@ -83,9 +90,7 @@ def hcloud(cloud: Cloud) -> Plugin:
         "firewall:Firewall": replace(firewall, delete=delete_existing),
         "sshKey:SshKey": thing({"name": str, "publicKey": str}, plain("SSH key"), "publicKey"),
         "placementGroup:PlacementGroup": replace(group, delete=delete_existing),
-        "snapshot:Snapshot": thing(
-            {"serverId": int, "description?": str}, plain("snapshot"), "serverId"
-        ),
+        "snapshot:Snapshot": thing({"serverId": int, "description?": str}, snapshot, "serverId"),
         "floatingIp:FloatingIp": thing(
             {"name": str, "type": str, "homeLocation": str},
             addressed("floating IP", "ipAddress"),

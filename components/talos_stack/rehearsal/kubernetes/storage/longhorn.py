@@ -1,0 +1,219 @@
+"""Longhorn's node and volume controllers, with their default settings.
+
+A volume with `spec.nodeID` is attached. The stand-in makes one, `example`, and serves any other.
+"""
+
+from dataclasses import dataclass
+from itertools import count
+
+from talos_stack.documents import Document, dig
+from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
+from talos_stack.rehearsal.kubernetes.releases import Release
+from talos_stack.rehearsal.kubernetes.storage import longhorn_webhooks
+from talos_stack.rehearsal.kubernetes.storage.disks import Disks
+from talos_stack.rehearsal.talos.machine import Machine
+
+_HAS_DISK = "node.longhorn.io/create-default-disk"
+
+
+@dataclass(eq=False)
+class _Replica:
+    name: str
+    volume: str
+    node: str
+    machine: Machine
+    boot_id: str
+    has_data: bool
+    has_failed: bool = False
+    shown: Document | None = None
+
+    @property
+    def is_healthy(self) -> bool:
+        return self.has_data and not self.has_failed
+
+
+@dataclass(frozen=True)
+class _Node:
+    is_ready: bool
+    is_evicting: bool
+    takes_replicas: bool
+
+
+_GONE = _Node(False, False, False)
+
+
+class Longhorn:
+    def __init__(self, control_plane: ControlPlane, disks: Disks) -> None:
+        self._control_plane, self.disks = control_plane, disks
+        self._namespace = ""
+        self._replicas: list[_Replica] = []
+        self._written: set[str] = set()
+        """The volumes that have had data."""
+        self._numbers = count(1)
+
+    @property
+    def holders(self) -> set[str]:
+        return {one.node for one in self._replicas}
+
+    def copies(self, volume: str = "example") -> list[str]:
+        """The nodes that really have its data."""
+        own = (one for one in self._replicas if one.volume == volume and one.is_healthy)
+        return sorted(one.node for one in own if self.disks.serves(one.machine))
+
+    def reconcile(self, release: Release | None) -> None:
+        if release is None:
+            self._uninstall()
+            return
+        if not self._namespace:
+            self._install(release)
+        nodes = self._reconcile_nodes()
+        listed = {Ref.of(one).name for one in self._every("Replica")}
+        self._replicas = [one for one in self._replicas if one.name in listed or not one.shown]
+        volumes = self._every("Volume")
+        for volume in volumes:
+            self._reconcile_volume(volume, nodes)
+        names = {Ref.of(one).name for one in volumes}
+        for orphan in [one for one in self._replicas if one.volume not in names]:
+            self._delete(orphan)
+
+    def _install(self, release: Release) -> None:
+        api = self._control_plane.api
+        for policy in longhorn_webhooks.policies():
+            api.apply(policy, "longhorn")
+        copies = int(dig(release.values, "persistence.defaultClassReplicaCount", 3))
+        ref = self._ref("Volume", "example")._replace(namespace=release.namespace)
+        api.apply(manifest(ref, spec={"numberOfReplicas": copies, "nodeID": "any"}), "longhorn")
+        self._namespace = release.namespace
+
+    def _uninstall(self) -> None:
+        if not self._namespace:
+            return
+        for policy in longhorn_webhooks.policies():
+            self._control_plane.api.delete(Ref.of(policy))
+        for kind in ("Volume", "Replica", "Node"):
+            for one in self._every(kind):
+                self._control_plane.api.delete(Ref.of(one))
+        self._namespace, self._replicas, self._written = "", [], set()
+
+    def _reconcile_nodes(self) -> dict[str, _Node]:
+        api = self._control_plane.api
+        kubernetes = {Ref.of(one).name: one for one in api.list(Ref("v1", "Node"))}
+        own = {Ref.of(one).name: one for one in self._every("Node")}
+        for name in kubernetes.keys() - own.keys():
+            spec = {"name": name, "allowScheduling": True, "evictionRequested": False}
+            own[name] = api.apply(manifest(self._ref("Node", name), spec=spec), "longhorn")
+        return {name: self._reconcile_node(one, kubernetes.get(name)) for name, one in own.items()}
+
+    def _reconcile_node(self, own: Document, kubernetes: Document | None) -> _Node:
+        ref, spec = Ref.of(own), own["spec"]
+        machine = self.disks.machine(ref.name)
+        is_ready = bool(kubernetes and machine and machine.works)
+        reason = (
+            "" if is_ready else "KubernetesNodeNotReady" if kubernetes else "KubernetesNodeGone"
+        )
+        condition = {"type": "Ready", "status": str(is_ready), "reason": reason}
+        here = {one.name: 1 for one in self._replicas if one.node == ref.name}
+        shown = dig(own, "status.diskStatus.default.scheduledReplica")
+        if (dig(own, "status.conditions"), shown) != ([condition], here):
+            disk = {"scheduledReplica": dict.fromkeys(shown or ()) | here}
+            status = {"conditions": [condition], "diskStatus": {"default": disk}}
+            self._control_plane.set_status(ref, status)
+        has_disk = dig(kubernetes, ("metadata", "labels", _HAS_DISK)) == "true"
+        is_open = spec["allowScheduling"] and not dig(kubernetes, "spec.unschedulable")
+        # Nothing is evicted from a node that is down.
+        is_evicting = is_ready and spec["evictionRequested"]
+        return _Node(is_ready, is_evicting, is_ready and has_disk and is_open)
+
+    def _reconcile_volume(self, volume: Document, nodes: dict[str, _Node]) -> None:
+        name, wanted = Ref.of(volume).name, volume["spec"]["numberOfReplicas"]
+        evicted = [one for one in self._of(name) if nodes.get(one.node, _GONE).is_evicting]
+        # A detached volume is attached for as long as an eviction needs it.
+        is_attached = bool(volume["spec"].get("nodeID") or evicted)
+        if is_attached:
+            self._notice_failures(name)
+        if is_attached or name not in self._written:
+            self._replenish(name, wanted, nodes, evicted)
+        healthy = [one for one in self._of(name) if one.is_healthy]
+        if len(healthy) >= wanted:
+            spent = [one for one in self._of(name) if one.has_failed]
+            for replica in (
+                *spent,
+                *[one for one in evicted if one in healthy][: len(healthy) - wanted],
+            ):
+                self._delete(replica)
+
+        replicas = self._of(name)
+        healthy = [one for one in replicas if one.is_healthy]
+        kept = (one.has_data and self.disks.exists(one.machine) for one in replicas)
+        if name in self._written and not any(kept):
+            self.disks.lose(f"Longhorn volume {name}", "its last replica is gone")
+        for replica in replicas:
+            self._show(replica, [one for one in healthy if one not in evicted] == [replica])
+        robustness = "healthy" if len(healthy) >= wanted else "degraded"
+        robustness = "faulted" if not healthy else robustness if is_attached else "unknown"
+        if name in self._written and dig(volume, "status.robustness") != robustness:
+            self._control_plane.set_status(Ref.of(volume), {"robustness": robustness})
+
+    def _notice_failures(self, volume: str) -> None:
+        for one in self._of(volume):
+            if not self.disks.serves(one.machine) or one.machine.boot_id != one.boot_id:
+                one.has_failed = True
+
+    def _replenish(
+        self, volume: str, wanted: int, nodes: dict[str, _Node], evicted: list[_Replica]
+    ) -> None:
+        replicas, is_new = self._of(volume), volume not in self._written
+        has_source = any(one.is_healthy for one in replicas)
+        for one in replicas:
+            # With no source, a failed replica that has come back is salvaged.
+            is_usable = self.disks.serves(one.machine) and (has_source or one.has_data)
+            if not one.is_healthy and is_usable and self.disks.has_copied(one, one.node):
+                one.has_data, one.has_failed, one.boot_id = True, False, one.machine.boot_id
+        # A failed replica holds its place while its node may return. Longhorn waits 10 minutes.
+        counted = [one for one in replicas if one not in evicted and self.disks.exists(one.machine)]
+        taken = {one.node for one in replicas if self.disks.exists(one.machine)}
+        free = sorted(
+            name for name, one in nodes.items() if one.takes_replicas and name not in taken
+        )
+        for node in free[: max(0, wanted - len(counted))] if has_source or is_new else ():
+            if machine := self.disks.machine(node):
+                name = f"{volume}-r-{next(self._numbers)}"
+                self._replicas.append(
+                    _Replica(name, volume, node, machine, machine.boot_id, is_new)
+                )
+                self._written.add(volume)
+
+    def _show(self, replica: _Replica, is_last: bool) -> None:
+        labels = {"longhornvolume": replica.volume, "longhornnode": replica.node}
+        labels[longhorn_webhooks.LAST_COPY] = str(is_last).lower()
+        before = dig(replica.shown, "spec", {})
+        spec = {
+            "volumeName": replica.volume,
+            "nodeID": replica.node,
+            "active": True,
+            "healthyAt": (before.get("healthyAt") or timestamp()) if replica.has_data else "",
+            "failedAt": (before.get("failedAt") or timestamp()) if replica.has_failed else "",
+        }
+        wanted = manifest(self._ref("Replica", replica.name), labels=labels, spec=spec)
+        if replica.shown is None:
+            self._control_plane.api.apply(wanted, "longhorn")
+        elif wanted != replica.shown:
+            # A patch, so that a replica that was just deleted is not made again.
+            self._control_plane.api.patch(Ref.of(wanted), wanted)
+        replica.shown = wanted
+
+    def _delete(self, replica: _Replica) -> None:
+        self._show(replica, is_last=False)
+        self._control_plane.api.delete(self._ref("Replica", replica.name))
+        self._replicas.remove(replica)
+        self.disks.steps.record("replica-deleted", replica.node, replica.volume)
+
+    def _of(self, volume: str) -> list[_Replica]:
+        return [one for one in self._replicas if one.volume == volume]
+
+    def _every(self, kind: str) -> list[Document]:
+        return self._control_plane.api.list(self._ref(kind))
+
+    def _ref(self, kind: str, name: str = "") -> Ref:
+        return Ref("longhorn.io/v1beta2", kind, name, self._namespace)

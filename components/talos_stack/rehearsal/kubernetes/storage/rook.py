@@ -1,0 +1,181 @@
+"""Rook's operator: the Deployments of OSDs and monitors, the pools, the health, and Jobs."""
+
+import threading
+from collections.abc import Iterator
+from itertools import count
+
+from talos_stack.documents import Document, dig
+from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
+from talos_stack.rehearsal.kubernetes.releases import Release
+from talos_stack.rehearsal.kubernetes.storage.ceph import Ceph, Daemon, Osd
+from talos_stack.rehearsal.kubernetes.storage.disks import Disks
+from talos_stack.rehearsal.kubernetes.storage.jobs import Jobs
+from talos_stack.rehearsal.talos.machine import Machine
+
+
+class Rook:
+    def __init__(self, control_plane: ControlPlane, disks: Disks) -> None:
+        self._control_plane, self.disks = control_plane, disks
+        self.ceph = Ceph(disks)
+        self._namespace = ""
+        self._used: set[tuple[Machine, str]] = set()
+        """The disks that have had an OSD. Rook takes only empty ones."""
+        self._letters = (chr(ord("a") + one % 26) * (1 + one // 26) for one in count())
+        self._lock = threading.Lock()
+        self._jobs = Jobs(control_plane, disks.steps, self._command)
+
+    def reconcile(self, release: Release | None) -> None:
+        if release is None:
+            self._uninstall()
+            return
+        self._namespace = release.namespace
+        for cluster in self._every("CephCluster"):
+            nodes = {
+                Ref.of(one).name: one for one in self._control_plane.api.list(Ref("v1", "Node"))
+            }
+            deployments = self._deployments()
+            with self._lock:
+                self._place_monitors(cluster["spec"], nodes)
+                if self.ceph.has_quorum:
+                    self._make_osds(cluster["spec"], nodes, deployments)
+                    self._size_pools(cluster["spec"])
+                self.ceph.recover()
+                self._deploy(deployments)
+                self._report(cluster)
+            self._jobs.reconcile(self._namespace)
+
+    def _command(self, words: list[str]) -> str:
+        with self._lock:
+            return self.ceph.command(words)
+
+    def _uninstall(self) -> None:
+        if self._namespace:
+            for deployment in self._deployments().values():
+                self._control_plane.api.delete(Ref.of(deployment))
+            self.ceph, self._namespace = Ceph(self.disks), ""
+
+    def _place_monitors(self, spec: Document, nodes: dict[str, Document]) -> None:
+        monitors, wanted = self.ceph.monitors, dig(spec, "mon.count", 3)
+        if monitors and not self.ceph.has_quorum:
+            return
+        taken = {one.host for one in monitors.values()}
+        free = [one for name, one in self._schedulable(spec, nodes) if name not in taken]
+        down = [name for name, one in monitors.items() if not self.ceph.is_up(one)]
+        # A monitor fails over at once if its Node is gone. Else Rook waits 10 minutes.
+        for name in (one for one in down if monitors[one].host not in nodes):
+            if len(monitors) > wanted or free:
+                del monitors[name]
+        # Rook cannot go from two monitors to one.
+        if not down and len(monitors) > max(wanted, 2):
+            del monitors[max(monitors)]
+        for machine in free[: max(0, wanted - len(monitors))]:
+            monitors[next(self._letters)] = Daemon(machine.name, machine)
+
+    def _schedulable(
+        self, spec: Document, nodes: dict[str, Document]
+    ) -> Iterator[tuple[str, Machine]]:
+        tolerated = {one.get("key") for one in dig(spec, "placement.all.tolerations", ())}
+        for name, node in nodes.items():
+            taints = {one["key"] for one in dig(node, "spec.taints", ())}
+            is_open = taints <= tolerated and not dig(node, "spec.unschedulable")
+            if is_open and (machine := self.disks.machine(name)) and machine.works:
+                yield name, machine
+
+    def _make_osds(
+        self, spec: Document, nodes: dict[str, Document], deployments: dict[str, Document]
+    ) -> None:
+        """An OSD whose node has left the spec runs on, and is only no longer brought back."""
+        entries = {one["name"]: one for one in dig(spec, "storage.nodes", ())}
+        osds = self.ceph.osds
+        for number, osd in osds.items():
+            osd.is_deployed = f"rook-ceph-osd-{number}" in deployments or osd.host in entries
+        for name, machine in self._schedulable(spec, nodes):
+            devices = dig(entries, (name, "devices")) or [{"name": "filtered"}]
+            for device in devices if name in entries else ():
+                if (machine, device["name"]) not in self._used:
+                    self._used.add((machine, device["name"]))
+                    osds[next(one for one in count() if one not in osds)] = Osd(name, machine)
+                    self.disks.steps.record("osd-made", name)
+
+    def _size_pools(self, spec: Document) -> None:
+        # Ceph makes its own pool once, and no resource describes it.
+        default = int(dig(spec, "cephConfig.global.osd_pool_default_size", 3))
+        self.ceph.pools.setdefault(".mgr", default)
+        for kind in ("CephBlockPool", "CephFilesystem", "CephObjectStore"):
+            for one in self._every(kind):
+                for pool, replicated in _pools_of(one):
+                    if replicated["size"] > 1 or not replicated.get("requireSafeReplicaSize"):
+                        self.ceph.resize(pool, replicated["size"])
+
+    def _deploy(self, deployments: dict[str, Document]) -> None:
+        wanted: dict[str, Daemon] = {
+            **{f"mon-{name}": one for name, one in self.ceph.monitors.items()},
+            **{f"osd-{key}": one for key, one in self.ceph.osds.items() if one.is_deployed},
+        }
+        api = self._control_plane.api
+        for name, daemon in wanted.items():
+            made = _deployment(name, daemon, self._namespace)
+            found = deployments.pop(Ref.of(made).name, None) or api.apply(made, "rook")
+            ready = int(self.ceph.is_up(daemon))
+            if dig(found, "status.readyReplicas", 0) != ready:
+                status = {"replicas": 1, "readyReplicas": ready, "availableReplicas": ready}
+                self._control_plane.set_status(Ref.of(made), status)
+        for name in (one for one in deployments if one.startswith("rook-ceph-mon-")):
+            api.delete(Ref.of(deployments[name]))
+
+    def _report(self, cluster: Document) -> None:
+        checks = dict(self.ceph.checks())
+        health = "HEALTH_WARN" if checks else "HEALTH_OK"
+        if not self.ceph.has_quorum:
+            health, checks = "HEALTH_ERR", {"error": "failed to get status: timed out"}
+        shown = dig(cluster, "status.ceph", {})
+        details = {key: {"message": text, "severity": health} for key, text in checks.items()}
+        status = {"health": health, "lastChecked": timestamp()}
+        if details != shown.get("details", {}) or not status.items() <= shown.items():
+            changes = {"details": dict.fromkeys(shown.get("details", ())) | details}
+            self._control_plane.set_status(Ref.of(cluster), {"ceph": status | changes})
+
+    def _deployments(self) -> dict[str, Document]:
+        ref = Ref("apps/v1", "Deployment", "", self._namespace)
+        found = self._control_plane.api.list(
+            ref, labelSelector="app in (rook-ceph-mon,rook-ceph-osd)"
+        )
+        return {Ref.of(one).name: one for one in found}
+
+    def _every(self, kind: str) -> list[Document]:
+        return self._control_plane.api.list(Ref("ceph.rook.io/v1", kind, "", self._namespace))
+
+
+def _pools_of(resource: Document) -> Iterator[tuple[str, Document]]:
+    name, spec = Ref.of(resource).name, resource["spec"]
+    match resource["kind"]:
+        case "CephBlockPool":
+            pools = {name: spec}
+        case "CephFilesystem":
+            pools = {f"{name}-{one['name']}": one for one in spec["dataPools"]}
+            pools[f"{name}-metadata"] = spec["metadataPool"]
+        case _:
+            pools = {
+                ".rgw.root": spec["metadataPool"],
+                f"{name}.rgw.buckets.data": spec["dataPool"],
+            }
+    return ((pool, one["replicated"]) for pool, one in pools.items() if dig(one, "replicated.size"))
+
+
+def _deployment(name: str, daemon: Daemon, namespace: str) -> Document:
+    kind, _, identity = name.partition("-")
+    labels = {"app": f"rook-ceph-{kind}", "ceph_daemon_id": identity, kind: identity}
+    if kind == "osd":
+        # In the CRUSH map, a host's name has no dots.
+        crush = daemon.host.replace(".", "-")
+        labels |= {"ceph-osd-id": identity, "failure-domain": daemon.host}
+        labels |= {"topology-location-host": crush}
+    pod = {
+        "nodeSelector": {"kubernetes.io/hostname": daemon.host},
+        "containers": [{"name": kind, "image": "stand-in"}],
+    }
+    template = {"metadata": {"labels": labels}, "spec": pod}
+    spec = {"selector": {"matchLabels": labels}, "template": template}
+    ref = Ref("apps/v1", "Deployment", f"rook-ceph-{name}", namespace)
+    return manifest(ref, labels=labels, spec=spec)

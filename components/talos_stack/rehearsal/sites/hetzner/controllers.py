@@ -1,0 +1,72 @@
+"""What Hetzner's cloud controller and the cluster autoscaler would do, once they are installed."""
+
+import json
+import secrets
+from base64 import b64decode
+
+from talos_stack.documents import Document, dig
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.manifests import Ref
+from talos_stack.rehearsal.kubernetes.releases import Releases
+from talos_stack.rehearsal.sites.hetzner.cloud import Cloud
+from talos_stack.rehearsal.talos.configuration import Configuration
+
+GROUP = "hcloud/node-group"
+
+
+def control_nodes(cloud: Cloud, api: KubernetesApi) -> None:
+    """Gives each Node its server's ID, and deletes a Node whose server is gone."""
+    servers = {one["machine"].name: key for key, one in cloud.of("server").items()}
+    for node in api.list(Ref("v1", "Node")):
+        ref, has_id = Ref.of(node), dig(node, "spec.providerID")
+        if ref.name in servers and not has_id:
+            api.patch(ref, {"spec": {"providerID": f"hcloud://{servers[ref.name]}"}})
+        elif ref.name not in servers and has_id:
+            api.delete(ref)
+
+
+class Autoscaler:
+    def __init__(self, cloud: Cloud) -> None:
+        self._cloud = cloud
+        self.demand: dict[str, int] = {}
+        """How many servers each group's pods need. The lab runs no pods, so it has to be told."""
+
+    def servers(self, group: str | None = None) -> dict[str, Document]:
+        labelled = self._cloud.of("server").items()
+        found = {key: one for key, one in labelled if GROUP in (one.get("labels") or ())}
+        return {key: one for key, one in found.items() if group in (None, one["labels"][GROUP])}
+
+    def scale(self, releases: Releases) -> None:
+        if not self.demand or not self._cloud.fleet.etcd.has_quorum:
+            return
+        if (release := releases.of_chart("cluster-autoscaler")) is None:
+            return
+        ref = Ref("apps/v1", "Deployment", "", release.namespace)
+        selector = "app.kubernetes.io/instance=cluster-autoscaler"
+        running = releases.control_plane.api.list(ref, labelSelector=selector)
+        if not any(one["spec"]["replicas"] for one in running):
+            return
+        for group in release.values["autoscalingGroups"]:
+            wanted = min(self.demand.get(group["name"], 0), group["maxSize"])
+            if len(self.servers(group["name"])) < wanted:
+                self._make(group, release.values, release.namespace, releases)
+
+    def _make(self, group: Document, values: Document, namespace: str, releases: Releases) -> None:
+        """From the snapshot and the configuration that it has now, however old those are."""
+        (mounted,) = values["extraVolumeSecrets"].values()
+        secret = releases.control_plane.api.get(Ref("v1", "Secret", mounted["name"], namespace))
+        config = json.loads(b64decode(dig(secret, ("data", "cluster-config"))))
+        user_data = config["nodeConfigs"][group["name"]]["cloudInit"]
+        configuration = Configuration.validated(user_data, releases.workshop)
+        name, plan = f"{group['name']}-{secrets.token_hex(8)}", group["instanceType"]
+        order = {
+            "name": name,
+            "serverType": plan,
+            "location": group["region"],
+            "image": str(config["imagesForArch"]["arm64" if plan.startswith("cax") else "amd64"]),
+            "networks": [{"networkId": int(values["extraEnv"]["HCLOUD_NETWORK"])}],
+            "firewallIds": [int(values["extraEnv"]["HCLOUD_FIREWALL"])],
+            "labels": {GROUP: group["name"]},
+        }
+        identity, _ = self._cloud.create_server(name, order)
+        self._cloud.fleet.configure(self._cloud.things[identity]["machine"], configuration)
