@@ -1,11 +1,11 @@
-"""One Equinix cluster on the real engine, from nothing to nothing. The tests run in order."""
+"""One Equinix cluster on the real engine, from nothing to nothing."""
 
 import re
 
 import pytest
 
 from support.labs import DrivenLab
-from support.stacks import equinix
+from support.stacks import DAY_ONE, equinix
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.audits import secrecy
 from talos_stack.rehearsal.dns.zones import RecordSet
@@ -14,10 +14,19 @@ from talos_stack.rehearsal.dns.zones import RecordSet
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     with DrivenLab(tmp_path_factory.mktemp("equinix"), equinix()) as lab:
+        lab.steps.slow("bgp-neighbors", 1)
+        lab.up()
         yield lab
 
 
-def test_all_that_stops_a_run_is_told_before_anything_is_made(lab):
+@pytest.fixture
+def empty(tmp_path):
+    with DrivenLab(tmp_path, equinix(DAY_ONE | {"pools.control.nodes": ["node1"]})) as lab:
+        yield lab
+
+
+def test_all_that_stops_a_run_is_told_before_anything_is_made(empty):
+    lab = empty
     good = lab.project.file.read_text()
     lab.pulumi("config", "rm", "talos-stack:pdnsApiKey")
     lab.edit({"cluster.allowLocalState": False, "dns.tll": 60})
@@ -29,18 +38,15 @@ def test_all_that_stops_a_run_is_told_before_anything_is_made(lab):
     assert "is a local folder, and the state holds the cluster's only keys" in output
     assert lab.steps.journal == []
 
-
-def test_a_function_that_fails_is_told_in_plain_words(lab):
+    # A function that fails is told in plain words too.
     output = lab.refused({"site.projectId": "11111111-1111-4111-8111-111111111111"})
     assert "Equinix does not show the project: GET /projects/1111" in output
     assert "Fix: check it, and the secret equinix-metal:authToken." in output
 
 
 def test_one_up_brings_it_up(lab):
-    lab.steps.slow("bgp-neighbors", 1)
-    lab.up()
     assert lab.problems() == []
-    assert lab.happened("bootstrap") == ["bootstrap node1"]
+    assert [one.subject for one in lab.steps.events("bootstrap")] == ["node1"]
     assert all(one.detail.endswith("closed to strangers") for one in lab.steps.events("machine"))
 
 
@@ -84,6 +90,15 @@ def test_refresh_sees_dns_drift_and_up_mends_it(lab):
     assert lab.problems() == []
 
 
+def test_a_lowered_chart_version_is_warned_of(lab):
+    good = lab.project.file.read_text()
+    lab.edit({"addons.certManager.version": "v1.16.0"})
+    _, summary = lab.told("summary")
+    lab.project.file.write_text(good)
+    warning = r"#### Warnings .* The chart cert-manager is downgraded from v[\d.]+ to v1\.16\.0"
+    assert re.search(warning, summary), summary
+
+
 def test_a_refused_destroy_deletes_nothing(lab):
     before = [one["urn"] for one in lab.resources()]
     assert "cannot be deleted because it is protected" in lab.fails("destroy")
@@ -91,10 +106,16 @@ def test_a_refused_destroy_deletes_nothing(lab):
     assert lab.happened("uninstall", "dns-record", "release-machine") == []
 
 
-def test_preview_and_destroy_need_no_cluster(lab):
-    for machine in lab.fleet.machines:
-        lab.fleet.switch_off(machine)
+def test_preview_and_destroy_need_no_cluster(empty):
+    lab = empty
+    lab.up(None, "--skip-preview")
+    lab.fleet.switch_off(lab.fleet.labelled("node1"))
     lab.succeeds("preview", "--expect-no-changes")
+    good = lab.project.file.read_text()
+    lab.edit({"pools.control.labels": {"rack": "a"}})
+    output = lab.succeeds("preview")
+    assert "No control plane answers, so the nodes, etcd and the storage could not be" in output
+    lab.project.file.write_text(good)
     lab.up({"cluster.deletionProtection": False})
     lab.succeeds("destroy")
     assert lab.resources() == []

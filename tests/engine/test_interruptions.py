@@ -32,7 +32,7 @@ def test_a_first_up_survives_a_failure_at_every_step(tmp_path):
             for fault in faults:
                 lab.steps.fail(fault)
             stalls = any(fault.step in STALLING for fault in faults)
-            lab.stopped({"cluster.nodeTimeout": 4 if stalls else 60})
+            lab.stopped({"cluster.nodeTimeout": 4 if stalls else 60}, "--skip-preview")
             assert lab.happened("fault"), faults
             lab.steps.heal()
         lab.up()
@@ -96,7 +96,7 @@ def test_a_seeded_sequence_of_edits_and_faults_ends_converged(tmp_path):
             for step in steps:
                 lab.steps.fail(Fault(step, after=chance.random() < 0.5, times=1))
             for _ in steps:
-                assert "the lab was told to fail here" in lab.fails("up")
+                assert "the lab was told to fail here" in lab.fails("up", "--skip-preview")
             lab.up()
             assert lab.problems() == []
         lab.succeeds("preview", "--expect-no-changes")

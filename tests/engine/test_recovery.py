@@ -1,13 +1,14 @@
 """Backups to a real S3 server, a real restore, certificates, and taking a cluster over."""
 
 import json
+import re
 from contextlib import closing
 
 import pytest
 
 from support.labs import DrivenLab
 from support.s3 import S3
-from support.stacks import DAY_ONE, GONE, homelab, single_node
+from support.stacks import DAY_ONE, GONE, homelab, lean
 from talos_stack.documents import dump
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.network.proxy import Route
@@ -30,7 +31,7 @@ def lab(tmp_path_factory):
         lab.set_secret("backupSecretAccessKey", s3.credentials["AWS_SECRET_ACCESS_KEY"])
         lab.set_secret("backupAccessKeyId", s3.credentials["AWS_ACCESS_KEY_ID"])
         lab.talos.certificate_days = 10
-        lab.up()
+        lab.up(None, "--skip-preview")
         yield lab
 
 
@@ -45,7 +46,8 @@ def test_status_warns_of_certificates_and_up_renews_them(lab):
     status = lab.tool("status", "-s", "test")
     shown = " ".join(status.stdout.split())
     assert status.returncode == 0, shown
-    assert "cp1 controlplane 192.0.2.11 v1.12.5 v1.33.5 leader ready" in shown
+    assert re.search(r"cp1 controlplane 192.0.2.11 v1.12.5 v1.33.5 (leader|member) ready", shown)
+    assert shown.count("leader ready") == 1
     assert "ingress address 203.0.113.240" in shown
     assert shown.count("in 364 days") == 2
     assert lab.problems() == []
@@ -60,7 +62,6 @@ def test_a_backup_lands_in_the_bucket_encrypted(lab):
     content = lab.s3.read(saved.stdout.split("s3://")[1].strip())
     assert content.startswith(b"age-encryption.org/")
     assert b"written before" not in content
-    lab.cluster.api.apply(manifest(AFTER), "user")
 
 
 def test_nothing_is_wiped_unasked_or_for_a_damaged_snapshot(lab, tmp_path):
@@ -70,10 +71,13 @@ def test_nothing_is_wiped_unasked_or_for_a_damaged_snapshot(lab, tmp_path):
     (tmp_path / "cut").write_bytes(b"x" * 4096)
     damaged = lab.tool("restore", "-s", "test", "--yes", tmp_path / "cut")
     assert "is not a whole etcd snapshot: its checksum does not match" in damaged.stderr
-    assert lab.steps.events("reset") == []
+    assert lab.happened("reset") == []
 
 
 def test_a_lost_quorum_is_restored_with_what_was_written_before(lab):
+    lab.cluster.api.apply(manifest(BEFORE, data={"note": "written before"}), "user")
+    assert lab.tool("backup").returncode == 0
+    lab.cluster.api.apply(manifest(AFTER), "user")
     for node in ("cp1", "cp2"):
         lab.tool("lab", "rebuild", node)
     assert "has NO quorum" in lab.tool("status", "-s", "test").stdout
@@ -91,12 +95,9 @@ def test_a_lost_quorum_is_restored_with_what_was_written_before(lab):
 
 
 def test_a_running_cluster_is_taken_over_from_its_secrets(tmp_path):
-    with DrivenLab(
-        tmp_path, single_node(DAY_ONE | {"dns": {"domain": "a.example", "provider": "manual"}})
-    ) as lab:
-        lab.steps.fail(Fault("object"))
-        lab.fails("up")
-        lab.steps.heal()
+    theirs = {"pools.workers.patches": [{"machine": {"sysctls": {"vm.swappiness": "1"}}}]}
+    with DrivenLab(tmp_path, lean(theirs, control_planes=1, workers=1)) as lab:
+        lab.up(None, "--skip-preview")
         exported = json.loads(lab.pulumi("stack", "export", "--show-secrets"))["deployment"]
         (secrets,) = (one for one in exported["resources"] if one["type"].endswith(":Secrets"))
         bundle = talos_secrets.to_file(revealed(secrets["outputs"]["machineSecrets"]))
@@ -104,11 +105,19 @@ def test_a_running_cluster_is_taken_over_from_its_secrets(tmp_path):
         lab.pulumi("stack", "rm", "--yes", "--force", "--preserve-config")
         lab.pulumi("stack", "init", "test")
 
-        lab.edit({"cluster.importSecrets": "secrets.yaml"})
+        lab.edit({"cluster.importSecrets": "secrets.yaml", "pools.workers.patches": GONE})
         refusal = lab.refused({"cluster.kubernetesVersion": "v1.34.3"}, "up")
         assert "the stack file has v1.34.3, and the running cluster has v1.33.5" in refusal
-        assert lab.happened("configure") == []
-        lab.up({"pools.control.labels": {"ours": "now"}})
+        assert lab.touched() == []
+
+        lab.edit({"pools.control.labels": {"ours": "now"}})
+        _, summary = lab.told("summary")
+        assert "w1: change machine.sysctls.vm.swappiness (removed)" in summary
+        assert "new cluster" not in summary
+        lab.steps.fail(Fault("validate", "w1", times=1))
+        assert "w1 cannot take its configuration" in lab.fails("up")
+        assert lab.touched() == []
+        lab.up()
         assert lab.happened("bootstrap", "install", "down") == []
         assert lab.fleet.labelled("cp1").config.get("machine.nodeLabels.ours") == "now"
         # Older engines import the file again in each later run.
@@ -121,5 +130,5 @@ def test_a_running_cluster_is_taken_over_from_its_secrets(tmp_path):
         # The machine keeps its system, so that a new cluster has to upgrade it.
         lab.destroy()
         lab.up({"cluster.talosVersion": "v1.12.6"})
-        assert lab.happened("upgrade") == ["upgrade cp1"]
+        assert lab.happened("upgrade") == ["upgrade cp1", "upgrade w1"]
         assert lab.problems() == []

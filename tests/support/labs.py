@@ -9,8 +9,11 @@ from pathlib import Path
 import yaml
 
 from support import stacks
+from talos_stack.documents import dig
+from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.lab import Lab, LabOptions
+from talos_stack.rehearsal.steps import STEPS
 from talos_stack.rehearsal.talos.devices import Card, Drive
 from talos_stack.waiting import NotYet, wait_for
 
@@ -53,10 +56,10 @@ class DrivenLab(Lab):
             machine.hardware = replace(machine.hardware, drives=tuple(map(Drive, disks)))
 
     def attempt(self, *arguments, **options):
-        """Runs pulumi, and keeps its output where the secrecy audit looks."""
+        """Runs pulumi, with its preview, and keeps its output where the secrecy audit looks."""
         self.mark = self.steps.now()
         if arguments[0] in ("up", "destroy", "refresh"):
-            arguments += ("--yes", "--skip-preview")
+            arguments += ("--yes",)
         command = "pulumi", *arguments, "--non-interactive", "--color=never", "--parallel=64"
         done = self.run(*command, stderr=subprocess.STDOUT, **options)
         with (self.workshop.logs / "pulumi.log").open("a") as log:
@@ -73,18 +76,18 @@ class DrivenLab(Lab):
     def fails(self, *arguments, **options):
         """The output on one line, which must hold no traceback."""
         done = self.attempt(*arguments, **options)
-        assert done.returncode != 0, done.stdout
+        assert done.returncode != 0, done.stdout.split("Diagnostics:")[-1]
         assert "Traceback" not in done.stdout, done.stdout
         return " ".join(done.stdout.split())
 
-    def up(self, changes=None):
+    def up(self, changes=None, *flags):
         self.edit(changes)
-        return self.succeeds("up")
+        return self.succeeds("up", *flags)
 
-    def stopped(self, changes=None):
+    def stopped(self, changes=None, *flags):
         """An `up` that a gate stops. Its waits are cut short."""
         self.edit({"cluster.nodeTimeout": 8, **(changes or {})})
-        output = self.fails("up")
+        output = self.fails("up", *flags)
         self.edit({"cluster.nodeTimeout": self.options.node_timeout})
         return output
 
@@ -100,6 +103,31 @@ class DrivenLab(Lab):
         """Runs `talos-stack` inside the lab."""
         self.mark = self.steps.now()
         return self.run(TALOS_STACK, *map(str, arguments), **options)
+
+    def told(self, *arguments):
+        """The exit code of a `talos-stack` command for this stack, and its output on one line."""
+        done = self.tool(*arguments, "-s", self.stack_name, stderr=subprocess.STDOUT)
+        assert "Traceback" not in done.stdout, done.stdout
+        return done.returncode, " ".join(done.stdout.split())
+
+    def setting(self, path):
+        """What the stack file says now."""
+        section, _, rest = path.partition(".")
+        found = yaml.safe_load(self.project.file.read_text())["config"][f"talos-stack:{section}"]
+        return dig(found, rest) if rest else found
+
+    def node(self, name):
+        return self.cluster.api.get(Ref("v1", "Node", name))
+
+    def touched(self):
+        """All that the last command did to any node, record or chart."""
+        changes = [step for step in STEPS if step not in ("schematic", "static-pods", "validate")]
+        return self.happened(*changes, "down")
+
+    def assert_is_healthy(self):
+        assert self.problems() == []
+        assert len(self.fleet.etcd.up) == len(self.project.settings().control_planes)
+        self.assert_was_safe()
 
     def assert_was_safe(self):
         """At no moment since the first quorum was a majority of etcd down, or anything unsafe."""

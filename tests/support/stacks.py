@@ -42,6 +42,16 @@ def equinix(changes=None):
 DAY_ONE = {"cluster.talosVersion": "v1.12.5", "cluster.kubernetesVersion": "v1.33.5", "addons": {}}
 
 
+def lean(changes=None, control_planes=3, workers=2):
+    """Only the nodes of the homelab, which makes each run of the engine much quicker."""
+    sections = homelab(DAY_ONE | {"cluster.cni": "flannel", "dns": GONE})
+    for key in ("loadBalancerRange", "addresses", "bgp"):
+        del sections["site"][key]
+    del sections["pools"]["control"]["nodes"][control_planes:]
+    del sections["pools"]["workers"]["nodes"][workers:]
+    return edited(sections, ({} if workers else {"pools.workers": GONE}) | (changes or {}))
+
+
 def hetzner(changes=None):
     return example("hetzner", changes)
 

@@ -20,6 +20,7 @@ STEPS = {
     "bgp-neighbors": "BGP neighbors listed",
     "dns-zone": "DNS zone and key written",
     "dns-record": "DNS records written",
+    "validate": "configurations tried in a dry run",
     "configure": "machines configured",
     "install": "Talos installed",
     "bootstrap": "etcd bootstrapped",

@@ -153,7 +153,8 @@ class TalosApi:
         mode = self._fleet.mode_for(machine, new, asked)
         details = _ANSWERS.get(mode, "Applied configuration without a reboot")
         if request.dry_run:
-            diff = "No changes." if same else new.difference_from(old or Configuration(""))
+            with self._fleet.steps.run("validate", machine.label):
+                diff = "No changes." if same else new.difference_from(old or Configuration(""))
             details = f"Dry run summary:\n{details} (skipped in dry-run).\nConfig diff:\n\n{diff}"
         else:
             seconds = request.timeout.seconds + request.timeout.nanos / 1e9
