@@ -140,8 +140,9 @@ class Observer:
         self, talosctl: Talosctl, node: Node, is_suspect: bool, seen: Observation
     ) -> Machine:
         machine = Machine(Reach.RUNNING, talosctl.version(node.address))
-        # Talos adds the annotation some time after the node has registered or rebooted.
-        if schematic_in(node.installer) not in (None, seen.kubelet(node.name).schematic):
+        # Talos sets the annotation some time after a boot, and not while the kubelet is down.
+        kubelet, identity = seen.kubelet(node.name), schematic_in(node.installer)
+        if identity and (kubelet.fault or kubelet.schematic != identity):
             machine = replace(machine, schematic=talosctl.schematic(node.address))
         if any(one.address == node.address for one in self._leaving):
             machine = replace(machine, hostname=talosctl.hostname(node.address))

@@ -143,7 +143,7 @@ def _repairs(now: Situation) -> Iterator[op.Rollout]:
         reboots = now.needs_reboot(node, talos)
         # A configuration must not carry a new Kubernetes to a node before the upgrade does.
         is_early = now.upgrades_kubernetes and any(one.is_kubernetes_image for one in found)
-        if now.needs_image(node) and may_reboot and now.seen.kubelet(node.name).is_drained:
+        if now.needs_image(node) and may_reboot and now.runs_unproven_image(node):
             yield op.Upgrade((node,), False, True, talos, now.wanted.talos)
         elif (
             any(not one.is_inert for one in found) and (may_reboot or not reboots) and not is_early

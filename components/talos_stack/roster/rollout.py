@@ -31,7 +31,14 @@ def upgrade(clients: Clients, operation: op.Upgrade, node: Node) -> None:
             raise NotYet("it came back on its old image, as Talos does when a new one fails")
         clients.nodes.note_installer(node.name, node.installer)
 
-    _with_reboot(clients, operation, node, lambda: talosctl.upgrade(node.address, node.installer))
+    def start() -> None:
+        if identity is None:
+            # Nothing else would show that it has left its old image, if the new one breaks it.
+            with suppress(NotYet):
+                clients.nodes.note_installer(node.name, "unknown")
+        talosctl.upgrade(node.address, node.installer)
+
+    _with_reboot(clients, operation, node, start)
     clients.wait(f"{node.name} to run {node.installer}", took)
 
 

@@ -120,6 +120,16 @@ class Situation:
         last = kubelet.installer or (before.installer if before else node.installer)
         return _flavour(last) != _flavour(node.installer)
 
+    def runs_unproven_image(self, node: Node) -> bool:
+        """Whether a run that did not finish may have given it the image that it runs."""
+        state, before = self.record.state, self.record.node(node.name)
+        if self.seen.kubelet(node.name).is_drained:
+            return True
+        # A node whose pods had nowhere to go was not drained, and the API may be down with it.
+        if self.record.is_settled or not state or not before:
+            return False
+        return Situation(self.record, state, self.seen).needs_image(before)
+
     def differences(self, node: Node) -> tuple[Difference, ...]:
         """Less the images that an upgrade of Kubernetes changes by itself."""
         found = self.seen.machine(node).differences
