@@ -54,7 +54,7 @@ def test_a_machine_that_was_off_is_checked_before_it_is_configured(tmp_path):
         # With nowhere to drain to, nothing but its version shows what broke the only node.
         lab.tool("lab", "unfit", "cp1", "v1.12.6")
         assert "for cp1 to come back" in lab.stopped({"cluster.talosVersion": "v1.12.6"})
-        lab.up({"cluster.talosVersion": "v1.12.5"})
+        assert "first since it is not healthy" in lab.up({"cluster.talosVersion": "v1.12.5"})
         assert lab.happened("upgrade") == ["upgrade cp1"]
         assert lab.problems() == []
 

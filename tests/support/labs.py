@@ -68,9 +68,8 @@ class DrivenLab(Lab):
 
     def succeeds(self, *arguments, **options):
         done = self.attempt(*arguments, **options)
-        assert done.returncode == 0, (
-            f"{done.stdout.split('Diagnostics:')[-1]}\n{self.steps.events('defect', 'refused')}"
-        )
+        said = done.stdout.split("Diagnostics:")[-1]
+        assert done.returncode == 0, f"{said}\n{self.steps.events('defect', 'refused')}"
         return done.stdout
 
     def fails(self, *arguments, **options):
@@ -144,7 +143,7 @@ class DrivenLab(Lab):
         return json.loads(self.pulumi("stack", "output", "--json", "--show-secrets"))
 
     def resources(self):
-        return json.loads(self.pulumi("stack", "export"))["deployment"].get("resources", [])
+        return dig(json.loads(self.pulumi("stack", "export")), "deployment.resources", [])
 
     def happened(self, *steps):
         """What the lab recorded during the last pulumi command, as `step subject`."""
