@@ -55,6 +55,8 @@ class LabOptions:
     node_timeout: int = 90
     """Replaces `cluster.nodeTimeout`, since nothing in the lab takes minutes."""
     environment: Mapping[str, str] = field(default_factory=dict)
+    secrets: Mapping[str, str] = field(default_factory=dict)
+    """Used in place of random ones, for a state that another lab wrote."""
     real_plugins: bool = False
     """Use each real provider plugin that Pulumi has installed, or that lies in `plugin_folder`."""
     plugin_folder: Path | None = None
@@ -121,6 +123,7 @@ class Lab:
         for key, secret in stack.secrets().items():
             if secret.required or key in self.project.secret_keys:
                 self.secrets[key] = secret.example.format(secrets.token_hex(32))
+        self.secrets |= self.options.secrets
 
         self.proxy: Proxy = self._keep(Proxy(lambda target: self.steps.record("refused", target)))
         self.web: Web = self._keep(Web())

@@ -31,6 +31,7 @@ STEPS = {
     "static-pods": "control plane pods restarted",
     "pull": "installer images pulled",
     "copy-data": "storage copied data",
+    "failover": "Ceph monitors replaced",
     "ceph": "Ceph commands run",
     "forfeit": "etcd leadership given up",
     "upgrade": "Talos upgrades started",

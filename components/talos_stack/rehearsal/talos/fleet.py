@@ -57,6 +57,7 @@ class Fleet:
 
     def answering_at(self, address: str) -> Machine:
         """The machine that takes a new connection from the administrator."""
+        self.screen(address, 50000)
         machine = self.running_at(address)
         if blocked := next((one for one in self.lockouts(machine) if one.name == "apid"), None):
             raise Refusal(f"{machine.label}'s firewall blocks {blocked}", "UNAVAILABLE")
@@ -72,7 +73,6 @@ class Fleet:
     def running_at(self, address: str) -> Machine:
         """The machine as another node reaches it."""
         self.look_around()
-        self.screen(address, 50000)
         machine = self.at(address)
         if machine is None:
             raise Refusal(f"no machine answers at {address}", "UNAVAILABLE")

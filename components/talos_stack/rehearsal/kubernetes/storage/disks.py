@@ -26,13 +26,13 @@ class Disks:
     def serves(self, machine: Machine) -> bool:
         return self.exists(machine) and machine.works and machine.name != self.failed
 
-    def has_copied(self, what: Hashable, node: str) -> bool:
-        """Starts the step `copy-data` when first asked, and says once that it has finished."""
+    def has_copied(self, what: Hashable, node: str, step: str = "copy-data") -> bool:
+        """Starts the step when first asked, and says once that it has finished."""
         if self.failed:
             return False
         if what not in self._copying:
             self._copying[what] = False
-            self.steps.later("copy-data", node, lambda: self._copying.update({what: True}))
+            self.steps.later(step, node, lambda: self._copying.update({what: True}))
             return False
         return self._copying[what] and self._copying.pop(what)
 

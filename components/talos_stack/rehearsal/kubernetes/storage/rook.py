@@ -63,8 +63,9 @@ class Rook:
         free = [one for name, one in self._schedulable(spec, nodes) if name not in taken]
         down = [name for name, one in monitors.items() if not self.ceph.is_up(one)]
         # A monitor fails over at once if its Node is gone. Else Rook waits 10 minutes.
-        for name in (one for one in down if monitors[one].host not in nodes):
-            if len(monitors) > wanted or free:
+        for name in [one for one in down if monitors[one].host not in nodes][:1]:
+            host = monitors[name].host
+            if (len(monitors) > wanted or free) and self.disks.has_copied(name, host, "failover"):
                 del monitors[name]
         # Rook cannot go from two monitors to one.
         if not down and len(monitors) > max(wanted, 2):
