@@ -5,6 +5,7 @@ The runner observes again before each such operation, and waits for as long as i
 
 from collections.abc import Collection, Iterator
 
+from talos_stack.kubernetes.ceph import Ceph
 from talos_stack.roster import operations as op
 from talos_stack.roster.observation import Observation
 from talos_stack.roster.situation import Situation
@@ -96,6 +97,8 @@ def _before_losing_copies(operation: op.Remove | op.Evacuate, now: Situation) ->
             yield from _longhorn_faults(node, own, keeps_its_copies, seen)
         elif seen.ceph:
             yield from _ceph_faults(node, own, seen)
+            if is_removal and not is_expendable:
+                yield from _before_losing_a_monitor(node, seen.ceph)
             is_replaced = isinstance(operation, op.Remove) and operation.is_replaced
             if is_removal and not is_replaced and now.copies_on(node.name, name):
                 yield f"{node.name} still has OSDs of Ceph's"
@@ -112,6 +115,14 @@ def _longhorn_faults(
         missing = volume.wanted_copies - len(working | (volume.nodes & own))
         if missing > 0 and (failed := sorted(volume.nodes - working - own)):
             yield f"the Longhorn volume {volume.name} is degraded on {', '.join(failed)}"
+
+
+def _before_losing_a_monitor(node: Node, ceph: Ceph) -> Iterator[str]:
+    """Rook replaces a monitor only after its node has gone, and only while there is a quorum."""
+    others = [one for one in ceph.monitors if one.node != node.name]
+    up, total = sum(one.is_up for one in others), len(ceph.monitors)
+    if len(others) < total and up <= total / 2:
+        yield f"only {up} of Ceph's {total} monitors are up on other nodes"
 
 
 def _ceph_faults(node: Node, own: set[str], seen: Observation) -> Iterator[str]:

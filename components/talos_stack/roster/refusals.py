@@ -28,6 +28,7 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
     yield from _quorum(now)
     yield from _reboots_with_two_control_planes(now, operations)
     yield from _stranded_data(now)
+    yield from _replaced_with_the_only_copy(now)
     for node in now.blank:
         if hardware := now.seen.machine(node).hardware:
             yield from mismatches(node, hardware, now.wanted)
@@ -269,6 +270,32 @@ def _stranded_data(now: Situation) -> Iterator[str]:
                 f"Cannot remove {some(sorted(hosts))}: Ceph has too few monitors to lose the one "
                 "there. Fix: set addons.ceph.values.cephClusterSpec.mon.count to 3 and run "
                 "`pulumi up` first, or set addons.ceph.destroyData."
+            )
+        elif hosts := gone.intersection(monitors):
+            able = (one for one in now.wanted.nodes if one.runs_workloads or one.stores)
+            places = {*(one.name for one in able), *(set(monitors) - gone)}
+            if len(places) < (majority := len(monitors) // 2 + 1):
+                yield (
+                    f"Cannot remove {some(sorted(hosts))}: Ceph's {len(monitors)} monitors would "
+                    f"lose their quorum. Fix: keep {majority} nodes that run workloads, or set "
+                    "addons.ceph.destroyData."
+                )
+
+
+def _replaced_with_the_only_copy(now: Situation) -> Iterator[str]:
+    """A hosted machine takes its disks along, and goes before another can take its name."""
+    wanted = now.wanted
+    going = {one.name for one in now.leaving if one.name in wanted.by_name and now.is_alive(one)}
+    for name, store in () if wanted.resets_machines else wanted.stores.items():
+        holders = {node for node in going if now.copies_on(node, name)}
+        if name == "ceph":
+            is_lost = len(holders) >= store.replicas
+        else:
+            is_lost = any(one.healthy_on and one.healthy_on <= holders for one in now.seen.volumes)
+        if is_lost and not store.destroy_data:
+            yield (
+                f"Cannot replace {some(sorted(holders))}: {name.title()} has data with no copy "
+                "elsewhere. Fix: give the new machine another name, so that the data can move."
             )
 
 
