@@ -177,8 +177,7 @@ def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.
             )
             for node in now.giving_up(name)
             if room and is_due(node)
-            if now.copies_on(node.name, name)
-            or (name == "ceph" and now.is_being_emptied(node.name, name))
+            if now.has_to_be_emptied(node, name)
         ]
         # The dead go first, since the others' copies may be the only ones left.
         for is_alive, node in sorted(giving_up, key=lambda pair: pair[0]):

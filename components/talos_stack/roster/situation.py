@@ -197,6 +197,13 @@ class Situation:
             return bool(self.seen.ceph and name in self.seen.ceph.emptying)
         return name in self.seen.evicting
 
+    def has_to_be_emptied(self, node: Node, store: str) -> bool:
+        if store == "ceph":
+            return self.copies_on(node.name, store) or self.is_being_emptied(node.name, store)
+        # Longhorn may yet move a copy there, from another node that leaves.
+        has_disk = store in (self.record.node(node.name) or node).stores
+        return self.copies_on(node.name, store) or (has_disk and self.seen.is_registered(node.name))
+
     def giving_up(self, store: str) -> list[Node]:
         """The nodes that leave, or that no longer give this add-on a disk."""
         before = self.record.state.holders(store) if self.record.state else ()
