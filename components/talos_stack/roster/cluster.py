@@ -13,6 +13,7 @@ from talos_stack.dynamic import Props
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.roster import stored
+from talos_stack.roster.deletions import hold_deletions
 from talos_stack.roster.history import History
 from talos_stack.roster.resources import Intent, Roster
 from talos_stack.roster.wanted import wanted_state
@@ -91,6 +92,8 @@ class TalosCluster(pulumi.ComponentResource):
         self.backup_key = BackupKey(protected)
         after_nodes = pulumi.ResourceOptions(depends_on=list(self.nodes.values()))
         self.roster = Roster(self._roster(intent), protected.merge(after_nodes))
+        if not self._wanted.resets_machines:
+            hold_deletions(settings.history.record, machines, intent, self.roster)
 
         # After the roster, which installs a first control plane that the provider could not.
         kubeconfig = talos.cluster.Kubeconfig(

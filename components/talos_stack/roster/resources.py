@@ -92,6 +92,8 @@ class RosterProvider(Provider):
 class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
     """The list of nodes. It bootstraps them once, makes every later change, and resets them."""
 
+    revision: pulumi.Output[float]
+
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
         secret = ["talosconfig", "configurations", "patches", "secrets", "serverDeleter"]
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
@@ -135,6 +137,7 @@ class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
 
     revision: pulumi.Output[float]
     departed: pulumi.Output[list[Any]]
+    nodes: pulumi.Output[dict[str, Props]]
 
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["talosconfig"]))
