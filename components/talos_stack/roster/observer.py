@@ -113,7 +113,7 @@ class Observer:
         found = nodes.every()
         faults = nodes.unready(found, found)
         cluster = ceph.ask(api)
-        changes = (readiness(node).get("lastTransitionTime", "") for node in found.values())
+        changes = (dig(readiness(node), "lastTransitionTime", "") for node in found.values())
         return replace(
             seen,
             kubelets={name: _kubelet(node, faults.get(name)) for name, node in found.items()},
