@@ -1,7 +1,10 @@
-"""Hetzner with its options, Cloudflare, and day two. The tests run in order."""
+"""Hetzner with its options and Cloudflare, and day two. Tests that share a lab leave it healthy."""
 
 import json
 from base64 import b64decode
+from dataclasses import replace
+from ipaddress import IPv4Address
+from itertools import count
 
 import pytest
 
@@ -13,66 +16,123 @@ from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.rehearsal.talos.configuration import Configuration
 
+CONTROL, WORKERS = "pools.control.nodes", "pools.workers.nodes"
+BURST = {"role": "worker", "plan": "cpx32", "min": 0, "max": 3, "labels": {"a": "b"}}
 OPTIONS = {
     "addons.certManager": {},
     "site.loadBalancer": "lb11",
     "dns": {"domain": "cloud.example.com", "zone": "example.com", "provider": "cloudflare"},
+    CONTROL: ["cp1"],
     "pools.workers": {"role": "worker", "plan": "cax21", "count": 1},
-    "pools.burst": {"role": "worker", "plan": "cpx32", "min": 0, "max": 3, "labels": {"a": "b"}},
+    "pools.burst": BURST,
 }
+LEAN = DAY_ONE | {"cluster.cni": "flannel", "dns": GONE, "releases": GONE}
+# Several failed runs in a row, none of which a preview could foresee.
+AT_ONCE = "up", "--skip-preview"
+NUMBERS = count(4)
+
+
+def server_of(lab, node):
+    servers = lab.site.cloud.of("server").items()
+    (identity,) = (key for key, one in servers if one["name"] == f"test-{node}")
+    return identity
+
+
+def scale_to(lab, servers):
+    """The names of the autoscaler's servers, once they are ready."""
+    lab.site.autoscaler.demand["test-burst"] = servers
+
+    def ready():
+        made = [one["name"] for one in lab.site.autoscaler.servers().values()]
+        nodes = [lab.node(name) or {"spec": {}} for name in made]
+        return sum("providerID" in one["spec"] for one in nodes) == servers and made
+
+    return until(ready)
+
+
+def test_a_failed_first_up_can_be_destroyed_whole(tmp_path):
+    with DrivenLab(tmp_path, hetzner(DAY_ONE | OPTIONS)) as lab:
+        for step in ("address", "network"):
+            lab.steps.slow(step, 2)
+        lab.steps.fail(Fault("network", "firewall", times=1))
+        lab.fails(*AT_ONCE)
+        assert lab.site.cloud.of("group")
+        lab.destroy()
+        assert lab.site.leftovers() == []
+        lab.steps.slow("network", 0)
+        lab.steps.fail(Fault("machine"))
+        lab.fails(*AT_ONCE)
+        assert lab.site.cloud.of("load balancer")
+        lab.destroy()
+        assert lab.site.leftovers() == []
+
+
+def test_it_comes_up_after_all_that_hetzner_can_refuse_and_goes_with_nothing_left(tmp_path):
+    with DrivenLab(tmp_path, hetzner(DAY_ONE | OPTIONS), upstream=UPSTREAM_IF_THERE) as lab:
+        cloud = lab.site.cloud
+        cloud.read_only = True
+        assert "hcloud:token can only read. Fix: make a Read & Write token" in lab.fails(*AT_ONCE)
+        cloud.read_only, cloud.sold_out, cloud.rate_limited = False, {"cax21"}, 1
+        output = lab.fails(*AT_ONCE)
+        assert "Hetzner answered 429" in output
+        assert "pools.workers.plan = cax21: is sold out in fsn1. Fix: use one of cx23" in output
+        assert cloud.things == {}
+        cloud.sold_out, cloud.server_limit = set(), 2
+        assert "server limit reached" in lab.fails(*AT_ONCE)
+        cloud.server_limit = 100
+        lab.steps.fail(Fault("write-image"))
+        assert "the lab was told to fail here" in lab.fails(*AT_ONCE)
+        lab.steps.heal()
+
+        lab.up()
+        assert lab.problems() == []
+        assert all(
+            one.detail.endswith("closed to strangers") for one in lab.steps.events("machine")
+        )
+        (balancer,) = cloud.of("load balancer").values()
+        assert balancer["deleteProtection"]
+        lab.succeeds("preview", "--expect-no-changes")
+
+        scale_to(lab, 1)
+        assert "pools.burst still has servers" in lab.refused({"pools.burst": GONE})
+        lab.destroy()
+        assert lab.problems(audits.AFTERWARDS) == []
+
+
+def test_snapshots_go_without_a_write_and_a_placement_group_stays_while_it_has_a_server(tmp_path):
+    names = [f"w{number}" for number in range(1, 9)]
+    workers = {"role": "worker", "plan": "cpx32", "nodes": names[:6]}
+    small = {CONTROL: ["cp1"], "pools.workers": workers, "site.snapshots.x86": 4711}
+    with DrivenLab(tmp_path, hetzner(LEAN | small)) as lab:
+
+        def groups_after(nodes, *flags):
+            lab.up({WORKERS: nodes}, *flags)
+            held = [one["needs"] for one in lab.site.cloud.of("server").values()]
+            return sorted(sum(key in one for one in held) for key in lab.site.cloud.of("group"))
+
+        assert groups_after(names[:6], "--skip-preview") == [1, 1, 5]
+        assert groups_after(names[1:6], "--skip-preview") == [1, 1, 4]
+        assert groups_after(names[1:5], "--skip-preview") == [0, 1, 4]
+        assert lab.steps.events("write-image") == []
+
+        lab.edit({"site.snapshots": GONE})
+        assert groups_after([*names[1:5], "w7", "w8"]) == [1, 1, 5]
+        assert sorted(lab.happened("write-image")) == ["write-image w7", "write-image w8"]
+        assert set(lab.happened("down")) == {"down w7", "down w8"}
+        lab.destroy()
+        assert lab.problems(audits.AFTERWARDS) == []
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
-    folder, sections = tmp_path_factory.mktemp("hetzner"), hetzner(DAY_ONE | OPTIONS)
-    with DrivenLab(folder, sections, upstream=UPSTREAM_IF_THERE) as lab:
+    changes = {
+        "cluster.kubernetesVersion": "v1.34.3",
+        "pools.workers": {"role": "worker", "plan": "cax21", "nodes": ["w1"]},
+        "pools.burst": BURST,
+    }
+    with DrivenLab(tmp_path_factory.mktemp("hetzner"), hetzner(LEAN | changes)) as lab:
+        lab.succeeds(*AT_ONCE)
         yield lab
-
-
-def test_a_failed_first_up_can_be_destroyed_whole(lab):
-    for step in ("address", "network"):
-        lab.steps.slow(step, 2)
-    lab.steps.fail(Fault("network", "firewall", times=1))
-    lab.fails("up")
-    assert lab.site.cloud.of("group")
-    lab.destroy()
-    assert lab.site.leftovers() == []
-    lab.steps.slow("network", 0)
-    lab.steps.fail(Fault("machine"))
-    lab.fails("up")
-    assert lab.site.cloud.of("load balancer")
-    lab.destroy()
-    assert lab.site.leftovers() == []
-    lab.steps.slow("address", 0)
-    lab.steps.heal()
-
-
-def test_what_hetzner_refuses_is_told_in_plain_words(lab):
-    cloud = lab.site.cloud
-    cloud.read_only = True
-    assert "hcloud:token can only read. Fix: make a Read & Write token" in lab.fails("up")
-    cloud.read_only, cloud.sold_out = False, {"cax21"}
-    assert "pools.workers.plan = cax21: is sold out in fsn1. Fix: use one of cx23" in lab.fails(
-        "up"
-    )
-    assert cloud.things == {}
-    cloud.sold_out, cloud.server_limit = set(), 2
-    lab.steps.fail(Fault("network", "firewall", times=1))
-    lab.fails("up")
-    assert "server limit reached" in lab.fails("up")
-    cloud.server_limit = 100
-    lab.steps.fail(Fault("write-image"))
-    lab.fails("up")
-    lab.steps.heal()
-
-
-def test_it_comes_up_behind_its_firewall(lab):
-    lab.up()
-    assert lab.problems() == []
-    assert all(one.detail.endswith("closed to strangers") for one in lab.steps.events("machine"))
-    (balancer,) = lab.site.cloud.of("load balancer").values()
-    assert balancer["deleteProtection"]
-    lab.succeeds("preview", "--expect-no-changes")
 
 
 def test_the_autoscaler_gets_a_valid_worker_and_a_snapshot(lab):
@@ -84,64 +144,60 @@ def test_the_autoscaler_gets_a_valid_worker_and_a_snapshot(lab):
     assert not worker.get("machine.ca.key")
 
 
-def test_day_two_writes_no_disk_again(lab):
+def test_a_control_plane_is_replaced_by_name_and_an_upgrade_writes_no_disk_again(lab):
+    old, *staying = lab.setting(CONTROL)
     lab.site.cloud.sold_out = {"cax21"}
-    lab.up({"cluster.talosVersion": "v1.12.6", "pools.control.nodes": ["cp2", "cp3", "cp4"]})
-    written = [one.subject for one in lab.steps.events("write-image")]
-    assert len(written) == len(set(written))
+    lab.up({"cluster.talosVersion": "v1.12.6", CONTROL: [*staying, f"cp{next(NUMBERS)}"]})
+    lab.site.cloud.sold_out = set()
+    written = {one.removeprefix("write-image ") for one in lab.happened("write-image")}
+    assert written.isdisjoint([*staying, *lab.setting(WORKERS)])
     assert lab.happened("leave-etcd", "upgrade") == [
-        *("leave-etcd cp1", "upgrade cp2", "upgrade cp3", "upgrade workers-1")
+        f"leave-etcd {old}",
+        *(f"upgrade {name}" for name in (*staying, *lab.setting(WORKERS))),
     ]
-    assert lab.problems() == []
-    lab.assert_was_safe()
+    lab.assert_is_healthy()
 
 
-def test_a_server_that_was_deleted_in_the_console_is_made_again(lab):
-    cloud = lab.site.cloud
-    (identity,) = (key for key, one in cloud.of("server").items() if one["name"] == "test-cp3")
-    cloud.remove(identity)
+def test_servers_that_were_deleted_in_the_console_need_a_refresh(lab):
+    again, (worker,) = lab.setting(CONTROL)[1], lab.setting(WORKERS)
+    lab.site.cloud.remove(server_of(lab, worker))
+    lab.edit({WORKERS: [f"w{next(NUMBERS)}"]})
+    assert f"test-{worker} not found" in lab.fails(*AT_ONCE)
+
+    lab.site.cloud.remove(server_of(lab, again))
     lab.steps.slow("reboot", 6)
     lab.succeeds("up", "--refresh")
     lab.steps.slow("reboot", 0)
-    assert lab.happened("machine", "write-image", "leave-etcd", "install") == [
-        *("machine cp3", "write-image cp3", "leave-etcd cp3", "install cp3")
-    ]
-    assert lab.problems() == []
-    lab.assert_was_safe()
+    steps = "machine", "write-image", "leave-etcd", "install"
+    assert lab.happened(*steps) == [f"{step} {again}" for step in steps]
+    lab.assert_is_healthy()
 
 
-def test_such_a_server_is_forgotten_only_by_a_refresh(lab):
-    cloud = lab.site.cloud
-    (identity,) = (key for key, one in cloud.of("server").items() if "workers" in one["name"])
-    cloud.remove(identity)
-    lab.edit({"pools.workers": GONE, "cluster.controlPlanesRunWorkloads": True})
-    assert "test-workers-1 not found" in lab.fails("up")
-    lab.succeeds("up", "--refresh")
-    assert lab.problems() == []
+def test_one_edit_lets_the_administrator_in_from_a_new_address(lab):
+    lab.fleet.admin_address = IPv4Address("192.0.2.77")
+    output = lab.up({"cluster.adminCidrs": ["192.0.2.77/32"]})
+    assert "No control plane answers" in output
+    assert lab.happened("dropped")
+    assert lab.happened("down", "machine") == []
+    lab.assert_is_healthy()
 
 
-def test_destroy_also_deletes_what_the_autoscaler_made(lab):
-    lab.site.autoscaler.demand["test-burst"] = 1
-    until(lambda: lab.site.autoscaler.servers())
-    assert "pools.burst still has servers" in lab.refused({"pools.burst": GONE})
-    lab.destroy()
-    assert lab.problems(audits.AFTERWARDS) == []
+def test_a_kubernetes_upgrade_recycles_only_the_autoscaled_servers_that_cannot_run_it(lab):
+    old, recent = scale_to(lab, 2)
+    machine = lab.fleet.labelled(old)
+    machine.image = replace(machine.image, version="v1.11.5")
+    lab.cluster.kubelets.report()
+    lab.site.cloud.rate_limited = 2
+    output = lab.up({"cluster.kubernetesVersion": "v1.35.4"})
+    assert f"{old}: drain and delete this old server of the autoscaler's." in output
+    assert len(lab.happened("rate-limited")) == 2
+    order = lab.happened("release-machine", "upgrade-k8s")
+    assert order[0] == f"release-machine {old.removeprefix('test-')}"
+    assert f"upgrade-k8s {recent}" in order
+    assert old not in scale_to(lab, 2)
+    lab.assert_is_healthy()
 
-
-def test_a_placement_group_stays_for_as_long_as_it_holds_a_server(tmp_path):
-    names = [f"w{number}" for number in range(1, 8)]
-    workers = {"role": "worker", "plan": "cpx32", "nodes": names[:6]}
-    small = {"pools.control.nodes": ["cp1"], "pools.workers": workers, "releases": GONE}
-    with DrivenLab(tmp_path, hetzner(DAY_ONE | small)) as lab:
-
-        def groups_after(nodes):
-            lab.up({"pools.workers.nodes": nodes})
-            held = [one["needs"] for one in lab.site.cloud.of("server").values()]
-            return [sum(key in one for one in held) for key in lab.site.cloud.of("group")]
-
-        assert sorted(groups_after(names[:6])) == [1, 1, 5]
-        assert sorted(groups_after(names[1:6])) == [1, 1, 4]
-        assert sorted(groups_after(names[1:5])) == [0, 1, 4]
-        assert sorted(groups_after([*names[1:5], "w7", "w8"])) == [1, 1, 5]
-        lab.destroy()
-        assert lab.problems(audits.AFTERWARDS) == []
+    lab.site.autoscaler.demand.clear()
+    for identity in lab.site.autoscaler.servers():
+        lab.site.cloud.remove(identity)
+    until(lambda: len(lab.cluster.every("v1", "Node")) == len(lab.project.settings().members))

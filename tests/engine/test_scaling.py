@@ -1,67 +1,79 @@
-"""Nodes coming and going on Equinix. The tests run in order."""
+"""Nodes coming and going on Equinix. Each test finds and leaves three healthy control planes."""
+
+from itertools import count
 
 import pytest
 
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, equinix
 from talos_stack.rehearsal import audits
+from talos_stack.rehearsal.steps import Fault
 
 NODES = "pools.control.nodes"
+NEW_NAMES = (f"node{number}" for number in count(4))
 
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     with DrivenLab(tmp_path_factory.mktemp("scaling"), equinix(DAY_ONE)) as lab:
-        lab.up()
+        lab.up(None, "--skip-preview")
         yield lab
+        # `destroy` checks no quorum.
+        for node in lab.setting(NODES)[1:]:
+            lab.fleet.switch_off(lab.fleet.labelled(node))
+        lab.destroy()
+        assert lab.problems(audits.AFTERWARDS) == []
 
 
-def test_additions_come_first_and_removals_go_in_turn_before_their_machines(lab):
-    lab.up({NODES: ["node3", "node4", "node5"]})
-    steps = lab.happened("install", "leave-etcd", "reset", "release-machine")
-    assert sorted(steps[:2]) == ["install node4", "install node5"]
-    assert steps[2:6] == ["leave-etcd node1", "reset node1", "leave-etcd node2", "reset node2"]
-    assert sorted(steps[6:]) == ["release-machine node1", "release-machine node2"]
-    assert ("node1.sharing.io.", "A") not in lab.dns.zones.by_name["sharing.io."].records
-    assert lab.problems() == []
-    lab.assert_was_safe()
+def urn_of(lab, node):
+    (urn,) = (one["urn"] for one in lab.resources() if one["urn"].endswith(f"Device::{node}"))
+    return urn
 
 
-def test_a_removal_that_would_cost_the_quorum_is_refused_in_the_preview(lab):
-    lab.tool("lab", "off", "node3")
+def test_additions_come_first_and_no_flag_deletes_a_machine_before_its_removal(lab):
+    first, second, third = lab.setting(NODES)
+    new = [next(NEW_NAMES), next(NEW_NAMES)]
+    unfinished = f"The removal of {first}, {second} has not finished, so nothing is deleted."
+    lab.edit({NODES: [third]})
+    assert unfinished in lab.fails("up", "--target", f"**{first}**", "--skip-preview")
+    assert lab.happened("release-machine") == []
+
+    lab.steps.fail(Fault("leave-etcd", first))
+    lab.edit({NODES: [third, *new]})
+    assert unfinished in lab.fails("up", "--continue-on-error")
+    assert sorted(lab.happened("install", "release-machine")) == [f"install {one}" for one in new]
+    lab.steps.heal()
+
+    lab.up()
+    steps = lab.happened("leave-etcd", "reset", "release-machine")
+    assert steps[:4] == [f"{do} {one}" for one in (first, second) for do in ("leave-etcd", "reset")]
+    assert sorted(steps[4:]) == [f"release-machine {first}", f"release-machine {second}"]
+    assert (f"{first}.sharing.io.", "A") not in lab.dns.zones.by_name["sharing.io."].records
+    lab.assert_is_healthy()
+
+
+def test_a_dead_control_plane_blocks_other_removals_and_is_replaced_by_changing_its_line(lab):
+    dead, second, third = lab.setting(NODES)
+    assert lab.tool("lab", "off", dead).returncode == 0
     assert (
-        "Cannot remove node4: only 1 of the 2 etcd members that stay are healthy "
-        "(not healthy: node3)"
-    ) in lab.refused({NODES: ["node3", "node5"]})
+        f"Cannot remove {second}: only 1 of the 2 etcd members that stay are healthy "
+        f"(not healthy: {dead})"
+    ) in lab.refused({NODES: [dead, third]})
+
+    lab.up({NODES: [second, third, next(NEW_NAMES)]})
+    assert lab.happened("leave-etcd", "reset") == [f"leave-etcd {dead}"]
+    assert sorted(member.name for member in lab.fleet.etcd.up) == lab.setting(NODES)
+    lab.assert_is_healthy()
 
 
-def test_a_dead_control_plane_is_replaced_by_changing_its_line(lab):
-    lab.up({NODES: ["node4", "node5", "node6"]})
-    assert lab.happened("leave-etcd", "reset") == ["leave-etcd node3"]
-    assert sorted(member.name for member in lab.fleet.etcd.up) == ["node4", "node5", "node6"]
-    assert lab.problems() == []
-    lab.assert_was_safe()
-
-
-def test_no_edit_replaces_a_machine_or_an_address(lab):
+def test_a_machine_is_replaced_by_no_edit_but_on_explicit_request(lab):
+    node = lab.setting(NODES)[0]
     output = lab.refused({"site.metro": "sv", "pools.control.plan": "m3.small.x86"}, "up")
     assert "site.metro = sv: cannot change while the cluster runs" in output
-    assert "plan = m3.small.x86: cannot change while node4 runs" in output
-    assert lab.happened("machine", "address", "release-machine") == []
+    assert f"plan = m3.small.x86: cannot change while {node} runs" in output
+    assert lab.touched() == []
 
-
-def test_a_machine_is_replaced_on_explicit_request(lab):
-    (urn,) = (one["urn"] for one in lab.resources() if one["urn"].endswith("Device::node4"))
-    lab.succeeds("up", "--replace", urn)
-    assert lab.happened("machine", "leave-etcd", "install", "release-machine") == [
-        *("machine node4", "leave-etcd node4", "install node4", "release-machine node4")
-    ]
-    assert lab.problems() == []
-    lab.assert_was_safe()
-
-
-def test_destroy_checks_no_quorum(lab):
-    for node in ("node4", "node5"):
-        lab.tool("lab", "off", node)
-    lab.destroy()
-    assert lab.problems(audits.AFTERWARDS) == []
+    lab.succeeds("up", "--replace", urn_of(lab, node))
+    steps = "machine", "leave-etcd", "install", "release-machine"
+    assert lab.happened(*steps) == [f"{step} {node}" for step in steps]
+    lab.assert_is_healthy()

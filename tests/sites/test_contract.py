@@ -26,7 +26,7 @@ def test_each_node_is_configured_once_and_before_the_roster(sections, graph):
     names = [member.name for member in settings(sections).members]
     assert sorted(one.name for one in graph.of_kind("ConfigurationApply")) == sorted(names)
     assert {f"ConfigurationApply {name}" for name in names} <= graph.before("Roster roster")
-    addresses = [one["address"] for one in graph["Roster roster"].inputs["nodes"].values()]
+    addresses = graph["Roster roster"].inputs["addresses"].values()
     assert len(set(addresses)) == len(names)
 
 

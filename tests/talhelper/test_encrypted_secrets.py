@@ -4,13 +4,13 @@ import json
 import shutil
 import subprocess
 
-import pulumi
 import pyrage
 import pytest
 
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, single_node
 from talos_stack.documents import dump
+from talos_stack.errors import StackError
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.steps import Fault
@@ -41,14 +41,14 @@ def test_a_file_in_clear_text_goes_to_the_provider_as_it_is(folder):
 def test_an_encrypted_file_needs_sops(folder, monkeypatch):
     (folder / "talsecret.sops.yaml").write_text("sops:\n  version: 3.9.0\n")
     monkeypatch.setenv("PATH", str(folder))
-    with pytest.raises(pulumi.RunError, match="is encrypted, and there is no `sops` on PATH"):
+    with pytest.raises(StackError, match="is encrypted, and there is no `sops` on PATH"):
         import_id("talsecret.sops.yaml")
 
 
 @needs_sops
 def test_each_reader_gets_the_text_once_and_no_file_holds_it(folder, monkeypatch):
     key = encrypt("token: hidden\n", folder / "talsecret.sops.yaml")
-    with pytest.raises(pulumi.RunError, match=r"(?s)cannot be decrypted.*give SOPS your key"):
+    with pytest.raises(StackError, match=r"(?s)cannot be decrypted.*give SOPS your key"):
         import_id("talsecret.sops.yaml")
     monkeypatch.setenv("SOPS_AGE_KEY", key)
     pipe = folder / import_id("talsecret.sops.yaml")

@@ -106,7 +106,7 @@ def test_host_dns_is_not_forwarded_to_under_bpf_masquerading(masquerade):
 
 def test_the_firewall_passes_the_cluster_and_admins_and_no_one_else():
     config = configure(homelab({"cluster.adminCidrs": "198.51.100.0/24"}), "cp1")
-    needed = list(flows.needed(config, ADMIN, [flows.Peer(PEER, True)], 8472))
+    needed = [*flows.needed(config, [flows.Peer(PEER, True)], 8472), *flows.of_admin(config, ADMIN)]
     assert all(flows.allows(config, flow) for flow in needed)
     assert not any(flows.allows(config, flow._replace(source=STRANGER)) for flow in needed)
     for private in (2379, 10250):

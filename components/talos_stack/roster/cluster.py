@@ -135,6 +135,8 @@ class TalosCluster(pulumi.ComponentResource):
             },
             "revision": intent.revision,
             "departed": intent.departed,
+            # The revision cannot tell the first try of an edit from a later one.
+            "wasSettled": settings.history.record.is_settled,
             # With their references unresolved, so that a preview knows them and sees no secret.
             "roleFields": {name: fields(one.patches) for name, one in rendering.roles.items()},
             "nodeFields": {name: fields(one.patches) for name, one in rendering.nodes.items()},

@@ -15,6 +15,8 @@ from talos_stack.roster.state import Node
 def is_gated(operation: op.Operation) -> bool:
     if isinstance(operation, op.Configure) and operation.is_quiet:
         return False
+    if isinstance(operation, op.Await):
+        return not operation.nodes
     gated = op.Rollout | op.Remove | op.Evacuate | op.Recycle | op.UpgradeKubernetes | op.Verify
     return isinstance(operation, gated)
 
@@ -37,6 +39,8 @@ def _obstacles(operation: op.Operation, now: Situation, excused: Collection[str]
         yield f"etcd has no quorum ({seen.etcd.sick})"
     if seen.kubelets is None:
         yield f"the Kubernetes API does not answer ({seen.api_fault})"
+    if isinstance(operation, op.Await):
+        return
     if isinstance(operation, op.Remove):
         yield from _before_leaving_etcd(nodes[0], seen)
     if isinstance(operation, op.Remove | op.Evacuate):

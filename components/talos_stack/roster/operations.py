@@ -65,6 +65,8 @@ class Rejoin(Operation):
 
 @dataclass(frozen=True)
 class Await(Operation):
+    """With no nodes, it waits for etcd and the Kubernetes API."""
+
     reason: str = ""
     reveals = True
 

@@ -70,6 +70,8 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
         fix = "Revive the others, or run `talos-stack restore`"
         yield op.Stop((), f"etcd has no quorum ({now.seen.etcd.sick}). {fix}")
         return
+    if now.leaving and now.seen.kubelets is None:
+        yield op.Await((), "Kubernetes has to say what the nodes that leave still hold")
     yield from _take_back(now)
 
     repaired = {node for one in _repairs(now) for node in one.nodes}
@@ -126,14 +128,19 @@ def _recover(now: Situation) -> Iterator[op.Operation]:
         yield op.Install(tuple(now.blank))
     yield from _repairs(now)
     yield from (op.Rejoin((node,)) for node in now.outside_etcd)
-    joining = tuple(node for node in now.joining if node not in now.outside_etcd)
+    outside = set(now.outside_etcd)
+    joining = tuple(node for node in now.joining if node not in outside)
     if joining and (has_quorum or not now.blank or now.is_first_run):
         yield op.Join(joining, now.is_first_run)
 
 
 def _repairs(now: Situation) -> Iterator[op.Rollout]:
     """Change unhealthy nodes first. Otherwise the gate would block the change that repairs them."""
-    etcd = now.seen.etcd
+    etcd, control_planes = now.seen.etcd, now.wanted.control_planes
+    answering = [node for node in control_planes if now.reach(node) is Reach.RUNNING]
+    if not etcd.has_quorum and len(answering) <= len(control_planes) / 2:
+        # It is the others' absence that ails these, and no change would cure that.
+        return
     for node in now.present:
         if now.reach(node) is not Reach.RUNNING or not now.is_ailing(node):
             continue
@@ -169,15 +176,9 @@ def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.
         may_fall = store.is_chosen or store.destroy_data
         most = (store.replicas if name == "ceph" else room) if may_fall else None
         giving_up = [
-            (
-                now.reach(node) is not Reach.SILENT
-                if node in now.wanted.nodes
-                else now.is_alive(node),
-                node,
-            )
+            (now.can_hand_over(node), node)
             for node in now.giving_up(name)
-            if room and is_due(node)
-            if now.has_to_be_emptied(node, name)
+            if room and is_due(node) and now.may_hold_copies(node, name)
         ]
         # The dead go first, since the others' copies may be the only ones left.
         for is_alive, node in sorted(giving_up, key=lambda pair: pair[0]):
@@ -205,13 +206,15 @@ def _waits(now: Situation) -> Iterator[op.Await]:
             yield op.Await((node,), "it went down in the course of this very change")
 
 
-def _batches(nodes: Iterable[Node], alike: Callable[[Node], object] = lambda _: 0) -> list[Batch]:
-    """Control planes one at a time, then each pool by its `maxUnavailable`."""
+def _batches(
+    now: Situation, nodes: Iterable[Node], alike: Callable[[Node], object] = lambda _: 0
+) -> list[Batch]:
+    """Control planes one at a time, then each pool by as many as it can spare."""
     batches: list[list[Node]] = []
     for node in nodes:
-        most = 1 if node.is_control_plane else node.max_unavailable
-        last = batches[-1] if batches else ()
-        if last and len(last) < most and (last[0].pool, alike(last[0])) == (node.pool, alike(node)):
+        last = batches[-1] if batches else []
+        has_room = len(last) < min(map(now.most_down_with, (node, *last)))
+        if last and has_room and (last[0].pool, alike(last[0])) == (node.pool, alike(node)):
             batches[-1].append(node)
         else:
             batches.append([node])
@@ -224,7 +227,7 @@ def _drains(now: Situation, batch: Batch) -> bool:
 
 
 def _upgrades(now: Situation, nodes: Iterable[Node]) -> Iterator[op.Upgrade]:
-    for batch in _batches(nodes, now.seen.talos_of):
+    for batch in _batches(now, nodes, now.seen.talos_of):
         before = now.seen.talos_of(batch[0])
         yield op.Upgrade(batch, _drains(now, batch), False, before, now.wanted.talos)
 
@@ -275,13 +278,13 @@ def _configurations(now: Situation, nodes: list[Node]) -> Iterator[op.Configure]
         batch = tuple(node for node in quiet if now.differences(node) == found)
         yield op.Configure(batch, False, False, found, is_quiet=True)
     others = set(nodes).difference(quiet)
-    for batch in _batches((node for node in nodes if node in others), now.differences):
+    for batch in _batches(now, (node for node in nodes if node in others), now.differences):
         found = now.differences(batch[0])
         yield op.Configure(batch, _drains(now, batch), False, found, now.needs_reboot(batch[0]))
 
 
 def _reboots(now: Situation, names: Collection[str]) -> Iterator[op.Reboot]:
-    for batch in _batches(node for node in now.present if node.name in names):
+    for batch in _batches(now, (node for node in now.present if node.name in names)):
         reboot = op.Reboot(batch, _drains(now, batch))
         is_spare = now.seen.etcd.survives_without([node.etcd_name for node in batch])
         if is_spare and all(map(now.is_ailing, batch)):

@@ -39,8 +39,9 @@ def _unchangeable(before: ClusterState, now: Situation) -> Iterator[str]:
     changed = list(_changed(before.fixed, wanted.fixed, "the cluster", {"": _NEW_STACK}))
     # The endpoint follows from the API's address, so one of the two is enough.
     yield from (one for one in changed if "site.endpoint" not in one or len(changed) == 1)
+    blank = set(now.blank)
     for node in wanted.nodes:
-        if (old := before.by_name.get(node.name)) and node not in now.blank:
+        if (old := before.by_name.get(node.name)) and node not in blank:
             again = f"or delete the line of {node.name}, run `pulumi up`"
             ways = {"": f"{again}, and add it again"}
             if wanted.resets_machines:

@@ -23,6 +23,8 @@ _CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", 
 
 
 class RosterProvider(Provider):
+    ignored = ("wasSettled",)
+
     def converge(self, olds: Props | None, news: Props) -> Props | None:
         if olds and all(olds.get(key) == news[key] for key in _CALLS_FOR_WORK):
             return None
@@ -42,9 +44,9 @@ class RosterProvider(Provider):
 
         assembled: dict[str, str] = {}
         wanted, talosctl = stored.state_in(news), Talosctl(news["talosconfig"])
-        record = stored.record_of(olds, {key: news[key] for key in ("revision", "departed")}, 1)
-        if olds and olds.get("secrets", news["secrets"]) != news["secrets"]:
-            record = replace(record, is_settled=False)
+        record = stored.record_of(olds, {key: news[key] for key in ("revision", "departed")})
+        has_same_secrets = not olds or olds.get("secrets", news["secrets"]) == news["secrets"]
+        record = replace(record, is_settled=news["wasSettled"] and has_same_secrets)
         # What a site or the provider has changed in a configuration is in no digest.
         staying = (node for node in wanted.nodes if olds and record.node(node.name))
         also = {node.name for node in staying if parts(olds or {}, node) != parts(news, node)}

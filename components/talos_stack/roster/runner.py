@@ -54,9 +54,10 @@ def _pass_gate(clients: Clients, operation: op.Operation, excused: Collection[st
             raise NotYet(reason)
 
     when = "after" if isinstance(operation, op.Verify) else "before"
-    clients.wait(
-        f"a healthy cluster {when} {operation.names or 'the Kubernetes upgrade'}", is_clear
+    subject = (
+        "the Kubernetes upgrade" if isinstance(operation, op.UpgradeKubernetes) else "a change"
     )
+    clients.wait(f"a healthy cluster {when} {operation.names or subject}", is_clear)
 
 
 def _await_new_machines(clients: Clients) -> None:

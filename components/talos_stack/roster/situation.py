@@ -182,27 +182,49 @@ class Situation:
     @cached_property
     def has_ready_worker(self) -> bool:
         workers = [node for node in self.wanted.nodes if not node.is_control_plane]
+        joining = set(self.joining)
         return any(
-            self.seen.kubelet(node.name).takes_pods or (node in self.joining and not node.taints)
+            self.seen.kubelet(node.name).takes_pods or (node in joining and not node.taints)
             for node in workers
         )
+
+    def most_down_with(self, node: Node) -> int:
+        """How many may be down at once, this one among them. Each volume keeps a copy up."""
+        if node.is_control_plane or "ceph" in node.stores:
+            return 1
+        if "longhorn" in node.stores:
+            return min(node.max_unavailable, self._spare_copies)
+        return node.max_unavailable
+
+    @cached_property
+    def _spare_copies(self) -> int:
+        counts = [one.wanted_copies for one in self.seen.volumes if one.wanted_copies > 1]
+        return max(1, min([self.wanted.stores["longhorn"].replicas, *counts]) - 1)
+
+    def can_hand_over(self, node: Node) -> bool:
+        """Whether the copies on a node that gives up its disks can still be read."""
+        if self.wanted.by_name.get(node.name) == node:
+            return self.reach(node) is not Reach.SILENT
+        return self.is_alive(node)
 
     def copies_on(self, name: str, store: str) -> bool:
         if store == "ceph":
             return bool(self.seen.ceph and any(one.node == name for one in self.seen.ceph.osds))
         return any(name in volume.nodes for volume in self.seen.volumes)
 
+    def may_hold_copies(self, node: Node, store: str) -> bool:
+        """By its turn. Longhorn may move another leaving node's copies to it until then."""
+        if self.copies_on(node.name, store):
+            return True
+        if store == "ceph":
+            return self.is_being_emptied(node.name, store)
+        before = self.record.node(node.name)
+        return self.seen.is_registered(node.name) and (not before or store in before.stores)
+
     def is_being_emptied(self, name: str, store: str) -> bool:
         if store == "ceph":
             return bool(self.seen.ceph and name in self.seen.ceph.emptying)
         return name in self.seen.evicting
-
-    def has_to_be_emptied(self, node: Node, store: str) -> bool:
-        if store == "ceph":
-            return self.copies_on(node.name, store) or self.is_being_emptied(node.name, store)
-        # Longhorn may yet move a copy there, from another node that leaves.
-        has_disk = store in (self.record.node(node.name) or node).stores
-        return self.copies_on(node.name, store) or (has_disk and self.seen.is_registered(node.name))
 
     def giving_up(self, store: str) -> list[Node]:
         """The nodes that leave, or that no longer give this add-on a disk."""

@@ -58,8 +58,7 @@ def facts_in(props: Props) -> Mapping[str, Props]:
     return {name: _facts_from_format_1(fields) for name, fields in props["nodeFields"].items()}
 
 
-def record_of(roster: Props | None, intent: Props | None, own_edit: int = 0) -> Record:
-    """`own_edit` is 1 where the intent already counts the run that is asking."""
+def record_of(roster: Props | None, intent: Props | None) -> Record:
     reached = roster["revision"] if roster else 0
     if not intent:
         return Record(state_in(roster) if roster else None)
@@ -68,7 +67,7 @@ def record_of(roster: Props | None, intent: Props | None, own_edit: int = 0) -> 
     return Record(
         state_in(roster) if roster else None,
         tuple(Node(entry["name"], entry["role"], entry["address"]) for entry in entries),
-        is_settled=intent["revision"] <= reached + own_edit,
+        is_settled=intent["revision"] <= reached,
     )
 
 

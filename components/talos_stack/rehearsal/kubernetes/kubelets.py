@@ -50,6 +50,7 @@ class Kubelets:
             for name in self._told.keys() - working.keys():
                 del self._told[name]
                 silent = _ready("Unknown", "Kubelet stopped posting node status.")
+                silent["conditions"][0]["lastTransitionTime"] = timestamp()
                 with suppress(StackError):
                     self._control_plane.set_status(Ref("v1", "Node", name), silent)
             self._mirrors.report(working.values())
@@ -63,9 +64,8 @@ class Kubelets:
             # A kubelet registers, and sets its taints, only as it starts.
             if machine.boot_id in self._registered:
                 return
-            api.request(
-                "POST", api.path(Ref("v1", "Node")), node | {"spec": _at_registration(machine)}
-            )
+            bare = manifest(ref, spec=_at_registration(machine), status=node["status"])
+            api.request("POST", api.path(Ref("v1", "Node")), bare)
         elif machine.is_control_plane:
             self._retaint(known, node["spec"]["taints"])
         self._registered.add(machine.boot_id)
