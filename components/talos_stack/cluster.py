@@ -39,7 +39,7 @@ class Cluster(pulumi.ComponentResource):
         factory = ImageFactory(child)
         self.site = sites.site_of(stack)(stack, secrets, factory, history, child)
         self.addresses = self.site.addresses
-        self.machines = {member.name: self.site.machine(member) for member in stack.members}
+        self.machines = {node.name: self.site.machine(node) for node in stack.nodes}
 
         self.dns = Dns(stack.dns, secrets, child)
         if stack.dns:
@@ -70,10 +70,10 @@ class Cluster(pulumi.ComponentResource):
     def _name_everything(self, stack: StackSettings) -> None:
         for host, purpose in stack.records.items():
             self.dns.record(host, self.addresses[purpose])
-        for member in stack.members:
-            self.dns.record(stack.host_of(member), self.machines[member.name].address)
-            if address := stack.site.ipv6_address(member):
-                self.dns.record(stack.host_of(member), address, "AAAA")
+        for node in stack.nodes:
+            self.dns.record(stack.host_of(node), self.machines[node.name].address)
+            if address := stack.site.ipv6_address(node):
+                self.dns.record(stack.host_of(node), address, "AAAA")
 
     def export(self) -> None:
         """Publish the stack outputs."""

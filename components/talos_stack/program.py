@@ -50,7 +50,7 @@ def _load() -> tuple[StackSettings, Secrets]:
             reading.problems += _state_problems(reading.partial)
         with suppress(Unreadable):
             # What the stack generates is valid, so most previews need not wait for `talosctl`.
-            if any(map(reading.partial.patches_of, reading.partial.members_and_pools)):
+            if any(map(reading.partial.patches_of, reading.partial.nodes_and_pools)):
                 examine(reading, {short_key(key): text for key, text in decrypted.items()})
 
     stack = reading.settings

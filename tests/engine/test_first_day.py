@@ -69,7 +69,7 @@ def test_the_audit_knows_the_secrets_that_the_plugins_made(lab):
         ),
     ]
     for secret in made:
-        with lab.workshop.files(left=secret):
+        with lab.workspace.files(left=secret):
             (leak,) = secrecy.leaks(lab, {})
         assert leak.endswith("left holds a secret in clear text")
 

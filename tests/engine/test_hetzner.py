@@ -139,7 +139,9 @@ def test_the_autoscaler_gets_a_valid_worker_and_a_snapshot(lab):
     secret = lab.cluster.api.get(Ref("v1", "Secret", "cluster-autoscaler-config", "kube-system"))
     config = json.loads(b64decode(secret["data"]["cluster-config"]))
     assert [config["imagesForArch"]["amd64"]] == list(lab.site.cloud.of("snapshot"))
-    worker = Configuration.validated(config["nodeConfigs"]["test-burst"]["cloudInit"], lab.workshop)
+    worker = Configuration.validated(
+        config["nodeConfigs"]["test-burst"]["cloudInit"], lab.workspace
+    )
     assert (worker.hostname, worker.get("machine.nodeLabels")) == (None, {"a": "b"})
     assert not worker.get("machine.ca.key")
 
@@ -200,4 +202,4 @@ def test_a_kubernetes_upgrade_recycles_only_the_autoscaled_servers_that_cannot_r
     lab.site.autoscaler.demand.clear()
     for identity in lab.site.autoscaler.servers():
         lab.site.cloud.remove(identity)
-    until(lambda: len(lab.cluster.every("v1", "Node")) == len(lab.project.settings().members))
+    until(lambda: len(lab.cluster.every("v1", "Node")) == len(lab.project.settings().nodes))

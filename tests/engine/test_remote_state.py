@@ -26,7 +26,7 @@ def test_two_checkouts_share_one_locked_state(s3, tmp_path):
         lab.edit({"cluster.allowLocalState": GONE})
         second = shutil.copytree(lab.project.folder, tmp_path / "second")
         home = shutil.copytree(
-            lab.workshop.root / "pulumi/plugins", tmp_path / "home/plugins"
+            lab.workspace.root / "pulumi/plugins", tmp_path / "home/plugins"
         ).parent
         elsewhere = {"cwd": second, "env": lab.environment | {"PULUMI_HOME": str(home)}}
 
@@ -42,7 +42,7 @@ def test_two_checkouts_share_one_locked_state(s3, tmp_path):
         assert refused.returncode != 0
         assert "the stack is currently locked" in refused.stdout
         assert lab.problems() == []
-        assert list((lab.workshop.root / "state").iterdir()) == []
+        assert list((lab.workspace.root / "state").iterdir()) == []
 
         stored = s3.read("state/.pulumi/stacks/talos-stack/test.json").decode()
         assert "talos:machine/secrets:Secrets" in stored

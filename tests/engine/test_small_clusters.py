@@ -3,7 +3,7 @@
 from support.labs import DrivenLab, until
 from support.stacks import lean
 from talos_stack.rehearsal.talos.machine import Stage
-from talos_stack.rehearsal.workshop import write_script
+from talos_stack.rehearsal.workspace import write_script
 
 ENV = {"machine": {"env": {"A": "1"}}}
 
@@ -76,7 +76,7 @@ def test_on_talos_1_14_we_reboot_for_what_needs_it_and_nothing_is_pruned(tmp_pat
         assert lab.fleet.labelled("w1").in_effect("machine.files")[0]["path"] == file["path"]
 
         upgrade = {"cluster.kubernetesVersion": "v1.35.0"}
-        if lab.workshop.talosctl_series < (1, 14):
+        if lab.workspace.talosctl_series < (1, 14):
             assert "is older than the nodes' Talos v1.14.0" in lab.refused(upgrade, "up")
             pass_as_1_14(lab)
         lab.up(upgrade)
@@ -86,7 +86,7 @@ def test_on_talos_1_14_we_reboot_for_what_needs_it_and_nothing_is_pruned(tmp_pat
 
 def pass_as_1_14(lab):
     """`upgrade-k8s` is a stand-in anyway, and so only the client's version is lacking."""
-    program = lab.workshop.root / "bin" / "talosctl"
+    program = lab.workspace.root / "bin" / "talosctl"
     claim = 'case " $* " in *" --client "*) echo "Talos v1.14.0"; exit;; esac'
     write_script(program, f"{claim}\n{program.read_text()}")
-    lab.workshop.talosctl_series = 1, 14
+    lab.workspace.talosctl_series = 1, 14

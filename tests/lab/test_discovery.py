@@ -35,20 +35,20 @@ def lab(tmp_path_factory):
         stick_only.hardware = replace(stick_only.hardware, drives=(STICK,))
         board.image = stick_only.image = Image("v1.12.6")
 
-        root = lab.workshop.root
-        lab.workshop.run("talosctl", "gen", "config", "a", f"https://{RUNNING}:6443", cwd=root)
+        root = lab.workspace.root
+        lab.workspace.run("talosctl", "gen", "config", "a", f"https://{RUNNING}:6443", cwd=root)
         schematic = "customization: {systemExtensions: {officialExtensions: [siderolabs/i915]}}"
         image = f"factory.talos.dev/installer-secureboot/{factory.register(lab.fleet, schematic)}"
         install = {"image": f"{image}:v1.13.9", "disk": running.hardware.drives[0].path}
         base, patch = (root / "controlplane.yaml").read_text(), {"machine": {"install": install}}
-        lab.fleet.configure(running, Configuration(patched(base, [dump(patch)], lab.workshop)))
+        lab.fleet.configure(running, Configuration(patched(base, [dump(patch)], lab.workspace)))
         while running.stage is not Stage.RUNNING:
             lab.steps.closed.wait(0.05)
         yield lab
 
 
 def get(lab, address, *arguments):
-    config = f"--talosconfig={lab.workshop.root / 'talosconfig'}"
+    config = f"--talosconfig={lab.workspace.root / 'talosconfig'}"
     return lab.run("talosctl", "get", *arguments, config, "-n", address, "-e", address)
 
 
@@ -84,7 +84,7 @@ def test_an_inventory_has_only_real_cards_and_disks(lab, monkeypatch):
         ("/dev/sda", "ssd"),
         ("/dev/sdb", "hdd"),
     ]
-    running = Inventory.ask(RUNNING, Talosctl((lab.workshop.root / "talosconfig").read_text()))
+    running = Inventory.ask(RUNNING, Talosctl((lab.workspace.root / "talosconfig").read_text()))
     assert (running.system_disk, running.secure_boot) == (running.disks[0].path, True)
 
 

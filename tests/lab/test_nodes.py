@@ -30,8 +30,8 @@ def cluster(tmp_path_factory):
     with DrivenLab(tmp_path_factory.mktemp("lab"), homelab()) as lab:
         generate = "gen", "config", "test", "https://192.0.2.11:6443", "--talos-version=v1.12"
         install = "--install-disk=/dev/nvme0n1", "--kubernetes-version=1.33.5"
-        lab.workshop.run("talosctl", *generate, *install, cwd=lab.workshop.root)
-        lab.base = Configuration((lab.workshop.root / "controlplane.yaml").read_text())
+        lab.workspace.run("talosctl", *generate, *install, cwd=lab.workspace.root)
+        lab.base = Configuration((lab.workspace.root / "controlplane.yaml").read_text())
         for name in ADDRESSES:
             lab.fleet.configure(lab.fleet.labelled(name), lab.base)
         until(lambda: lab.fleet.labelled("cp1").works)
@@ -54,14 +54,14 @@ def lab(cluster):
 
 
 def talosctl(lab, *arguments, node="cp1", through=None):
-    config = f"--talosconfig={lab.workshop.root / 'talosconfig'}"
+    config = f"--talosconfig={lab.workspace.root / 'talosconfig'}"
     target = "-n", ADDRESSES[node], "-e", ADDRESSES[through or node]
     return lab.run("talosctl", *arguments, config, *target)
 
 
 def apply(lab, patch, *flags, **where):
-    text = patched(lab.base.text, [dump(patch)] if patch else [], lab.workshop)
-    with lab.workshop.files(config=text) as folder:
+    text = patched(lab.base.text, [dump(patch)] if patch else [], lab.workspace)
+    with lab.workspace.files(config=text) as folder:
         return talosctl(lab, "apply-config", f"--file={folder / 'config'}", *flags, **where).stderr
 
 

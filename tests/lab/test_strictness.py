@@ -20,7 +20,7 @@ from talos_stack.rehearsal.talos.machine import Stage
 def lab(tmp_path_factory):
     with DrivenLab(tmp_path_factory.mktemp("lab"), homelab()) as lab:
         generate = "gen", "config", "test", "https://192.0.2.10:6443", "--talos-version=v1.12"
-        lab.workshop.run("talosctl", *generate, cwd=lab.workshop.root)
+        lab.workspace.run("talosctl", *generate, cwd=lab.workspace.root)
         yield lab
 
 
@@ -38,9 +38,9 @@ def configure(lab, label, *patches, link="enp1s0"):
         ),
         *patches,
     ]
-    base = (lab.workshop.root / "controlplane.yaml").read_text()
-    text = patched(base, [dump(one) for one in documents], lab.workshop)
-    lab.fleet.configure(machine, Configuration.validated(text, lab.workshop))
+    base = (lab.workspace.root / "controlplane.yaml").read_text()
+    text = patched(base, [dump(one) for one in documents], lab.workspace)
+    lab.fleet.configure(machine, Configuration.validated(text, lab.workspace))
     return machine
 
 
@@ -102,7 +102,7 @@ def test_a_kind_passes_only_where_talos_and_the_provider_know_it(lab):
     machine.image = Image("v1.13.9")
     configure(lab, "cp2", variables, variables | {"variables": {"B": "2"}})
     assert machine.config.of_kind("EnvironmentConfig")[0]["variables"] == {"A": "1", "B": "2"}
-    is_too_new = lab.workshop.talosctl_series < (1, 13)
+    is_too_new = lab.workspace.talosctl_series < (1, 13)
     assert machine.config.unchecked == ["EnvironmentConfig"] * is_too_new
     until(lambda: machine.works)
     machine.image = Image("v1.12.6")

@@ -23,7 +23,7 @@ def graph(sections):
 
 
 def test_each_node_is_configured_once_and_before_the_roster(sections, graph):
-    names = [member.name for member in settings(sections).members]
+    names = [node.name for node in settings(sections).nodes]
     assert sorted(one.name for one in graph.of_kind("ConfigurationApply")) == sorted(names)
     assert {f"ConfigurationApply {name}" for name in names} <= graph.before("Roster roster")
     addresses = graph["Roster roster"].inputs["addresses"].values()
@@ -33,13 +33,13 @@ def test_each_node_is_configured_once_and_before_the_roster(sections, graph):
 def test_control_planes_alone_hold_the_api_address(sections, graph):
     generated = next(args for token, args in graph.calls if token.startswith("talos:machine"))
     address = re.fullmatch(r"https://(.+):6443", generated["clusterEndpoint"])[1]
-    for member in settings(sections).members:
-        patches = "".join(graph[f"ConfigurationApply {member.name}"].inputs["configPatches"])
-        assert (f'"{address}"' in patches) == member.is_control_plane
+    for node in settings(sections).nodes:
+        patches = "".join(graph[f"ConfigurationApply {node.name}"].inputs["configPatches"])
+        assert (f'"{address}"' in patches) == node.is_control_plane
 
 
 def test_machines_come_up_side_by_side(sections, graph):
-    first, second = (f"ConfigurationApply {one.name}" for one in settings(sections).members[:2])
+    first, second = (f"ConfigurationApply {one.name}" for one in settings(sections).nodes[:2])
     assert first not in graph.before(second)
     assert second not in graph.before(first)
 

@@ -62,7 +62,7 @@ class DrivenLab(Lab):
             arguments += ("--yes",)
         command = "pulumi", *arguments, "--non-interactive", "--color=never", "--parallel=64"
         done = self.run(*command, stderr=subprocess.STDOUT, **options)
-        with (self.workshop.logs / "pulumi.log").open("a") as log:
+        with (self.workspace.logs / "pulumi.log").open("a") as log:
             log.write(done.stdout)
         return done
 
@@ -131,7 +131,7 @@ class DrivenLab(Lab):
     def assert_was_safe(self):
         """At no moment since the first quorum was a majority of etcd down, or anything unsafe."""
         counts = [tuple(map(int, one.detail.split("/"))) for one in self.steps.events("etcd")]
-        assert [(up, members) for up, members in counts if up <= members / 2] == []
+        assert [(up, nodes) for up, nodes in counts if up <= nodes / 2] == []
         assert self.steps.events("unsafe") == []
         assert len(self.steps.events("bootstrap")) == 1
 

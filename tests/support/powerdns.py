@@ -8,7 +8,7 @@ from pathlib import Path
 import httpx2
 import pytest
 
-from talos_stack.rehearsal.workshop import free_port
+from talos_stack.rehearsal.workspace import free_port
 from talos_stack.waiting import NotYet, wait_for
 
 SERVER = Path("/usr/sbin/pdns_server")

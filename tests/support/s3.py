@@ -8,15 +8,15 @@ from minio.error import MinioException
 from urllib3.exceptions import HTTPError
 
 from support.programs import program
-from talos_stack.rehearsal.workshop import Workshop, free_port
+from talos_stack.rehearsal.workspace import Workspace, free_port
 from talos_stack.waiting import NotYet, wait_for
 
 
 class S3:
     def __init__(self, bucket):
         self.credentials = {"AWS_ACCESS_KEY_ID": "tester", "AWS_SECRET_ACCESS_KEY": "tester-secret"}
-        self._workshop = Workshop({})
-        root = self._workshop.root
+        self._workspace = Workspace({})
+        root = self._workspace.root
         keys = {"accessKey": "tester", "secretKey": "tester-secret"}
         identity = {"name": "tester", "credentials": [keys], "actions": ["Admin", "Read", "Write"]}
         (root / "s3.json").write_text(json.dumps({"identities": [identity]}))
@@ -24,10 +24,10 @@ class S3:
         ports = {f"{part}.port{kind}": free_port() for part in parts for kind in ("", ".grpc")}
         self.port = ports["s3.port"]
         self.address = f"127.0.0.1:{self.port}"
-        self._workshop.serve(
+        self._workspace.serve(
             program("weed"),
             *("server", "-s3", "-ip=127.0.0.1", "-ip.bind=127.0.0.1", "-s3.port.iceberg=0"),
-            *(f"-dir={self._workshop.folder('data')}", f"-s3.config={root / 's3.json'}"),
+            *(f"-dir={self._workspace.folder('data')}", f"-s3.config={root / 's3.json'}"),
             *("-master.volumeSizeLimitMB=16", "-volume.max=32", "-master.raftHashicorp"),
             *(f"-{name}={port}" for name, port in ports.items()),
         )
@@ -52,4 +52,4 @@ class S3:
         return self.client.get_object(bucket_name=bucket, object_name=name).data
 
     def close(self):
-        self._workshop.close()
+        self._workspace.close()

@@ -13,7 +13,7 @@ WHOLE = {"customization": {"systemExtensions": {"officialExtensions": UNSORTED}}
 
 def image_of(name, changes):
     stack = settings(homelab(changes))
-    return stack.image_of(next(one for one in stack.members if one.name == name))
+    return stack.image_of(next(one for one in stack.nodes if one.name == name))
 
 
 def test_extensions_and_arguments_add_up_from_cluster_to_node():

@@ -55,7 +55,7 @@ def cluster_spec(settings: Ceph, stack: StackSettings) -> Document:
         "storage": {
             "useAllNodes": False,
             "useAllDevices": False,
-            "nodes": [ceph_devices(member) for member in nodes],
+            "nodes": [ceph_devices(node) for node in nodes],
         },
         # Ceph's own pool takes this size, and fewer copies than nodes is no cause for alarm.
         "cephConfig": {

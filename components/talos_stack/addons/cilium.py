@@ -57,7 +57,7 @@ def values(stack: StackSettings, routing: Routing) -> Document:
         # Else a changed setting reaches no running pod.
         "rollOutCiliumPods": True,
         "envoy": {"rollOutPods": True},
-        "operator": {"rollOutPods": True, "replicas": min(2, len(stack.members))},
+        "operator": {"rollOutPods": True, "replicas": min(2, len(stack.nodes))},
         **({"ipv6": {"enabled": True}} if stack.pod_cidr.v6 else {}),
         **(nest(("hubble", "peerService", "clusterDomain"), domain) if domain else {}),
     }

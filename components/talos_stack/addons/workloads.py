@@ -7,7 +7,7 @@ from typing import Any
 from talos_stack.documents import Document, overlay, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.settings.addresses import ServiceRef
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.talos.patches import CONTROL_PLANE
 
@@ -30,11 +30,11 @@ def spread(stack: StackSettings, most: int = 2) -> int:
     return min(most, len(stack.workload_nodes))
 
 
-def tolerations(stack: StackSettings, also_on: Iterable[Member] = ()) -> list[Document]:
+def tolerations(stack: StackSettings, also_on: Iterable[Node] = ()) -> list[Document]:
     """Admits a pod to every node that runs workloads, and to the given ones."""
-    members = [*stack.workload_nodes, *also_on]
-    taints = {(taint.key, taint.effect) for member in members for taint in member.pool.taints}
-    if not stack.control_planes_run_workloads and any(one.is_control_plane for one in members):
+    nodes = [*stack.workload_nodes, *also_on]
+    taints = {(taint.key, taint.effect) for node in nodes for taint in node.pool.taints}
+    if not stack.control_planes_run_workloads and any(one.is_control_plane for one in nodes):
         taints.add((CONTROL_PLANE, "NoSchedule"))
     return [{"key": key, "operator": "Exists", "effect": effect} for key, effect in sorted(taints)]
 

@@ -25,10 +25,10 @@ def examine(reading: Reading, secrets: Mapping[str, str] | None = None) -> None:
 def _patch_problems(rendering: Rendering) -> Iterator[Problem]:
     deletions: dict[tuple[str, str], bool] = {}
     # Two of each group, since a shared patch may hold what is right for only one of them.
-    for node in (one for group in rendering.alike for one in group[:2]):
-        yield from node.fitting.problems
-        yield from hazards(node)
-        for deletion, found in node.fitting.deletions.items():
+    for rendered in (one for group in rendering.alike for one in group[:2]):
+        yield from rendered.fitting.problems
+        yield from hazards(rendered)
+        for deletion, found in rendered.fitting.deletions.items():
             deletions[deletion] = found or deletions.get(deletion, False)
     for (where, field), found in deletions.items():
         if not found:

@@ -20,12 +20,12 @@ _IN_TEXT = re.compile(
 _SWITCHES = ("", "true", "false")
 
 
-def secrets_in_clear_text(node: NodeRendering) -> Iterator[Problem]:
+def secrets_in_clear_text(rendered: NodeRendering) -> Iterator[Problem]:
     fix = (
         "write ${secret:NAME} in its place, run `pulumi config set --secret talos-stack:NAME`, "
         "and replace the secret if it was committed."
     )
-    for patch in node.given:
+    for patch in rendered.given:
         for path in _suspects(patch.document, ()):
             yield Problem(
                 patch.where(path), patch.field(path), "holds a secret in clear text", fix, True

@@ -9,20 +9,20 @@ from talos_stack.talos.merging import FieldPath
 from talos_stack.talos.rendering import NodeRendering
 
 
-def value(node: NodeRendering, field: str | FieldPath, default: Any = None) -> Any:
+def value(rendered: NodeRendering, field: str | FieldPath, default: Any = None) -> Any:
     """A field once every patch has been applied."""
-    return dig(node.fitting.outline, field, default)
+    return dig(rendered.fitting.outline, field, default)
 
 
-def mapping(node: NodeRendering, field: str | FieldPath) -> dict[str, Any]:
-    found = value(node, field)
+def mapping(rendered: NodeRendering, field: str | FieldPath) -> dict[str, Any]:
+    found = value(rendered, field)
     return found if isinstance(found, dict) else {}
 
 
 def blame(
-    node: NodeRendering, field: str | FieldPath, what: str, fix: str, warning: bool = False
+    rendered: NodeRendering, field: str | FieldPath, what: str, fix: str, warning: bool = False
 ) -> Iterator[Problem]:
     """The problem, if a patch of the user's has a hand in this field."""
-    if where := node.fitting.origin(field):
+    if where := rendered.fitting.origin(field):
         name = field if isinstance(field, str) else ".".join(field)
         yield Problem(where, name, what, fix, warning)

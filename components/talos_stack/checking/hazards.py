@@ -38,134 +38,138 @@ _CREATABLE = re.compile(
 )
 
 
-def hazards(node: NodeRendering) -> Iterator[Problem]:
+def hazards(rendered: NodeRendering) -> Iterator[Problem]:
     for find in (*_HAZARDS, *NETWORK_HAZARDS, secrets_in_clear_text):
-        yield from find(node)
+        yield from find(rendered)
 
 
-def _kinds(node: NodeRendering) -> Iterator[Problem]:
-    talos = node.stack.cluster.talos_version
-    for title in filter(is_title, node.fitting.outline):
+def _kinds(rendered: NodeRendering) -> Iterator[Problem]:
+    talos = rendered.stack.cluster.talos_version
+    for title in filter(is_title, rendered.fitting.outline):
         kind, first = kind_of(title), kinds.FIRST_SERIES.get(kind_of(title))
         if not first and (meant := nearest(kind, kinds.FIRST_SERIES, cutoff=0.85)):
-            yield from blame(node, (title,), "is not a kind of Talos's", f"did you mean `{meant}`?")
+            yield from blame(
+                rendered, (title,), "is not a kind of Talos's", f"did you mean `{meant}`?"
+            )
         elif first and first > talos.series:
             what = f"is a document of Talos {first[0]}.{first[1]}, and the nodes run {talos}"
-            yield from blame(node, (title,), what, "upgrade Talos first.")
-        elif (older := kinds.REPLACED_FIELDS.get(kind)) and value(node, older) is not None:
+            yield from blame(rendered, (title,), what, "upgrade Talos first.")
+        elif (older := kinds.REPLACED_FIELDS.get(kind)) and value(rendered, older) is not None:
             what = f"cannot stand beside {older}, which this configuration has"
-            yield from blame(node, (title,), what, "write it in the main document's older form.")
+            yield from blame(
+                rendered, (title,), what, "write it in the main document's older form."
+            )
 
 
-def _what_workers_may_not_set(node: NodeRendering) -> Iterator[Problem]:
-    if node.member.is_control_plane:
+def _what_workers_may_not_set(rendered: NodeRendering) -> Iterator[Problem]:
+    if rendered.node.is_control_plane:
         return
-    if value(node, "machine.nodeTaints"):
+    if value(rendered, "machine.nodeTaints"):
         what = "is refused by Kubernetes, which lets a worker set taints only as it registers"
-        yield from blame(node, "machine.nodeTaints", what, "use the pool's `taints`.")
-    for label in filter(is_reserved_label, mapping(node, "machine.nodeLabels")):
+        yield from blame(rendered, "machine.nodeTaints", what, "use the pool's `taints`.")
+    for label in filter(is_reserved_label, mapping(rendered, "machine.nodeLabels")):
         what = "is a label that Kubernetes lets no worker give itself"
         fix = "use your own prefix, or one under node.kubernetes.io/."
-        yield from blame(node, ("machine", "nodeLabels", label), what, fix)
+        yield from blame(rendered, ("machine", "nodeLabels", label), what, fix)
 
 
-def _scheduling(node: NodeRendering) -> Iterator[Problem]:
-    stack, fix = node.stack, "set cluster.controlPlanesRunWorkloads instead."
+def _scheduling(rendered: NodeRendering) -> Iterator[Problem]:
+    stack, fix = rendered.stack, "set cluster.controlPlanesRunWorkloads instead."
     for field in ("cluster.allowSchedulingOnControlPlanes", "cluster.allowSchedulingOnMasters"):
-        allowed = value(node, field)
+        allowed = value(rendered, field)
         if allowed is None or is_on(allowed) == stack.control_planes_run_workloads:
             continue
-        if len(stack.members) == len(stack.control_planes):
-            yield from blame(node, field, "leaves no node to run pods", "remove it.")
+        if len(stack.nodes) == len(stack.control_planes):
+            yield from blame(rendered, field, "leaves no node to run pods", "remove it.")
         else:
             what = "differs from what the stack assumes when it places replicas and addresses"
-            yield from blame(node, field, what, fix, warning=True)
+            yield from blame(rendered, field, what, fix, warning=True)
 
 
-def _discovery(node: NodeRendering) -> Iterator[Problem]:
+def _discovery(rendered: NodeRendering) -> Iterator[Problem]:
     what = (
         "turns the discovery service off, by which KubePrism learns of the other control planes "
         "and nodes of each other. KubeSpan and `talosctl health` depend on it too"
     )
     fix = "remove it, or run your own and name it in cluster.discovery.registries.service.endpoint."
-    if documents_of(node.fitting.outline, "DiscoveryServiceConfig"):
+    if documents_of(rendered.fitting.outline, "DiscoveryServiceConfig"):
         return
-    if not is_on(value(node, "cluster.discovery.enabled")):
-        yield from blame(node, "cluster.discovery.enabled", what, fix, warning=True)
-    elif is_on(value(node, field := "cluster.discovery.registries.service.disabled")):
+    if not is_on(value(rendered, "cluster.discovery.enabled")):
+        yield from blame(rendered, "cluster.discovery.enabled", what, fix, warning=True)
+    elif is_on(value(rendered, field := "cluster.discovery.registries.service.disabled")):
         what += ", and Kubernetes 1.32 and newer refuse the other registry"
-        yield from blame(node, field, what, fix, warning=True)
+        yield from blame(rendered, field, what, fix, warning=True)
 
 
-def _serving_certificates(node: NodeRendering) -> Iterator[Problem]:
-    stack = node.stack
+def _serving_certificates(rendered: NodeRendering) -> Iterator[Problem]:
+    stack = rendered.stack
     installed = [
         *(entry.chart for entry in stack.releases.values()),
-        *(patch for member in stack.control_planes[:1] for patch in stack.patches_of(member)),
+        *(patch for node in stack.control_planes[:1] for patch in stack.patches_of(node)),
     ]
     if re.search(r"approver|talos-cloud-controller", str(installed)):
         return
     what = "needs an approver of the kubelets' certificates, or `kubectl logs` and `exec` fail"
     fix = "add a release of kubelet-csr-approver, or remove it."
     for field in ("extraArgs.rotate-server-certificates", "extraConfig.serverTLSBootstrap"):
-        if is_on(value(node, f"machine.kubelet.{field}")):
-            yield from blame(node, f"machine.kubelet.{field}", what, fix, warning=True)
+        if is_on(value(rendered, f"machine.kubelet.{field}")):
+            yield from blame(rendered, f"machine.kubelet.{field}", what, fix, warning=True)
 
 
-def _cloud_provider(node: NodeRendering) -> Iterator[Problem]:
+def _cloud_provider(rendered: NodeRendering) -> Iterator[Problem]:
     field = "cluster.externalCloudProvider.enabled"
-    if is_on(value(node, field)) and not is_on(dig(node.fitting.ours, field)):
+    if is_on(value(rendered, field)) and not is_on(dig(rendered.fitting.ours, field)):
         what = "keeps pods off every node until a cloud controller runs"
-        yield from blame(node, field, what, "see that one is installed first.", warning=True)
+        yield from blame(rendered, field, what, "see that one is installed first.", warning=True)
 
 
-def _denied_arguments(node: NodeRendering) -> Iterator[Problem]:
+def _denied_arguments(rendered: NodeRendering) -> Iterator[Problem]:
     for program, denied in _DENIED_ARGUMENTS.items():
-        for name in sorted(mapping(node, f"{program}.extraArgs").keys() & set(denied.split())):
+        for name in sorted(mapping(rendered, f"{program}.extraArgs").keys() & set(denied.split())):
             what = "is an argument that Talos sets itself, so it would not start the program"
-            yield from blame(node, f"{program}.extraArgs.{name}", what, "remove it.")
+            yield from blame(rendered, f"{program}.extraArgs.{name}", what, "remove it.")
 
 
-def _files(node: NodeRendering) -> Iterator[Problem]:
-    for file in mappings_of(value(node, "machine.files")):
+def _files(rendered: NodeRendering) -> Iterator[Problem]:
+    for file in mappings_of(value(rendered, "machine.files")):
         path = str(file.get("path"))
         if file.get("op") == "create" and not _CREATABLE.fullmatch(path):
             what = f"creates {path} outside /var, upon which Talos does not finish booting"
             fix = "put it under /var, or use `op: overwrite` for a file that Talos has."
-            yield from blame(node, "machine.files", what, fix)
+            yield from blame(rendered, "machine.files", what, fix)
         elif file.get("op") not in ("create", "overwrite", "append"):
             what = f"has no valid `op` for {path}, upon which Talos does not finish booting"
-            yield from blame(node, "machine.files", what, "use create, overwrite or append.")
+            yield from blame(rendered, "machine.files", what, "use create, overwrite or append.")
 
 
-def _install(node: NodeRendering) -> Iterator[Problem]:
-    if value(node, "machine.install.extensions"):
+def _install(rendered: NodeRendering) -> Iterator[Problem]:
+    if value(rendered, "machine.install.extensions"):
         fix = "list them in `image.extensions` on the pool, or in cluster.extensions."
-        yield from blame(node, "machine.install.extensions", "no longer has any effect", fix)
-    is_in_image = is_on(value(node, "machine.install.grubUseUKICmdline"))
-    if is_in_image and value(node, "machine.install.extraKernelArgs"):
+        yield from blame(rendered, "machine.install.extensions", "no longer has any effect", fix)
+    is_in_image = is_on(value(rendered, "machine.install.grubUseUKICmdline"))
+    if is_in_image and value(rendered, "machine.install.extraKernelArgs"):
         what = "is refused by Talos, which takes kernel arguments from the image"
         fix = "list them in `image.kernelArgs` on the pool, or in cluster.kernelArgs."
-        yield from blame(node, "machine.install.extraKernelArgs", what, fix)
+        yield from blame(rendered, "machine.install.extraKernelArgs", what, fix)
 
 
-def _volumes(node: NodeRendering) -> Iterator[Problem]:
-    outline, image = node.fitting.outline, node.stack.image_of(node.member)
-    ephemeral = mapping(node, ("VolumeConfig/EPHEMERAL", "provisioning"))
+def _volumes(rendered: NodeRendering) -> Iterator[Problem]:
+    outline, image = rendered.fitting.outline, rendered.stack.image_of(rendered.node)
+    ephemeral = mapping(rendered, ("VolumeConfig/EPHEMERAL", "provisioning"))
     is_moved = dig(ephemeral, "diskSelector.match", "system_disk") != "system_disk"
     if not (ephemeral.get("maxSize") or is_moved or "grow" in ephemeral):
         for title, volume in documents_of(outline, "UserVolumeConfig", "RawVolumeConfig").items():
             if dig(volume, "provisioning.diskSelector.match") == "system_disk":
                 what = "may find no room, since EPHEMERAL fills the system disk"
                 fix = "give the VolumeConfig EPHEMERAL a maxSize before the node is installed."
-                yield from blame(node, (title,), what, fix, warning=True)
+                yield from blame(rendered, (title,), what, fix, warning=True)
     if image.secure_boot or image.own_installer:
         return
     volumes = documents_of(outline, "VolumeConfig", "UserVolumeConfig")
     for field in [("machine", "systemDiskEncryption"), *((one, "encryption") for one in volumes)]:
-        if any("tpm" in key for key in mappings_in(value(node, field))):
+        if any("tpm" in key for key in mappings_in(value(rendered, field))):
             fix = "set `image: {secureBoot: true}` on the pool, or use a nodeID key."
-            yield from blame(node, field, "has a TPM key, which needs Secure Boot", fix)
+            yield from blame(rendered, field, "has a TPM key, which needs Secure Boot", fix)
 
 
 _HAZARDS = (

@@ -24,70 +24,70 @@ _ANY_LINK = (
 _OLDER = "machine.network.interfaces"
 
 
-def _generated_rules(node: NodeRendering) -> Iterator[Problem]:
-    for title, ours in documents_of(node.fitting.ours, "NetworkRuleConfig").items():
-        theirs = value(node, (title,))
-        if not means_the_same(theirs, ours) and (theirs or _blocks_by_default(node)):
+def _generated_rules(rendered: NodeRendering) -> Iterator[Problem]:
+    for title, ours in documents_of(rendered.fitting.ours, "NetworkRuleConfig").items():
+        theirs = value(rendered, (title,))
+        if not means_the_same(theirs, ours) and (theirs or _blocks_by_default(rendered)):
             what = f"takes the place of the rule `{ours['name']}`, which the stack generates"
             fix = "give yours another name, or use cluster.firewall.allow or cluster.adminCidrs."
-            yield from blame(node, (title,), what, fix, warning=ours["name"] not in CORE_RULES)
+            yield from blame(rendered, (title,), what, fix, warning=ours["name"] not in CORE_RULES)
 
 
-def _blocks_by_default(node: NodeRendering) -> bool:
-    return bool(value(node, "NetworkDefaultActionConfig.ingress") == "block")
+def _blocks_by_default(rendered: NodeRendering) -> bool:
+    return bool(value(rendered, "NetworkDefaultActionConfig.ingress") == "block")
 
 
-def _is_closed(node: NodeRendering, port: int, protocol: str = "tcp") -> bool:
-    for rule in documents_of(node.fitting.outline, "NetworkRuleConfig").values():
+def _is_closed(rendered: NodeRendering, port: int, protocol: str = "tcp") -> bool:
+    for rule in documents_of(rendered.fitting.outline, "NetworkRuleConfig").values():
         with suppress(ValueError, TypeError):  # `talosctl` refuses such a rule.
             ranges = map(port_range, dig(rule, "portSelector.ports", ()))
             if dig(rule, "portSelector.protocol") == protocol and any(port in r for r in ranges):
                 return False
-    return _blocks_by_default(node)
+    return _blocks_by_default(rendered)
 
 
-def _listeners(node: NodeRendering) -> Iterator[tuple[str | tuple[str, ...], int, str]]:
+def _listeners(rendered: NodeRendering) -> Iterator[tuple[str | tuple[str, ...], int, str]]:
     """Each field that opens a port to other machines, with the port and its protocol."""
-    if node.member.is_control_plane:
+    if rendered.node.is_control_plane:
         field = "cluster.etcd.extraArgs.listen-metrics-urls"
-        for host, port in re.findall(r"//([^,]*):(\d{1,5})", str(value(node, field))):
+        for host, port in re.findall(r"//([^,]*):(\d{1,5})", str(value(rendered, field))):
             if host not in ("127.0.0.1", "localhost", "[::1]"):
                 yield field, int(port), "tcp"
         for program, number in (("controllerManager", 10257), ("scheduler", 10259)):
             field = f"cluster.{program}.extraArgs.bind-address"
-            if value(node, field, "127.0.0.1") != "127.0.0.1":
+            if value(rendered, field, "127.0.0.1") != "127.0.0.1":
                 yield field, number, "tcp"
     for field in ("machine.network.kubespan.enabled", "KubeSpanConfig.enabled"):
-        if is_on(value(node, field)):
+        if is_on(value(rendered, field)):
             yield field, 51820, "udp"
-    for title, tunnel in documents_of(node.fitting.outline, "WireguardConfig").items():
+    for title, tunnel in documents_of(rendered.fitting.outline, "WireguardConfig").items():
         if (port := str(tunnel.get("listenPort"))).isdecimal():
             yield (title, "listenPort"), int(port), "udp"
 
 
-def _closed_ports(node: NodeRendering) -> Iterator[Problem]:
-    for field, port, protocol in _listeners(node):
-        if _is_closed(node, port, protocol):
+def _closed_ports(rendered: NodeRendering) -> Iterator[Problem]:
+    for field, port, protocol in _listeners(rendered):
+        if _is_closed(rendered, port, protocol):
             rule = (
                 f"{{name: port-{port}, ports: {port}, protocol: {protocol}, from: [nodes, pods]}}"
             )
             what = f"listens on port {port}, which the firewall keeps closed"
-            yield from blame(node, field, what, f"add {rule} to cluster.firewall.allow.", True)
-    if not node.stack.cluster.firewall.enabled:
-        needed = (50000, *((6443, 50001, 2380) if node.member.is_control_plane else ()))
-        if closed := [str(port) for port in needed if _is_closed(node, port)]:
+            yield from blame(rendered, field, what, f"add {rule} to cluster.firewall.allow.", True)
+    if not rendered.stack.cluster.firewall.enabled:
+        needed = (50000, *((6443, 50001, 2380) if rendered.node.is_control_plane else ()))
+        if closed := [str(port) for port in needed if _is_closed(rendered, port)]:
             what = f"blocks the ports {', '.join(closed)}, without which the node is lost"
             fix = "add rules for them, or remove it and turn cluster.firewall on."
-            yield from blame(node, "NetworkDefaultActionConfig.ingress", what, fix)
+            yield from blame(rendered, "NetworkDefaultActionConfig.ingress", what, fix)
 
 
-def _older_links(node: NodeRendering) -> Iterator[Problem]:
+def _older_links(rendered: NodeRendering) -> Iterator[Problem]:
     """Talos takes both forms for one link, and which of the two holds is not defined."""
-    ours = {one["name"]: one for one in documents_of(node.fitting.ours, *_LINKS).values()}
-    for older in mappings_of(value(node, _OLDER)):
+    ours = {one["name"]: one for one in documents_of(rendered.fitting.ours, *_LINKS).values()}
+    for older in mappings_of(value(rendered, _OLDER)):
         if not (link := ours.get(str(older.get("interface")))):
             continue
-        has_lease = f"DHCPv4Config/{link['name']}" in node.fitting.ours
+        has_lease = f"DHCPv4Config/{link['name']}" in rendered.fitting.ours
         clashes = {
             "mtu": "mtu" in older and "mtu" in link and str(older["mtu"]) != str(link["mtu"]),
             "dhcp": "dhcp" in older and is_on(older["dhcp"]) != has_lease,
@@ -97,100 +97,107 @@ def _older_links(node: NodeRendering) -> Iterator[Problem]:
         for field in filter(clashes.get, clashes):
             what = f"sets `{field}` on {link['name']}, which the stack sets up in another way"
             fix = "set it in `interface`, or leave all links to patches with `interface: false`."
-            yield from blame(node, _OLDER, what, fix)
+            yield from blame(rendered, _OLDER, what, fix)
 
 
-def _enslaved_links(node: NodeRendering) -> Iterator[Problem]:
-    links = documents_of(node.fitting.outline, *_LINKS).values()
+def _enslaved_links(rendered: NodeRendering) -> Iterator[Problem]:
+    links = documents_of(rendered.fitting.outline, *_LINKS).values()
     addressed = {str(one["name"]) for one in links if one.get("addresses") and "name" in one}
-    addressed &= {one["name"] for one in documents_of(node.fitting.ours, *_LINKS).values()}
+    addressed &= {one["name"] for one in documents_of(rendered.fitting.ours, *_LINKS).values()}
     masters: dict[tuple[str, ...], object] = {
         (title, "links"): one.get("links")
-        for title, one in documents_of(node.fitting.outline, "BondConfig", "BridgeConfig").items()
+        for title, one in documents_of(
+            rendered.fitting.outline, "BondConfig", "BridgeConfig"
+        ).items()
     }
-    older = [one.get("interfaces") for one in mappings_in(value(node, _OLDER))]
+    older = [one.get("interfaces") for one in mappings_in(value(rendered, _OLDER))]
     masters[tuple(_OLDER.split("."))] = [n for one in older if isinstance(one, list) for n in one]
     for field, names in masters.items():
         for name in addressed.intersection(map(str, names if isinstance(names, list) else ())):
             what = f"takes in {name}, which holds the node's address"
             fix = "use `interface.bond`, or leave all links to patches with `interface: false`."
-            yield from blame(node, field, what, fix)
+            yield from blame(rendered, field, what, fix)
 
 
-def _second_default_route(node: NodeRendering) -> Iterator[Problem]:
+def _second_default_route(rendered: NodeRendering) -> Iterator[Problem]:
     def defaults(link: Document) -> list[str]:
         routes = mappings_of(link.get("routes"))
         plain = (one for one in routes if one.keys() == {"gateway"})
         return [str(one["gateway"]) for one in plain if ":" not in str(one["gateway"])]
 
-    for title, link in documents_of(node.fitting.outline, *_LINKS).items():
+    for title, link in documents_of(rendered.fitting.outline, *_LINKS).items():
         if len(gateways := defaults(link)) > 1:
             what = f"adds a default route through {gateways[-1]} beside that through {gateways[0]}"
             fix = "set `gateway` on the site or the pool, or give the route a metric."
-            yield from blame(node, (title, "routes"), what, fix)
+            yield from blame(rendered, (title, "routes"), what, fix)
 
 
-def _no_address(node: NodeRendering) -> Iterator[Problem]:
-    address = node.stack.site.addresses_of(node.member)[0]
-    links = documents_of(node.fitting.outline, *_ANY_LINK)
-    older = list(mappings_in(value(node, _OLDER)))
+def _no_address(rendered: NodeRendering) -> Iterator[Problem]:
+    address = rendered.stack.site.addresses_of(rendered.node)[0]
+    links = documents_of(rendered.fitting.outline, *_ANY_LINK)
+    older = list(mappings_in(value(rendered, _OLDER)))
     has_lease = any(title.startswith("DHCPv4Config/") for title in links)
     has_lease |= any(is_on(one.get("dhcp")) for one in older) or not links
     static = [one.get("addresses") for one in (*links.values(), *older)]
     if address and not has_lease and not re.search(rf"'{re.escape(address)}/|\$\{{", str(static)):
         what = f"gets neither its address {address} nor a lease, as Talos's default DHCP is off"
         fix = "describe its card in `interface`, or give it the address or a DHCPv4Config."
-        yield Problem(node.member.key, NO_VALUE, what, fix)
+        yield Problem(rendered.node.key, NO_VALUE, what, fix)
 
 
-def _foreign_subnets(node: NodeRendering) -> Iterator[Problem]:
-    address = node.stack.site.addresses_of(node.member)[0]
-    links = [documents_of(node.fitting.outline, *_ANY_LINK), value(node, _OLDER)]
+def _foreign_subnets(rendered: NodeRendering) -> Iterator[Problem]:
+    address = rendered.stack.site.addresses_of(rendered.node)[0]
+    links = [documents_of(rendered.fitting.outline, *_ANY_LINK), value(rendered, _OLDER)]
     own = [address, *re.findall(r"'([\d.]+)/\d+'", str(links))] if address else []
-    leases = len(documents_of(node.fitting.outline, "DHCPv4Config")) + str(links).count("'dhcp'")
+    leases = len(documents_of(rendered.fitting.outline, "DHCPv4Config")) + str(links).count(
+        "'dhcp'"
+    )
     for field in ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnets"):
-        subnets = value(node, field)
+        subnets = value(rendered, field)
         if not own or not isinstance(subnets, list) or any(isinstance(s, Pending) for s in subnets):
             continue
         with suppress(ValueError):  # `talosctl` refuses such a subnet.
             chosen = [ip_network(one, strict=False) for one in map(str, subnets) if one[:1] != "!"]
             if chosen and not any(ip_address(one) in it for one in own for it in chosen):
-                what = f"holds no address that the stack file gives to {node.member.name}"
+                what = f"holds no address that the stack file gives to {rendered.node.name}"
                 fix = f"add the subnet of {address}, or remove it."
-                yield from blame(node, field, what, fix, warning=leases > 0)
+                yield from blame(rendered, field, what, fix, warning=leases > 0)
 
 
-def _pod_network(node: NodeRendering) -> Iterator[Problem]:
-    stack, field = node.stack, "cluster.proxy.disabled"
-    has_proxy = not is_on(value(node, field))
-    if node.member.is_control_plane and stack.cni == "flannel" and not has_proxy:
+def _pod_network(rendered: NodeRendering) -> Iterator[Problem]:
+    stack, field = rendered.stack, "cluster.proxy.disabled"
+    has_proxy = not is_on(value(rendered, field))
+    if rendered.node.is_control_plane and stack.cni == "flannel" and not has_proxy:
         what = "leaves Flannel with nothing that routes to services"
-        yield from blame(node, field, what, "remove it, or set cluster.cni.")
-    if node.member.is_control_plane and stack.cni == "cilium" and has_proxy:
+        yield from blame(rendered, field, what, "remove it, or set cluster.cni.")
+    if rendered.node.is_control_plane and stack.cni == "cilium" and has_proxy:
         what = "runs kube-proxy beside Cilium, which replaces it"
-        yield from blame(node, field, what, "remove it.", warning=True)
-    if is_on(value(node, field := "cluster.coreDNS.disabled")) and stack.platform:
+        yield from blame(rendered, field, what, "remove it.", warning=True)
+    if is_on(value(rendered, field := "cluster.coreDNS.disabled")) and stack.platform:
         what = "leaves the pods of the stack's add-ons with no DNS"
-        yield from blame(node, field, what, "see that a release installs a DNS server.", True)
+        yield from blame(rendered, field, what, "see that a release installs a DNS server.", True)
     forwarded = "machine.features.hostDNS.forwardKubeDNSToHost"
-    if is_on(value(node, forwarded)) and not dig(node.fitting.ours, forwarded):
+    if is_on(value(rendered, forwarded)) and not dig(rendered.fitting.ours, forwarded):
         what = "breaks CoreDNS, since Cilium has bpf.masquerade"
-        yield from blame(node, forwarded, what, "remove one of the two.")
-    if value(node, field := "cluster.network.dnsDomain") != stack.cluster.dns_domain:
+        yield from blame(rendered, forwarded, what, "remove one of the two.")
+    if value(rendered, field := "cluster.network.dnsDomain") != stack.cluster.dns_domain:
         what = "is a domain that the add-ons do not learn of"
-        yield from blame(node, field, what, "set cluster.dnsDomain instead.", warning=True)
+        yield from blame(rendered, field, what, "set cluster.dnsDomain instead.", warning=True)
 
 
-def _search_domains(node: NodeRendering) -> Iterator[Problem]:
-    if not node.stack.dns or "*" not in node.stack.records:
+def _search_domains(rendered: NodeRendering) -> Iterator[Problem]:
+    if not rendered.stack.dns or "*" not in rendered.stack.records:
         return
-    domain = node.stack.domain
-    lists = {**mapping(node, "machine.network"), **mapping(node, "ResolverConfig.searchDomains")}
+    domain = rendered.stack.domain
+    lists = {
+        **mapping(rendered, "machine.network"),
+        **mapping(rendered, "ResolverConfig.searchDomains"),
+    }
     fields = {"searchDomains": "machine.network", "domains": "ResolverConfig.searchDomains"}
     for name, parent in fields.items():
         if isinstance(lists.get(name), list) and domain in lists[name]:
             what = f"holds {domain}, whose wildcard would then answer the pods' outside lookups"
-            yield from blame(node, f"{parent}.{name}", what, "take it out.", warning=True)
+            yield from blame(rendered, f"{parent}.{name}", what, "take it out.", warning=True)
 
 
 NETWORK_HAZARDS = (

@@ -49,9 +49,9 @@ def validation_problems(rendering: Rendering, secrets: Mapping[str, str]) -> Ite
         return
 
     nodes = [group[0] for group in rendering.alike]
-    for node in nodes:
-        yield from _too_new(node)
-    references = references_in([node.patches for node in nodes])
+    for rendered in nodes:
+        yield from _too_new(rendered)
+    references = references_in([rendered.patches for rendered in nodes])
     known = {one: secrets[one.name] for one in references if one.name in secrets}
     search = _Search(DryRun(rendering, known), list(known.values()))
     for found in in_parallel(
@@ -60,11 +60,11 @@ def validation_problems(rendering: Rendering, secrets: Mapping[str, str]) -> Ite
         yield from found
 
 
-def _too_new(node: NodeRendering) -> Iterator[Problem]:
+def _too_new(rendered: NodeRendering) -> Iterator[Problem]:
     client, seen = client_version(), set()
-    fix = f"put talosctl {node.stack.cluster.talos_version} on PATH."
-    sent = {title for patch in node.patches for title in outline_of(patch)}
-    for patch in node.given:
+    fix = f"put talosctl {rendered.stack.cluster.talos_version} on PATH."
+    sent = {title for patch in rendered.patches for title in outline_of(patch)}
+    for patch in rendered.given:
         title = patch.field(())
         if title in sent and kinds.is_newer_than(client.series, patch.document):
             if title in seen or "'$patch'" in repr(patch):
@@ -80,19 +80,19 @@ class _Search:
     def __init__(self, dry_run: DryRun, secrets: Sequence[str]) -> None:
         self._dry_run, self._secrets = dry_run, secrets
 
-    def problems(self, node: NodeRendering) -> list[Problem]:
+    def problems(self, rendered: NodeRendering) -> list[Problem]:
         found: list[Problem] = []
         left_out: list[Place] = []
-        said, is_refusal = self._ask(node, left_out)
+        said, is_refusal = self._ask(rendered, left_out)
         while said and len(found) < _MOST_FAULTS:
-            if not (place := self._culprit(node, left_out, said)):
+            if not (place := self._culprit(rendered, left_out, said)):
                 what = f"has a configuration of which Talos says: {_sentence(said)}"
                 fix = "correct the settings or the patches that it names."
-                return [*found, Problem(node.member.key, NO_VALUE, what, fix, not is_refusal)]
+                return [*found, Problem(rendered.node.key, NO_VALUE, what, fix, not is_refusal)]
             left_out.append(place)
             before, was_refusal = said, is_refusal
-            said, is_refusal = self._ask(node, left_out)
-            found.append(self._problem(node, place, before, before - said, was_refusal))
+            said, is_refusal = self._ask(rendered, left_out)
+            found.append(self._problem(rendered, place, before, before - said, was_refusal))
             # What is refused only now may be missing the very part that was left out.
             if was_refusal and not _is_unreadable(before):
                 said &= before
@@ -100,16 +100,16 @@ class _Search:
                 break
         return found
 
-    def _ask(self, node: NodeRendering, left_out: Sequence[Place]) -> tuple[Counter[str], bool]:
+    def _ask(self, rendered: NodeRendering, left_out: Sequence[Place]) -> tuple[Counter[str], bool]:
         """The lines of Talos's answer, and whether they are a refusal or only warnings."""
-        documents = _without([patch.document for patch in node.given], left_out)
+        documents = _without([patch.document for patch in rendered.given], left_out)
         given = [
             replace(patch, document=document)
-            for patch, document in zip(node.given, documents, strict=True)
+            for patch, document in zip(rendered.given, documents, strict=True)
             if document
         ]
         try:
-            lines, is_refusal = self._dry_run.validate(replace(node, given=given)), False
+            lines, is_refusal = self._dry_run.validate(replace(rendered, given=given)), False
         except CallFailed as failure:
             lines, is_refusal = failure.said.splitlines(), True
         text = "\n".join(one for one in lines if not one.startswith("WARNING: "))
@@ -121,30 +121,30 @@ class _Search:
         cleaned = (re.sub(noise, "", line).strip() for line in text.splitlines())
         return Counter(filter(None, cleaned)), is_refusal
 
-    def _culprit(self, node: NodeRendering, left_out: list[Place], said: Counter[str]) -> Place:
+    def _culprit(self, rendered: NodeRendering, left_out: list[Place], said: Counter[str]) -> Place:
         place: Place = ()
-        inside: Any = [patch.document for patch in node.given]
+        inside: Any = [patch.document for patch in rendered.given]
         while isinstance(inside, dict | list):
             steps: list[Step] = list(inside if isinstance(inside, dict) else range(len(inside)))
             if len(place) == 1 and "kind" in inside:
                 steps = [step for step in steps if step not in HEADER]
             parts = [(*place, step) for step in steps]
-            rest = self._ask(node, [*left_out, *parts])[0]
+            rest = self._ask(rendered, [*left_out, *parts])[0]
             # Talos lists all that lies below an unknown key, and the key itself when it is empty.
             is_unknown = place and any(line.lstrip("- ") in _emptied(place) for line in rest)
             if is_unknown or not said - rest:
                 break
-            step = self._needed(node, left_out, said, parts)
+            step = self._needed(rendered, left_out, said, parts)
             place, inside = (*place, step), cast(Any, inside)[step]
         return place
 
     def _needed(
-        self, node: NodeRendering, left_out: list[Place], said: Counter[str], parts: list[Place]
+        self, rendered: NodeRendering, left_out: list[Place], said: Counter[str], parts: list[Place]
     ) -> Step:
         """The last step of a part without which Talos says less. It halves the parts to find it."""
 
         def says_less(without: list[Place]) -> bool:
-            return bool(said - self._ask(node, [*left_out, *without])[0])
+            return bool(said - self._ask(rendered, [*left_out, *without])[0])
 
         # Leaving out parts[low:] helps, and leaving out parts[high:] does not.
         low, high = 0, len(parts)
@@ -155,17 +155,17 @@ class _Search:
 
     def _problem(
         self,
-        node: NodeRendering,
+        rendered: NodeRendering,
         place: Place,
         whole: Counter[str],
         said: Counter[str],
         is_refusal: bool,
     ) -> Problem:
         number, *path = place
-        patch, sentence = node.given[int(number)], _sentence(said or whole)
+        patch, sentence = rendered.given[int(number)], _sentence(said or whole)
         if any("unknown keys" in line for line in whole):
             what, fix = "is not a field that Talos knows", "correct its spelling or its indentation"
-            talos, client = node.stack.cluster.talos_version, client_version()
+            talos, client = rendered.stack.cluster.talos_version, client_version()
             fix += f". If it is new, put talosctl {talos} on PATH." if client < talos else "."
         else:
             what = f"{'is refused by' if is_refusal else 'gets a warning from'} Talos: {sentence}"

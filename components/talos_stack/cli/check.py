@@ -15,7 +15,7 @@ from talos_stack.errors import StackError
 from talos_stack.settings import stack_file
 from talos_stack.settings.images import FACTORY
 from talos_stack.settings.neighbours import collisions
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import SettingsError, some
 from talos_stack.settings.stack import StackSettings
 
@@ -34,7 +34,7 @@ def check(stack: Stack) -> None:
         raise typer.Exit(1) from None
     for warning in reading.problems:
         print(f"{warning}\n")
-    count = len(settings.members)
+    count = len(settings.nodes)
     nodes = f"{count} node{'s' * (count != 1)} on {settings.site.provider}"
     platform = some(list(settings.platform), most=40) or "no add-on"
     print(f"{reading.source} is valid: {nodes}, with {platform}.")
@@ -42,12 +42,12 @@ def check(stack: Stack) -> None:
 
 
 def _print_boot_images(stack: StackSettings) -> None:
-    users: dict[str, list[Member]] = {}
-    for member in stack.members:
-        users.setdefault(stack.site.boot_image(stack.image_of(member)), []).append(member)
-    for url, members in users.items():
-        print(f"\nThe boot image of {some([one.name for one in members])}:\n  {url}")
-        schematic = stack.image_of(members[0]).schematic
+    users: dict[str, list[Node]] = {}
+    for node in stack.nodes:
+        users.setdefault(stack.site.boot_image(stack.image_of(node)), []).append(node)
+    for url, nodes in users.items():
+        print(f"\nThe boot image of {some([one.name for one in nodes])}:\n  {url}")
+        schematic = stack.image_of(nodes[0]).schematic
         # Machines of one's own boot before the first `up`, which would register the schematic.
         if stack.site.boots_any_image and schematic not in (None, {"customization": {}}):
             print("  If the factory does not know it yet, send it the schematic:")
@@ -73,8 +73,8 @@ def render(
     rendering = Rendering(reading.settings)
     for warning in reading.problems:
         progress(f"{warning}\n")
-    nodes = {f"nodes/{node.member.hostname}": node for node in rendering.nodes.values()}
-    nodes |= {f"pools/{name}": node for name, node in rendering.nameless_pools.items()}
+    nodes = {f"nodes/{rendered.node.hostname}": rendered for rendered in rendering.nodes.values()}
+    nodes |= {f"pools/{name}": rendered for name, rendered in rendering.nameless_pools.items()}
     dry_run = DryRun(rendering)
     texts = in_parallel(lambda name: dry_run.configuration(nodes[name]), nodes)
     _write(to, {f"{name}.yaml": text for name, text in texts.items()})

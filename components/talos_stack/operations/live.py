@@ -35,9 +35,9 @@ class LiveStack:
     def nodes(self) -> list[Node]:
         addresses = self.outputs["nodes"]
         return [
-            Node(member.name, member.pool.role, addresses[member.name])
-            for member in self.settings.members
-            if member.name in addresses
+            Node(node.name, node.pool.role, addresses[node.name])
+            for node in self.settings.nodes
+            if node.name in addresses
         ]
 
     @property

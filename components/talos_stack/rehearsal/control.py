@@ -10,7 +10,7 @@ import httpx2
 from talos_stack.errors import StackError
 from talos_stack.rehearsal.network.web import Answer, Request
 from talos_stack.rehearsal.steps import STEPS, Fault
-from talos_stack.rehearsal.workshop import MARK
+from talos_stack.rehearsal.workspace import MARK
 
 if TYPE_CHECKING:
     from talos_stack.rehearsal.lab import Lab

@@ -9,7 +9,7 @@ from talos_stack.rehearsal import control
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.network import inject
 from talos_stack.rehearsal.network.background import LOOPBACK
-from talos_stack.rehearsal.workshop import Workshop, write_script
+from talos_stack.rehearsal.workspace import Workspace, write_script
 
 PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 _FROM_THE_TERMINAL = ("TERM", "LANG", "LC_ALL", "COLUMNS", "NO_COLOR", "EDITOR")
@@ -19,16 +19,16 @@ exec {real} "$@"\
 """
 
 
-def environment(workshop: Workshop, authority: KeyPair, passphrase: str) -> dict[str, str]:
-    trusted = workshop.root / "ca.pem"
+def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> dict[str, str]:
+    trusted = workspace.root / "ca.pem"
     trusted.write_bytes(authority.certificate)
-    path = str(_programs(workshop)), f"{sys.prefix}/bin", os.environ.get("PATH", os.defpath)
+    path = str(_programs(workspace)), f"{sys.prefix}/bin", os.environ.get("PATH", os.defpath)
     return {
         **{name: os.environ[name] for name in _FROM_THE_TERMINAL if name in os.environ},
-        **workshop.environment,
+        **workspace.environment,
         "PATH": os.pathsep.join(path),
-        "PULUMI_HOME": str(workshop.folder("pulumi")),
-        "PULUMI_BACKEND_URL": workshop.folder("state").as_uri(),
+        "PULUMI_HOME": str(workspace.folder("pulumi")),
+        "PULUMI_BACKEND_URL": workspace.folder("state").as_uri(),
         "PULUMI_CONFIG_PASSPHRASE": passphrase,
         "PULUMI_SKIP_UPDATE_CHECK": "true",
         "PULUMI_DISABLE_AUTOMATIC_PLUGIN_ACQUISITION": "true",
@@ -41,9 +41,9 @@ def environment(workshop: Workshop, authority: KeyPair, passphrase: str) -> dict
     }
 
 
-def _programs(workshop: Workshop) -> Path:
-    folder = workshop.folder("bin")
-    for name, program in workshop.programs.items():
+def _programs(workspace: Workspace) -> Path:
+    folder = workspace.folder("bin")
+    for name, program in workspace.programs.items():
         if name == "talosctl":
             stand_in = join([sys.executable, "-m", control.__name__])
             write_script(

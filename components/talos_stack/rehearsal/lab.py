@@ -38,7 +38,7 @@ from talos_stack.rehearsal.steps import Steps
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.api import TalosApi
 from talos_stack.rehearsal.talos.fleet import Fleet
-from talos_stack.rehearsal.workshop import Workshop
+from talos_stack.rehearsal.workspace import Workspace
 
 _ANY_ADMIN = IPv4Address("192.0.2.254")
 
@@ -116,8 +116,8 @@ class Lab:
         return self._open.enter_context(closing(closable))
 
     def _build(self, source: Path) -> None:
-        self.workshop: Workshop = self._keep(Workshop(tools.programs()))
-        folder = self.workshop.folder("project")
+        self.workspace: Workspace = self._keep(Workspace(tools.programs()))
+        folder = self.workspace.folder("project")
         self.project = Project(source, self.stack_name, folder, self.options.node_timeout)
         stack = self.project.settings()
         for key, secret in stack.secrets().items():
@@ -139,25 +139,25 @@ class Lab:
         for url, service in self.site.services().items():
             self.web.serve(url, service)
 
-        control_plane = ControlPlane(self.workshop)
-        helm = self.workshop.programs["helm"]
+        control_plane = ControlPlane(self.workspace)
+        helm = self.workspace.programs["helm"]
         self.upstream = Upstream(helm, self.options.upstream, not self.options.offline)
-        releases = Releases(control_plane, self.upstream, self.workshop, self.steps, self.coverage)
+        releases = Releases(control_plane, self.upstream, self.workspace, self.steps, self.coverage)
         self.cluster = Cluster(self.fleet, control_plane, releases, self.site)
         self._downloads = Downloads(self.upstream, self.coverage, self.project.settings)
         self._downloads.serve_on(self.web)
         self.web.serve(factory.URL, partial(factory.answer, self.fleet))
         self.web.serve(control.URL, partial(control.obey, self))
-        talos_api: TalosApi = self._keep(TalosApi(self.fleet, control_plane, self.workshop))
+        talos_api: TalosApi = self._keep(TalosApi(self.fleet, control_plane, self.workspace))
         self.proxy.routers += [self.dns.route, self.web.route, talos_api.route, self.cluster.route]
 
         self.talos = TalosStandIn(
-            self.fleet, self.workshop, lambda: self.project.settings().cluster.node_timeout
+            self.fleet, self.workspace, lambda: self.project.settings().cluster.node_timeout
         )
         self._install_plugins()
-        self.workshop.environment |= dict.fromkeys(PROXIES, self.proxy.url)
+        self.workspace.environment |= dict.fromkeys(PROXIES, self.proxy.url)
         self.handed_out.add(passphrase := secrets.token_urlsafe())
-        self.environment = environment(self.workshop, self.web.authority, passphrase)
+        self.environment = environment(self.workspace, self.web.authority, passphrase)
         self.environment |= self.options.environment
 
     def _look_around(self) -> None:
@@ -174,7 +174,7 @@ class Lab:
             "talos": self.talos,
             **self.site.plugins(),
         }
-        options, home = self.options, self.workshop.folder("pulumi")
+        options, home = self.options, self.workspace.folder("pulumi")
         self.real_plugins = (
             real.find(plugins, options.plugin_folder) if options.real_plugins else {}
         )

@@ -68,7 +68,7 @@ class Rehearsal:
         with self._phase(name) as phase:
             command = "pulumi", *arguments, "--non-interactive", "--color=never", "--parallel=64"
             done = self._lab.run(*command, stderr=subprocess.STDOUT)
-            (self._lab.workshop.logs / f"{name.replace(' ', '-')}.log").write_text(done.stdout)
+            (self._lab.workspace.logs / f"{name.replace(' ', '-')}.log").write_text(done.stdout)
             phase.summary = ", ".join(_COUNTS.findall(done.stdout))
             if done.returncode:
                 raise StackError(_diagnostics(done.stdout))
@@ -88,22 +88,22 @@ def _diagnostics(output: str) -> str:
 
 
 def _keep_logs(lab: Lab) -> Path:
-    kept = tools.cache() / "logs" / lab.workshop.root.name.removeprefix("talos-stack-")
-    shutil.copytree(lab.workshop.logs, kept, dirs_exist_ok=True)
+    kept = tools.cache() / "logs" / lab.workspace.root.name.removeprefix("talos-stack-")
+    shutil.copytree(lab.workspace.logs, kept, dirs_exist_ok=True)
     (kept / "lab.log").write_text(lab.steps.as_text())
     return kept
 
 
 def _describe(lab: Lab) -> str:
     stack = lab.project.settings()
-    count, cluster = len(stack.members), stack.cluster
+    count, cluster = len(stack.nodes), stack.cluster
     nodes = f"{count} node{'s' * (count != 1)} on {lab.site.title}"
     return f"{nodes}, Talos {cluster.talos_version}, Kubernetes {cluster.kubernetes_version}"
 
 
 def _note_fixed_parts(lab: Lab) -> None:
     def version(name: str) -> str:
-        return f"{name} {'.'.join(map(str, tools.version_of(name, lab.workshop.programs[name])))}"
+        return f"{name} {'.'.join(map(str, tools.version_of(name, lab.workspace.programs[name])))}"
 
     note = lab.coverage.note
     note("Engine, state, this program", "real", version("pulumi"))

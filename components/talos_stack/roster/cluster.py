@@ -77,7 +77,7 @@ class TalosCluster(pulumi.ComponentResource):
         self.endpoint = settings.resolver.resolve(rendering.endpoint)
         self.talosconfig = self._talosconfig()
 
-        roles = sorted({member.pool.role for member in stack.members})
+        roles = sorted({node.pool.role for node in stack.nodes})
         self._configurations = {role: self._configuration(role) for role in roles}
         self._wanted = wanted_state(rendering)
         # A node that was taken over has had its first configuration from someone else.
@@ -152,7 +152,7 @@ class TalosCluster(pulumi.ComponentResource):
     def _talosconfig(self) -> pulumi.Output[str]:
         stack, machines = self._settings.stack, self._settings.machines
         # Never the API address: it is gone just when etcd needs repair.
-        control_planes = [machines[member.name].address for member in stack.control_planes]
+        control_planes = [machines[node.name].address for node in stack.control_planes]
         generated = talos.client.get_configuration_output(
             cluster_name=stack.name,
             client_configuration=self._client,
@@ -185,18 +185,16 @@ class TalosCluster(pulumi.ComponentResource):
         generated = explained(generated, f"Cannot generate the {role} configuration")
         return pulumi.Output.secret(generated.machine_configuration)
 
-    def _node(self, node: NodeRendering, intent: Intent, is_ours: bool) -> TalosNode:
-        member = node.member
-        machine = self._settings.machines[member.name]
+    def _node(self, rendered: NodeRendering, intent: Intent, is_ours: bool) -> TalosNode:
+        node = rendered.node
+        machine = self._settings.machines[node.name]
         settings = NodeSettings(
             machine,
-            self._configurations[member.pool.role],
+            self._configurations[node.pool.role],
             self._client,
-            self._settings.resolver.resolve(node.patches, machine.facts),
+            self._settings.resolver.resolve(rendered.patches, machine.facts),
             once=True,
             running=not is_ours,
         )
-        first = [intent, *self._settings.factory.register(node.stack.image_of(member))]
-        return TalosNode(
-            member.name, settings, pulumi.ResourceOptions(parent=self, depends_on=first)
-        )
+        first = [intent, *self._settings.factory.register(rendered.stack.image_of(node))]
+        return TalosNode(node.name, settings, pulumi.ResourceOptions(parent=self, depends_on=first))

@@ -4,8 +4,7 @@ Pulumi deletes last, and as a rule only after a run that succeeded. With `--cont
 a `--target` that leaves the roster out, it deletes anyway. Only a program that fails stops it.
 """
 
-from collections.abc import Awaitable, Mapping
-from typing import cast
+from collections.abc import Mapping
 
 import pulumi
 
@@ -43,4 +42,4 @@ def hold_deletions(
             )
 
     # The program ends only when every Output has resolved.
-    pulumi.Output.from_input(cast(Awaitable[object], check()))
+    pulumi.Output.from_input(None).apply(lambda _: check())

@@ -20,15 +20,17 @@ def wanted_state(rendering: Rendering) -> ClusterState:
     }
     versions = f"{cluster.talos_contract} {cluster.kubernetes_version}"
     shared = {name: f"{versions} {dump(*role.patches)}" for name, role in rendering.roles.items()}
-    workloads = {member.name for member in stack.workload_nodes}
-    documents = (patch.document for node in rendering.nodes.values() for patch in node.given)
+    workloads = {node.name for node in stack.workload_nodes}
+    documents = (
+        patch.document for rendered in rendering.nodes.values() for patch in rendered.given
+    )
     return ClusterState(
         stack.name,
         cluster.talos_version,
         cluster.kubernetes_version,
         tuple(
-            _node(node, shared[node.role.name], name in workloads, list(stores))
-            for name, node in rendering.nodes.items()
+            _node(rendered, shared[rendered.role.name], name in workloads, list(stores))
+            for name, rendered in rendering.nodes.items()
         ),
         cluster.talos_contract,
         fixed={
@@ -50,29 +52,29 @@ def wanted_state(rendering: Rendering) -> ClusterState:
     )
 
 
-def _node(node: NodeRendering, shared: str, runs_workloads: bool, stores: list[str]) -> Node:
-    stack, member = node.stack, node.member
-    disks = member.disks.model_copy(update={"install": stack.install_disk(member)})
+def _node(rendered: NodeRendering, shared: str, runs_workloads: bool, stores: list[str]) -> Node:
+    stack, node = rendered.stack, rendered.node
+    disks = node.disks.model_copy(update={"install": stack.install_disk(node)})
     used = [(use, disk) for use, disk in disks.uses() if use in ("install", *stores)]
-    address, boot_address = stack.site.addresses_of(member)
+    address, boot_address = stack.site.addresses_of(node)
     # Canonical: no order of keys, and references by their names.
-    configuration = json.dumps([shared, node.patches], sort_keys=True)
+    configuration = json.dumps([shared, rendered.patches], sort_keys=True)
     return Node(
-        member.name,
-        member.pool.role,
+        node.name,
+        node.pool.role,
         address,
         boot_address="" if boot_address == address else boot_address,
-        pool=member.pool_name,
-        max_unavailable=member.pool.max_unavailable,
-        installer=stack.image_of(member).installer,
+        pool=node.pool_name,
+        max_unavailable=node.pool.max_unavailable,
+        installer=stack.image_of(node).installer,
         digest=hashlib.sha256(configuration.encode()).hexdigest()[:16],
-        taints=tuple(f"{one.key}={one.value}:{one.effect}" for one in member.pool.taints),
+        taints=tuple(f"{one.key}={one.value}:{one.effect}" for one in node.pool.taints),
         runs_workloads=runs_workloads,
         stores=tuple(store for store in stores if getattr(disks, store)),
-        ceph=ceph_devices(member) if "ceph" in stores and disks.ceph else {},
-        fixed={"disks.install": str(disks.install), "role": member.pool.role}
-        | stack.site.hardware(member),
-        cards=tuple(stack.site.cards(member)),
+        ceph=ceph_devices(node) if "ceph" in stores and disks.ceph else {},
+        fixed={"disks.install": str(disks.install), "role": node.pool.role}
+        | stack.site.hardware(node),
+        cards=tuple(stack.site.cards(node)),
         disks=tuple((use, disk.selector or {"path": str(disk)}) for use, disk in used)
         if stack.site.has_data_disks
         else (),

@@ -56,7 +56,7 @@ def _pool_sizes(stack: StackSettings) -> Iterator[Problem]:
 
 
 def _control_planes(stack: StackSettings) -> Iterator[Problem]:
-    names = [member.name for member in stack.control_planes]
+    names = [node.name for node in stack.control_planes]
     if not names:
         fix = "give one pool `role: controlplane` and one or three nodes."
         yield Problem("pools", list(stack.pools), "has no control plane", fix)
@@ -73,38 +73,38 @@ def _control_planes(stack: StackSettings) -> Iterator[Problem]:
 
 def _node_names(stack: StackSettings) -> Iterator[Problem]:
     owners = {API_HOST: "the API's DNS record"}
-    for member in stack.members:
+    for node in stack.nodes:
         with suppress(Unreadable):
             # etcd knows a member by the first label, whatever Kubernetes does.
-            name = member.short_name if member.is_control_plane else member.name
+            name = node.short_name if node.is_control_plane else node.name
             if name in owners:
                 what, fix = (
                     f"is a name already used by {owners[name]}",
                     "give each node its own name",
                 )
-                fix += "." if name == member.hostname else ", up to the first dot."
-                yield Problem(member.key, member.hostname, what, fix)
-            elif len(member.name) > 63:
+                fix += "." if name == node.hostname else ", up to the first dot."
+                yield Problem(node.key, node.hostname, what, fix)
+            elif len(node.name) > 63:
                 what = "is longer than 63 characters"
-                yield Problem(member.key, member.name, what, "shorten it, or its pool's name.")
-            owners.setdefault(name, member.key)
+                yield Problem(node.key, node.name, what, "shorten it, or its pool's name.")
+            owners.setdefault(name, node.key)
 
 
 def _disks(stack: StackSettings) -> Iterator[Problem]:
-    for member in stack.members:
+    for node in stack.nodes:
         with suppress(Unreadable):
-            install = stack.install_disk(member)
+            install = stack.install_disk(node)
             if install is None:
                 fix = "name the disk that Talos may wipe, as in `disks: {install: /dev/sda}`."
-                yield Problem(member.disk_key("install"), NO_VALUE, "is missing", fix)
-            uses = member.disks.model_copy(update={"install": install}).uses()
+                yield Problem(node.disk_key("install"), NO_VALUE, "is missing", fix)
+            uses = node.disks.model_copy(update={"install": install}).uses()
             for (first_use, first), (use, disk) in combinations(uses, 2):
                 if disk.is_same_as(first):
-                    what = f"is already used by {member.disk_key(first_use)}"
-                    yield Problem(member.disk_key(use), disk, what, "give each use its own disk.")
+                    what = f"is already used by {node.disk_key(first_use)}"
+                    yield Problem(node.disk_key(use), disk, what, "give each use its own disk.")
                 elif disk.is_partition_of(first):
-                    what = f"is a partition of {member.disk_key(first_use)}, which takes all of it"
-                    yield Problem(member.disk_key(use), disk, what, "give each use its own disk.")
+                    what = f"is a partition of {node.disk_key(first_use)}, which takes all of it"
+                    yield Problem(node.disk_key(use), disk, what, "give each use its own disk.")
 
 
 def is_reserved_label(label: str) -> bool:
@@ -112,10 +112,10 @@ def is_reserved_label(label: str) -> bool:
 
 
 def _worker_labels(stack: StackSettings) -> Iterator[Problem]:
-    for member in stack.members:
-        for label in () if member.is_control_plane else member.labels:
+    for node in stack.nodes:
+        for label in () if node.is_control_plane else node.labels:
             if is_reserved_label(label):
-                owner = member.key if label in member.node.labels else f"pools.{member.pool_name}"
+                owner = node.key if label in node.entry.labels else f"pools.{node.pool_name}"
                 what = "is a label that Kubernetes lets no worker give itself"
                 fix = "use your own prefix, or one under node.kubernetes.io/."
                 yield Problem(f"{owner}.labels", label, what, fix)

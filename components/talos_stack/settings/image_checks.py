@@ -19,9 +19,9 @@ _BUILT_IN = {"extensions": "extensions", "kernelArgs": "kernel_args", "overlay":
 def _given(stack: StackSettings) -> Iterator[tuple[str, ImageSettings]]:
     for name, pool in stack.pools.items():
         yield f"pools.{name}.image", pool.image
-    for member in stack.members:
-        if "image" in member.node.model_fields_set:
-            yield f"{member.key}.image", member.node.image
+    for node in stack.nodes:
+        if "image" in node.entry.model_fields_set:
+            yield f"{node.key}.image", node.entry.image
 
 
 def _unknown_parts(stack: StackSettings) -> Iterator[Problem]:
@@ -56,10 +56,10 @@ def _installer_tags(stack: StackSettings) -> Iterator[Problem]:
 
 def _lost_parts(stack: StackSettings) -> Iterator[Problem]:
     """What stands beside or below a `schematic` would never reach the image."""
-    for member in stack.members_and_pools:
-        pool, node = (f"pools.{member.pool_name}.image", member.pool.image), member.node.image
-        levels = [(f"{member.key}.image", node)] if node.model_fields_set else []
-        levels = levels if node.schematic or node.installer else [pool, *levels]
+    for node in stack.nodes_and_pools:
+        pool, entry = (f"pools.{node.pool_name}.image", node.pool.image), node.entry.image
+        levels = [(f"{node.key}.image", entry)] if entry.model_fields_set else []
+        levels = levels if entry.schematic or entry.installer else [pool, *levels]
         (owner, whole), *_ = levels
         for key, image in levels if whole.schematic else ():
             for part, field in _BUILT_IN.items():
@@ -76,29 +76,29 @@ def _lost_parts(stack: StackSettings) -> Iterator[Problem]:
 
 def _unfit_images(stack: StackSettings) -> Iterator[Problem]:
     needed = {name: key for key, need in stack.needs.items() for name in need.extensions}
-    for member in stack.members_and_pools:
-        image = stack.image_of(member)
+    for node in stack.nodes_and_pools:
+        image = stack.image_of(node)
         for name, addon in needed.items():
             if image.extensions is None:
                 what = f"is not made by the stack, and addons.{addon} needs the extension {name}"
                 fix = "make sure that the image holds it."
-                yield Problem(member.image_key(), NO_VALUE, what, fix, warning=True)
+                yield Problem(node.image_key(), NO_VALUE, what, fix, warning=True)
             elif name not in image.extensions:
                 what = f"lacks the extension {name}, which addons.{addon} needs"
                 fix = f"add siderolabs/{name} to its officialExtensions."
-                yield Problem(member.image_key("schematic"), NO_VALUE, what, fix)
+                yield Problem(node.image_key("schematic"), NO_VALUE, what, fix)
         if dig(image.schematic, "overlay") and image.arch != "arm64":
             what = "does not go with an overlay, since every board is arm64"
-            yield Problem(member.image_key("arch"), image.arch, what, "remove it.")
+            yield Problem(node.image_key("arch"), image.arch, what, "remove it.")
         if dig(image.schematic, "overlay") and image.secure_boot:
             what = "does not go with an overlay, since the factory signs no board's image"
-            yield Problem(member.image_key("secureBoot"), True, what, "remove it.")
+            yield Problem(node.image_key("secureBoot"), True, what, "remove it.")
 
 
 def _tpm_without_secure_boot(stack: StackSettings) -> Iterator[Problem]:
     if stack.cluster.disk_encryption != "tpm":
         return
-    unsigned = [one for one in stack.members_and_pools if not stack.image_of(one).secure_boot]
+    unsigned = [one for one in stack.nodes_and_pools if not stack.image_of(one).secure_boot]
     if pools := ", ".join(dict.fromkeys(f"pools.{one.pool_name}" for one in unsigned)):
         fix = "use `true`."
         if stack.site.boots_any_image:
@@ -114,11 +114,11 @@ def _not_for_this_site(stack: StackSettings) -> Iterator[Problem]:
         for part, value in (parts | {"platform": image.platform}).items():
             if value:
                 yield Problem(f"{key}.{part}", NO_VALUE, "is only for own machines", "remove it.")
-    for member in stack.members_and_pools:
-        actual = stack.site.architecture(member)
-        if (asked := member.image.arch) and asked != actual:
+    for node in stack.nodes_and_pools:
+        actual = stack.site.architecture(node)
+        if (asked := node.image.arch) and asked != actual:
             what = f"does not fit the pool's plan, which is {actual}"
-            yield Problem(member.image_key("arch"), asked, what, "remove it, or change the plan.")
+            yield Problem(node.image_key("arch"), asked, what, "remove it, or change the plan.")
 
 
 IMAGE_CHECKS: tuple[Check, ...] = (

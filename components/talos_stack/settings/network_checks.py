@@ -61,7 +61,7 @@ def _overlapping_ranges(stack: StackSettings) -> Iterator[Problem]:
 
 def _families(stack: StackSettings) -> Iterator[Problem]:
     pods, services = stack.pod_cidr, stack.service_cidr
-    lacking = [one.name for one in stack.members if pods.v6 and not stack.site.ipv6_address(one)]
+    lacking = [one.name for one in stack.nodes if pods.v6 and not stack.site.ipv6_address(one)]
     if [one.version for one in pods] != [one.version for one in services]:
         what = f"does not have the families of cluster.podCidr ({pods}), in the same order"
         fix = "for dual stack, give both an IPv4 and an IPv6 range."
@@ -99,8 +99,8 @@ def _pod_range_size(stack: StackSettings) -> Iterator[Problem]:
         if not each - _MOST_BITS <= network.prefixlen <= each:
             fix = f"use a prefix from /{each - _MOST_BITS} to /{each}."
             yield Problem("cluster.podCidr", network, "is not a size that Kubernetes can use", fix)
-        elif (room := 2 ** (each - network.prefixlen)) < len(stack.members):
-            what = f"has a /{each} for only {room} of the {len(stack.members)} nodes"
+        elif (room := 2 ** (each - network.prefixlen)) < len(stack.nodes):
+            what = f"has a /{each} for only {room} of the {len(stack.nodes)} nodes"
             fix = "widen it now; it cannot change on a live cluster."
             yield Problem("cluster.podCidr", network, what, fix)
 

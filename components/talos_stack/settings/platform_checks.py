@@ -78,11 +78,11 @@ def _host_names(stack: StackSettings) -> Iterator[Problem]:
     if not stack.dns:
         return
     owners = {API_HOST: "the API"}
-    for member in stack.members:
-        host, node = stack.host_of(member), f"the node {member.name}"
-        if (owner := owners.setdefault(host, node)) not in (node, "the API"):
+    for node in stack.nodes:
+        host, claimant = stack.host_of(node), f"the node {node.name}"
+        if (owner := owners.setdefault(host, claimant)) not in (claimant, "the API"):
             what = f"would get the DNS record `{host}`, as {owner} does"
-            yield Problem(member.key, member.hostname, what, "rename one of the two.")
+            yield Problem(node.key, node.hostname, what, "rename one of the two.")
     urls: dict[str, str] = {}
     for key, need in stack.needs.items():
         claims = [(one.host, one.key) for one in need.endpoints if one.name in stack.endpoints]
@@ -101,7 +101,7 @@ def _host_names(stack: StackSettings) -> Iterator[Problem]:
 def _overwritten(stack: StackSettings) -> Iterator[Problem]:
     if not isinstance(stack.dns, ManagedDns) or not stack.dns.overwrite:
         return
-    hosts = [*stack.records, *map(stack.host_of, stack.members)]
+    hosts = [*stack.records, *map(stack.host_of, stack.nodes)]
     for host in stack.dns.overwrite:
         if host not in hosts:
             what = "is not the short name of a record of this stack"

@@ -68,7 +68,7 @@ LabelValue = Annotated[
 ]
 
 
-class Node(Settings):
+class NodeEntry(Settings):
     """A node's name, or a mapping."""
 
     name: HostName = Field(examples=["cp1"])
@@ -90,7 +90,7 @@ class Node(Settings):
 class Pool(Settings):
     role: Annotated[Literal["controlplane", "worker"], BeforeValidator(_role)]
     """What the pool's nodes are, for life."""
-    nodes: Many[Node] = ()
+    nodes: Many[NodeEntry] = ()
     """The pool's nodes."""
     labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
     """Kubernetes labels for each node."""
@@ -111,15 +111,15 @@ class Pool(Settings):
     def repels_pods(self) -> bool:
         return any(taint.effect != "PreferNoSchedule" for taint in self.taints)
 
-    def members(self, name: str) -> list["Member"]:
+    def nodes_of(self, name: str) -> list["Node"]:
         return [
-            Member(f"pools.{name}.nodes[{index}]", name, self, node)
-            for index, node in enumerate(self.nodes)
+            Node(f"pools.{name}.nodes[{index}]", name, self, entry)
+            for index, entry in enumerate(self.nodes)
         ]
 
-    def anyone(self, name: str) -> "Member":
+    def anyone(self, name: str) -> "Node":
         """Stands for the nodes of a pool that something else makes."""
-        return Member(f"pools.{name}.nodes", name, self, Node.model_construct(name=name))
+        return Node(f"pools.{name}.nodes", name, self, NodeEntry.model_construct(name=name))
 
 
 class HostedPool(Pool):
@@ -128,27 +128,32 @@ class HostedPool(Pool):
     count: Whole | None = Field(default=None, ge=0, le=MOST_NODES)
     """Instead of `nodes`: that many nodes, named `POOL-1`, `POOL-2` and so on."""
 
-    def members(self, name: str) -> list["Member"]:
+    def nodes_of(self, name: str) -> list["Node"]:
         counted = [
-            Member(f"pools.{name}.count", name, self, Node.model_construct(name=f"{name}-{number}"))
+            Node(
+                f"pools.{name}.count",
+                name,
+                self,
+                NodeEntry.model_construct(name=f"{name}-{number}"),
+            )
             for number in range(1, (self.count or 0) + 1)
         ]
-        return super().members(name) or counted
+        return super().nodes_of(name) or counted
 
 
 @dataclass(frozen=True)
-class Member:
+class Node:
     """A node together with its pool."""
 
     key: str
     pool_name: str
     pool: Pool
-    node: Node
+    entry: NodeEntry
     registers_with_fqdn: bool = False
 
     @property
     def hostname(self) -> str:
-        return self.node.name
+        return self.entry.name
 
     @property
     def short_name(self) -> str:
@@ -161,12 +166,12 @@ class Member:
 
     @property
     def image(self) -> ImageSettings:
-        own = self.node.image
+        own = self.entry.image
         return self.pool.image.overridden_by(own) if own.model_fields_set else self.pool.image
 
     def image_key(self, setting: str = "") -> str:
-        given = self.node.image.model_fields_set
-        on_node = self.node.image.fields_by_key()[setting] in given if setting else bool(given)
+        given = self.entry.image.model_fields_set
+        on_node = self.entry.image.fields_by_key()[setting] in given if setting else bool(given)
         return f"{self.key if on_node else f'pools.{self.pool_name}'}.image.{setting}".rstrip(".")
 
     def patches(self, shared: Sequence[Patch]) -> list[Patch]:
@@ -174,7 +179,7 @@ class Member:
         owners = {
             "cluster": shared,
             f"pools.{self.pool_name}": self.pool.patches,
-            self.key: self.node.patches,
+            self.key: self.entry.patches,
         }
         return [
             replace(patch, key=f"{owner}.{patch.key}")
@@ -188,12 +193,12 @@ class Member:
 
     @property
     def labels(self) -> dict[str, str]:
-        return self.pool.labels | self.node.labels
+        return self.pool.labels | self.entry.labels
 
     @property
     def disks(self) -> Disks:
-        return self.pool.disks.overridden_by(self.node.disks)
+        return self.pool.disks.overridden_by(self.entry.disks)
 
     def disk_key(self, use: str) -> str:
-        on_node = use in self.node.disks.model_fields_set
+        on_node = use in self.entry.disks.model_fields_set
         return f"{self.key if on_node else f'pools.{self.pool_name}'}.disks.{use}"

@@ -14,7 +14,7 @@ from talos_stack.settings.base import Settings
 from talos_stack.settings.cluster import ClusterSettings
 from talos_stack.settings.dns import DNS_PROVIDERS, DnsSettings
 from talos_stack.settings.explain import bare
-from talos_stack.settings.pools import Node, Pool
+from talos_stack.settings.pools import NodeEntry, Pool
 from talos_stack.settings.releases import ReleaseEntry
 from talos_stack.settings.sites import SITES
 from talos_stack.settings.stack import full_key
@@ -44,7 +44,9 @@ def markdown() -> str:
 def _tables(title: str, model: type[Settings], seen: dict[type[Settings], str]) -> Iterator[str]:
     """A model's table, less what its base's has told, and then the tables of its parts."""
     seen[model] = title
-    base = next((one for one in model.__mro__[1:] if one in (Pool, Node, DnsSettings)), Settings)
+    base = next(
+        (one for one in model.__mro__[1:] if one in (Pool, NodeEntry, DnsSettings)), Settings
+    )
     rows: list[str] = []
     below: list[str] = []
     for key, name in model.fields_by_key().items():

@@ -23,7 +23,7 @@ from talos_stack.settings.dns import API_HOST, DnsSettings
 from talos_stack.settings.images import Image, ImageSettings, schematic_in
 from talos_stack.settings.networks import DualStack, NetworkPair
 from talos_stack.settings.patch_secrets import secrets_in
-from talos_stack.settings.pools import Member, Pool
+from talos_stack.settings.pools import Node, Pool
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.releases import PREFIX, Release, ReleaseEntry
 from talos_stack.settings.schematics import schematic, schematic_id
@@ -53,40 +53,45 @@ class StackSettings(Settings):
         return self.cluster.name
 
     @cached_property
-    def members(self) -> list[Member]:
+    def nodes(self) -> list[Node]:
         return [
-            replace(member, registers_with_fqdn=True) if self._uses_fqdn(member) else member
+            replace(node, registers_with_fqdn=True) if self._uses_fqdn(node) else node
             for name, pool in self.pools.items()
-            for member in pool.members(name)
+            for node in pool.nodes_of(name)
         ]
 
-    def _uses_fqdn(self, member: Member) -> bool:
+    @property
+    def members(self) -> list[Node]:
+        """The name that `nodes` had in release 0.1.0."""
+        return self.nodes
+
+    def _uses_fqdn(self, node: Node) -> bool:
         with suppress(Unreadable):
             path = "machine.kubelet.registerWithFQDN"
-            return "." in member.hostname and is_on(self.patched_value(member, path))
+            return "." in node.hostname and is_on(self.patched_value(node, path))
         return False
 
     @cached_property
-    def members_and_pools(self) -> list[Member]:
+    def nodes_and_pools(self) -> list[Node]:
         """Every node, and one that stands for each pool whose nodes something else makes."""
         nameless = self.site.nameless_pools(self)
-        return [*self.members, *(self.pools[name].anyone(name) for name in nameless)]
+        return [*self.nodes, *(self.pools[name].anyone(name) for name in nameless)]
 
-    def patches_of(self, member: Member) -> list[Document]:
+    def patches_of(self, node: Node) -> list[Document]:
         """The user's patches for a node, in the order in which they are applied."""
-        every = (*self.cluster.patches, *member.pool.patches, *member.node.patches)
+        every = (*self.cluster.patches, *node.pool.patches, *node.entry.patches)
         return [patch.document for patch in every]
 
-    def patched_value(self, member: Member, path: str) -> Any:
+    def patched_value(self, node: Node, path: str) -> Any:
         """What the last of the user's patches that has this field sets it to."""
-        values = (dig(patch, path) for patch in reversed(self.patches_of(member)))
+        values = (dig(patch, path) for patch in reversed(self.patches_of(node)))
         return next((value for value in values if value is not None), None)
 
-    def image_of(self, member: Member) -> Image:
-        own, arch = member.node.image.model_fields_set, self.site.architecture(member)
-        owner = member.key if own else member.pool_name
+    def image_of(self, node: Node) -> Image:
+        own, arch = node.entry.image.model_fields_set, self.site.architecture(node)
+        owner = node.key if own else node.pool_name
         if owner not in self._images:
-            self._images[owner] = self._image(member.image, arch)
+            self._images[owner] = self._image(node.image, arch)
         return self._images[owner]
 
     @cached_property
@@ -133,22 +138,22 @@ class StackSettings(Settings):
         return bool(has_proxy and self.site.has_service_addresses)
 
     @cached_property
-    def control_planes(self) -> list[Member]:
-        return [member for member in self.members if member.is_control_plane]
+    def control_planes(self) -> list[Node]:
+        return [node for node in self.nodes if node.is_control_plane]
 
     @cached_property
     def control_planes_run_workloads(self) -> bool:
         chosen = self.cluster.control_planes_run_workloads
-        workers = (member for member in self.members if not member.is_control_plane)
+        workers = (node for node in self.nodes if not node.is_control_plane)
         return all(one.pool.repels_pods for one in workers) if chosen is None else chosen
 
     @cached_property
-    def workload_nodes(self) -> list[Member]:
+    def workload_nodes(self) -> list[Node]:
         everywhere = self.control_planes_run_workloads
-        return [member for member in self.members if everywhere or not member.is_control_plane]
+        return [node for node in self.nodes if everywhere or not node.is_control_plane]
 
-    def install_disk(self, member: Member) -> Disk | None:
-        return member.disks.install or self.site.default_install_disk
+    def install_disk(self, node: Node) -> Disk | None:
+        return node.disks.install or self.site.default_install_disk
 
     @property
     def pod_cidr(self) -> NetworkPair:
@@ -180,7 +185,7 @@ class StackSettings(Settings):
         platform = {key: addon for key, addon in named.items() if addon}
         for addon in list(platform.values()):
             platform |= {key: one for key, one in addon.brings(self).items() if key not in platform}
-        own = (name for member in self.members for name in member.image.extensions)
+        own = (name for node in self.nodes for name in node.image.extensions)
         if "gvisor" in self.cluster.extensions or "gvisor" in own:
             platform["gvisor"] = Gvisor()
         if self.site.metadata_addresses:
@@ -259,10 +264,10 @@ class StackSettings(Settings):
         hosts = {API_HOST: API, "*": INGRESS, **own}
         return {host: use for host, use in hosts.items() if use in self.address_plan.purposes}
 
-    def host_of(self, member: Member) -> str:
+    def host_of(self, node: Node) -> str:
         """The node's name in the stack's domain."""
-        inside = member.hostname.removesuffix(f".{self.domain}")
-        return member.short_name if inside == member.hostname else inside
+        inside = node.hostname.removesuffix(f".{self.domain}")
+        return node.short_name if inside == node.hostname else inside
 
     def url_of(self, endpoint: Endpoint) -> str:
         scheme = "https" if self.addons.cert_manager else "http"
@@ -281,7 +286,7 @@ class StackSettings(Settings):
             found += secrets_in([patch.document for patch in self.cluster.patches])
         with suppress(Unreadable):
             for pool in self.pools.values():
-                patches = (*pool.patches, *(one for node in pool.nodes for one in node.patches))
+                patches = (*pool.patches, *(one for entry in pool.nodes for one in entry.patches))
                 found += secrets_in([patch.document for patch in patches])
         with suppress(Unreadable):
             found += self.site.secrets()

@@ -8,7 +8,7 @@ import pulumi
 
 from talos_stack.roster.history import History
 from talos_stack.secrets import Secrets
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.floating_ip import AddressSource, FloatingIp
 from talos_stack.sites.routing import Routing
@@ -51,8 +51,8 @@ class Site(pulumi.ComponentResource, ABC):
         """The changes that this site cannot take. It is asked before anything is made."""
         return ()
 
-    def boot_image(self, member: Member) -> pulumi.Output[str]:
-        image = self.stack.image_of(member)
+    def boot_image(self, node: Node) -> pulumi.Output[str]:
+        image = self.stack.image_of(node)
         return self.factory.once_served(image, self.stack.site.boot_image(image))
 
     @abstractmethod
@@ -63,7 +63,7 @@ class Site(pulumi.ComponentResource, ABC):
     def address_source(self, purpose: str) -> AddressSource: ...
 
     @abstractmethod
-    def machine(self, member: Member) -> Machine: ...
+    def machine(self, node: Node) -> Machine: ...
 
     @abstractmethod
     def routing(self) -> Routing:

@@ -14,7 +14,7 @@ from talos_stack import waiting
 from talos_stack.documents import Document, dump
 from talos_stack.errors import StackError
 from talos_stack.functions import explained
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.sites.equinix import PEER_ROUTES, TOKEN, EquinixSettings, pool_of
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site
@@ -95,38 +95,38 @@ class Equinix(Site):
         protect = self.stack.cluster.deletion_protection
         return ReservedAddress(self._project_id, self.settings.metro, self.stack.name, protect)
 
-    def machine(self, member: Member) -> Machine:
-        pool = pool_of(member)
+    def machine(self, node: Node) -> Machine:
+        pool = pool_of(node)
         device = metal.Device(
-            member.name,
+            node.name,
             project_id=self._project_id,
             metro=self.settings.metro,
             plan=pool.plan,
             billing_cycle="hourly",
-            hostname=member.name,
+            hostname=node.name,
             tags=[f"talos-stack:{self.stack.name}"],
             operating_system="custom_ipxe",
-            ipxe_script_url=self.boot_image(member),
+            ipxe_script_url=self.boot_image(node),
             always_pxe=False,
             user_data=first_boot(self.stack),
             # A change would replace the server. The roster refuses those that matter.
             opts=pulumi.ResourceOptions(parent=self, ignore_changes=["userData", "plan", *_PLACE]),
         )
         session = metal.BgpSession(
-            member.name,
+            node.name,
             device_id=device.id,
             address_family="ipv4",
             opts=pulumi.ResourceOptions(parent=self),
         )
         # Through the session's ID: this SDK's functions ignore `depends_on`.
         neighbor: pulumi.Output[Document] = pulumi.Output.all(device.id, session.id).apply(
-            lambda ids: self._read_neighbor(member.name, ids[0])
+            lambda ids: self._read_neighbor(node.name, ids[0])
         )
-        neighbor = explained(neighbor, f"Cannot read the BGP neighbors of {member.name}")
+        neighbor = explained(neighbor, f"Cannot read the BGP neighbors of {node.name}")
         self._neighbors.append(neighbor)
         known = pulumi.Output.all(
             neighbor.apply(peering_of),
-            device.networks.apply(lambda networks: self._private_gateway(member.name, networks)),
+            device.networks.apply(lambda networks: self._private_gateway(node.name, networks)),
         )
         routes = known.apply(lambda both: peer_routes(*both))
         return Machine(device.access_public_ipv4, facts={PEER_ROUTES.name: routes})

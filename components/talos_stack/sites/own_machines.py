@@ -2,7 +2,7 @@
 
 import pulumi
 
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.sites.own_machines import OwnMachinesSettings
 from talos_stack.sites.base import Site
 from talos_stack.sites.floating_ip import FixedAddress
@@ -14,16 +14,16 @@ class OwnMachines(Site):
     def prepare(self) -> None:
         assert isinstance(self.stack.site, OwnMachinesSettings)
         self.settings = self.stack.site
-        members = self.stack.members
-        self.outputs["bootImage"] = self.boot_image(members[0])
-        if len({self.settings.boot_image(self.stack.image_of(one)) for one in members}) > 1:
-            self.outputs["bootImages"] = {one.name: self.boot_image(one) for one in members}
+        nodes = self.stack.nodes
+        self.outputs["bootImage"] = self.boot_image(nodes[0])
+        if len({self.settings.boot_image(self.stack.image_of(one)) for one in nodes}) > 1:
+            self.outputs["bootImages"] = {one.name: self.boot_image(one) for one in nodes}
 
     def address_source(self, purpose: str) -> FixedAddress:
         return FixedAddress(str(self.stack.address_plan.fixed[purpose]))
 
-    def machine(self, member: Member) -> Machine:
-        address, boot_address = self.settings.addresses_of(member)
+    def machine(self, node: Node) -> Machine:
+        address, boot_address = self.settings.addresses_of(node)
         return Machine(pulumi.Output.from_input(address), pulumi.Output.from_input(boot_address))
 
     def routing(self) -> Routing:
@@ -36,8 +36,8 @@ class OwnMachines(Site):
             bgp.local_asn,
             tuple((str(peer.address), peer.asn) for peer in bgp.peers),
             multihop=not all(
-                self.settings.hears(member, peer.address)
-                for member in self.stack.members
+                self.settings.hears(node, peer.address)
+                for node in self.stack.nodes
                 for peer in bgp.peers
             ),
             has_password=password is not None,

@@ -145,12 +145,12 @@ def _card(device: Device) -> Document | None:
     if device.bridge or device.wireguard or not (device.mtu == 0 or 1280 <= device.mtu <= 9216):
         return None
     if bond := device.bond:
-        members = [*bond.interfaces, *_exact_macs(bond)]
+        nodes = [*bond.interfaces, *_exact_macs(bond)]
         mode = str(links.bond_options(bond).get("bondMode"))
-        is_whole = len(members) == len(bond.interfaces) + len(bond.device_selectors)
-        if device.interface != "bond0" or not members or not is_whole or mode not in _BOND_MODES:
+        is_whole = len(nodes) == len(bond.interfaces) + len(bond.device_selectors)
+        if device.interface != "bond0" or not nodes or not is_whole or mode not in _BOND_MODES:
             return None
-        return {"bond": {"links": members, "mode": mode}}
+        return {"bond": {"links": nodes, "mode": mode}}
     if device.device_selector is None:
         is_card = not re.fullmatch(r"lo|dummy\d+", device.interface)
         return {"name": device.interface} if is_card else None

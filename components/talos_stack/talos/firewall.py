@@ -75,9 +75,9 @@ def documents(allowed: Iterable[Rule]) -> list[Document]:
 
 def _node_networks(stack: StackSettings) -> tuple[IpNetwork, ...]:
     """The nodes' subnets, and any other to which a patch moves the kubelet or etcd."""
-    members = stack.members_and_pools
-    found = list(dict.fromkeys(one for member in members for one in stack.site.subnets(member)))
-    patches = {id(patch): patch for member in members for patch in stack.patches_of(member)}
+    nodes = stack.nodes_and_pools
+    found = list(dict.fromkeys(one for node in nodes for one in stack.site.subnets(node)))
+    patches = {id(patch): patch for node in nodes for patch in stack.patches_of(node)}
     for chosen in (dig(patch, field) for patch in patches.values() for field in _CHOSEN_SUBNETS):
         for text in chosen if isinstance(chosen, list) else ():
             with suppress(ValueError):  # An exclusion, or what `talosctl` will refuse.

@@ -7,7 +7,7 @@ from talos_stack.references import Pending
 from talos_stack.settings.addons.network import KUBEPRISM_PORT as KUBEPRISM_PORT
 from talos_stack.settings.addresses import NO_LOAD_BALANCERS as NO_LOAD_BALANCERS
 from talos_stack.settings.dns import API_HOST
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.talos import firewall
 
@@ -37,30 +37,30 @@ def for_role(stack: StackSettings, role: str) -> list[Document]:
     ]
 
 
-def for_node(stack: StackSettings, member: Member) -> list[Document]:
+def for_node(stack: StackSettings, node: Node) -> list[Document]:
     """What one node adds to its role's configuration."""
-    name = f"{stack.host_of(member)}.{stack.domain}" if stack.dns else None
+    name = f"{stack.host_of(node)}.{stack.domain}" if stack.dns else None
     return [
-        talos_document("HostnameConfig", auto="off", hostname=member.hostname),
+        talos_document("HostnameConfig", auto="off", hostname=node.hostname),
         *([{"machine": {"certSANs": [name]}}] if name else ()),
-        *for_nameless(stack, member),
+        *for_nameless(stack, node),
     ]
 
 
-def for_nameless(stack: StackSettings, member: Member) -> list[Document]:
+def for_nameless(stack: StackSettings, node: Node) -> list[Document]:
     """The same for a node that takes its name from its platform."""
-    disk = stack.install_disk(member)
+    disk = stack.install_disk(node)
     install = present(
-        image=stack.image_of(member).installer,
+        image=stack.image_of(node).installer,
         disk=disk and disk.path,
         diskSelector=disk and disk.selector,
     )
     return [
         {"machine": {"install": install}},
-        *_own_addresses(stack, member),
-        *_labels_and_taints(member),
-        *(patch for need in stack.needs.values() for patch in need.node_patches(member)),
-        *stack.site.patches(stack, member),
+        *_own_addresses(stack, node),
+        *_labels_and_taints(node),
+        *(patch for need in stack.needs.values() for patch in need.node_patches(node)),
+        *stack.site.patches(stack, node),
     ]
 
 
@@ -75,9 +75,9 @@ def _control_plane(stack: StackSettings) -> Iterator[Document]:
         yield {"machine": {"nodeLabels": {NO_LOAD_BALANCERS: {"$patch": "delete"}}}}
 
 
-def _own_addresses(stack: StackSettings, member: Member) -> Iterator[Document]:
+def _own_addresses(stack: StackSettings, node: Node) -> Iterator[Document]:
     """Which of its addresses a node tells the others."""
-    subnets = {network.version: str(network) for network in stack.site.subnets(member)}
+    subnets = {network.version: str(network) for network in stack.site.subnets(node)}
     if not subnets:
         return
     # The API address moves between nodes, so no node may take it for its own.
@@ -86,14 +86,14 @@ def _own_addresses(stack: StackSettings, member: Member) -> Iterator[Document]:
     # Where the settings name no IPv6 subnet, any address that the router hands out will do.
     families = [subnets.get(network.version, "::/0") for network in stack.service_cidr]
     yield {"machine": {"kubelet": {"nodeIP": {"validSubnets": [*families, *excluded]}}}}
-    if member.is_control_plane:
+    if node.is_control_plane:
         yield {"cluster": {"etcd": {"advertisedSubnets": [subnets[4], *excluded]}}}
 
 
-def _labels_and_taints(member: Member) -> Iterator[Document]:
-    if member.labels:
-        yield {"machine": {"nodeLabels": member.labels}}
-    if taints := member.pool.taints:
+def _labels_and_taints(node: Node) -> Iterator[Document]:
+    if node.labels:
+        yield {"machine": {"nodeLabels": node.labels}}
+    if taints := node.pool.taints:
         # Not `nodeTaints`: Kubernetes lets a node set its taints only as it registers.
         at_start = {"registerWithTaints": [taint._asdict() for taint in taints]}
         yield {"machine": {"kubelet": {"extraConfig": at_start}}}

@@ -11,7 +11,7 @@ from typing import Any
 from talos_stack.documents import Document
 from talos_stack.references import Reference, references_in
 from talos_stack.settings.patches import Patch
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.talos import merging, patches
 from talos_stack.talos.defaults import defaults
@@ -32,7 +32,7 @@ class RoleRendering:
 @dataclass(frozen=True)
 class NodeRendering:
     stack: StackSettings
-    member: Member
+    node: Node
     role: RoleRendering
     generated: Sequence[Document]
     given: Sequence[Patch]
@@ -53,36 +53,35 @@ class Rendering:
     def __init__(self, stack: StackSettings) -> None:
         self.stack = stack
         self.endpoint = stack.site.api_endpoint(stack)
-        roles: list[str] = sorted({member.pool.role for member in stack.members_and_pools})
+        roles: list[str] = sorted({node.pool.role for node in stack.nodes_and_pools})
         self.roles = {role: RoleRendering(stack, role) for role in roles}
         self.nodes = {
-            member.name: self._node(member, patches.for_node(stack, member))
-            for member in stack.members
+            node.name: self._node(node, patches.for_node(stack, node)) for node in stack.nodes
         }
         self.nameless_pools = {
-            member.pool_name: self._node(member, patches.for_nameless(stack, member))
-            for member in stack.members_and_pools[len(stack.members) :]
+            node.pool_name: self._node(node, patches.for_nameless(stack, node))
+            for node in stack.nodes_and_pools[len(stack.nodes) :]
         }
 
     @cached_property
     def secrets(self) -> list[Reference]:
         """The stack's secrets that the nodes' configurations hold."""
-        references = references_in([node.patches for node in self.nodes.values()])
+        references = references_in([rendered.patches for rendered in self.nodes.values()])
         return [one for one in dict.fromkeys(references) if one.kind == "secret"]
 
     @cached_property
     def alike(self) -> list[list[NodeRendering]]:
         """The nodes in groups that differ only in values which the settings have checked."""
         groups: dict[object, list[NodeRendering]] = {}
-        for node in (*self.nodes.values(), *self.nameless_pools.values()):
-            member = node.member
-            likeness = member.pool_name, repr(member.node.patches), _shape(node.generated)
-            groups.setdefault(likeness, []).append(node)
+        for rendered in (*self.nodes.values(), *self.nameless_pools.values()):
+            node = rendered.node
+            likeness = node.pool_name, repr(node.entry.patches), _shape(rendered.generated)
+            groups.setdefault(likeness, []).append(rendered)
         return list(groups.values())
 
-    def _node(self, member: Member, generated: list[Document]) -> NodeRendering:
-        given = member.patches(self.stack.cluster.patches)
-        return NodeRendering(self.stack, member, self.roles[member.pool.role], generated, given)
+    def _node(self, node: Node, generated: list[Document]) -> NodeRendering:
+        given = node.patches(self.stack.cluster.patches)
+        return NodeRendering(self.stack, node, self.roles[node.pool.role], generated, given)
 
 
 def _shape(value: Any) -> object:

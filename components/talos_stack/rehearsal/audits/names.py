@@ -39,11 +39,11 @@ def _expected(lab: Lab, outputs: Document, routed: list[str]) -> Iterator[tuple[
     if stack.dns is None:
         return
     domain = stack.dns.domain
-    for member in stack.members:
-        is_inside = member.hostname.endswith(f".{domain}")
-        name = member.hostname if is_inside else f"{member.hostname.partition('.')[0]}.{domain}"
-        yield name, outputs["nodes"][member.name]
-        if ipv6 := stack.site.ipv6_address(member):
+    for node in stack.nodes:
+        is_inside = node.hostname.endswith(f".{domain}")
+        name = node.hostname if is_inside else f"{node.hostname.partition('.')[0]}.{domain}"
+        yield name, outputs["nodes"][node.name]
+        if ipv6 := stack.site.ipv6_address(node):
             yield name, ipv6
     if "api" in addresses:
         yield f"k8s.{domain}", addresses["api"]

@@ -6,7 +6,7 @@ from talos_stack.documents import Document, dig
 from talos_stack.rehearsal.lab import Lab
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.configuration import Image
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 
 
 def defects(lab: Lab, _: Document) -> Iterator[str]:
@@ -21,7 +21,7 @@ def defects(lab: Lab, _: Document) -> Iterator[str]:
         yield from (f"{machine.label}: {defect}" for defect in found)
     # A warning is the user's to weigh, unless no patch of theirs can have caused it.
     stack = lab.project.settings()
-    unpatched = {member.name for member in stack.members if not stack.patches_of(member)}
+    unpatched = {node.name for node in stack.nodes if not stack.patches_of(node)}
     for machine in lab.fleet.machines:
         if machine.configuration and machine.name in unpatched:
             yield from (f"{machine.label}: {warning}" for warning in machine.config.warnings)
@@ -29,7 +29,7 @@ def defects(lab: Lab, _: Document) -> Iterator[str]:
 
 def images(lab: Lab, outputs: Document) -> Iterator[str]:
     stack = lab.project.settings()
-    cluster, members = stack.cluster, {member.name: member for member in stack.members}
+    cluster, wanted = stack.cluster, {node.name: node for node in stack.nodes}
     nodes = {node["metadata"]["name"]: node for node in lab.cluster.every("v1", "Node")}
     if nodes.keys() - lab.site.unlisted_nodes() != outputs["nodes"].keys():
         yield f"Kubernetes has the nodes {sorted(nodes)}, not {sorted(outputs['nodes'])}"
@@ -45,14 +45,14 @@ def images(lab: Lab, outputs: Document) -> Iterator[str]:
             yield f"{name} runs {machine.image}, and is configured for {installer}"
         if machine.config.kubernetes_version != str(cluster.kubernetes_version):
             yield f"{name} runs Kubernetes {machine.config.kubernetes_version}"
-        faults = _image_faults(lab, members[name], machine.image, installer)
+        faults = _image_faults(lab, wanted[name], machine.image, installer)
         yield from (f"{name} {fault}" for fault in faults)
 
 
-def _image_faults(lab: Lab, member: Member, image: Image, installer: str) -> Iterator[str]:
+def _image_faults(lab: Lab, node: Node, image: Image, installer: str) -> Iterator[str]:
     """Held against what the user typed, and not against the image that the program derived."""
-    stack, wanted = lab.project.settings(), member.image
-    if own := stack.patched_value(member, "machine.install.image") or wanted.installer:
+    stack, wanted = lab.project.settings(), node.image
+    if own := stack.patched_value(node, "machine.install.image") or wanted.installer:
         if installer not in (own, f"{own}:{stack.cluster.talos_version}"):
             yield f"has the installer {installer}, not {own}"
         return
@@ -79,7 +79,7 @@ def _image_faults(lab: Lab, member: Member, image: Image, installer: str) -> Ite
 
 
 def clients(lab: Lab, outputs: Document) -> Iterator[str]:
-    with lab.workshop.files(kube=outputs["kubeconfig"], talos=outputs["talosconfig"]) as folder:
+    with lab.workspace.files(kube=outputs["kubeconfig"], talos=outputs["talosconfig"]) as folder:
         for command in (
             ("kubectl", "get", "nodes", f"--kubeconfig={folder / 'kube'}"),
             ("talosctl", "etcd", "members", f"--talosconfig={folder / 'talos'}"),

@@ -16,7 +16,7 @@ def leaks(lab: Lab, _: Document) -> Iterator[str]:
         for form in (one.encode(), json.dumps(one)[1:-1].encode(), b64encode(one.encode()))
     }
     for folder in ("state", "logs", "tmp", "project"):
-        for file in (lab.workshop.root / folder).rglob("*"):
+        for file in (lab.workspace.root / folder).rglob("*"):
             content = file.read_bytes() if file.is_file() else b""
             if any(form in content for form in forms):
-                yield f"{file.relative_to(lab.workshop.root)} holds a secret in clear text"
+                yield f"{file.relative_to(lab.workspace.root)} holds a secret in clear text"

@@ -48,7 +48,7 @@ class Cluster:
         self.kubelets.chores.append(lambda: site.run_controllers(releases))
         fleet.on_change = self._report
         fleet.on_bootstrap = self._start
-        fleet.crash_of = lambda pod: pod.crash(releases.workshop)
+        fleet.crash_of = lambda pod: pod.crash(releases.workspace)
 
     @property
     def api(self) -> KubernetesApi:
@@ -136,7 +136,7 @@ class Cluster:
             self.objects.pop(ref, None)
 
     def upgrade_kubernetes(self, arguments: list[str]) -> None:
-        client = self.releases.workshop.talosctl_series
+        client = self.releases.workspace.talosctl_series
         upgrade_kubernetes(self.fleet, self.control_plane, arguments, client)
 
     def _awaits_cloud_controller(self) -> bool:

@@ -12,7 +12,7 @@ from talos_stack.documents import Document, dump
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal.talos.configuration import Configuration
-from talos_stack.rehearsal.workshop import Workshop, free_port
+from talos_stack.rehearsal.workspace import Workspace, free_port
 from talos_stack.waiting import wait_for
 
 # These need a controller manager, or would call pods.
@@ -51,9 +51,9 @@ def kubeconfig(configuration: Configuration, server: str | None = None, days: in
 
 
 class ControlPlane:
-    def __init__(self, workshop: Workshop) -> None:
-        self._workshop = workshop
-        self._folder = workshop.root / "control-plane"
+    def __init__(self, workspace: Workspace) -> None:
+        self._workspace = workspace
+        self._folder = workspace.root / "control-plane"
         self._servers: list[subprocess.Popen[bytes]] = []
         self._etcd = ""
         self._api: KubernetesApi | None = None
@@ -79,7 +79,7 @@ class ControlPlane:
     def stop(self) -> None:
         self._api = None
         while self._servers:
-            self._workshop.stop(self._servers.pop())
+            self._workspace.stop(self._servers.pop())
 
     def start(
         self, configuration: Configuration, addresses: Sequence[str], snapshot: bytes | None
@@ -100,9 +100,9 @@ class ControlPlane:
                 self._start_controllers()
 
     def snapshot(self) -> bytes:
-        with self._workshop.files() as folder:
+        with self._workspace.files() as folder:
             save = "snapshot", "save", folder / "db"
-            self._workshop.run("etcdctl", f"--endpoints={self._etcd}", *save)
+            self._workspace.run("etcdctl", f"--endpoints={self._etcd}", *save)
             return (folder / "db").read_bytes()
 
     def _start_controllers(self) -> None:
@@ -112,7 +112,7 @@ class ControlPlane:
             *("--leader-elect=false", "--secure-port=0"),
             *("--kube-api-qps=200", "--kube-api-burst=400"),
         )
-        self._servers.append(self._workshop.serve("kube-controller-manager", *flags))
+        self._servers.append(self._workspace.serve("kube-controller-manager", *flags))
 
     def _start_etcd(self, snapshot: bytes | None) -> None:
         self._etcd, peer = (f"http://127.0.0.1:{free_port()}" for _ in range(2))
@@ -122,15 +122,15 @@ class ControlPlane:
             f"--initial-cluster=default={peer}",
         )
         if snapshot:
-            with self._workshop.files(db=snapshot) as folder:
-                self._workshop.run("etcdctl", "snapshot", "restore", folder / "db", *member)
+            with self._workspace.files(db=snapshot) as folder:
+                self._workspace.run("etcdctl", "snapshot", "restore", folder / "db", *member)
         listen = (
             f"--listen-peer-urls={peer}",
             f"--listen-client-urls={self._etcd}",
             f"--advertise-client-urls={self._etcd}",
         )
         quick = "--unsafe-no-fsync", "--heartbeat-interval=10", "--election-timeout=100"
-        self._servers.append(self._workshop.serve("etcd", *member, *listen, *quick))
+        self._servers.append(self._workspace.serve("etcd", *member, *listen, *quick))
 
     def _start_api_server(self, configuration: Configuration, addresses: Sequence[str]) -> None:
         self.port = free_port()
@@ -176,4 +176,4 @@ class ControlPlane:
             "watch-cache": "false",
         }
         arguments = (f"--{flag}={value}" for flag, value in flags.items())
-        self._servers.append(self._workshop.serve("kube-apiserver", *arguments))
+        self._servers.append(self._workspace.serve("kube-apiserver", *arguments))

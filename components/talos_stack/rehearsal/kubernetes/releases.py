@@ -13,7 +13,7 @@ from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
 from talos_stack.rehearsal.kubernetes.upstream import Upstream
 from talos_stack.rehearsal.kubernetes.values import unknown_keys
 from talos_stack.rehearsal.steps import Refusal, Steps
-from talos_stack.rehearsal.workshop import Workshop
+from talos_stack.rehearsal.workspace import Workspace
 
 # Long enough for a caller that does not wait to find the CRDs missing.
 _SHORTEST_REGISTRATION = 0.5
@@ -47,7 +47,7 @@ class Release:
 class Releases:
     control_plane: ControlPlane
     upstream: Upstream
-    workshop: Workshop
+    workspace: Workspace
     steps: Steps
     coverage: Coverage
     installs: bool = True
@@ -101,7 +101,7 @@ class Releases:
         bundles.install(self.control_plane.api, definitions, 60)
 
     def _install_with_helm(self, release: Release, chart: Path) -> None:
-        with self.workshop.files(values=dump(release.values)) as folder:
+        with self.workspace.files(values=dump(release.values)) as folder:
             # Hooks and waits need pods.
             install = "upgrade", "--install", release.name, str(chart), "--no-hooks"
             self._helm(release, *install, f"--values={folder / 'values'}")
@@ -110,19 +110,19 @@ class Releases:
 
     def _helm(self, release: Release, *arguments: str) -> str:
         where = f"--kubeconfig={self.control_plane.kubeconfig_file}", "-n", release.namespace
-        return self.workshop.run("helm", *arguments, *where)
+        return self.workspace.run("helm", *arguments, *where)
 
     def _check_schema(self, release: Release, chart: Path) -> None:
         if not (chart / "values.schema.json").is_file():
             return
-        with self.workshop.files(ours=dump(release.values)) as folder:
+        with self.workspace.files(ours=dump(release.values)) as folder:
             bare = folder / "chart"
             bare.mkdir()
             for name in ("values.yaml", "values.schema.json"):
                 shutil.copy(chart / name, bare)
             header = {"apiVersion": "v2", "name": release.chart_name, "version": "0.0.0"}
             (bare / "Chart.yaml").write_text(dump(header))
-            self.workshop.run("helm", "template", "chart", "--values=ours", cwd=folder)
+            self.workspace.run("helm", "template", "chart", "--values=ours", cwd=folder)
 
     def _note(self, release: Release, chart: Path | None, is_whole: bool, has_crds: bool) -> None:
         part = f"chart {release.chart_name}"

@@ -18,7 +18,7 @@ from pulumi.runtime.proto import provider_pb2_grpc
 from talos_stack.rehearsal.network.background import LOOPBACK, Server
 from talos_stack.rehearsal.plugins.model import Plugin
 from talos_stack.rehearsal.plugins.protocol import Servicer
-from talos_stack.rehearsal.workshop import write_script
+from talos_stack.rehearsal.workspace import write_script
 
 _LAUNCHER = """
 import socket, sys

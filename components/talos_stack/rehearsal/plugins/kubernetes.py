@@ -43,7 +43,7 @@ class KubernetesPlugin(Plugin):
         self._settings = settings
         if "kubeconfig" in settings:
             # And like the real one, it leaves a copy behind.
-            copy = self._cluster.releases.workshop.folder("tmp") / f"kubeconfig{id(self)}"
+            copy = self._cluster.releases.workspace.folder("tmp") / f"kubeconfig{id(self)}"
             copy.write_text(settings["kubeconfig"])
             try:
                 with KubernetesApi(settings["kubeconfig"], proxy=self._proxy) as api:

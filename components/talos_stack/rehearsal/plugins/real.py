@@ -7,7 +7,7 @@ from pathlib import Path
 from shlex import join
 
 from talos_stack.rehearsal.plugins.host import plugin_path, sdk_version
-from talos_stack.rehearsal.workshop import write_script
+from talos_stack.rehearsal.workspace import write_script
 
 
 def find(names: Iterable[str], folder: Path | None) -> dict[str, Path]:

@@ -17,7 +17,7 @@ from talos_stack.rehearsal.talos.configuration import Configuration, patch_files
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos.kinds import SetAside, refuse_newer
 from talos_stack.rehearsal.talos.machine import Machine
-from talos_stack.rehearsal.workshop import Workshop
+from talos_stack.rehearsal.workspace import Workspace
 from talos_stack.waiting import NotYet, wait_for
 
 _NODE = {"node": str, "endpoint?": str, "clientConfiguration": CLIENT}
@@ -30,7 +30,7 @@ _SECRETS_ID = "machine_secrets"
 @dataclass
 class TalosStandIn:
     fleet: Fleet
-    workshop: Workshop
+    workspace: Workspace
     patience: Callable[[], float]
     """How long a call is retried, where that is less than the real provider's ten minutes."""
     certificate_days: int = 365
@@ -86,13 +86,13 @@ class TalosStandIn:
         return Plugin(resources, functions)
 
     def _generate_secrets(self, inputs: Document) -> tuple[str, Document]:
-        with self.workshop.files() as folder:
+        with self.workspace.files() as folder:
             contract = f"--talos-version={inputs.get('talosVersion', 'v1.13')}"
-            self.workshop.run("talosctl", "gen", "secrets", contract, cwd=folder)
+            self.workspace.run("talosctl", "gen", "secrets", contract, cwd=folder)
             return _SECRETS_ID, self._secrets_in(folder / "secrets.yaml")
 
     def _import_secrets(self, path: str) -> tuple[str, Document, Document]:
-        file = self.workshop.root / "project" / path
+        file = self.workspace.root / "project" / path
         if not file.exists():
             raise Refusal(f"failed to read state: open {path}: no such file or directory")
         inputs = {"talosVersion": "v1.3"}
@@ -110,7 +110,7 @@ class TalosStandIn:
     def _generate(self, given: Document) -> Document:
         if not given["clusterEndpoint"].startswith("https://"):
             raise Refusal("cluster_endpoint: must be a URL that starts with https://")
-        aside = SetAside(self.workshop.talosctl_series)
+        aside = SetAside(self.workspace.talosctl_series)
         patches = patch_files(_patches_in(given), aside)
         options = {
             "with-secrets": "secrets",
@@ -124,8 +124,8 @@ class TalosStandIn:
         }
         role = given["machineType"].replace("controlplane", "control-plane")
         bundle = dump(talos_secrets.to_file(given["machineSecrets"]))
-        with self.workshop.files(secrets=bundle, **patches) as folder:
-            text = self.workshop.run(
+        with self.workspace.files(secrets=bundle, **patches) as folder:
+            text = self.workspace.run(
                 "talosctl",
                 *("gen", "config", given["clusterName"], given["clusterEndpoint"]),
                 *(f"--{name}={value}" for name, value in options.items()),
@@ -136,8 +136,8 @@ class TalosStandIn:
         return {"machineConfiguration": aside.added_to(text)}
 
     def _apply(self, inputs: Document) -> Document:
-        text = patched(inputs["machineConfigurationInput"], _patches_in(inputs), self.workshop)
-        configuration = Configuration.validated(text, self.workshop)
+        text = patched(inputs["machineConfigurationInput"], _patches_in(inputs), self.workspace)
+        configuration = Configuration.validated(text, self.workspace)
         self.fleet.configure(self._reach(inputs), configuration, inputs.get("applyMode", "auto"))
         return {"machineConfiguration": secret(text)}
 

@@ -9,37 +9,37 @@ from talos_stack.rehearsal.talos.devices import Card
 from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Uplink
 from talos_stack.rehearsal.talos.rack import Rack
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.sites.own_machines import OwnMachinesSettings
 from talos_stack.settings.sites.own_machines.interfaces import Attachment
 from talos_stack.settings.sites.own_machines.nodes import (
+    entry_of,
     extra_interfaces_of,
     interface_of,
-    node_of,
 )
 from talos_stack.settings.stack import StackSettings
 
 
-def hardware_of(stack: StackSettings, member: Member) -> Hardware:
-    rack, patches = Rack(node_of(member).address.v4.packed), stack.patches_of(member)
-    main, extras = interface_of(member), extra_interfaces_of(member)
+def hardware_of(stack: StackSettings, node: Node) -> Hardware:
+    rack, patches = Rack(entry_of(node).address.v4.packed), stack.patches_of(node)
+    main, extras = interface_of(node), extra_interfaces_of(node)
     cabled = _cards_of(main, rack) if main.managed else []
     for extra in extras.values():
         _cards_of(extra, rack)
     rack.cards_for(patches, made_elsewhere=extras)
-    if not rack.cards or (not main.managed and _leaves_its_address_to_talos(member, patches)):
+    if not rack.cards or (not main.managed and _leaves_its_address_to_talos(node, patches)):
         rack.selected_card({"physical": True}, besides=rack.cards)
 
-    for _, disk in member.disks.uses():
+    for _, disk in node.disks.uses():
         rack.drive(disk.path, disk.selector)
     rack.drives_for(patches)
 
-    image = member.image
+    image = node.image
     is_board = image.overlay or dig(image.schematic, "overlay")
     return Hardware(
         tuple(rack.cards),
         tuple(rack.drives),
-        uplink=_uplink(cast(OwnMachinesSettings, stack.site), member, cabled),
+        uplink=_uplink(cast(OwnMachinesSettings, stack.site), node, cabled),
         arch=image.arch or ("arm64" if is_board else "amd64"),
     )
 
@@ -54,28 +54,28 @@ def _cards_of(interface: Attachment, rack: Rack) -> list[Card]:
     return cards
 
 
-def _leaves_its_address_to_talos(member: Member, patches: Sequence[Document]) -> bool:
+def _leaves_its_address_to_talos(node: Node, patches: Sequence[Document]) -> bool:
     """Then the lease comes on a card that no patch mentions."""
-    address = f"{node_of(member).address.v4}/"
+    address = f"{entry_of(node).address.v4}/"
     asks = (one.get("dhcp") or one.get("kind") == "DHCPv4Config" for one in mappings_in([*patches]))
     has_older_form = any(dig(one, "machine.network.interfaces") for one in patches)
     return has_older_form and address not in str(patches) and not any(asks)
 
 
-def _uplink(site: OwnMachinesSettings, member: Member, cabled: Sequence[Card]) -> Uplink:
-    node, interface = node_of(member), interface_of(member)
-    subnets = list(site.subnet_of(member) or ())
+def _uplink(site: OwnMachinesSettings, node: Node, cabled: Sequence[Card]) -> Uplink:
+    entry, interface = entry_of(node), interface_of(node)
+    subnets = list(site.subnet_of(node) or ())
 
     def lease(address: Address) -> Interface:
         lengths = (one.prefixlen for one in subnets if address in one)
         usual = _widened(address, site) if isinstance(address, IPv4Address) else 64
         return ip_interface((address, next(lengths, usual)))
 
-    leases = tuple(map(lease, node.address))
+    leases = tuple(map(lease, entry.address))
     return Uplink(
-        boot_lease=lease(node.boot_address or node.address.v4),
+        boot_lease=lease(entry.boot_address or entry.address.v4),
         leases=leases,
-        gateways=tuple(site.gateway_of(member) or (one.network[1] for one in leases)),
+        gateways=tuple(site.gateway_of(node) or (one.network[1] for one in leases)),
         cards=frozenset(card.name for card in cabled),
         vlan=interface.vlan,
     )

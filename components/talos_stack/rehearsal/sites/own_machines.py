@@ -12,7 +12,7 @@ from talos_stack.rehearsal.talos.configuration import Image
 from talos_stack.rehearsal.talos.flows import Peer
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.settings.sites.own_machines import OwnMachinesSettings
-from talos_stack.settings.sites.own_machines.nodes import interface_of, node_of
+from talos_stack.settings.sites.own_machines.nodes import entry_of, interface_of
 
 _RACKING = threading.Lock()
 
@@ -29,22 +29,22 @@ class OwnMachines(SiteStandIn):
         with _RACKING:
             stack = self.stack()
             present = {machine.label for machine in self.fleet.machines}
-            for member in (one for one in stack.members if one.name not in present):
-                boot_address = str(node_of(member).boot_address or node_of(member).address.v4)
+            for node in (one for one in stack.nodes if one.name not in present):
+                boot_address = str(entry_of(node).boot_address or entry_of(node).address.v4)
                 if self.fleet.at(boot_address) is None:
                     version = str(stack.cluster.talos_version)
-                    image = Image(version, secure_boot=member.image.secure_boot)
-                    hardware = hardware_of(stack, member)
-                    self.fleet.add(Machine(member.name, boot_address, hardware, image))
+                    image = Image(version, secure_boot=node.image.secure_boot)
+                    hardware = hardware_of(stack, node)
+                    self.fleet.add(Machine(node.name, boot_address, hardware, image))
 
     def defects(self, machine: Machine) -> Iterator[str]:
         if not machine.interfaces:
             yield "it has no address"
             return
-        for member in (one for one in self.stack().members if one.name == machine.label):
+        for node in (one for one in self.stack().nodes if one.name == machine.label):
             # Where patches set up the links, an IPv6 address may come from the router's adverts.
-            wanted = node_of(member).address
-            for address in wanted if interface_of(member).managed else [wanted.v4]:
+            wanted = entry_of(node).address
+            for address in wanted if interface_of(node).managed else [wanted.v4]:
                 if str(address) not in machine.addresses:
                     yield f"it lacks its address {address}"
         for peer in self.far_peers(machine):
@@ -52,10 +52,10 @@ class OwnMachines(SiteStandIn):
                 yield f"it has no route to {peer.address}"
 
     def far_peers(self, machine: Machine) -> Iterator[Peer]:
-        for member in {one.pool_name: one for one in self.stack().members}.values():
-            address = node_of(member).address.v4
+        for node in {one.pool_name: one for one in self.stack().nodes}.values():
+            address = entry_of(node).address.v4
             if not self.reaches_by_layer2(machine, str(address)):
-                yield Peer(address, member.is_control_plane)
+                yield Peer(address, node.is_control_plane)
 
     def foreign_endpoint(self) -> SplitResult | None:
         if not self._settings.endpoint:
@@ -63,7 +63,7 @@ class OwnMachines(SiteStandIn):
         endpoint, machines = urlsplit(self._settings.endpoint), list(self.fleet.machines)
         own = {
             str(self._settings.api_address),
-            *(str(node_of(member).address.v4) for member in self.stack().members),
+            *(str(entry_of(node).address.v4) for node in self.stack().nodes),
             *(vip for one in machines for link in one.network.links.values() for vip in link.vips),
         }
         return None if endpoint.hostname in own else endpoint

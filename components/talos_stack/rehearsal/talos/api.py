@@ -19,7 +19,7 @@ from talos_stack.rehearsal.talos.fleet import TRY_SECONDS, Fleet
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 from talos_stack.rehearsal.talos.messages import MESSAGES
 from talos_stack.rehearsal.talos.resources import Resources
-from talos_stack.rehearsal.workshop import Workshop
+from talos_stack.rehearsal.workspace import Workspace
 
 Call = tuple[Callable[..., Any], str, str]
 """What answers it, and the names of its two messages."""
@@ -36,14 +36,14 @@ _CHUNK = 1 << 20
 
 
 class TalosApi:
-    def __init__(self, fleet: Fleet, control_plane: ControlPlane, workshop: Workshop) -> None:
-        self._fleet, self._control_plane, self._workshop = fleet, control_plane, workshop
+    def __init__(self, fleet: Fleet, control_plane: ControlPlane, workspace: Workspace) -> None:
+        self._fleet, self._control_plane, self._workspace = fleet, control_plane, workspace
         self._callers: dict[int, Machine] = {}
         self._uploads: dict[Machine, bytes] = {}
         self._signers: dict[bytes, KeyPair] = {}
         self._stranger = KeyPair.new_authority("maintenance")
         self._context = cache(self._new_context)
-        self._validated = lru_cache(64)(partial(Configuration.validated, workshop=workshop))
+        self._validated = lru_cache(64)(partial(Configuration.validated, workspace=workspace))
         calls: dict[str, Call] = {
             "ApplyConfiguration": (self._apply, "ApplyRequest", "Applied"),
             "Bootstrap": (self._bootstrap, "BootstrapRequest", "Done"),

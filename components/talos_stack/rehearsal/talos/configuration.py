@@ -12,7 +12,7 @@ from talos_stack.documents import Document, dig, load_all
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.kinds import Series, SetAside
-from talos_stack.rehearsal.workshop import Workshop
+from talos_stack.rehearsal.workspace import Workspace
 
 _REFERENCE = re.compile(r"(?P<repository>.*?)(:(?P<tag>[^:/@]+))?(@sha256:\w+)?")
 _FROM_A_FACTORY = re.compile(
@@ -58,11 +58,11 @@ class Configuration:
         """The kinds of its documents that `talosctl` was too old to validate."""
 
     @classmethod
-    def validated(cls, text: str, workshop: Workshop) -> "Configuration":
-        aside = SetAside(workshop.talosctl_series)
-        with workshop.files(config=aside.rest_of(text)) as folder:
+    def validated(cls, text: str, workspace: Workspace) -> "Configuration":
+        aside = SetAside(workspace.talosctl_series)
+        with workspace.files(config=aside.rest_of(text)) as folder:
             arguments = "validate", "--mode=metal", "--config=config"
-            said = workshop.complete("talosctl", *arguments, cwd=folder).stderr
+            said = workspace.complete("talosctl", *arguments, cwd=folder).stderr
         configuration = cls(text)
         if not configuration.main:
             raise Refusal("the configuration has no v1alpha1 document", "INVALID_ARGUMENT")
@@ -117,14 +117,14 @@ class Configuration:
         return _without_blanks(machine)
 
 
-def patched(text: str, patches: Sequence[str], workshop: Workshop) -> str:
+def patched(text: str, patches: Sequence[str], workspace: Workspace) -> str:
     if not patches:
         return text
-    aside = SetAside(workshop.talosctl_series)
+    aside = SetAside(workspace.talosctl_series)
     text, files = aside.rest_of(text), patch_files(patches, aside)
-    with workshop.files(config=text, **files) as folder:
+    with workspace.files(config=text, **files) as folder:
         options = [f"--patch=@{name}" for name in files]
-        text = workshop.run("talosctl", "machineconfig", "patch", "config", *options, cwd=folder)
+        text = workspace.run("talosctl", "machineconfig", "patch", "config", *options, cwd=folder)
     return aside.added_to(text)
 
 

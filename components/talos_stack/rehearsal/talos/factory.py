@@ -58,9 +58,9 @@ def register(fleet: Fleet, text: str) -> str:
 
 def named_in(stack: StackSettings) -> Iterator[str]:
     """The IDs that the user gives, and so has had from the factory before."""
-    for member in stack.members_and_pools:
-        installers = (dig(one, "machine.install.image") for one in stack.patches_of(member))
-        for given in (member.image.schematic, member.image.installer, *installers):
+    for node in stack.nodes_and_pools:
+        installers = (dig(one, "machine.install.image") for one in stack.patches_of(node))
+        for given in (node.image.schematic, node.image.installer, *installers):
             yield from re.findall(r"[0-9a-f]{64}", given) if isinstance(given, str) else ()
 
 

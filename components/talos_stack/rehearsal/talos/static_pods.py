@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from talos_stack.documents import Document
 from talos_stack.rehearsal.talos.configuration import Configuration
-from talos_stack.rehearsal.workshop import Workshop
+from talos_stack.rehearsal.workspace import Workspace
 
 API_SERVER = "kube-apiserver"
 _SECTIONS = {
@@ -51,13 +51,13 @@ class StaticPod:
             for value in (given if isinstance(given, list) else [given])
         ]
 
-    def crash(self, workshop: Workshop) -> str | None:
+    def crash(self, workspace: Workspace) -> str | None:
         """What the real program has against its flags, where the lab has that program."""
         # Feature gates come and go with each release, and the lab has only one.
         flags = [one for one in self.flags if not one.startswith("--feature-gates=")]
-        if not flags or self.name not in workshop.programs:
+        if not flags or self.name not in workspace.programs:
             return None
-        return workshop.objection(self.name, "--version", *flags)
+        return workspace.objection(self.name, "--version", *flags)
 
 
 def rendered(configuration: Configuration, before: Mapping[str, StaticPod]) -> dict[str, StaticPod]:

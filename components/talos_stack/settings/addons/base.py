@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_snake
 from talos_stack.documents import Document
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.base import Secret, Settings
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Invalid, Problem
 from talos_stack.settings.values import matching
 
@@ -83,7 +83,7 @@ class Needs:
     ports: tuple[Port, ...] = ()
     talos_patches: tuple[Document, ...] = ()
     control_plane_patches: tuple[Document, ...] = ()
-    node_patches: Callable[[Member], Iterable[Document]] = lambda _: ()
+    node_patches: Callable[[Node], Iterable[Document]] = lambda _: ()
 
 
 class Addon(Settings):

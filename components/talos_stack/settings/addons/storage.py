@@ -10,7 +10,7 @@ from pydantic import Field
 from talos_stack.documents import Document, talos_document
 from talos_stack.settings.addons.base import SYSTEM, ChartAddon, DataAddon, Endpoint, Needs
 from talos_stack.settings.addresses import ServiceRef
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.values import Host, Many, Whole, Word, matching
 
@@ -23,19 +23,19 @@ LONGHORN_EXTENSIONS = ("iscsi-tools", "util-linux-tools")
 CEPH_NAMESPACE = "rook-ceph"
 
 
-def holders(stack: "StackSettings", use: str) -> list[Member]:
+def holders(stack: "StackSettings", use: str) -> list[Node]:
     """The nodes that give a disk to `longhorn` or to `ceph`."""
-    return [member for member in stack.members if getattr(member.disks, use)]
+    return [node for node in stack.nodes if getattr(node.disks, use)]
 
 
-def ceph_devices(member: Member) -> Document:
+def ceph_devices(node: Node) -> Document:
     """The node's entry in the CephCluster."""
-    disks = member.disks.ceph
+    disks = node.disks.ceph
     if all(disk.path for disk in disks):
-        return {"name": member.name, "devices": [{"name": disk.path} for disk in disks]}
+        return {"name": node.name, "devices": [{"name": disk.path} for disk in disks]}
     # Rook knows no serial numbers, but a disk's link under by-id ends in its serial or its WWID.
     paths = (disk.link_pattern or re.escape(disk.path or "") for disk in disks)
-    return {"name": member.name, "devicePathFilter": f"^({'|'.join(paths)})$"}
+    return {"name": node.name, "devicePathFilter": f"^({'|'.join(paths)})$"}
 
 
 class ReplicatedStorage(DataAddon):
@@ -88,8 +88,8 @@ class Longhorn(ReplicatedStorage):
         )
 
 
-def _longhorn_volume(stack: "StackSettings", member: Member) -> Iterator[Document]:
-    if not (disk := member.disks.longhorn):
+def _longhorn_volume(stack: "StackSettings", node: Node) -> Iterator[Document]:
+    if not (disk := node.disks.longhorn):
         return
     match = " && ".join(["!system_disk", *disk.conditions])
     provisioning = {"diskSelector": {"match": match}, "minSize": "1GiB", "grow": True}
@@ -133,12 +133,12 @@ class Ceph(ReplicatedStorage):
 
     def problems(self, stack: "StackSettings") -> Iterator[Problem]:
         yield from super().problems(stack)
-        for member in stack.members:
-            for disk in member.disks.ceph:
+        for node in stack.nodes:
+            for disk in node.disks.ceph:
                 if not disk.path and not disk.link_pattern:
                     what = "could match several disks, and Ceph would take them all"
                     fix = "give its path, best under /dev/disk/by-id, or its whole serial or wwid."
-                    yield Problem(member.disk_key("ceph"), disk, what, fix)
+                    yield Problem(node.disk_key("ceph"), disk, what, fix)
 
 
 class CsiDriverNfs(ChartAddon):

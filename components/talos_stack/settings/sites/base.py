@@ -13,7 +13,7 @@ from talos_stack.settings.base import Secret, Settings
 from talos_stack.settings.disks import Disk
 from talos_stack.settings.images import Image
 from talos_stack.settings.networks import IpNetwork
-from talos_stack.settings.pools import Member, Pool
+from talos_stack.settings.pools import Node, Pool
 from talos_stack.settings.values import AddressRange
 
 if TYPE_CHECKING:
@@ -66,11 +66,11 @@ class SiteSettings(Settings):
         return True
 
     @abstractmethod
-    def subnets(self, member: Member) -> tuple[IpNetwork, ...]:
+    def subnets(self, node: Node) -> tuple[IpNetwork, ...]:
         """The networks on which this node talks to the others, as far as they are known."""
 
     @abstractmethod
-    def patches(self, stack: "StackSettings", member: Member) -> list[Document]:
+    def patches(self, stack: "StackSettings", node: Node) -> list[Document]:
         """What the site adds to a node's configuration: links, routes and the API's address."""
 
     @abstractmethod
@@ -88,18 +88,18 @@ class SiteSettings(Settings):
         """Who reaches the Kubernetes API on behalf of others."""
         return ()
 
-    def architecture(self, member: Member) -> str | None:
+    def architecture(self, node: Node) -> str | None:
         """None where the user's `image` decides."""
         return None
 
-    def ipv6_address(self, member: Member) -> str | None:
+    def ipv6_address(self, node: Node) -> str | None:
         return None
 
-    def addresses_of(self, member: Member) -> tuple[str, str]:
+    def addresses_of(self, node: Node) -> tuple[str, str]:
         """Where a node answers, and where it does until it is configured. Empty until made."""
         return "", ""
 
-    def cards(self, member: Member) -> Iterable[Document]:
+    def cards(self, node: Node) -> Iterable[Document]:
         """A selector for each card that the node's configuration names."""
         return ()
 
@@ -127,7 +127,7 @@ class SiteSettings(Settings):
         """What only a new cluster can change, by key."""
         return {}
 
-    def hardware(self, member: Member) -> dict[str, str]:
+    def hardware(self, node: Node) -> dict[str, str]:
         """What only a new machine can change, by key."""
         return {}
 

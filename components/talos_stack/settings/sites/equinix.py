@@ -12,7 +12,7 @@ from talos_stack.settings.addresses import API
 from talos_stack.settings.base import Secret
 from talos_stack.settings.images import Image
 from talos_stack.settings.networks import IpNetwork
-from talos_stack.settings.pools import HostedPool, Member, Pool
+from talos_stack.settings.pools import HostedPool, Node, Pool
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.sites.base import SiteSettings
 from talos_stack.settings.values import matching
@@ -42,8 +42,8 @@ class EquinixPool(HostedPool):
         return "arm64" if ".arm" in self.plan else "amd64"
 
 
-def pool_of(member: Member) -> EquinixPool:
-    return cast(EquinixPool, member.pool)
+def pool_of(node: Node) -> EquinixPool:
+    return cast(EquinixPool, node.pool)
 
 
 class EquinixSettings(SiteSettings):
@@ -77,14 +77,14 @@ class EquinixSettings(SiteSettings):
     ] = Field(examples=["sv"])
     """Where the servers and addresses are."""
 
-    def subnets(self, member: Member) -> tuple[IpNetwork, ...]:
+    def subnets(self, node: Node) -> tuple[IpNetwork, ...]:
         return (PRIVATE_NETWORK,)
 
-    def patches(self, stack: "StackSettings", member: Member) -> list[Document]:
+    def patches(self, stack: "StackSettings", node: Node) -> list[Document]:
         """Talos bonds the cards from Equinix's metadata. This adds to that bond."""
         # Talos adds these routes itself only if the session is older than its boot.
         bond: Document = {"interface": "bond0", "routes": Pending(PEER_ROUTES)}
-        if member.is_control_plane:
+        if node.is_control_plane:
             token = Pending(Reference("secret", TOKEN, "placeholder-token"))
             # Equinix's VIP has no document of its own, so this is the older form throughout.
             bond["vip"] = {"ip": address_of(API), "equinixMetal": {"apiToken": token}}
@@ -93,19 +93,19 @@ class EquinixSettings(SiteSettings):
     def boot_image(self, image: Image) -> str:
         return image.pxe("equinixMetal")
 
-    def architecture(self, member: Member) -> str:
-        return pool_of(member).architecture
+    def architecture(self, node: Node) -> str:
+        return pool_of(node).architecture
 
     def kernel_args(self, stack: "StackSettings") -> tuple[str, ...]:
         # The installed system takes its arguments from the installer image, not from the PXE boot.
-        consoles = {_CONSOLES[pool_of(member).architecture] for member in stack.members}
+        consoles = {_CONSOLES[pool_of(node).architecture] for node in stack.nodes}
         return (*sorted(consoles), "talos.platform=equinixMetal")
 
     def fixed(self, stack: "StackSettings") -> dict[str, str]:
         return {"site.projectId": self.project_id, "site.metro": self.metro}
 
-    def hardware(self, member: Member) -> dict[str, str]:
-        return {"plan": pool_of(member).plan}
+    def hardware(self, node: Node) -> dict[str, str]:
+        return {"plan": pool_of(node).plan}
 
     def secrets(self) -> tuple[Secret, ...]:
         return (Secret(TOKEN, "a read-write API key of the Equinix Metal project"),)

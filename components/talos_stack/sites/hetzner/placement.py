@@ -17,9 +17,9 @@ _OUTLIVES_ITS_POOL = pulumi.ResourceOptions(retain_on_delete=True, ignore_change
 def _group_names(stack: StackSettings) -> dict[str, str]:
     """Each node with the group that its server joins when it is made."""
     names, seen = {}, Counter[str]()
-    for member in stack.members:
-        peers = "control" if member.is_control_plane else f"pool-{member.pool_name}"
-        names[member.name] = f"{peers}-{seen[peers] // _GROUP_SIZE + 1}"
+    for node in stack.nodes:
+        peers = "control" if node.is_control_plane else f"pool-{node.pool_name}"
+        names[node.name] = f"{peers}-{seen[peers] // _GROUP_SIZE + 1}"
         seen[peers] += 1
     return names
 

@@ -9,7 +9,7 @@ import pulumi_hcloud as hcloud
 
 from talos_stack.documents import dump
 from talos_stack.roster.history import History
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.sites.hetzner import NETWORK_ZONES, SERVER_ID, TOKEN, HetznerSettings
 from talos_stack.settings.sites.hetzner.pools import (
     Architecture,
@@ -81,15 +81,15 @@ class Hetzner(Site):
             return balanced
         return Floating(*where, self._child.merge(keep))
 
-    def machine(self, member: Member) -> Machine:
-        plan = pool_of(member).plan
+    def machine(self, node: Node) -> Machine:
+        plan = pool_of(node).plan
         snapshot = self.settings.snapshots.get(architecture_of(plan))
-        server = self._server(member.name, plan, snapshot, self._group_of[member.name])
+        server = self._server(node.name, plan, snapshot, self._group_of[node.name])
         identity = server.id
         # Only a server that was made for it boots the rescue system. Any other runs Talos already.
-        before = self.history.every("hcloud:index/server:Server").get(member.name)
+        before = self.history.every("hcloud:index/server:Server").get(node.name)
         if snapshot is None and (before is None or before.get("rescue")):
-            written = self.rescue.write(member.name, server, self.boot_image(member))
+            written = self.rescue.write(node.name, server, self.boot_image(node))
             # Through this, the node's configuration waits for the image.
             identity = written.id.apply(lambda _: server.id)
         return Machine(server.ipv4_address, facts={SERVER_ID.name: identity})
@@ -115,7 +115,7 @@ class Hetzner(Site):
         content = f"{image.version} {schematic} {plan}"
         return f"seed-{architecture}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
 
-    def _seeded(self, architecture: Architecture) -> Member:
+    def _seeded(self, architecture: Architecture) -> Node:
         """A node of the pools that share this architecture's snapshot."""
         pools = autoscaled(self.stack).items()
         return next(
@@ -137,8 +137,8 @@ class Hetzner(Site):
 
     def _preflight(self) -> Preflight:
         servers = {
-            member.name: [f"pools.{member.pool_name}.plan", pool_of(member).plan]
-            for member in self.stack.members
+            node.name: [f"pools.{node.pool_name}.plan", pool_of(node).plan]
+            for node in self.stack.nodes
         }
         for name, pool in autoscaled(self.stack).items():
             servers[f"{name} {pool.plan}"] = [f"pools.{name}.plan", pool.plan]

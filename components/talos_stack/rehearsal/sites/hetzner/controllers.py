@@ -57,7 +57,7 @@ class Autoscaler:
         secret = releases.control_plane.api.get(Ref("v1", "Secret", mounted["name"], namespace))
         config = json.loads(b64decode(dig(secret, ("data", "cluster-config"))))
         user_data = config["nodeConfigs"][group["name"]]["cloudInit"]
-        configuration = Configuration.validated(user_data, releases.workshop)
+        configuration = Configuration.validated(user_data, releases.workspace)
         name, plan = f"{group['name']}-{secrets.token_hex(8)}", group["instanceType"]
         order = {
             "name": name,

@@ -66,8 +66,8 @@ def _particulars(cloud: Cloud, identity: str, held: Document) -> Document:
         case "server":
             return _server(cloud, held)
         case "group":
-            members = (key for key, one in cloud.of("server").items() if identity in one["needs"])
-            return {"type": held["type"], "servers": list(map(int, members))}
+            nodes = (key for key, one in cloud.of("server").items() if identity in one["needs"])
+            return {"type": held["type"], "servers": list(map(int, nodes))}
         case "snapshot":
             origin = {"id": held["serverId"], "name": "seed"}
             state = {"type": "snapshot", "status": "available", "created_from": origin}

@@ -14,7 +14,7 @@ from talos_stack.settings.addresses import INGRESS, AddressPlan, ServiceRef
 from talos_stack.settings.base import Secret
 from talos_stack.settings.images import Image
 from talos_stack.settings.networks import IpNetwork
-from talos_stack.settings.pools import Member, Pool
+from talos_stack.settings.pools import Node, Pool
 from talos_stack.settings.sites.base import Claim, SiteSettings
 from talos_stack.settings.sites.hetzner.addons import Autoscaler, CloudController, Csi
 from talos_stack.settings.sites.hetzner.checks import CHECKS
@@ -83,13 +83,13 @@ class HetznerSettings(SiteSettings):
     csi: Csi = Field(default_factory=Csi)
     autoscaler: Autoscaler = Field(default_factory=Autoscaler)
 
-    def subnets(self, member: Member) -> tuple[IpNetwork, ...]:
+    def subnets(self, node: Node) -> tuple[IpNetwork, ...]:
         return (self.subnet,)
 
-    def patches(self, stack: "StackSettings", member: Member) -> list[Document]:
+    def patches(self, stack: "StackSettings", node: Node) -> list[Document]:
         # Any document about a link turns Talos's default DHCP off.
         patches = [talos_document("DHCPv4Config", name=link) for link in (_PUBLIC, _PRIVATE)]
-        if pool_of(member).max is None:
+        if pool_of(node).max is None:
             # The server's name starts with the cluster's, so the controller cannot find it by the
             # node's.
             identity = {"providerID": Pending("hcloud://", SERVER_ID)}
@@ -98,14 +98,14 @@ class HetznerSettings(SiteSettings):
         return patches + [
             talos_document("HCloudVIPConfig", name=address_of(use), link=_PUBLIC, apiToken=token)
             for use in plan.purposes
-            if member.is_control_plane and use not in plan.delegated
+            if node.is_control_plane and use not in plan.delegated
         ]
 
     def boot_image(self, image: Image) -> str:
         return image.download("raw.xz")
 
-    def architecture(self, member: Member) -> str:
-        return "arm64" if architecture_of(pool_of(member).plan) == "arm" else "amd64"
+    def architecture(self, node: Node) -> str:
+        return "arm64" if architecture_of(pool_of(node).plan) == "arm" else "amd64"
 
     def nameless_pools(self, stack: "StackSettings") -> Iterable[str]:
         return autoscaled(stack)
@@ -130,8 +130,8 @@ class HetznerSettings(SiteSettings):
     def fixed(self, stack: "StackSettings") -> dict[str, str]:
         return {"site.location": self.location, "site.subnet": str(self.subnet)}
 
-    def hardware(self, member: Member) -> dict[str, str]:
-        return {"plan": pool_of(member).plan}
+    def hardware(self, node: Node) -> dict[str, str]:
+        return {"plan": pool_of(node).plan}
 
     def claims(self, stack: "StackSettings") -> Iterable[Claim]:
         fix = "give each its own: it names or labels all that the stack makes in the project."

@@ -5,7 +5,7 @@ from ipaddress import IPv4Network
 from typing import TYPE_CHECKING, cast
 
 from talos_stack.settings.addresses import INGRESS
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.sites.hetzner.addons import VOLUMES
 from talos_stack.settings.sites.hetzner.pools import HetznerPool, architecture_of, autoscaled
@@ -22,7 +22,7 @@ def _network(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
     if site.subnet.prefixlen > 24 or not any(map(site.subnet.subnet_of, private)):
         fix = "use a private range of /24 or wider, as in 10.0.0.0/16."
         yield Problem("site.subnet", site.subnet, "is not a range that Hetzner takes", fix)
-    most = len(stack.members) + sum(pool.max or 0 for pool in autoscaled(stack).values())
+    most = len(stack.nodes) + sum(pool.max or 0 for pool in autoscaled(stack).values())
     if most > _MOST_IN_NETWORK:
         what = f"may have {most} servers, and a Hetzner network holds {_MOST_IN_NETWORK}"
         yield Problem("pools", NO_VALUE, what, "use fewer and larger ones.", warning=True)
@@ -48,25 +48,25 @@ def _machines(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
         if architecture_of(plan) != architecture:
             what = f"is not an {architecture} plan"
             yield Problem(f"site.seedPlans.{architecture}", plan, what, "Arm plans start with cax.")
-    first_of: dict[str, Member] = {}
+    first_of: dict[str, Node] = {}
     for name, pool in autoscaled(stack).items():
-        member = pool.anyone(name)
-        first = first_of.setdefault(architecture_of(pool.plan), member)
-        if stack.image_of(first).schematic_id != stack.image_of(member).schematic_id:
+        node = pool.anyone(name)
+        first = first_of.setdefault(architecture_of(pool.plan), node)
+        if stack.image_of(first).schematic_id != stack.image_of(node).schematic_id:
             what = f"differs from that of pools.{first.pool_name}, whose snapshot it would share"
             yield Problem(f"pools.{name}.image", NO_VALUE, what, "give both the same image.")
-        if member.image.installer:
+        if node.image.installer:
             what = "would never run, since the autoscaler starts servers from a snapshot"
             yield Problem(f"pools.{name}.image.installer", NO_VALUE, what, "remove it.")
-    for member in stack.members:
-        if len(f"{stack.name}-{member.name}") > 63:
+    for node in stack.nodes:
+        if len(f"{stack.name}-{node.name}") > 63:
             what = "is over 63 characters with the cluster's name in front"
-            yield Problem(member.key, member.name, what, "shorten one of the two.")
-        for use, disk in member.disks.uses():
+            yield Problem(node.key, node.name, what, "shorten one of the two.")
+        for use, disk in node.disks.uses():
             if (use, disk.path) != ("install", "/dev/sda"):
                 what = "is not there: a Hetzner server has only /dev/sda, for Talos"
                 fix = f"remove it. The StorageClass {VOLUMES} needs no disk."
-                yield Problem(member.disk_key(use), disk, what, fix)
+                yield Problem(node.disk_key(use), disk, what, fix)
 
 
 def _balancer_alone(site: "Site", stack: "StackSettings") -> Iterator[Problem]:

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 
 from pydantic import Field
 
-from talos_stack.settings.pools import MOST_NODES, HostedPool, Member
+from talos_stack.settings.pools import MOST_NODES, HostedPool, Node
 from talos_stack.settings.values import LOWER_CASE, Whole, matching
 
 if TYPE_CHECKING:
@@ -27,8 +27,8 @@ class HetznerPool(HostedPool):
     """The most workers that it makes."""
 
 
-def pool_of(member: Member) -> HetznerPool:
-    return cast(HetznerPool, member.pool)
+def pool_of(node: Node) -> HetznerPool:
+    return cast(HetznerPool, node.pool)
 
 
 def autoscaled(stack: "StackSettings") -> dict[str, HetznerPool]:

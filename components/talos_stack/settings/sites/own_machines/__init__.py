@@ -31,7 +31,7 @@ from talos_stack.settings.networks import (
     NetworkPair,
     Networks,
 )
-from talos_stack.settings.pools import Member, Pool
+from talos_stack.settings.pools import Node, Pool
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.sites.base import Claim, SiteSettings
 from talos_stack.settings.sites.own_machines import links
@@ -39,9 +39,9 @@ from talos_stack.settings.sites.own_machines.checks import CHECKS, addresses_in_
 from talos_stack.settings.sites.own_machines.link_checks import LINK_CHECKS
 from talos_stack.settings.sites.own_machines.nodes import (
     OwnPool,
+    entry_of,
     extra_interfaces_of,
     interface_of,
-    node_of,
     pool_of,
 )
 from talos_stack.settings.values import (
@@ -127,41 +127,41 @@ class OwnMachinesSettings(SiteSettings):
     network: Name = "default"
     """Tells `check` that two stacks with the same addresses are on separate networks."""
 
-    def subnet_of(self, member: Member) -> NetworkPair | None:
-        return pool_of(member).subnet or self.subnet
+    def subnet_of(self, node: Node) -> NetworkPair | None:
+        return pool_of(node).subnet or self.subnet
 
-    def gateway_of(self, member: Member) -> AddressPair | None:
-        pool = pool_of(member)
+    def gateway_of(self, node: Node) -> AddressPair | None:
+        pool = pool_of(node)
         return pool.gateway or (
             None if pool.subnet and pool.subnet != self.subnet else self.gateway
         )
 
-    def hears(self, member: Member, address: IPv4Address) -> bool:
+    def hears(self, node: Node, address: IPv4Address) -> bool:
         """Whether the address is on the node's own network, as far as the settings show."""
-        subnet = self.subnet_of(member)
+        subnet = self.subnet_of(node)
         return subnet is None or address in subnet.v4
 
     def is_public(self, stack: "StackSettings") -> bool:
-        networks = (self.subnet_of(member) or node_of(member).address for member in stack.members)
+        networks = (self.subnet_of(node) or entry_of(node).address for node in stack.nodes)
         return any(network.v4.is_global for network in networks)
 
     @property
     def has_service_addresses(self) -> bool:
         return self.load_balancer_range is not None
 
-    def subnets(self, member: Member) -> tuple[IpNetwork, ...]:
-        return tuple(self.subnet_of(member) or ())
+    def subnets(self, node: Node) -> tuple[IpNetwork, ...]:
+        return tuple(self.subnet_of(node) or ())
 
-    def patches(self, stack: "StackSettings", member: Member) -> list[Document]:
-        vip = self.floating_api_address() if member.is_control_plane else None
-        patches = links.documents(member, self.subnet_of(member), self.gateway_of(member), vip)
+    def patches(self, stack: "StackSettings", node: Node) -> list[Document]:
+        vip = self.floating_api_address() if node.is_control_plane else None
+        patches = links.documents(node, self.subnet_of(node), self.gateway_of(node), vip)
         if self.nameservers:
             servers = [{"address": str(server)} for server in self.nameservers]
             patches.append(talos_document("ResolverConfig", nameservers=servers))
         if self.time_servers:
             patches.append(talos_document("TimeSyncConfig", ntp={"servers": [*self.time_servers]}))
         services = self.load_balancer_range
-        if services and not self.bgp and not self.hears(member, services.first):
+        if services and not self.bgp and not self.hears(node, services.first):
             # From another subnet, its answers to ARP would reach no one.
             patches.append({"machine": {"nodeLabels": {NO_LOAD_BALANCERS: ""}}})
         return patches
@@ -174,28 +174,28 @@ class OwnMachinesSettings(SiteSettings):
         return str(self.api_address) if self.api_address else None
 
     def api_endpoint(self, stack: "StackSettings") -> str:
-        nodes = (node_of(member).address.v4 for member in stack.control_planes)
+        nodes = (entry_of(node).address.v4 for node in stack.control_planes)
         return self.endpoint or f"https://{self.api_address or next(nodes, '')}:{API_PORT}"
 
     def api_clients(self) -> tuple[IpNetwork, ...]:
         balancer = _address_in(self.endpoint or "")
         return (IPv4Network(balancer),) if balancer else ()
 
-    def addresses_of(self, member: Member) -> tuple[str, str]:
-        node = node_of(member)
-        return str(node.address.v4), str(node.boot_address or node.address.v4)
+    def addresses_of(self, node: Node) -> tuple[str, str]:
+        entry = entry_of(node)
+        return str(entry.address.v4), str(entry.boot_address or entry.address.v4)
 
-    def cards(self, member: Member) -> Iterator[Document]:
-        vip = self.floating_api_address() if member.is_control_plane else None
-        if links.documents(member, self.subnet_of(member), self.gateway_of(member), vip):
-            extras = (one for one in extra_interfaces_of(member).values() if one.names_a_card)
-            for interface in (interface_of(member), *extras):
+    def cards(self, node: Node) -> Iterator[Document]:
+        vip = self.floating_api_address() if node.is_control_plane else None
+        if links.documents(node, self.subnet_of(node), self.gateway_of(node), vip):
+            extras = (one for one in extra_interfaces_of(node).values() if one.names_a_card)
+            for interface in (interface_of(node), *extras):
                 for card in interface.cards:
                     several = bool(interface.bond and card.may_be_several) or None
                     yield present(name=card.name, several=several) | card.selector
 
-    def ipv6_address(self, member: Member) -> str | None:
-        address = node_of(member).address.v6
+    def ipv6_address(self, node: Node) -> str | None:
+        address = entry_of(node).address.v6
         return str(address) if address else None
 
     def ranges(self, stack: "StackSettings") -> Iterator[tuple[str, IpNetwork | AddressRange]]:
@@ -204,14 +204,14 @@ class OwnMachinesSettings(SiteSettings):
         with suppress(Unreadable):
             if self.load_balancer_range:
                 yield "site.loadBalancerRange", self.load_balancer_range
-        for member in stack.members:
+        for node in stack.nodes:
             with suppress(Unreadable):
-                key = f"pools.{member.pool_name}.subnet"
-                yield from ((key, network) for network in pool_of(member).subnet or ())
-                if self.subnet_of(member) is None:
-                    yield f"{member.key}.address", IPv4Network(node_of(member).address.v4)
-                for name, extra in extra_interfaces_of(member).items():
-                    key = f"extraInterfaces.{name} of pools.{member.pool_name}"
+                key = f"pools.{node.pool_name}.subnet"
+                yield from ((key, network) for network in pool_of(node).subnet or ())
+                if self.subnet_of(node) is None:
+                    yield f"{node.key}.address", IPv4Network(entry_of(node).address.v4)
+                for name, extra in extra_interfaces_of(node).items():
+                    key = f"extraInterfaces.{name} of pools.{node.pool_name}"
                     yield from ((key, address.network) for address in extra.address)
 
     def address_plan(
@@ -228,8 +228,8 @@ class OwnMachinesSettings(SiteSettings):
         address = {"site.apiAddress": str(self.api_address)} if is_endpoint else {}
         return address | {"site.endpoint": self.api_endpoint(stack)}
 
-    def hardware(self, member: Member) -> dict[str, str]:
-        return {"address": str(node_of(member).address.v4)}
+    def hardware(self, node: Node) -> dict[str, str]:
+        return {"address": str(entry_of(node).address.v4)}
 
     def secrets(self) -> tuple[Secret, ...]:
         return (Secret("bgpPassword", "the MD5 password of the BGP sessions", required=False),)

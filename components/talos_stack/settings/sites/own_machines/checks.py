@@ -10,12 +10,12 @@ from talos_stack.settings.addresses import API, API_PORT
 from talos_stack.settings.base import Unreadable
 from talos_stack.settings.dns import API_HOST
 from talos_stack.settings.networks import IpAddress, NetworkPair
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import NO_VALUE, Problem, nearest
 from talos_stack.settings.sites.own_machines.nodes import (
+    entry_of,
     extra_interfaces_of,
     interface_of,
-    node_of,
     pool_of,
 )
 from talos_stack.settings.values import AddressRange
@@ -27,11 +27,11 @@ if TYPE_CHECKING:
 Use = tuple[str, IpAddress]
 
 
-def _key(member: Member, setting: str) -> str:
+def _key(node: Node, setting: str) -> str:
     """Where the node's subnet or gateway is set, or would be."""
-    pool = pool_of(member)
+    pool = pool_of(node)
     is_own = pool.subnet or getattr(pool, setting)
-    return f"pools.{member.pool_name}.{setting}" if is_own else f"site.{setting}"
+    return f"pools.{node.pool_name}.{setting}" if is_own else f"site.{setting}"
 
 
 def addresses_in_use(site: "Site", stack: "StackSettings") -> Iterator[Use]:
@@ -39,24 +39,24 @@ def addresses_in_use(site: "Site", stack: "StackSettings") -> Iterator[Use]:
     with suppress(Unreadable):
         if site.api_address:
             yield "site.apiAddress", site.api_address
-    for member in stack.members:
+    for node in stack.nodes:
         with suppress(Unreadable):
-            yield from ((f"{member.key}.address", one) for one in node_of(member).address)
-    for member in stack.members:
+            yield from ((f"{node.key}.address", one) for one in entry_of(node).address)
+    for node in stack.nodes:
         with suppress(Unreadable):
-            node = node_of(member)
-            if node.boot_address and node.boot_address != node.address.v4:
-                yield f"{member.key}.bootAddress", node.boot_address
-            for name, extra in extra_interfaces_of(member).items():
-                key = f"{member.key}.extraInterfaces.{name}.address"
+            entry = entry_of(node)
+            if entry.boot_address and entry.boot_address != entry.address.v4:
+                yield f"{node.key}.bootAddress", entry.boot_address
+            for name, extra in extra_interfaces_of(node).items():
+                key = f"{node.key}.extraInterfaces.{name}.address"
                 yield from ((key, address.ip) for address in extra.address)
 
 
 def _gateways(site: "Site", stack: "StackSettings") -> dict[IpAddress, str]:
     found: dict[IpAddress, str] = {}
-    for member in stack.members:
+    for node in stack.nodes:
         with suppress(Unreadable):
-            found |= dict.fromkeys(site.gateway_of(member) or (), _key(member, "gateway"))
+            found |= dict.fromkeys(site.gateway_of(node) or (), _key(node, "gateway"))
     return found
 
 
@@ -83,42 +83,42 @@ def _outside(key: str, address: IpAddress, subnet: NetworkPair, owner: str) -> I
 
 
 def _addresses_outside_subnet(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
-    for member in stack.members:
+    for node in stack.nodes:
         for hosts in (_shared_hosts, _own_hosts):
             with suppress(Unreadable):
-                if subnet := site.subnet_of(member):
-                    for key, address in hosts(site, member):
-                        yield from _outside(key, address, subnet, _key(member, "subnet"))
+                if subnet := site.subnet_of(node):
+                    for key, address in hosts(site, node):
+                        yield from _outside(key, address, subnet, _key(node, "subnet"))
 
 
-def _shared_hosts(site: "Site", member: Member) -> Iterator[Use]:
-    if member.is_control_plane and site.api_address:
+def _shared_hosts(site: "Site", node: Node) -> Iterator[Use]:
+    if node.is_control_plane and site.api_address:
         yield "site.apiAddress", site.api_address
-    for gateway in site.gateway_of(member) or ():
+    for gateway in site.gateway_of(node) or ():
         if gateway.version == 4 or not gateway.is_link_local:
-            yield _key(member, "gateway"), gateway
+            yield _key(node, "gateway"), gateway
 
 
-def _own_hosts(site: "Site", member: Member) -> Iterator[Use]:
-    return ((f"{member.key}.address", address) for address in node_of(member).address)
+def _own_hosts(site: "Site", node: Node) -> Iterator[Use]:
+    return ((f"{node.key}.address", address) for address in entry_of(node).address)
 
 
 def _missing_networks(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
-    for member in stack.members:
+    for node in stack.nodes:
         with suppress(Unreadable):
-            main, key = interface_of(member), _key(member, "subnet")
+            main, key = interface_of(node), _key(node, "subnet")
             is_static = main.managed and not main.dhcp
             fix = "add the nodes' network, as in `subnet: 192.0.2.0/24`"
-            if not site.subnet_of(member) and is_static:
+            if not site.subnet_of(node) and is_static:
                 yield Problem(key, NO_VALUE, "is missing", f"{fix}, or set `interface.dhcp`.")
-            elif not site.subnet_of(member) and stack.cluster.firewall.enabled:
+            elif not site.subnet_of(node) and stack.cluster.firewall.enabled:
                 what = "is missing, and the firewall needs it to let the nodes reach each other"
                 yield Problem(key, NO_VALUE, what, f"{fix}, or set cluster.firewall to false.")
-            routed = main.routes or extra_interfaces_of(member) or site.gateway_of(member)
+            routed = main.routes or extra_interfaces_of(node) or site.gateway_of(node)
             if is_static and not routed:
                 what = "is missing, so the nodes reach nothing outside their subnet"
                 fix = "add the subnet's router, as in `gateway: 192.0.2.1`."
-                yield Problem(_key(member, "gateway"), NO_VALUE, what, fix, warning=True)
+                yield Problem(_key(node, "gateway"), NO_VALUE, what, fix, warning=True)
 
 
 def _endpoint(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
@@ -130,16 +130,16 @@ def _endpoint(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
     if not site.endpoint:
         return
     url = urlsplit(site.endpoint)
-    holders = {str(node_of(member).address.v4): member for member in stack.members}
-    node = holders.get(url.hostname or "")
-    if node and not node.is_control_plane:
-        what = f"is the address of the worker {node.name}"
+    holders = {str(entry_of(node).address.v4): node for node in stack.nodes}
+    holder = holders.get(url.hostname or "")
+    if holder and not holder.is_control_plane:
+        what = f"is the address of the worker {holder.name}"
         yield Problem(key, site.endpoint, what, "use that of a control plane.")
-    elif node and count > 1:
-        what = f"is the address of {node.name}, so the API is lost whenever that node is down"
+    elif holder and count > 1:
+        what = f"is the address of {holder.name}, so the API is lost whenever that node is down"
         fix = "on a new cluster, use site.apiAddress or a load balancer."
         yield Problem(key, site.endpoint, what, fix, warning=True)
-    if (node or url.hostname == site.floating_api_address()) and url.port != API_PORT:
+    if (holder or url.hostname == site.floating_api_address()) and url.port != API_PORT:
         what = f"is a control plane's address, where the API listens on port {API_PORT}"
         yield Problem(key, site.endpoint, what, f"write https://{url.hostname}:{API_PORT}.")
     if stack.dns and url.hostname == f"{API_HOST}.{stack.domain}" and not site.api_address:
@@ -177,9 +177,9 @@ def _service_range_misplaced(site: "Site", stack: "StackSettings") -> Iterator[P
                 yield Problem(key, NO_VALUE, f"is missing, and site.{other} needs it", fix)
         return
     subnets = {
-        _key(member, "subnet"): subnet.v4
-        for member in stack.workload_nodes
-        if (subnet := site.subnet_of(member))
+        _key(node, "subnet"): subnet.v4
+        for node in stack.workload_nodes
+        if (subnet := site.subnet_of(node))
     }
     for owner, network in subnets.items():
         if site.bgp and services.overlaps(AddressRange.of(network)):
@@ -231,7 +231,7 @@ def _peers_unusable(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
         key = f"site.bgp.peers[{index}].address"
         if peer.address in seen:
             yield Problem(key, peer.address, "is listed twice", "list each router once.")
-        elif far := next((one for one in stack.members if not site.hears(one, peer.address)), None):
+        elif far := next((one for one in stack.nodes if not site.hears(one, peer.address)), None):
             subnet = f"{_key(far, 'subnet')} ({site.subnet_of(far)})"
             what = f"is outside {subnet}, so the sessions are multihop"
             fix = "peer with a router in the subnet, unless that is what you want."

@@ -5,13 +5,13 @@ from contextlib import suppress
 from typing import TYPE_CHECKING
 
 from talos_stack.settings.base import Unreadable
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.sites.own_machines.interfaces import Attachment
 from talos_stack.settings.sites.own_machines.nodes import (
+    entry_of,
     extra_interfaces_of,
     interface_of,
-    node_of,
 )
 
 if TYPE_CHECKING:
@@ -21,48 +21,48 @@ if TYPE_CHECKING:
 _DEFAULT_MTU = 1500
 
 
-def interfaces_by_key(member: Member) -> dict[str, Attachment]:
+def interfaces_by_key(node: Node) -> dict[str, Attachment]:
     """The main interface first. Each stands under the node's key where the node has a say."""
-    node, pool = node_of(member), f"pools.{member.pool_name}"
-    owner = member.key if node.interface.model_fields_set else pool
+    entry, pool = entry_of(node), f"pools.{node.pool_name}"
+    owner = node.key if entry.interface.model_fields_set else pool
     extras = {
-        f"{member.key if name in node.extra_interfaces else pool}.extraInterfaces.{name}": extra
-        for name, extra in extra_interfaces_of(member).items()
+        f"{node.key if name in entry.extra_interfaces else pool}.extraInterfaces.{name}": extra
+        for name, extra in extra_interfaces_of(node).items()
     }
-    return {f"{owner}.interface": interface_of(member), **extras}
+    return {f"{owner}.interface": interface_of(node), **extras}
 
 
 def _cards_used_twice(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
-    machines: dict[str, Member] = {}
+    machines: dict[str, Node] = {}
     fix = "name each card once; a MAC address belongs on its node, not on a pool."
-    for member in stack.members:
+    for node in stack.nodes:
         # Interfaces may share a card if each has a VLAN of its own, and none bonds it.
         used: dict[str, list[Attachment]] = {}
-        for key, interface in interfaces_by_key(member).items():
+        for key, interface in interfaces_by_key(node).items():
             for card in interface.cards if interface.names_a_card else ():
                 others = used.setdefault(str(card), [])
                 is_unique = card.mac and "*" not in card.mac
-                owner = machines.setdefault(card.mac, member) if card.mac and is_unique else member
-                if owner is not member or any(
+                owner = machines.setdefault(card.mac, node) if card.mac and is_unique else node
+                if owner is not node or any(
                     one.bond or interface.bond or one.vlan == interface.vlan for one in others
                 ):
-                    at_node = member.key + key.removeprefix(member.key).removeprefix(
-                        f"pools.{member.pool_name}"
+                    at_node = node.key + key.removeprefix(node.key).removeprefix(
+                        f"pools.{node.pool_name}"
                     )
                     yield Problem(at_node, str(card), f"is already a card of {owner.name}", fix)
                 others.append(interface)
 
 
 def _interfaces(site: "Site", stack: "StackSettings") -> Iterator[Problem]:
-    for member in stack.members:
+    for node in stack.nodes:
         with suppress(Unreadable):
-            yield from _layout(member)
+            yield from _layout(node)
 
 
-def _layout(member: Member) -> Iterator[Problem]:
-    interfaces = interfaces_by_key(member)
+def _layout(node: Node) -> Iterator[Problem]:
+    interfaces = interfaces_by_key(node)
     (main_key, main), *extras = interfaces.items()
-    if extras and not interface_of(member).managed:
+    if extras and not interface_of(node).managed:
         what = f"is given, though {main_key} leaves every link to patches"
         yield Problem(extras[0][0], NO_VALUE, what, "set it up in a patch too.")
         return

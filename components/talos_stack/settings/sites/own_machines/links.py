@@ -6,12 +6,12 @@ from dataclasses import dataclass, field
 
 from talos_stack.documents import Document, present, talos_document
 from talos_stack.settings.networks import AddressPair, NetworkPair
-from talos_stack.settings.pools import Member
+from talos_stack.settings.pools import Node
 from talos_stack.settings.sites.own_machines.interfaces import Attachment, Bond, Link
 from talos_stack.settings.sites.own_machines.nodes import (
+    entry_of,
     extra_interfaces_of,
     interface_of,
-    node_of,
 )
 
 # Without link monitoring, a bond keeps sending into a dead card.
@@ -22,10 +22,10 @@ _IN_CEL = {"mac": "mac(link.permanent_addr)", "driver": "link.driver", "busPath"
 
 
 def documents(
-    member: Member, subnet: NetworkPair | None, gateway: AddressPair | None, vip: str | None
+    node: Node, subnet: NetworkPair | None, gateway: AddressPair | None, vip: str | None
 ) -> list[Document]:
-    main, extras = interface_of(member), extra_interfaces_of(member)
-    address, links = node_of(member).address, _Links()
+    main, extras = interface_of(node), extra_interfaces_of(node)
+    address, links = entry_of(node).address, _Links()
     is_plain = not (main.names_a_card or main.vlan or main.mtu or main.routes or extras or vip)
     # With no document about a link, Talos asks for a lease on every card.
     if not main.managed or (main.dhcp and is_plain and address.v6 is None):

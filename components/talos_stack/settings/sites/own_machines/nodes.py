@@ -5,12 +5,12 @@ from typing import cast
 from pydantic import Field
 
 from talos_stack.settings.networks import Addresses, Networks
-from talos_stack.settings.pools import Member, Node, Pool
+from talos_stack.settings.pools import Node, NodeEntry, Pool
 from talos_stack.settings.sites.own_machines.interfaces import ExtraInterface, ExtraName, Interface
 from talos_stack.settings.values import Address, Many
 
 
-class OwnNode(Node):
+class OwnNodeEntry(NodeEntry):
     address: Addresses = Field(examples=["192.0.2.11"])
     """The node's IPv4 address, or a list of that and its IPv6 address."""
     boot_address: Address | None = None
@@ -22,7 +22,7 @@ class OwnNode(Node):
 
 
 class OwnPool(Pool):
-    nodes: Many[OwnNode] = ()
+    nodes: Many[OwnNodeEntry] = ()
     """The pool's nodes."""
     interface: Interface = Field(default_factory=Interface)
     """How each node is attached to its subnet."""
@@ -34,20 +34,20 @@ class OwnPool(Pool):
     """The router of the pool's network."""
 
 
-def node_of(member: Member) -> OwnNode:
-    return cast(OwnNode, member.node)
+def entry_of(node: Node) -> OwnNodeEntry:
+    return cast(OwnNodeEntry, node.entry)
 
 
-def pool_of(member: Member) -> OwnPool:
-    return cast(OwnPool, member.pool)
+def pool_of(node: Node) -> OwnPool:
+    return cast(OwnPool, node.pool)
 
 
-def interface_of(member: Member) -> Interface:
-    shared, own = pool_of(member).interface, node_of(member).interface
+def interface_of(node: Node) -> Interface:
+    shared, own = pool_of(node).interface, entry_of(node).interface
     return shared.overridden_by(own) if own.model_fields_set else shared
 
 
-def extra_interfaces_of(member: Member) -> dict[str, ExtraInterface]:
-    shared, own = pool_of(member).extra_interfaces, node_of(member).extra_interfaces
+def extra_interfaces_of(node: Node) -> dict[str, ExtraInterface]:
+    shared, own = pool_of(node).extra_interfaces, entry_of(node).extra_interfaces
     both = {name: shared[name].overridden_by(own[name]) for name in shared if name in own}
     return shared | own | both

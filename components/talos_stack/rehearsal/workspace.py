@@ -20,7 +20,7 @@ MARK = "TALOS_STACK_LAB"
 _TETHER = '"$@" </dev/null & read -r _; kill -9 $!; wait'
 
 
-class Workshop:
+class Workspace:
     def __init__(self, programs: Mapping[str, Path]) -> None:
         self.programs = programs
         self.root = Path(tempfile.mkdtemp(prefix="talos-stack-lab-")).resolve()
