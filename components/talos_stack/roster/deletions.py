@@ -42,4 +42,4 @@ def hold_deletions(
             )
 
     # The program ends only when every Output has resolved.
-    pulumi.Output.from_input(None).apply(lambda _: check())
+    pulumi.Output[None].from_input(check())  # type: ignore[arg-type]
