@@ -18,7 +18,7 @@ W3 = {"name": "w3", "address": "192.0.2.23"}
 LONGHORN = {
     "addons.longhorn": {},
     "pools.workers.nodes.2": W3,
-    "pools.workers.disks": {"longhorn": "/dev/sdb"},
+    "pools.workers.disks.longhorn": "/dev/sdb",
 }
 
 
@@ -33,7 +33,6 @@ LONGHORN = {
             {"pools.workers.role": "controlplane"},
             "role = controlplane: cannot change while w1 runs",
         ),
-        ({"pools.workers.nodes.1.address": "192.0.2.29"}, "or delete the line of w2"),
         ({"pools.workers.nodes.1.name": "w9"}, "w9 takes the address 192.0.2.22 of w2"),
         ({"cluster.talosVersion": "v1.12.6"}, "Fix: stay on it, or set cluster.allowDowngrade."),
         ({"cluster.kubernetesVersion": "v1.34.3"}, "not supported. Fix: stay on 1.35."),
@@ -51,6 +50,16 @@ def test_a_forbidden_change_is_refused_with_the_way_out(edit, message):
     refused = planned(homelab(), homelab(edit))
     assert message in refused.refusals[0]
     assert refused.operations == ()
+
+
+def test_a_node_gets_a_new_address_only_with_a_blank_machine_there():
+    moved = homelab({"pools.workers.nodes.1.address": "192.0.2.29"})
+    assert planned(homelab(), moved).lines()[:2] == [
+        "w2: remove it: drain, reset it.",
+        "w2: install Talos on the blank machine at 192.0.2.29.",
+    ]
+    (message,) = planned(homelab(), moved, machines={"192.0.2.29": Machine(Reach.SILENT)}).refusals
+    assert "Fix: set it back to 192.0.2.22, or delete the line of w2" in message
 
 
 def test_a_contract_only_goes_up():
@@ -134,5 +143,8 @@ def test_a_change_that_broke_one_worker_waits_for_it(is_settled):
 def test_the_fields_that_a_preview_shows_hold_no_token():
     roster = Graph(equinix())["Roster roster"]
     assert "nodeFields" not in roster.secret_inputs
-    assert "authToken" in str(roster.inputs["patches"])
-    assert "authToken" not in str(roster.inputs["nodeFields"])
+    (token,) = roster.inputs["secrets"].values()
+    assert token in str(roster.inputs["patches"])
+    shown = str(roster.inputs["nodeFields"])
+    assert "${secret:equinix-metal:authToken}" in shown
+    assert token not in shown
