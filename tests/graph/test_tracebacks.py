@@ -63,3 +63,16 @@ def test_a_failed_function_is_told_with_its_fix():
 def test_a_function_that_the_engine_cut_short_is_not_blamed():
     told = run(FAILED_FUNCTION.format("grpc: the client connection is closing")).stdout
     assert told == "Pulumi stopped the run before the program had finished.\n"
+
+
+def test_importing_the_library_leaves_the_exception_hooks_alone():
+    program = """
+import sys
+import talos_stack
+
+found = [getattr(talos_stack, name) for name in talos_stack._MODULES]
+print(talos_stack.Cluster in found, sys.excepthook is sys.__excepthook__)
+print(sys.unraisablehook is sys.__unraisablehook__)
+"""
+    told = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert told == "True True\nTrue\n"

@@ -76,7 +76,8 @@ def tools() -> None:
 
 def _require_extra() -> None:
     if find_spec("rattler") is None:
-        raise StackError("This needs the extra `rehearsal`: install `talos-stack[rehearsal]`.")
+        fix = "run `pip install 'talos-stack[rehearsal]'`."
+        raise StackError(f"This needs the extra `rehearsal`, which is not installed. Fix: {fix}")
 
 
 def _run_inside(lab: "Lab", command: list[str]) -> int:

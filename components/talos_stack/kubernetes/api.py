@@ -6,12 +6,10 @@ from contextlib import suppress
 from typing import Any, Self
 
 import httpx2
-import yaml
-from lightkube import KubeConfig
-from lightkube.config.client_adapter import Client, ConnectionParams
 
 from talos_stack.documents import Document, dig, present
 from talos_stack.errors import StackError
+from talos_stack.kubernetes.kubeconfig import server_and_tls
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.waiting import NotYet
 
@@ -29,12 +27,12 @@ class UnknownKind(NotYet):
 
 
 class KubernetesApi:
-    """lightkube reads the kubeconfig and connects. Paths come from the server's own discovery."""
+    """Paths come from the server's own discovery. `connection` holds options of httpx's client."""
 
     def __init__(self, kubeconfig: str, **connection: Any) -> None:
-        config = KubeConfig.from_dict(yaml.safe_load(kubeconfig)).get()
-        assert config, "a kubeconfig from Talos has a current context"
-        self._http = Client(config, ConnectionParams(httpx2.Timeout(30, connect=5), **connection))
+        server, tls = server_and_tls(kubeconfig)
+        timeout = httpx2.Timeout(30, connect=5)
+        self._http = httpx2.Client(base_url=server, verify=tls, timeout=timeout, **connection)
         self._resources: dict[tuple[str, str], Document] = {}
 
     def __enter__(self) -> Self:

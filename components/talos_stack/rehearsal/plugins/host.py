@@ -8,13 +8,14 @@ import sys
 from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from importlib.metadata import version
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 from shlex import quote
 
 import grpc
 from pulumi.runtime.proto import provider_pb2_grpc
 
+from talos_stack.errors import StackError
 from talos_stack.rehearsal.network.background import LOOPBACK, Server
 from talos_stack.rehearsal.plugins.model import Plugin
 from talos_stack.rehearsal.plugins.protocol import Servicer
@@ -29,10 +30,15 @@ try: lab.recv(1)
 except KeyboardInterrupt: pass
 """
 _LARGEST_MESSAGE = [("grpc.max_receive_message_length", 400 << 20)]
+_EXTRAS = {"command": "[hetzner]", "equinix-metal": "[equinix]", "hcloud": "[hetzner]"}
 
 
 def sdk_version(name: str) -> str:
-    return version("pulumiverse-talos" if name == "talos" else f"pulumi-{name}")
+    try:
+        return version(sdk := "pulumiverse-talos" if name == "talos" else f"pulumi-{name}")
+    except PackageNotFoundError:
+        fix = f"run `pip install 'talos-stack{_EXTRAS.get(name, '')}'`."
+        raise StackError(f"This stack needs {sdk}, which is not installed. Fix: {fix}") from None
 
 
 def plugin_path(pulumi_home: Path, name: str) -> Path:

@@ -1,0 +1,53 @@
+"""Only a site's users need its SDK."""
+
+import re
+import subprocess
+import sys
+import tomllib
+from importlib.metadata import PackageNotFoundError
+
+import pytest
+
+from support.stacks import ROOT
+from talos_stack.errors import StackError
+from talos_stack.rehearsal.plugins import host
+
+PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+
+
+def test_the_library_loads_without_any_site_sdk():
+    program = """
+import sys
+
+sys.modules.update(dict.fromkeys(sys.argv[1:]))
+import talos_stack
+
+print(talos_stack.Cluster in [getattr(talos_stack, name) for name in talos_stack._MODULES])
+"""
+    absent = "pulumi_command", "pulumi_equinix_metal", "pulumi_hcloud", "pkg_resources"
+    assert subprocess.check_output([sys.executable, "-c", program, *absent], text=True) == "True\n"
+
+
+def test_requirements_pin_what_every_site_needs():
+    extras = PROJECT["optional-dependencies"]
+    needed = (*PROJECT["dependencies"], *extras["equinix"], *extras["hetzner"])
+    pinned = re.findall(r"(?m)^([\w-]+)==", (ROOT / "requirements.txt").read_text())
+    assert {re.split("[<>=]", one)[0] for one in needed} - set(pinned) == set()
+
+
+@pytest.mark.parametrize(
+    ("plugin", "extra"),
+    [("command", "hetzner"), ("equinix-metal", "equinix"), ("hcloud", "hetzner")],
+)
+def test_the_lab_names_the_extra_with_a_missing_sdk(monkeypatch, plugin, extra):
+    def absent(name):
+        raise PackageNotFoundError(name)
+
+    monkeypatch.setattr(host, "version", absent)
+    with pytest.raises(StackError) as raised:
+        host.sdk_version(plugin)
+    assert str(raised.value) == (
+        f"This stack needs pulumi-{plugin}, which is not installed. "
+        f"Fix: run `pip install 'talos-stack[{extra}]'`."
+    )
+    assert any(f"pulumi-{plugin}" in one for one in PROJECT["optional-dependencies"][extra])
