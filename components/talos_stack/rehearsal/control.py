@@ -13,7 +13,7 @@ from talos_stack.rehearsal.steps import STEPS, Fault
 from talos_stack.rehearsal.workspace import MARK
 
 if TYPE_CHECKING:
-    from talos_stack.rehearsal.lab import Lab
+    from talos_stack.rehearsal.kubernetes.cluster import Cluster
 
 URL = "http://lab.invalid"
 
@@ -27,25 +27,25 @@ def ask(action: str, arguments: dict[str, object]) -> str:
     return answer.text
 
 
-def obey(lab: "Lab", request: Request) -> Answer:
-    given, fleet = request.json, lab.fleet
+def obey(cluster: "Cluster", request: Request) -> Answer:
+    given, fleet, steps = request.json, cluster.fleet, cluster.fleet.steps
     try:
         match request.path[1:]:
             case "steps":
                 return 200, "".join(f"{step:16}{title}\n" for step, title in STEPS.items())
             case "journal":
-                return 200, lab.steps.as_text()
+                return 200, steps.as_text()
             case "fail":
-                lab.steps.fail(Fault(**given))
+                steps.fail(Fault(**given))
             case "slow":
-                lab.steps.slow(**given)
+                steps.slow(**given)
             case "degrade":
-                lab.cluster.storage.set_healthy(False)
+                cluster.storage.set_healthy(False)
             case "heal":
-                lab.steps.heal()
+                steps.heal()
                 for machine in fleet.machines:
                     machine.unfit_versions.clear()
-                lab.cluster.storage.set_healthy(True)
+                cluster.storage.set_healthy(True)
             case "off":
                 fleet.switch_off(fleet.labelled(given["node"]))
             case "on":
@@ -57,7 +57,7 @@ def obey(lab: "Lab", request: Request) -> Answer:
             case "move":
                 fleet.admin_address = IPv4Address(given["address"])
             case "upgrade-k8s":
-                lab.cluster.upgrade_kubernetes(given["arguments"])
+                cluster.upgrade_kubernetes(given["arguments"])
     except StackError as error:
         return 400, str(error)
     return 200, ""

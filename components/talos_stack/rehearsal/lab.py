@@ -36,8 +36,8 @@ from talos_stack.rehearsal.project import Project
 from talos_stack.rehearsal.sites.base import stand_in_for
 from talos_stack.rehearsal.steps import Steps
 from talos_stack.rehearsal.talos import factory
-from talos_stack.rehearsal.talos.api import TalosApi
 from talos_stack.rehearsal.talos.fleet import Fleet
+from talos_stack.rehearsal.talos_api import TalosApi
 from talos_stack.rehearsal.workspace import Workspace
 
 _ANY_ADMIN = IPv4Address("192.0.2.254")
@@ -143,11 +143,13 @@ class Lab:
         helm = self.workspace.programs["helm"]
         self.upstream = Upstream(helm, self.options.upstream, not self.options.offline)
         releases = Releases(control_plane, self.upstream, self.workspace, self.steps, self.coverage)
-        self.cluster = Cluster(self.fleet, control_plane, releases, self.site)
+        site = self.site
+        self.cluster = Cluster(self.fleet, control_plane, releases, site.fronts_api, site.holds)
+        self.cluster.kubelets.chores.append(partial(site.run_controllers, releases))
         self._downloads = Downloads(self.upstream, self.coverage, self.project.settings)
         self._downloads.serve_on(self.web)
         self.web.serve(factory.URL, partial(factory.answer, self.fleet))
-        self.web.serve(control.URL, partial(control.obey, self))
+        self.web.serve(control.URL, partial(control.obey, self.cluster))
         talos_api: TalosApi = self._keep(TalosApi(self.fleet, control_plane, self.workspace))
         self.proxy.routers += [self.dns.route, self.web.route, talos_api.route, self.cluster.route]
 

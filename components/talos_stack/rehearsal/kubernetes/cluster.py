@@ -1,5 +1,6 @@
 """The Kubernetes cluster as a whole: who reaches it, and what it takes to run anything in it."""
 
+from collections.abc import Callable
 from contextlib import suppress
 from urllib.parse import urlsplit
 
@@ -16,7 +17,6 @@ from talos_stack.rehearsal.kubernetes.releases import Release, Releases
 from talos_stack.rehearsal.kubernetes.storage import Storage
 from talos_stack.rehearsal.kubernetes.upgrade import upgrade_kubernetes
 from talos_stack.rehearsal.network.proxy import Route
-from talos_stack.rehearsal.sites.base import SiteStandIn
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.fleet import Fleet
@@ -32,7 +32,8 @@ class Cluster:
         fleet: Fleet,
         control_plane: ControlPlane,
         releases: Releases,
-        site: SiteStandIn,
+        fronts_api: Callable[[str, int], bool],
+        holds: Callable[[Machine, str], bool],
     ) -> None:
         self.fleet, self.control_plane, self.releases = fleet, control_plane, releases
         self.kubelets = Kubelets(fleet, control_plane, self.has_cni)
@@ -40,12 +41,11 @@ class Cluster:
         """What the stack applied through the provider."""
         self.complaints: list[str] = []
         """What the lab would have refused, had a real plugin asked it."""
-        self._site = site
+        self._fronts_api, self._holds = fronts_api, holds
         self._has_foreign_cni = False
         self._founder: Configuration | None = None
         self.storage = Storage(fleet, control_plane, releases)
         self.kubelets.chores += [self.storage.tick, self._offer_talos_api]
-        self.kubelets.chores.append(lambda: site.run_controllers(releases))
         fleet.on_change = self._report
         fleet.on_bootstrap = self._start
         fleet.crash_of = lambda pod: pod.crash(releases.workspace)
@@ -60,10 +60,10 @@ class Cluster:
         return []
 
     def route(self, host: str, port: int) -> Route | None:
-        is_fronted = self._site.fronts_api(host, port)
+        is_fronted = self._fronts_api(host, port)
         if not is_fronted and port != (self._founder.api_port if self._founder else 6443):
             return None
-        self._site.screen(host, port)
+        self.fleet.screen(host, port)
         if reason := self._unreachable(host, is_fronted):
             raise Refusal(reason)
         # A firewall stops only new connections, and a load balancer has an address of its own.
@@ -180,9 +180,7 @@ class Cluster:
     def _holders(self, host: str, is_fronted: bool) -> list[Machine]:
         members = (member.machine for member in self.fleet.etcd.up)
         return [
-            one
-            for one in members
-            if is_fronted or host in one.addresses or self._site.holds(one, host)
+            one for one in members if is_fronted or host in one.addresses or self._holds(one, host)
         ]
 
     def _serving(self, host: str, is_fronted: bool) -> list[Machine]:
@@ -202,7 +200,7 @@ class Cluster:
         founder = self._founder = machine.config
         endpoint = urlsplit(founder.get("cluster.controlPlane.endpoint"))
         host, port = endpoint.hostname or "", endpoint.port or 443
-        if port != founder.api_port and not self._site.fronts_api(host, port):
+        if port != founder.api_port and not self._fronts_api(host, port):
             raise Refusal(f"the cluster endpoint is not on port {founder.api_port}")
         others = [one for one in self.fleet.machines if one.is_control_plane]
         addresses = [address for one in (machine, *others) for address in one.addresses]
