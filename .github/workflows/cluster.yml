@@ -65,4 +65,4 @@ jobs:
           PULL_REQUEST: ${{ github.event.number }}
         run: |
           [ -s summary.md ] || echo "The preview did not start. See the job's log." > summary.md
-          .github/scripts/comment "$STACK" summary.md
+          sh .github/scripts/comment "$STACK" summary.md

@@ -56,6 +56,8 @@ def test_a_wheel_and_a_git_url_install_the_same_working_package(tmp_path):
     demo.mkdir()
     run(venv / "bin/talos-stack", "init", "demo", "--site", "own-machines", cwd=demo)
     assert (demo / "requirements.txt").read_text().startswith(f"{requirement}@")
+    assert (demo / ".github/actions/setup/action.yml").is_file()
+    assert not [*venv.glob("lib/*/site-packages/pulumi_equinix_metal")]
     assert "Passed in" in run(
         venv / "bin/talos-stack", "rehearse", "-s", "demo", "--offline", cwd=demo
     )

@@ -8,6 +8,7 @@ from importlib.metadata import PackageNotFoundError
 
 import pytest
 
+from support.labs import cli
 from support.stacks import ROOT
 from talos_stack.errors import StackError
 from talos_stack.rehearsal.plugins import host
@@ -33,6 +34,19 @@ def test_requirements_pin_what_every_site_needs():
     needed = (*PROJECT["dependencies"], *extras["equinix"], *extras["hetzner"])
     pinned = re.findall(r"(?m)^([\w-]+)==", (ROOT / "requirements.txt").read_text())
     assert {re.split("[<>=]", one)[0] for one in needed} - set(pinned) == set()
+
+
+@pytest.mark.parametrize(
+    ("site", "extras"),
+    [
+        ("equinix-metal", "equinix,rehearsal"),
+        ("hetzner", "hetzner,rehearsal"),
+        ("own-machines", "rehearsal"),
+    ],
+)
+def test_a_new_project_requires_the_extra_of_its_site(tmp_path, site, extras):
+    cli("init", "prod", "--site", site, cwd=tmp_path)
+    assert f"talos-stack[{extras}] @ " in (tmp_path / "requirements.txt").read_text()
 
 
 @pytest.mark.parametrize(

@@ -4,16 +4,19 @@ import json
 import os
 import re
 import subprocess
+from pathlib import Path
 
 import pytest
 import yaml
 
+from support.labs import cli
 from support.programs import program
 from support.stacks import ROOT
-from talos_stack import pins
+from talos_stack import pins, scaffold
 from talos_stack.rehearsal import tools
 
 WORKFLOWS = {file.stem: file for file in (ROOT / ".github/workflows").iterdir()}
+RENOVATE = json.loads((ROOT / "renovate.json").read_text())
 
 
 def test_the_workflows_are_clean():
@@ -30,8 +33,44 @@ def test_every_action_is_pinned_to_a_commit():
     assert [one for one in foreign if not re.search(r"@[0-9a-f]{40}$", one)] == []
 
 
-def test_a_fork_gets_no_secret_and_no_write_access():
-    workflow = yaml.safe_load(WORKFLOWS["pull-request"].read_text())
+def written_to_github(folder):
+    files = filter(Path.is_file, (folder / ".github").rglob("*"))
+    return {file.relative_to(folder).as_posix(): file.read_text() for file in files}
+
+
+def test_init_writes_our_own_pull_request_workflow_with_all_that_it_calls(tmp_path):
+    done = cli("init", "prod", "--site", "hetzner", cwd=tmp_path)
+    assert done.stdout.startswith("Wrote Pulumi.prod.yaml, .github, ")
+    written = written_to_github(tmp_path)
+    assert written == {file: (ROOT / file).read_text() for file in written}, "run `make docs`"
+    called = set(re.findall(r"(?:uses: \./|sh )(\.\S+)", "".join(written.values())))
+    present = {file.removesuffix("/action.yml") for file in written}
+    assert present == {".github/workflows/pull-request.yml", *called}
+    # actionlint follows a local workflow or action only inside a repository.
+    subprocess.run(["git", "init", "--quiet"], cwd=tmp_path, check=True)
+    linted = subprocess.run([program("actionlint")], cwd=tmp_path, capture_output=True)
+    assert (linted.returncode, linted.stdout) == (0, b"")
+
+
+@pytest.mark.parametrize("own", ["Pulumi.yaml", ".github/actions/setup/action.yml"])
+def test_init_adds_no_workflow_to_an_older_project_or_among_files_of_the_same_name(tmp_path, own):
+    (tmp_path / own).parent.mkdir(parents=True, exist_ok=True)
+    (tmp_path / own).write_text("name: talos-stack\n")
+    before = written_to_github(tmp_path)
+    assert cli("init", "prod", "--site", "hetzner", cwd=tmp_path).returncode == 0
+    assert written_to_github(tmp_path) == before
+
+
+def test_renovate_also_updates_the_workflow_that_init_writes():
+    (pattern,) = RENOVATE["github-actions"]["managerFilePatterns"]
+    copies = (f"components/talos_stack/scaffold/github/{file}" for file in scaffold.WORKFLOW)
+    missed = [Path(file).name for file in copies if not re.search(pattern[1:-1], file)]
+    assert missed == ["comment"]
+
+
+@pytest.mark.parametrize("name", ["pull-request", "test"])
+def test_a_fork_gets_no_secret_and_no_write_access(name):
+    workflow = yaml.safe_load(WORKFLOWS[name].read_text())
     assert workflow["permissions"] == {}
     for job in workflow["jobs"].values():
         if "head.repo.full_name == github.repository" not in job.get("if", ""):
@@ -61,7 +100,7 @@ def test_a_stacks_comment_is_updated_in_place(tmp_path, found, call):
 
 def found_by_renovate(path):
     text, found = (ROOT / path).read_text(), []
-    for manager in json.loads((ROOT / "renovate.json").read_text())["customManagers"]:
+    for manager in RENOVATE["customManagers"]:
         if any(re.search(pattern[1:-1], path) for pattern in manager["managerFilePatterns"]):
             for match in re.finditer(manager["matchStrings"][0].replace("(?<", "(?P<"), text):
                 name = match.groupdict().get("depName") or manager["depNameTemplate"]

@@ -8,7 +8,9 @@ runs:
         python-version: "3.11"
     - shell: bash
       run: |
-        make setup
+        python -m venv .venv
+        for file in requirements*.txt; do set -- "$@" -r "$file"; done
+        .venv/bin/python -m pip install --quiet "$@"
         .venv/bin/talos-stack tools >> "$GITHUB_PATH"
         echo "$PWD/.venv/bin" >> "$GITHUB_PATH"
     # The Talos plugin comes from GitHub's API, whose anonymous limit shared runners use up.

@@ -25,7 +25,8 @@ def init(
     written = scaffold.create(Path(), name, site)
     config, stack = stack_file.parse(written[0])[0], stack_file.settings_of(name)
     secrets = (set_command(config, key) for key, one in stack.secrets().items() if one.required)
-    print(f"Wrote {', '.join(file.name for file in written)}. Try it, with nothing at stake:\n")
+    names = dict.fromkeys(file.parts[0] for file in written)
+    print(f"Wrote {', '.join(names)}. Try it, with nothing at stake:\n")
     print(f"  talos-stack rehearse -s {name}\n")
     print(f"For a real cluster, edit the lines marked CHANGE in {written[0].name}, and then:\n")
     for command in (

@@ -15,6 +15,15 @@ from talos_stack.settings.reference import json_schema
 from talos_stack.settings.sites import SITES
 
 SCHEMA = "stack.schema.json"
+# What a pull request runs, by its path in `.github`. `make docs` copies these from our own.
+WORKFLOW = (
+    "actions/setup/action.yml",
+    "scripts/comment",
+    "workflows/cluster.yml",
+    "workflows/pull-request.yml",
+    "workflows/stacks.yml",
+)
+_EXTRAS = {"equinix": "equinix,rehearsal", "hetzner": "hetzner,rehearsal"}
 
 
 def create(folder: Path, name: str, site: str) -> list[Path]:
@@ -24,7 +33,7 @@ def create(folder: Path, name: str, site: str) -> list[Path]:
     number = 10 + len(stack_file.stacks_in(folder)) % 240
     parts = ("head", SITES[site].module, "tail")
     text = "".join(_template(f"{part}.yaml", name=name, number=number) for part in parts)
-    return write(folder, name, text, {})
+    return write(folder, name, text, _workflow(folder), SITES[site].module)
 
 
 def require_new(folder: Path, name: str) -> None:
@@ -36,11 +45,13 @@ def require_new(folder: Path, name: str) -> None:
         raise StackError(f"{path.name} exists. Choose another name, or delete it first.")
 
 
-def write(folder: Path, name: str, text: str, others: Mapping[str, str]) -> list[Path]:
+def write(
+    folder: Path, name: str, text: str, others: Mapping[str, str], site: str = ""
+) -> list[Path]:
     """Writes the stack file, the other files and the project's, where they do not exist."""
     contents = {stack_file.path_of(name, folder).name: text, **others, SCHEMA: schema_text()}
     if not (folder / "Pulumi.yaml").exists():
-        contents |= _project(folder)
+        contents |= _project(folder, site)
     missing = {folder / file: one for file, one in contents.items() if not (folder / file).exists()}
     for file in missing:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -53,7 +64,14 @@ def schema_text() -> str:
     return json.dumps(json_schema(), indent=1) + "\n"
 
 
-def _project(folder: Path) -> dict[str, str]:
+def _workflow(folder: Path) -> dict[str, str]:
+    """Only for a new project, and all of it or none, since its files call each other."""
+    source = files(__name__) / "github"
+    found = {f".github/{file}": (source / file).read_text() for file in WORKFLOW}
+    return {} if any((folder / file).exists() for file in ("Pulumi.yaml", *found)) else found
+
+
+def _project(folder: Path, site: str) -> dict[str, str]:
     if (folder / "__main__.py").exists():
         raise StackError("This folder has a __main__.py of its own. Run this in an empty one.")
     environment, here = Path(sys.prefix).resolve(), folder.resolve()
@@ -64,21 +82,21 @@ def _project(folder: Path) -> dict[str, str]:
     return {
         "Pulumi.yaml": f"name: talos-stack\nruntime: {runtime}\n",
         "__main__.py": _template("main.txt"),
-        "requirements.txt": f"{_requirement()}\n",
+        "requirements.txt": f"{_requirement(_EXTRAS.get(site, 'rehearsal'))}\n",
         ".gitignore": ".venv/\n__pycache__/\n*.snap.age\nkubeconfig\nsecrets.yaml\ntalosconfig\n",
     }
 
 
-def _requirement() -> str:
+def _requirement(extras: str) -> str:
     """By where it came from: the bare name would fetch a stranger's package, or none."""
     origin = json.loads(distribution("talos-stack").read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):
         # pip before 24 wants a host here.
         url = origin["url"].replace("file:///", "file://localhost/")
-        return f"talos-stack[rehearsal] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"
+        return f"talos-stack[{extras}] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"
     if "url" in origin:
-        return f"talos-stack[rehearsal] @ {origin['url']}"
-    return "# Name talos-stack's wheel or git URL here."
+        return f"talos-stack[{extras}] @ {origin['url']}"
+    return f"# Name talos-stack's wheel or git URL here, as `talos-stack[{extras}] @ URL`."
 
 
 def _template(file: str, **values: object) -> str:
