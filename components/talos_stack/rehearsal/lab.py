@@ -131,19 +131,18 @@ class Lab:
         # The program reaches the nodes by IPv4.
         admins = [one for one in stack.cluster.admin_cidrs if isinstance(one, IPv4Network)]
         self.fleet = Fleet(self.steps, admins[0].network_address if admins else _ANY_ADMIN)
-        self.site = stand_in_for(stack.site)(self.fleet, self.project.settings, self.secrets)
-        self.fleet.site_defects, self.fleet.look_around = self.site.defects, self._look_around
-        self.fleet.far_peers, self.fleet.screen = self.site.far_peers, self.site.screen
+        site = self.site = stand_in_for(stack.site)(self.fleet, self.project.settings, self.secrets)
+        self.fleet.site_defects, self.fleet.look_around = site.defects, self._look_around
+        self.fleet.far_peers, self.fleet.screen = site.far_peers, site.screen
         self.fleet.pod_network = lambda: self.project.settings().cni
         self._look_around()
-        for url, service in self.site.services().items():
+        for url, service in site.services().items():
             self.web.serve(url, service)
 
         control_plane = ControlPlane(self.workspace)
         helm = self.workspace.programs["helm"]
         self.upstream = Upstream(helm, self.options.upstream, not self.options.offline)
         releases = Releases(control_plane, self.upstream, self.workspace, self.steps, self.coverage)
-        site = self.site
         self.cluster = Cluster(self.fleet, control_plane, releases, site.fronts_api, site.holds)
         self.cluster.kubelets.chores.append(partial(site.run_controllers, releases))
         self._downloads = Downloads(self.upstream, self.coverage, self.project.settings)

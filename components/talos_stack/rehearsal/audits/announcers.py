@@ -58,9 +58,7 @@ class Announcer(ABC):
 
     def _machines(self, selector: Document | None) -> list[Machine]:
         nodes = self.lab.cluster.every("v1", "Node")
-        names = {
-            one["metadata"]["name"] for one in nodes if selects(selector, one["metadata"]["labels"])
-        }
+        names = {Ref.of(one).name for one in nodes if selects(selector, one["metadata"]["labels"])}
         return [machine for machine in self.lab.fleet.machines if machine.name in names]
 
 
@@ -69,9 +67,7 @@ class Cilium(Announcer):
 
     def _specs(self, kind: str, version: str = "v2") -> dict[str, Document]:
         found = self.lab.cluster.every(f"cilium.io/{version}", f"Cilium{kind}")
-        return {
-            one["metadata"]["name"]: one["spec"] | {"metadata": one["metadata"]} for one in found
-        }
+        return {Ref.of(one).name: one["spec"] | {"metadata": one["metadata"]} for one in found}
 
     def pools(self) -> list[Pool]:
         def block(given: Document) -> AddressRange:

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from importlib import import_module
 from typing import ClassVar
 from urllib.parse import SplitResult
@@ -19,17 +20,16 @@ from talos_stack.settings.sites.base import SiteSettings
 from talos_stack.settings.stack import StackSettings
 
 
+@dataclass(eq=False)
 class SiteStandIn(ABC):
     title: ClassVar[str]
+    fleet: Fleet
+    stack: Callable[[], StackSettings]
+    """The stack file as it is now."""
+    secrets: Mapping[str, str]
 
-    def __init__(
-        self, fleet: Fleet, stack: Callable[[], StackSettings], secrets: Mapping[str, str]
-    ) -> None:
-        self.fleet = fleet
-        self.steps = fleet.steps
-        self.stack = stack
-        """The stack file as it is now."""
-        self.secrets = secrets
+    def __post_init__(self) -> None:
+        self.steps = self.fleet.steps
 
     def plugins(self) -> dict[str, Callable[[], Plugin]]:
         return {}

@@ -1,7 +1,7 @@
 """Equinix Metal's API and `pulumi-equinix-metal`."""
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from ipaddress import IPv4Address, IPv4Interface
 from itertools import count
 from typing import cast
@@ -16,11 +16,9 @@ from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos import flows
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
 from talos_stack.rehearsal.talos.devices import Card, Drive
-from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.settings.sites.equinix import TOKEN, EquinixSettings
-from talos_stack.settings.stack import StackSettings
 
 _PEERS = ("169.254.255.1", "169.254.255.2")
 _OWN_ASN, _PEER_ASN = 65000, 65530
@@ -37,12 +35,9 @@ _BLOCK = {"projectId": str, "metro": str, "type?": str, "quantity": int, "descri
 class Equinix(SiteStandIn):
     title = "Equinix Metal"
 
-    def __init__(
-        self, fleet: Fleet, stack: Callable[[], StackSettings], secrets: Mapping[str, str]
-    ) -> None:
-        super().__init__(fleet, stack, secrets)
-        self.project = cast(EquinixSettings, stack().site).project_id
-        self.bgp_enabled = True
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        self.project = cast(EquinixSettings, self.stack().site).project_id
         self.devices: dict[str, Machine] = {}
         self.blocks: dict[str, str] = {}
         self.sessions: dict[str, str] = {}
@@ -91,7 +86,7 @@ class Equinix(SiteStandIn):
         if given["projectId"] != self.project:
             raise Refusal(f"GET /projects/{given['projectId']}: 404 Not found")
         bgp = {"asn": _OWN_ASN, "deploymentType": "local", "maxPrefix": 10, "md5": ""}
-        return {"bgpConfigs": [bgp | {"status": "enabled"}] if self.bgp_enabled else []}
+        return {"bgpConfigs": [bgp | {"status": "enabled"}]}
 
     def _reserve(self, inputs: Document) -> tuple[str, Document]:
         self._project(inputs)
@@ -147,7 +142,7 @@ class Equinix(SiteStandIn):
 
     def _open_session(self, inputs: Document) -> tuple[str, Document]:
         device = inputs["deviceId"]
-        if not self.bgp_enabled or device not in self.devices:
+        if device not in self.devices:
             raise Refusal(f"POST /devices/{device}/bgp/sessions: 422 BGP is not enabled")
         identity, name = str(uuid4()), self.devices[device].label
         with self.steps.run("bgp-session", name):

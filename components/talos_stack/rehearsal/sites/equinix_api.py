@@ -42,8 +42,8 @@ class EquinixApi:
                 self._ask("getProject", projectId=project)
                 return 200, {"id": project, "name": "lab", "members": []}
             case "GET", ["projects", project, "bgp-config"]:
-                configs = self._ask("getProject", projectId=project)["bgpConfigs"]
-                return 200, _snake(configs[0]) | {"id": project} if configs else {}
+                (config,) = self._ask("getProject", projectId=project)["bgpConfigs"]
+                return 200, _snake(config) | {"id": project}
             case "GET", ["devices", device, "bgp", "neighbors"]:
                 found = self._ask("getDeviceBgpNeighbors", deviceId=device)["bgpNeighbors"]
                 return 200, {"bgp_neighbors": list(map(_snake, found))}

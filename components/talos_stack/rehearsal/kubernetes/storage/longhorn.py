@@ -35,12 +35,8 @@ class _Replica:
 
 @dataclass(frozen=True)
 class _Node:
-    is_ready: bool
     is_evicting: bool
     takes_replicas: bool
-
-
-_GONE = _Node(False, False, False)
 
 
 class Longhorn:
@@ -123,11 +119,12 @@ class Longhorn:
         is_open = spec["allowScheduling"] and not dig(kubernetes, "spec.unschedulable")
         # Nothing is evicted from a node that is down.
         is_evicting = is_ready and spec["evictionRequested"]
-        return _Node(is_ready, is_evicting, is_ready and has_disk and is_open)
+        return _Node(is_evicting, is_ready and has_disk and is_open)
 
     def _reconcile_volume(self, volume: Document, nodes: dict[str, _Node]) -> None:
         name, wanted = Ref.of(volume).name, volume["spec"]["numberOfReplicas"]
-        evicted = [one for one in self._of(name) if nodes.get(one.node, _GONE).is_evicting]
+        evicting = {node for node, one in nodes.items() if one.is_evicting}
+        evicted = [one for one in self._of(name) if one.node in evicting]
         # A detached volume is attached for as long as an eviction needs it.
         is_attached = bool(volume["spec"].get("nodeID") or evicted)
         if is_attached:
