@@ -75,6 +75,11 @@ class Cluster:
             host.is_up = True
         self.model.let_time_pass()
 
+    def wipe_as_told(self, notes):
+        told = {note.split()[0] for note in notes if "wipe it before it starts again" in note}
+        hosts = self.model.hosts.items()
+        self.model.hosts = {at: one for at, one in hosts if one.is_up or one.name not in told}
+
     def up(self, steps=None):
         """What `pulumi up` does: the preflight, the intent, the provider, then the roster."""
         seen = self.everything()
@@ -90,13 +95,15 @@ class Cluster:
                 self.model.install(node, self.wanted)
         self.model.steps_left = steps
         try:
-            behind = runner.converge(self).behind
+            planned = runner.converge(self)
         except (Killed, StackError) as error:
             assert self.mortality or "is still to do" not in str(error)
             self.record = Record(
                 self.record.state, (*self.record.attempted, *self.wanted.nodes), False
             )
             return "killed" if isinstance(error, Killed) else f"failed: {error}"
+        self.wipe_as_told(planned.notes)
+        behind = planned.behind
         nodes = (replace(n, digest="") if n.name in behind else n for n in self.wanted.nodes)
         self.record = Record(replace(self.wanted, nodes=tuple(nodes)))
         return "done"

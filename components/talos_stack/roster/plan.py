@@ -187,8 +187,7 @@ def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.
 
 def _removals(now: Situation, nodes: Iterable[Node]) -> Iterator[op.Remove]:
     for node in nodes:
-        is_known = now.seen.is_registered(node.name) or now.is_member(node)
-        if node.name not in now.wanted.by_name and (is_known or now.is_alive(node)):
+        if node.name not in now.wanted.by_name and now.has_left_a_trace(node):
             yield _removal(now, node)
 
 
@@ -324,6 +323,10 @@ def _notes(now: Situation) -> Iterator[str]:
             yield f"{silence}."
     if unseen := [n.name for n in now.joining if n.address and now.reach(n) is Reach.SILENT]:
         yield f"{some(unseen)}: no answer yet, so cards and disks could not be checked."
+    for node in now.leaving if now.wanted.resets_machines and not now.is_blind else ():
+        # It may have been configured, and have gone down before it could join.
+        if node.name not in now.wanted.by_name and not now.has_left_a_trace(node):
+            yield f"{node.name} is gone. Unless it has been reset, wipe it before it starts again."
     for node in now.present:
         if node.name in now.excused:
             yield f"{node.name} {seen.kubelet(node.name).fault}. No gate waits for it."

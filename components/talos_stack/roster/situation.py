@@ -57,6 +57,11 @@ class Situation:
     def is_member(self, node: Node) -> bool:
         return node.is_control_plane and node.etcd_name in self.seen.etcd.members
 
+    def has_left_a_trace(self, leaving: Node) -> bool:
+        """Whether there is anything of it to remove."""
+        is_known = self.seen.is_registered(leaving.name) or self.is_member(leaving)
+        return is_known or self.is_alive(leaving)
+
     @cached_property
     def blank(self) -> list[Node]:
         nodes = self.wanted.by_name.values()
