@@ -23,6 +23,12 @@ def talosctl_on_path():
     os.environ["PATH"] += os.pathsep + str(tools.install())
 
 
-def pytest_collection_modifyitems(items):
+def pytest_addoption(parser):
+    parser.addoption("--reverse", action="store_true", help="shows that no test needs another")
+
+
+def pytest_collection_modifyitems(config, items):
     """The slow files first, so that no worker is left with one at the end."""
+    if config.getoption("reverse"):
+        items.reverse()
     items.sort(key=lambda item: "engine" not in item.path.parts)

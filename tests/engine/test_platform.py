@@ -1,4 +1,7 @@
-"""Every add-on at once, on Flannel, MetalLB and Istio. The tests run in order."""
+"""Every add-on at once, on Flannel, MetalLB and Istio."""
+
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 
@@ -10,14 +13,26 @@ from talos_stack.rehearsal.steps import Fault
 
 
 @pytest.fixture(scope="module")
-def lab(tmp_path_factory):
-    sections = sharing_io(OTHER_NETWORK | THE_REST)
-    with DrivenLab(tmp_path_factory.mktemp("all"), sections, upstream=UPSTREAM_IF_THERE) as lab:
-        yield lab
+def shared_lab(tmp_path_factory):
+    """A test that uses the lab up clears this cache, so that any later test gets a new one."""
+
+    @cache
+    def bring_up():
+        folder, sections = tmp_path_factory.mktemp("all"), sharing_io(OTHER_NETWORK | THE_REST)
+        lab = opened.enter_context(DrivenLab(folder, sections, upstream=UPSTREAM_IF_THERE))
+        lab.up()
+        return lab
+
+    with ExitStack() as opened:
+        yield bring_up
+
+
+@pytest.fixture
+def lab(shared_lab):
+    return shared_lab()
 
 
 def test_one_up_brings_it_all_up_and_then_nothing_changes(lab):
-    lab.up()
     assert lab.problems() == []
     assert lab.cluster.releases.of_chart("cilium") is None
     lab.succeeds("preview", "--expect-no-changes")
@@ -57,7 +72,8 @@ def test_storage_is_not_taken_out_unasked(lab):
     lab.project.file.write_text(before)
 
 
-def test_add_ons_go_in_an_order_that_no_finalizer_blocks(lab):
+def test_no_finalizer_blocks_a_removal_and_destroy_leaves_nothing(lab, shared_lab):
+    shared_lab.cache_clear()
     given_up = {f"addons.{key}.destroyData": True for key in ("ceph", "longhorn")}
     lab.up(given_up | {"cluster.deletionProtection": False, "cluster.defaultStorageClass": "nfs"})
     gone = {f"addons.{key}": GONE for key in ("ceph", "longhorn", "flux", "kubevirt")}
@@ -76,7 +92,5 @@ def test_add_ons_go_in_an_order_that_no_finalizer_blocks(lab):
     assert order.index("Kustomization flux-system/flux-system") < order.index("flux2")
     assert lab.problems() == []
 
-
-def test_destroy_leaves_nothing(lab):
     lab.succeeds("destroy")
     assert lab.problems(audits.AFTERWARDS) == []

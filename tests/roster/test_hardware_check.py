@@ -9,6 +9,7 @@ from support.stacks import GONE, edited, single_node
 from talos_stack.roster.hardware import mismatches
 from talos_stack.talos.inventory import Card, Disk, Inventory
 
+CARD = "pools.control.interface"
 ENO1 = Card("eno1", "02:00:00:00:00:01", "igb", "0000:01:00.0", True, ())
 ENO2 = replace(ENO1, name="eno2", mac="02:00:00:00:00:02")
 SDA = Disk("/dev/sda", 500 * 10**9, "Evo", "S1", "", "ssd", "", "sata", symlinks=("/dev/x",))
@@ -16,7 +17,7 @@ MACHINE = Inventory("v1.13.9", None, (ENO1,), (SDA,), (), None, False)
 
 
 def found(edit, **machine):
-    sections = single_node({"site.interface": "eno1", "pools.control.disks.install": "/dev/sda"})
+    sections = single_node({CARD: {"name": "eno1"}, "pools.control.disks.install": "/dev/sda"})
     state = state_of(edited(sections, edit))
     return list(mismatches(state.nodes[0], replace(MACHINE, **machine), state))
 
@@ -25,7 +26,7 @@ def found(edit, **machine):
     "edit",
     [
         {},
-        {"site.interface": GONE},
+        {CARD: GONE},
         {"pools.control.disks.install": "/dev/x"},
         {"pools.control.disks.install": {"size": ">= 400GB", "model": "E*"}},
     ],
@@ -37,8 +38,8 @@ def test_a_machine_that_fits_passes(edit):
 @pytest.mark.parametrize(
     ("edit", "machine", "message"),
     [
-        ({"site.interface": "eth0"}, {}, "has no card with the name eth0. It has: eno1 (02:"),
-        ({"site.interface": GONE}, {"cards": (ENO1, ENO2)}, "has 2 network cards: eno1"),
+        ({CARD: {"name": "eth0"}}, {}, "has no card with the name eth0. It has: eno1 (02:"),
+        ({CARD: GONE}, {"cards": (ENO1, ENO2)}, "has 2 network cards: eno1"),
         ({"pools.control.disks.install": "/dev/vda"}, {}, "It has: /dev/sda (500 GB Evo). Fix:"),
         ({}, {"version": "v1.11.5"}, "runs Talos v1.11.5, which is too old"),
         ({}, {"system_disk": "/dev/sdb"}, "has Talos installed on /dev/sdb, and would stay there"),

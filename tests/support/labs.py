@@ -18,6 +18,8 @@ from talos_stack.rehearsal.talos.devices import Card, Drive
 from talos_stack.waiting import NotYet, wait_for
 
 TALOS_STACK = str(Path(sys.executable).with_name("talos-stack"))
+# The tests start Go programs by the thousand, and these save each a quarter of its processor time.
+THRIFTY = {"GOGC": "800", "GOMAXPROCS": "1"}
 
 
 def cli(*arguments, cwd=stacks.ROOT, **options):
@@ -35,8 +37,9 @@ def until(condition):
 
 
 class DrivenLab(Lab):
-    def __init__(self, folder, sections, stack="test", **options):
+    def __init__(self, folder, sections, stack="test", thrifty=True, **options):
         source = stacks.project(folder, sections, stack)
+        options["environment"] = (THRIFTY if thrifty else {}) | options.get("environment", {})
         super().__init__(source, stack, LabOptions(offline=True, **options))
         self.mark = 0
 

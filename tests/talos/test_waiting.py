@@ -1,6 +1,6 @@
 """Every wait is for a condition, and has a deadline."""
 
-import re
+import ast
 
 import pytest
 
@@ -29,5 +29,8 @@ def test_a_wait_that_runs_out_names_its_cause():
 
 
 def test_the_program_never_sleeps():
-    sources = (ROOT / "components").rglob("*.py")
-    assert [file.name for file in sources if re.search(r"\bsleep\(", file.read_text())] == []
+    def sleeps(file):
+        calls = (one for one in ast.walk(ast.parse(file.read_text())) if isinstance(one, ast.Call))
+        return any(ast.unparse(call.func).rpartition(".")[2] == "sleep" for call in calls)
+
+    assert [file.name for file in (ROOT / "components").rglob("*.py") if sleeps(file)] == []
