@@ -7,13 +7,19 @@ import tempfile
 import threading
 import time
 from contextlib import contextmanager, suppress
+from dataclasses import replace
+from ipaddress import IPv4Address
 from pathlib import Path
 
 import psutil
 
 from support.labs import DrivenLab, cli
-from support.stacks import UPSTREAM_IF_THERE, project, sharing_io
+from support.plans import healthy, state_of
+from support.stacks import UPSTREAM_IF_THERE, edited, lean, project, sharing_io
 from talos_stack.rehearsal import tools
+from talos_stack.roster.plan import plan as make_plan
+from talos_stack.roster.state import Record
+from talos_stack.talos.differences import Difference
 
 # Seconds, in about the proportions of real hardware.
 DELAYS = {
@@ -36,6 +42,8 @@ CHAIN = [
     *("schematic", "machine", "bgp-session", "bgp-neighbors", "configure", "install"),
     *("bootstrap", "api", "release", "release", "release", "release"),
 ]
+# An upgrade and its reboot together take as long as an installation.
+UPGRADE_DELAYS = {"pull": 5, "upgrade": 10, "reboot": 18}
 ROUNDS = 5
 
 
@@ -48,7 +56,7 @@ def with_nodes(count):
 def lab_of(count):
     with (
         tempfile.TemporaryDirectory() as folder,
-        DrivenLab(Path(folder), with_nodes(count), node_timeout=900) as lab,
+        DrivenLab(Path(folder), with_nodes(count), thrifty=False, node_timeout=900) as lab,
     ):
         yield lab
 
@@ -140,6 +148,44 @@ def check():
     yield "`check` with 1,000 like nodes and a patch, against its budget", thousand, 2, "s", 1
 
 
+def plan():
+    """Every node gets a new Talos and a change that needs a reboot."""
+    before = with_nodes(1000)
+    state = state_of(before)
+    wanted = state_of(edited(before, {"cluster.talosVersion": "v1.13.10"}))
+    state, wanted = map(with_addresses, (state, wanted))
+    seen, change = healthy(state, wanted), (Difference("machine.env.A", "added"),)
+    machines = {key: replace(one, differences=change) for key, one in seen.machines.items()}
+    seen = replace(seen, machines=machines)
+
+    def work():
+        assert len(make_plan(Record(state), wanted, seen).lines()) > 2000
+
+    yield "`plan` for 1,000 nodes, against its budget", seconds(work, ROUNDS), 1, "s", 1
+
+
+def with_addresses(state):
+    first = IPv4Address("198.18.0.1")
+    nodes = (replace(node, address=str(first + n)) for n, node in enumerate(state.nodes))
+    return replace(state, nodes=tuple(nodes))
+
+
+def upgrade():
+    workers = [{"name": f"w{n}", "address": f"192.0.2.{20 + n}"} for n in range(1, 10)]
+    sections = lean({"pools.workers.nodes": workers})
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        DrivenLab(Path(folder), sections, thrifty=False, node_timeout=900) as lab,
+    ):
+        lab.up(None, "--skip-preview")
+        for step, delay in UPGRADE_DELAYS.items():
+            lab.steps.slow(step, delay)
+        took = seconds(lambda: lab.up({"cluster.talosVersion": "v1.12.6"}, "--skip-preview"))
+        assert len(lab.happened("upgrade")) == 12
+    chain = UPGRADE_DELAYS["pull"] + 12 * (UPGRADE_DELAYS["upgrade"] + UPGRADE_DELAYS["reboot"])
+    yield "A Talos upgrade of 3 + 9 nodes, against its chain of delays", took, chain, "s", 1.15
+
+
 def rehearsal():
     source = ["--upstream", UPSTREAM_IF_THERE] if UPSTREAM_IF_THERE else ["--offline"]
     took = seconds(lambda: cli("rehearse", "-s", "sharing-io", *source, check=True))
@@ -150,7 +196,7 @@ def main(names):
     os.environ["PATH"] += os.pathsep + str(tools.install())
     print("| Measure | Measured | Ratio | Target | Peak memory |\n|---|---|---|---|---|")
     missed = False
-    for measure in (up, preview, check, rehearsal, size, serial):
+    for measure in (up, preview, check, plan, upgrade, rehearsal, size, serial):
         if names and measure.__name__ not in names:
             continue
         with peak_memory() as peak:
