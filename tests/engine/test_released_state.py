@@ -1,41 +1,104 @@
-"""State written by a release opens whole, with nothing replaced."""
+"""Today's code takes over each release's clusters, with no reboot and no replacement."""
 
-import gzip
 import json
-import shutil
 from base64 import b64decode
+from fnmatch import fnmatchcase
 
 import dill
 import pytest
 
-from support import states
+from support import replay, states
+from support.waits import until
 from talos_stack.dynamic import Provider
-from talos_stack.rehearsal.lab import Lab
+from talos_stack.rehearsal.certificates import KeyPair
+from talos_stack.roster.observer import compare
 
-
-@pytest.mark.parametrize(
-    "file",
-    sorted(states.FOLDER.glob("*/*.json.gz")),
-    ids=lambda file: f"{file.parent.name}/{file.name}",
+# All that `up` may do to a release's stacks, as `operation Kind name`, with the reason above it.
+# A release that is not listed must see no change.
+ALLOWED = {
+    "0.1.0": [
+        # Their state moves to format 2.
+        "update Intent intent",
+        "update Roster roster",
+        # Hetzner's groups get a label, by which a new resource deletes those that are empty.
+        "update PlacementGroup control-1",
+        "update PlacementGroup pool-workers-1",
+        "create HetznerRetiredGroups retired-groups",
+    ],
+}
+# The fields of the nodes' configurations that it may change.
+RECONFIGURED = {
+    # Only Hetzner's firewall keeps `adminCidrs`, so that one edit can lift a lock-out.
+    "0.1.0/hetzner": {"NetworkRuleConfig/apid.ingress", "NetworkRuleConfig/kubernetes-api.ingress"},
+}
+# As a saved state grows old, its clients' certificates are renewed.
+RENEWALS = [
+    f"update {kind} *"
+    for kind in ("Secrets", "Kubeconfig", "Intent", "Roster", "kubernetes", "Bundle", "ServedKinds")
+]
+DISRUPTIVE = (
+    *("down", "install", "upgrade", "upgrade-k8s", "bootstrap", "leave-etcd", "reset"),
+    *("machine", "write-image", "release-machine", "address", "uninstall"),
 )
-def test_todays_code_replaces_and_deletes_nothing(file, tmp_path):
-    stack, state = file.name.removesuffix(".json.gz"), gzip.decompress(file.read_bytes()).decode()
-    resources = json.loads(state)["deployment"]["resources"]
-    for original in (
-        file.with_name(f"Pulumi.{stack}.yaml"),
-        *(states.ROOT / one for one in ("Pulumi.yaml", "__main__.py")),
-    ):
-        shutil.copy(original, tmp_path)
-    with Lab(tmp_path, stack, states.OPTIONS) as lab:
-        lab.pulumi("stack", "import", given=state)
-        # Equinix is asked for the BGP neighbors of each server in every run.
-        getattr(lab.site, "with_neighbors", set()).update(one.get("id") for one in resources)
-        counts = json.loads(lab.pulumi("preview", "--json"))["changeSummary"]
-    assert counts.keys() <= {"same", "update", "create"}
-    assert counts["same"] > len(resources) / 2
 
-    pickles = {
-        one["outputs"]["__provider"] for one in resources if "__provider" in one.get("outputs", {})
+
+def up(lab):
+    """What the preview and the run would do and did, each as `operation Kind name`."""
+    lines = lab.succeeds("up", "--json").splitlines()
+    events = (json.loads(line) for line in lines if line.startswith('{"'))
+    steps = [one["resourcePreEvent"]["metadata"] for one in events if "resourcePreEvent" in one]
+    assert steps
+    return {
+        f"{one['op']} {one['type'].rpartition(':')[2]} {one['urn'].split('::', 3)[3]}"
+        for one in steps
+        if one["op"] != "same"
     }
+
+
+def unexpected(changes, saved):
+    (keys,) = (one["outputs"] for one in saved.resources if one["type"].endswith(":Secrets"))
+    client = KeyPair.decode(keys["clientConfiguration"]["clientCertificate"], "")
+    allowed = [*ALLOWED.get(saved.release, ()), *(RENEWALS if client.days_left < 30 else ())]
+    return sorted(one for one in changes if not any(fnmatchcase(one, it) for it in allowed))
+
+
+@pytest.mark.parametrize("saved", states.released(), ids=str)
+def test_up_reboots_and_replaces_nothing(saved, tmp_path):
+    with replay.lab_of(saved, tmp_path) as lab:
+        before = [(one, one.config.text) for one in lab.fleet.machines if one.configuration]
+        assert unexpected(up(lab), saved) == []
+        assert lab.happened(*DISRUPTIVE) == []
+        changed = {it.field for one, old in before for it in compare(old, one.config.text)}
+        assert changed == RECONFIGURED.get(str(saved), set())
+        lab.assert_is_healthy()
+        lab.succeeds("preview", "--expect-no-changes")
+
+
+def half_failed(run):
+    return states.SavedState(states.FOLDER / "0.1.0-failed" / run / "homelab.json.gz")
+
+
+def test_a_first_up_that_failed_before_the_bootstrap_is_finished(tmp_path):
+    with replay.lab_of(half_failed("first-up"), tmp_path) as lab:
+        assert "cp1: start etcd, and so a new cluster." in lab.up()
+        assert lab.happened("install", "down", "bootstrap") == ["bootstrap cp1"]
+        lab.assert_is_healthy()
+
+
+def test_an_upgrade_that_failed_after_its_first_node_goes_on_from_there(tmp_path):
+    with replay.lab_of(half_failed("upgrade"), tmp_path) as lab:
+        first, version = lab.fleet.labelled("cp1"), lab.setting("cluster.talosVersion")
+        repository = first.config.get("machine.install.image").rpartition(":")[0]
+        lab.fleet.upgrade(first, f"{repository}:{version}", check_etcd=True)
+        until(lambda: first.works and version in str(lab.node("cp1")["status"]["nodeInfo"]))
+        lab.up()
+        assert lab.happened("down") == [f"down {name}" for name in ("cp2", "cp3", "w1", "w2")]
+        assert {one.image.version for one in lab.fleet.machines} == {version}
+        lab.assert_is_healthy()
+
+
+@pytest.mark.parametrize("saved", states.released(), ids=str)
+def test_destroy_can_load_every_provider_that_the_state_names(saved):
+    pickles = {one.get("outputs", {}).get("__provider") for one in saved.resources} - {None}
     assert pickles
     assert all(isinstance(dill.loads(b64decode(one)), Provider) for one in pickles)
