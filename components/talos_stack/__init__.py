@@ -4,41 +4,68 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from talos_stack.addons.bootstrap_secrets import BootstrapSecrets as BootstrapSecrets
-    from talos_stack.addons.helm_release import HelmRelease as HelmRelease
-    from talos_stack.addons.helm_release import ReleaseSettings as ReleaseSettings
+    from talos_stack.addons.base import Addon as Addon
+    from talos_stack.addons.base import ChartAddon as ChartAddon
+    from talos_stack.addons.install import Install as Install
     from talos_stack.cluster import Cluster as Cluster
+    from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets as BootstrapSecrets
+    from talos_stack.kubernetes.bootstrap_secrets import (
+        BootstrapSecretsSettings as BootstrapSecretsSettings,
+    )
+    from talos_stack.kubernetes.helm_release import HelmRelease as HelmRelease
+    from talos_stack.kubernetes.helm_release import ReleaseSettings as ReleaseSettings
+    from talos_stack.kubernetes.objects import KubernetesObject as KubernetesObject
     from talos_stack.kubernetes.objects import Namespace as Namespace
     from talos_stack.pins import Chart as Chart
+    from talos_stack.program import build_stack as build_stack
     from talos_stack.program import load_stack as load_stack
     from talos_stack.roster.cluster import TalosCluster as TalosCluster
+    from talos_stack.roster.cluster import TalosClusterSettings as TalosClusterSettings
     from talos_stack.secrets import Generated as Generated
+    from talos_stack.settings.cluster import ClusterSettings as ClusterSettings
+    from talos_stack.settings.images import TalosImage as TalosImage
+    from talos_stack.settings.needs import Needs as Needs
+    from talos_stack.settings.stack import StackSettings as StackSettings
+    from talos_stack.sites.equinix.resources import EquinixReservedIp as EquinixReservedIp
+    from talos_stack.sites.floating_ip import AddressSource as AddressSource
     from talos_stack.sites.floating_ip import FixedAddress as FixedAddress
     from talos_stack.sites.floating_ip import FloatingIp as FloatingIp
+    from talos_stack.sites.hetzner.addresses import HetznerFloatingIp as HetznerFloatingIp
+    from talos_stack.sites.hetzner.addresses import HetznerLoadBalancer as HetznerLoadBalancer
+    from talos_stack.spec import ClusterSpec as ClusterSpec
+    from talos_stack.talos.credentials import machine_secrets as machine_secrets
+    from talos_stack.talos.node import BgpNeighbor as BgpNeighbor
     from talos_stack.talos.node import Machine as Machine
     from talos_stack.talos.node import NodeSettings as NodeSettings
     from talos_stack.talos.node import TalosNode as TalosNode
 
-# Loaded on first use, so that `talos-stack check` never pays for Pulumi's SDKs.
-_MODULES = {
-    "BootstrapSecrets": "addons.bootstrap_secrets",
-    "Chart": "pins",
-    "Cluster": "cluster",
-    "FixedAddress": "sites.floating_ip",
-    "FloatingIp": "sites.floating_ip",
-    "Generated": "secrets",
-    "HelmRelease": "addons.helm_release",
-    "Machine": "talos.node",
-    "Namespace": "kubernetes.objects",
-    "NodeSettings": "talos.node",
-    "ReleaseSettings": "addons.helm_release",
-    "TalosCluster": "roster.cluster",
-    "TalosNode": "talos.node",
-    "load_stack": "program",
+# Each is loaded on first use, so that `talos-stack check` never waits for Pulumi's SDKs.
+_EXPORTS = {
+    "addons.base": "Addon ChartAddon",
+    "addons.install": "Install",
+    "cluster": "Cluster",
+    "kubernetes.bootstrap_secrets": "BootstrapSecrets BootstrapSecretsSettings",
+    "kubernetes.helm_release": "HelmRelease ReleaseSettings",
+    "kubernetes.objects": "KubernetesObject Namespace",
+    "pins": "Chart",
+    "program": "build_stack load_stack",
+    "roster.cluster": "TalosCluster TalosClusterSettings",
+    "secrets": "Generated",
+    "settings.cluster": "ClusterSettings",
+    "settings.images": "TalosImage",
+    "settings.needs": "Needs",
+    "settings.stack": "StackSettings",
+    "sites.equinix.resources": "EquinixReservedIp",
+    "sites.floating_ip": "AddressSource FixedAddress FloatingIp",
+    "sites.hetzner.addresses": "HetznerFloatingIp HetznerLoadBalancer",
+    "spec": "ClusterSpec",
+    "talos.credentials": "machine_secrets",
+    "talos.node": "BgpNeighbor Machine NodeSettings TalosNode",
 }
 
 
 def __getattr__(name: str) -> Any:
-    if name not in _MODULES:
-        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
+    for module, names in _EXPORTS.items():
+        if name in names.split():
+            return getattr(import_module(f"{__name__}.{module}"), name)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,71 +1,75 @@
 """The whole cluster, from top to bottom. Order is the dependency graph and nothing else."""
 
-from itertools import chain
+from typing import Any, overload
 
 import pulumi
 
-from talos_stack import sites
-from talos_stack.addons.platform import Platform, Surroundings
-from talos_stack.dns.records import Dns
+from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.component import Component
+from talos_stack.dns.resources import Dns
 from talos_stack.documents import present
-from talos_stack.preflight import preflight
+from talos_stack.platform import Platform
+from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
 from talos_stack.roster.history import History
+from talos_stack.roster.preflight import preflight
 from talos_stack.safeguard import DataGuard, Safeguard, lost_data
 from talos_stack.secrets import Secrets
 from talos_stack.settings.stack import StackSettings
+from talos_stack.sites.base import site_of
+from talos_stack.spec import ClusterSpec
 from talos_stack.talos.image import ImageFactory
-from talos_stack.talos.rendering import Rendering
-from talos_stack.talos.resolver import Resolver
+
+Options = pulumi.ResourceOptions | None
 
 
-class Cluster(pulumi.ComponentResource):
+class Cluster(Component):
     """Addresses, machines, DNS, Talos and the platform of one stack."""
 
-    def __init__(
-        self, stack: StackSettings, secrets: Secrets, opts: pulumi.ResourceOptions | None = None
-    ) -> None:
-        rendering, history = Rendering(stack), History.of_this_stack()
-        refusals = chain(
-            lost_data(stack, history.dynamic("DataGuard")),
-            sites.site_of(stack).refusals(stack, history),
-        )
-        checked = preflight(rendering, history, refusals)
+    @overload
+    def __init__(self, name: str, settings: ClusterSpec, opts: Options = None) -> None: ...
 
-        super().__init__("talos-stack:index:Cluster", "cluster", None, opts)
-        child = pulumi.ResourceOptions(parent=self)
+    @overload
+    def __init__(self, stack: StackSettings, secrets: Secrets, opts: Options = None) -> None:
+        """For a program with one cluster. Its resources' names get no prefix."""
 
-        guard = DataGuard(stack, child)
-        factory = ImageFactory(child)
-        self.site = sites.site_of(stack)(stack, secrets, factory, history, child)
+    def __init__(self, *arguments: Any, **named: Any) -> None:
+        is_named = "name" in named or any(isinstance(one, str) for one in arguments)
+        name, prefix, spec, opts = (_named if is_named else _nameless)(*arguments, **named)
+        secrets, stack = spec.secrets, spec.stack.with_secrets(spec.secrets)
+
+        # Everything that can refuse the run does so before the first resource exists.
+        site, platform = site_of(stack), PlatformRendering(stack)
+        history = History.of_this_stack().of_cluster(stack.name, prefix)
+        refusals = [*lost_data(stack, history), *site.refusals(stack, history)]
+        checked = preflight(spec, history, refusals)
+
+        super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
+        guard, factory = DataGuard(stack, self.after()), ImageFactory(self.after())
+
+        self.site = site(stack, secrets, factory, history, self.after())
         self.addresses = self.site.addresses
         self.machines = {node.name: self.site.machine(node) for node in stack.nodes}
 
-        self.dns = Dns(stack.dns, secrets, child)
+        self.dns = Dns(stack.dns, secrets, self.after())
         if stack.dns:
             self._name_everything(stack)
 
         self.talos = TalosCluster(
-            "talos",
-            TalosClusterSettings(
-                rendering,
-                history,
-                factory,
-                Resolver(self.addresses, secrets),
-                self.machines,
-                checked,
-                self.site.server_deleter,
-            ),
-            child.merge(pulumi.ResourceOptions(depends_on=[guard])),
+            self.part("talos"),
+            TalosClusterSettings(spec, self.machines, self.addresses),
+            self.after(guard),
+            checked=checked,
+            factory=factory,
+            server_deleter=self.site.server_deleter,
         )
 
-        self.platform = Platform(
-            Surroundings(stack, secrets, self.addresses, self.site, self.dns, self.talos, history),
-            child,
-        )
+        facts = {**self.site.facts(), **self.dns.facts, **self.talos.facts()}
+        resolver = Resolver(self.addresses, secrets, facts)
+        self.platform = Platform(platform, self.talos, resolver, self.after())
 
-        Safeguard(stack, [self.site, self.dns, self.talos, self.platform], child)
-        self.register_outputs({})
+        Safeguard(stack, [self.site, self.dns, self.talos, self.platform], self.after())
+        self.register_outputs({"apiEndpoint": self.talos.endpoint, "urls": self.platform.urls})
 
     def _name_everything(self, stack: StackSettings) -> None:
         for host, purpose in stack.records.items():
@@ -75,14 +79,13 @@ class Cluster(pulumi.ComponentResource):
             if address := stack.site.ipv6_address(node):
                 self.dns.record(stack.host_of(node), address, "AAAA")
 
-    def export(self) -> None:
-        """Publish the stack outputs."""
-        outputs = {
+    @property
+    def outputs(self) -> dict[str, Any]:
+        credentials = self.platform.credentials | {"backupKey": self.talos.backup_key.identity}
+        return {
             "kubeconfig": self.talos.kubeconfig,
             "talosconfig": self.talos.talosconfig,
-            "credentials": pulumi.Output.secret(
-                self.platform.credentials | {"backupKey": self.talos.backup_key.identity}
-            ),
+            "credentials": pulumi.Output.secret(credentials),
             "apiEndpoint": self.talos.endpoint,
             "nodes": {name: machine.address for name, machine in self.machines.items()},
             "addresses": self.addresses,
@@ -91,5 +94,19 @@ class Cluster(pulumi.ComponentResource):
             **present(dnsRecordsIpv6=self.dns.ipv6_records),
             **self.site.outputs,
         }
-        for name, value in outputs.items():
+
+    def export(self) -> None:
+        """Publish `outputs` as the stack's own, where the command line looks for them."""
+        for name, value in self.outputs.items():
             pulumi.export(name, value)
+
+
+_Arguments = tuple[str, str, ClusterSpec, Options]
+
+
+def _named(name: str, settings: ClusterSpec, opts: Options = None) -> _Arguments:
+    return name, f"{name}-", settings, opts
+
+
+def _nameless(stack: StackSettings, secrets: Secrets, opts: Options = None) -> _Arguments:
+    return "cluster", "", ClusterSpec(stack, secrets), opts

@@ -3,8 +3,8 @@
 import json
 import os
 import subprocess
-from collections.abc import Iterator
-from contextlib import suppress
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -14,54 +14,67 @@ from pulumi.runtime import config as runtime_config
 from talos_stack import tracebacks
 from talos_stack.checking import examine
 from talos_stack.errors import StackError
-from talos_stack.secrets import Secrets
+from talos_stack.secrets import StackSecrets
 from talos_stack.settings import stack_file
-from talos_stack.settings.base import Unreadable
+from talos_stack.settings.base import if_valid, while_valid
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.reading import StackConfig, read, secret_problems
-from talos_stack.settings.stack import StackSettings, short_key
+from talos_stack.settings.stack import StackSettings, full_key, short_key
+from talos_stack.spec import ClusterSpec
 
 
-def load_stack() -> tuple[StackSettings, Secrets]:
+def load_stack() -> ClusterSpec:
     """Read the selected stack. It fails with all of its problems before any resource exists."""
-    tracebacks.hide_needless()
-    try:
-        return _load()
-    except StackError as error:
-        raise pulumi.RunError(str(error)) from None
-
-
-def _load() -> tuple[StackSettings, Secrets]:
     given = runtime_config.get_config_env() | runtime_config.CONFIG.get()
     decrypted = {key: text for key, text in given.items() if runtime_config.is_config_secret(key)}
     values = {key: _decoded(text) for key, text in given.items() if key not in decrypted}
     misread: list[Problem] = []
-    if (path := stack_file.path_of(pulumi.get_stack(), Path())).is_file():
-        # By now Pulumi has turned `010` into 8. Only the file shows what was typed, and where.
-        typed, misread = stack_file.parse(path)
-        values |= {key: one for key, one in typed.values.items() if one == values.get(key)}
-    config = StackConfig(pulumi.get_stack(), values, frozenset(decrypted))
+    with _plain_errors():
+        if (path := stack_file.path_of(pulumi.get_stack(), Path())).is_file():
+            # Pulumi has turned `010` into 8 by now. Only the file shows what was typed, and where.
+            typed, misread = stack_file.parse(path)
+            values |= {key: one for key, one in typed.values.items() if one == values.get(key)}
+        config = StackConfig(pulumi.get_stack(), values, frozenset(decrypted))
+        return _checked(config, decrypted, misread)
 
+
+def build_stack(
+    name: str, *, secrets: Mapping[str, pulumi.Input[str]] | None = None, **sections: Any
+) -> ClusterSpec:
+    """A stack with no file. Each section is a settings object, or a dict as in a stack file."""
+    given = {full_key(key): one for key, one in (secrets or {}).items()}
+    values = {full_key(key): one for key, one in sections.items()}
+    with _plain_errors():
+        return _checked(StackConfig(name, values, frozenset(given), has_file=False), given)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    tracebacks.hide_needless()
+    try:
+        yield
+    except StackError as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+def _checked(
+    config: StackConfig, secrets: Mapping[str, pulumi.Input[str]], misread: Iterable[Problem] = ()
+) -> ClusterSpec:
+    texts = {key: one for key, one in secrets.items() if isinstance(one, str)}
     reading = read(config)
     reading.problems += misread
-    if reading.partial:
-        reading.problems += secret_problems(config, reading.partial, decrypted)
-        with suppress(Unreadable):
-            reading.problems += _state_problems(reading.partial)
-        with suppress(Unreadable):
-            # What the stack generates is valid, so most previews need not wait for `talosctl`.
-            if any(map(reading.partial.patches_of, reading.partial.nodes_and_pools)):
-                examine(reading, {short_key(key): text for key, text in decrypted.items()})
+    if partial := reading.partial:
+        reading.problems += secret_problems(config, partial, texts)
+        reading.problems += while_valid(_state_problems, partial)
+        # What the stack generates is valid, so most previews need not wait for `talosctl`.
+        if if_valid(lambda: any(map(partial.patches_of, partial.nodes_and_pools))):
+            examine(reading, {short_key(key): text for key, text in texts.items()})
 
     stack = reading.settings
     for warning in reading.problems:
         pulumi.log.warn(warning.message)
-    wanted = stack.secrets().items()
-    return stack, {
-        secret.key: pulumi.Output.secret(decrypted[key])
-        for key, secret in wanted
-        if key in decrypted
-    }
+    wanted = {one.key: secrets[key] for key, one in stack.secrets().items() if key in secrets}
+    return ClusterSpec(stack, StackSecrets(wanted))
 
 
 def _decoded(text: str) -> Any:

@@ -1,13 +1,14 @@
-"""Values that are not known until `up`: a reserved address, a secret, or a fact of a machine."""
+"""Values that are not known until `up`, such as a reserved address or a secret."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
 
 @dataclass(frozen=True)
 class Reference:
-    kind: Literal["address", "machine", "secret"]
+    kind: Literal["address", "secret", "generated", "machine", "fact"]
+    """`machine` is what a site has learnt of one node, and `fact` any other result of a run."""
     name: str
     placeholder: Any = field(default="", compare=False)
     """What `check` and `render` use instead. It has the form of the real value."""
@@ -29,6 +30,22 @@ class Pending(str):
         return self
 
 
+class Computed:
+    """The result of a pure function whose arguments hold references."""
+
+    def __init__(self, function: Callable[..., Any], *arguments: Any) -> None:
+        self.function, self.arguments = function, arguments
+
+
+def secret_of(key: str) -> Pending:
+    """A secret of the stack's configuration."""
+    return Pending(Reference("secret", key, f"placeholder-{key}"))
+
+
+def fact(name: str, placeholder: Any = None) -> Pending:
+    return Pending(Reference("fact", name, placeholder or f"placeholder-{name}"))
+
+
 def address_of(purpose: str) -> Pending:
     """The address that a site will reserve. Each placeholder is a documentation address."""
     number = 1 + sum(purpose.encode()) % 250
@@ -38,6 +55,8 @@ def address_of(purpose: str) -> Pending:
 def references_in(value: Any) -> Iterator[Reference]:
     if isinstance(value, Pending):
         yield from (part for part in value.parts if isinstance(part, Reference))
+    elif isinstance(value, Computed):
+        yield from references_in(value.arguments)
     elif isinstance(value, dict | list | tuple):
         for inner in value.values() if isinstance(value, dict) else value:
             yield from references_in(inner)
@@ -52,6 +71,8 @@ def resolve(value: Any, known: Mapping[Reference, Any]) -> Any:
         ]
         # A reference that stands alone may be to a list or a mapping.
         return parts[0] if len(parts) == 1 else "".join(map(str, parts))
+    if isinstance(value, Computed):
+        return value.function(*resolve(value.arguments, known))
     if isinstance(value, dict):
         return {key: resolve(inner, known) for key, inner in value.items()}
     if isinstance(value, list | tuple):

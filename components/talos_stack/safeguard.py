@@ -5,10 +5,12 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
-from talos_stack.dynamic import Props, Provider
+from talos_stack.component import part
+from talos_stack.dynamic import Provider
 
 # The process that runs dynamic providers loads this module, and needs no settings.
 if TYPE_CHECKING:
+    from talos_stack.roster.history import History
     from talos_stack.settings.stack import StackSettings
 
 
@@ -33,17 +35,21 @@ class Safeguard(pulumi.dynamic.Resource, module="talos-stack", name="Safeguard")
             depends_on=everything, protect=stack.cluster.deletion_protection
         )
         super().__init__(
-            SafeguardProvider(), "deletion-protection", {"name": stack.name}, opts.merge(guard)
+            SafeguardProvider(),
+            part(opts, "deletion-protection"),
+            {"name": stack.name},
+            opts.merge(guard),
         )
 
 
-def lost_data(stack: "StackSettings", guard: Props | None) -> Iterator[str]:
+def lost_data(stack: "StackSettings", history: "History") -> Iterator[str]:
     """The refusals that follow from what the last run's `DataGuard` remembers."""
+    guard = history.dynamic("DataGuard", "data")
     for key, data in guard["kept"].items() if guard else ():
         if key not in stack.platform:
             yield (
-                f"Taking out addons.{key} would destroy {data}. Fix: put it back. If you mean "
-                "it, give it `destroyData: true`, run `pulumi up`, and take it out then."
+                f"Removing addons.{key} would destroy {data}. Fix: put it back. If you mean "
+                "it, give it `destroyData: true`, run `pulumi up`, and then remove it."
             )
 
 
@@ -57,4 +63,4 @@ class DataGuard(pulumi.dynamic.Resource, module="talos-stack", name="DataGuard")
     def __init__(self, stack: "StackSettings", opts: pulumi.ResourceOptions) -> None:
         kept = {key: data for key, addon in stack.platform.items() if (data := addon.kept_data)}
         props = {"name": stack.name, "installed": list(stack.platform), "kept": kept}
-        super().__init__(DataGuardProvider(), "data", props, opts)
+        super().__init__(DataGuardProvider(), part(opts, "data"), props, opts)

@@ -8,9 +8,17 @@ from hashlib import sha256, shake_256
 import pulumi
 import pulumi_random as random
 
-CHECKSUM = "talos-stack/checksum"
 Secrets = Mapping[str, pulumi.Output[str]]
 """The secrets that the user has set, by the keys that the settings ask for."""
+
+
+class StackSecrets(dict[str, pulumi.Output[str]]):
+    """Secrets that also remember their text, where they were given as text."""
+
+    def __init__(self, given: Mapping[str, pulumi.Input[str]]) -> None:
+        super().__init__({key: pulumi.Output.secret(one) for key, one in given.items()})
+        self.texts = {key: one for key, one in given.items() if isinstance(one, str)}
+        """For the plan, which is made before any Output has resolved."""
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ import httpx2
 
 from support import powerdns
 from support.stacks import settings, sharing_io
-from talos_stack.addons.powerdns import arguments, seed_files
+from talos_stack.addons.powerdns.addon import arguments, seed_files
 
 TEXT = 'say "hi" \\ ' + "x" * 300
 RECORDS = [

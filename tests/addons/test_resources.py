@@ -10,6 +10,7 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from talos_stack.addons.authentik.blueprint import blueprint
 
 from support.graph import Graph
 from support.stacks import (
@@ -21,7 +22,6 @@ from support.stacks import (
     sharing_io,
 )
 from talos_stack.addons import ceph, flux, longhorn, tunneld
-from talos_stack.addons.authentik_blueprint import blueprint
 from talos_stack.rehearsal.audits import logins
 
 
@@ -166,7 +166,7 @@ def test_only_an_allowed_client_can_register_a_tunnel(number, prefix, bit):
 
 def entries_of_blueprint():
     stack = settings(sharing_io())
-    return logins.read(blueprint(stack, stack.addons.authentik, "secret"))
+    return logins.read(blueprint(stack, stack.addons.authentik.github, "secret"))
 
 
 def verdict_of(policy, status, state, user="goauthentik.io/sources/github"):
@@ -215,7 +215,7 @@ def test_each_protected_url_checks_the_membership_again_but_for_local_users():
 def test_the_blueprint_fits_its_schema_and_a_misspelt_field_does_not():
     stack = settings(sharing_io())
     schema = json.loads((UPSTREAM / "authentik-blueprints/schema.json").read_text())
-    text = blueprint(stack, stack.addons.authentik, "a: !Env b\n")
+    text = blueprint(stack, stack.addons.authentik.github, "a: !Env b\n")
     entries = logins.read(text)
     assert list(logins.misfits(entries, schema)) == []
     assert "a: !Env b\n" in [entry["attrs"].get("consumer_secret") for entry in entries]

@@ -13,7 +13,7 @@ import pytest
 from support import powerdns
 from talos_stack.dns.ownership import ForeignRecord
 from talos_stack.dns.powerdns import PowerDnsApi
-from talos_stack.dns.rfc2136 import Zone
+from talos_stack.dns.updates import Zone
 from talos_stack.errors import StackError
 from talos_stack.rehearsal.dns.powerdns import PowerDnsStandIn
 from talos_stack.rehearsal.dns.updates import UpdateServer

@@ -6,8 +6,8 @@ import pytest
 
 from support.graph import Graph
 from support.stacks import GONE, ROOT, edited, equinix, hetzner, homelab, settings
+from talos_stack.registry import SITES
 from talos_stack.rehearsal.sites.base import SiteStandIn, stand_in_for
-from talos_stack.settings.sites import SITES
 
 EXAMPLES = {"equinix-metal": equinix(), "hetzner": hetzner(), "own-machines": homelab()}
 

@@ -4,6 +4,7 @@ import json
 import os
 import re
 import subprocess
+from importlib import import_module
 from pathlib import Path
 
 import pytest
@@ -12,7 +13,8 @@ import yaml
 from support.labs import cli
 from support.programs import program
 from support.stacks import ROOT
-from talos_stack import pins, scaffold
+from talos_stack import scaffold
+from talos_stack.pins import Pin
 from talos_stack.rehearsal import tools
 
 WORKFLOWS = {file.stem: file for file in (ROOT / ".github/workflows").iterdir()}
@@ -108,10 +110,23 @@ def found_by_renovate(path):
     return sorted(found)
 
 
+def with_pins():
+    package = ROOT / "components/talos_stack"
+    files = (*package.glob("addons/**/*.py"), *package.glob("sites/**/*.py"))
+    return [file.relative_to(ROOT).as_posix() for file in files]
+
+
+def pins_in(file):
+    values = vars(import_module(file.removeprefix("components/")[:-3].replace("/", "."))).values()
+    charts = [getattr(one, "chart", None) for one in values if isinstance(one, type)]
+    return {one for one in (*values, *charts) if isinstance(one, Pin)}
+
+
 def test_renovate_finds_every_pin():
-    every = [one for one in vars(pins).values() if isinstance(one, pins.Pin)]
-    expected = sorted((pin.name.removeprefix("oci://"), pin.version) for pin in every)
-    assert found_by_renovate("components/talos_stack/pins.py") == expected
+    found = [one for file in with_pins() for one in found_by_renovate(file)]
+    pins = {pin for file in with_pins() for pin in pins_in(file)}
+    assert len(pins) > 25
+    assert sorted(found) == sorted((pin.name.removeprefix("oci://"), pin.version) for pin in pins)
     packages = sorted(tuple(one.split("=")) for one in tools.PACKAGES)
     assert found_by_renovate("components/talos_stack/rehearsal/tools.py") == packages
     assert [name for name, _ in found_by_renovate("Pulumi.hetzner.yaml")] == [
@@ -119,8 +134,7 @@ def test_renovate_finds_every_pin():
     ]
 
 
-def test_no_add_on_pins_a_version_of_its_own():
-    package = ROOT / "components/talos_stack"
-    files = [*package.glob("addons/*.py"), *package.glob("sites/**/*.py")]
-    version = re.compile(r'[":]v?\d+\.\d+\.\d+"')
-    assert [file.name for file in files if version.search(file.read_text())] == []
+def test_no_add_on_names_a_version_outside_a_pin():
+    for file in with_pins():
+        versions = re.findall(r'[":](v?\d+\.\d+\.\d+)"', (ROOT / file).read_text())
+        assert set(versions) <= {pin.version for pin in pins_in(file)}, file

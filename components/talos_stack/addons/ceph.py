@@ -1,12 +1,67 @@
 """Rook Ceph on exactly the disks that the stack names: operator, drivers, then the cluster."""
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
+from collections.abc import Iterator
+from typing import Any
+
+from pydantic import Field
+
+from talos_stack.addons.install import Install, Release
+from talos_stack.addons.storage import ReplicatedStorage, ceph_devices, holders
 from talos_stack.addons.workloads import spread, tolerations
 from talos_stack.documents import Document
-from talos_stack.settings.addons.base import ChartAddon
-from talos_stack.settings.addons.storage import CEPH_NAMESPACE, Ceph, ceph_devices, holders
+from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
+from talos_stack.pins import Chart
+from talos_stack.settings.addresses import ServiceRef
+from talos_stack.settings.needs import Endpoint, Needs
+from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
+
+OPERATOR = Chart("rook-ceph", "v1.20.6", "https://charts.rook.io/release")
+DRIVERS = Chart("ceph-csi-drivers", "1.0.4", "https://ceph.github.io/ceph-csi-operator")
+
+
+class Ceph(ReplicatedStorage):
+    """Rook Ceph on each node's `disks.ceph`: `ceph-block`, `ceph-filesystem` and `ceph-bucket`.
+
+    `values` are those of the chart `rook-ceph-cluster`.
+    """
+
+    chart = Chart("rook-ceph-cluster", "v1.20.6", "https://charts.rook.io/release")
+    data = "every Ceph volume and bucket"
+    use = "ceph"
+
+    operator_values: dict[str, Any] = Field(default_factory=dict)
+    """Values of the chart `rook-ceph`."""
+    driver_values: dict[str, Any] = Field(default_factory=dict)
+    """Values of the chart `ceph-csi-drivers`."""
+
+    @property
+    def storage_classes(self) -> tuple[str, ...]:
+        return ("ceph-block", "ceph-filesystem")
+
+    def needs(self, stack: StackSettings) -> Needs:
+        dashboard = ServiceRef(CEPH_NAMESPACE, "rook-ceph-mgr-dashboard")
+        return Needs(
+            namespaces={CEPH_NAMESPACE: "privileged"},
+            # Its own password gives full control of every disk, so that is not enough.
+            endpoints=(Endpoint("ceph", "ceph", dashboard, 7000, login="none"),),
+        )
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        yield from super().problems(stack)
+        for node in stack.nodes:
+            for disk in node.disks.ceph:
+                if not disk.path and not disk.link_pattern:
+                    what = "could match several disks, and Ceph would take them all"
+                    fix = "give its path, best under /dev/disk/by-id, or its whole serial or wwid."
+                    yield Problem(node.disk_key("ceph"), disk, what, fix)
+
+    def install(self, stack: StackSettings) -> Install:
+        operator = Release(OPERATOR.at(self.version), CEPH_NAMESPACE, {}, self.operator_values)
+        drivers = Release(
+            DRIVERS, CEPH_NAMESPACE, driver_values(stack), self.driver_values, after=[operator]
+        )
+        return Install(self.release(CEPH_NAMESPACE, cluster_values(self, stack), after=[drivers]))
 
 
 def driver_values(stack: StackSettings) -> Document:
@@ -108,14 +163,3 @@ def cluster_values(settings: Ceph, stack: StackSettings) -> Document:
             {"name": "ceph-objectstore", "spec": objects, "storageClass": buckets}
         ],
     }
-
-
-def install(settings: Ceph, addon: Installation) -> None:
-    stack, namespace = addon.stack, CEPH_NAMESPACE
-    for_operator = ChartAddon(version=settings.version, values=settings.operator_values)
-    for_drivers = ChartAddon(values=settings.driver_values)
-    operator = addon.release(pins.CEPH_OPERATOR, namespace, {}, for_operator)
-    drivers = addon.release(
-        pins.CEPH_DRIVERS, namespace, driver_values(stack), for_drivers, operator
-    )
-    addon.release(pins.CEPH_CLUSTER, namespace, cluster_values(settings, stack), settings, drivers)

@@ -1,27 +1,74 @@
 """cert-manager, with an issuer for Let's Encrypt and the wildcard certificate."""
 
-import pulumi
+from collections.abc import Iterator
 
-from talos_stack import pins
-from talos_stack.addons.bootstrap_secrets import SecretData
-from talos_stack.addons.platform import Installation
-from talos_stack.dns.records import UpdateAccess
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import Install, Object, Secrets
+from talos_stack.addons.routes import GATEWAY
 from talos_stack.documents import Document, present
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.secrets import Secrets
-from talos_stack.settings.addons.cert_manager import NAMESPACE, CertManager
-from talos_stack.settings.addons.network import GATEWAY
-from talos_stack.settings.dns import ManagedDns, PowerDns, UpdatedDns
+from talos_stack.pins import Chart
+from talos_stack.references import fact
+from talos_stack.settings.dns import ManagedDns
+from talos_stack.settings.needs import Needs
+from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Email, Many, Name
 
+NAMESPACE = "cert-manager"
+# A Gateway has at most 64 listeners, and one is for plain HTTP.
+_MOST_CERTIFICATES = 63
 WILDCARD = "wildcard-tls"
 ISSUER = "letsencrypt"
-_TSIG = "cert-manager-rfc2136"
-_CLOUDFLARE = "cert-manager-cloudflare"
 _DIRECTORIES = {
     False: "https://acme-v02.api.letsencrypt.org/directory",
     True: "https://acme-staging-v02.api.letsencrypt.org/directory",
 }
+
+
+class CertManager(ChartAddon):
+    """Certificates from Let's Encrypt. Without it, the Gateway serves plain HTTP."""
+
+    chart = Chart("oci://quay.io/jetstack/charts/cert-manager", "v1.21.1")
+    provides = ("certificates",)
+
+    email: Email | None = None
+    """The contact address of the Let's Encrypt account."""
+    staging: bool = False
+    """Uses Let's Encrypt's staging service, whose certificates browsers do not trust."""
+    copy_to: Many[Name] = ()
+    """Namespaces that also get the wildcard certificate, as the Secret `wildcard-tls`."""
+
+    def brings(self, stack: StackSettings) -> tuple[str, ...]:
+        return ("reflector",) if stack.issues_wildcards else ()
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(domain=True, namespaces={NAMESPACE: "restricted"})
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        if not stack.dns or stack.issues_wildcards:
+            return
+        fix = "use a DNS provider that can answer DNS-01 challenges."
+        if not stack.has_gateway:
+            what = "can prove no host name, since DNS is manual and the stack has no Gateway"
+            yield Problem(
+                "addons.certManager", NO_VALUE, what, f"add site.loadBalancerRange, or {fix}"
+            )
+        if self.copy_to:
+            what = "has no wildcard certificate to copy, since DNS is manual"
+            yield Problem("addons.certManager.copyTo", self.copy_to, what, fix)
+        if len(stack.endpoints) > _MOST_CERTIFICATES:
+            what = f"takes a certificate for each host, and {_MOST_CERTIFICATES} is the most"
+            yield Problem("dns.provider", stack.dns.provider, what, fix)
+
+    def install(self, stack: StackSettings) -> Install:
+        release = self.release(NAMESPACE, values())
+        if not isinstance(stack.dns, ManagedDns):
+            return Install(Object(issuer(self, http_solver()), after=[release]))
+        solver = stack.dns.solver(fact("dns.secret"))
+        secrets = Secrets({f"{NAMESPACE}/{name}": data for name, data in solver.secrets.items()})
+        made = Object(issuer(self, {"dns01": solver.dns01}), after=[release, secrets])
+        return Install(Object(wildcard(self, stack), after=[made]))
 
 
 def values() -> Document:
@@ -49,19 +96,6 @@ def issuer(settings: CertManager, solver: Document) -> Document:
     )
     ref = Ref("cert-manager.io/v1", "ClusterIssuer", issuer_name(settings))
     return manifest(ref, spec={"acme": acme})
-
-
-def dns_solver(dns: ManagedDns) -> Document:
-    if not isinstance(dns, UpdatedDns):
-        token = {"name": _CLOUDFLARE, "key": "api-token"}
-        return {"dns01": {"cloudflare": {"apiTokenSecretRef": token}}}
-    rfc2136 = {
-        "nameserver": str(dns.server),
-        "tsigKeyName": dns.key_name(),
-        "tsigAlgorithm": dns.tsig_algorithm.replace("-", "").upper(),
-        "tsigSecretSecretRef": {"name": _TSIG, "key": "key"},
-    }
-    return {"dns01": {"rfc2136": rfc2136}}
 
 
 def http_solver() -> Document:
@@ -99,28 +133,3 @@ def wildcard(settings: CertManager, stack: StackSettings) -> Document:
     }
     template = {"annotations": annotations}
     return certificate(settings, WILDCARD, NAMESPACE, hosts, secretTemplate=template)
-
-
-def solver_secrets(access: UpdateAccess, given: Secrets) -> dict[str, SecretData]:
-    dns = access.settings
-    if not isinstance(dns, UpdatedDns):
-        return {f"{NAMESPACE}/{_CLOUDFLARE}": {"api-token": access.secret}}
-    tsig: SecretData = {
-        "name": dns.key_name(),
-        "key": access.secret,
-        "algorithm": dns.tsig_algorithm,
-    }
-    secrets = {f"{NAMESPACE}/{_TSIG}": tsig}
-    if isinstance(dns, PowerDns):
-        secrets[f"{NAMESPACE}/cert-manager-pdns"] = {"api-key": given["pdnsApiKey"]}
-    return secrets
-
-
-def install(settings: CertManager, addon: Installation) -> None:
-    first: list[pulumi.Resource] = [addon.release(pins.CERT_MANAGER, NAMESPACE, values(), settings)]
-    if access := addon.outside.dns.access:
-        first.append(addon.secrets(solver_secrets(access, addon.outside.secrets), *access.made_by))
-    solver = dns_solver(access.settings) if access else http_solver()
-    made = addon.apply(issuer(settings, solver), *first)
-    if access:
-        addon.apply(wildcard(settings, addon.stack), made)

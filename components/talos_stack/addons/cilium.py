@@ -1,20 +1,19 @@
 """Cilium: the pod network, with no kube-proxy, and the announcer of service addresses."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 
-import pulumi
-
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
-from talos_stack.documents import Document, nest, present
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import Crds, Install, Object, Secrets, Step
+from talos_stack.documents import Document, dig, nest, present
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.providers import ServedKinds
-from talos_stack.settings.addons.base import SYSTEM
-from talos_stack.settings.addons.network import Cilium
-from talos_stack.settings.addresses import AddressPlan
+from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.pins import Chart
+from talos_stack.references import Computed, Pending, address_of
+from talos_stack.settings.addresses import KUBEPRISM_PORT, NO_LOAD_BALANCERS, AddressPlan
+from talos_stack.settings.needs import Needs, Port
+from talos_stack.settings.problems import Problem
+from talos_stack.settings.routing import MULTIHOP_TTL, Bgp, Layer2, Peering, Routed, Routing
 from talos_stack.settings.stack import StackSettings
-from talos_stack.sites.routing import MULTIHOP_TTL, Bgp, Layer2, Peering, Routed, Routing
-from talos_stack.talos.patches import KUBEPRISM_PORT, NO_LOAD_BALANCERS
 
 CLUSTER_POLICY = Ref("cilium.io/v2", "CiliumClusterwideNetworkPolicy")
 _PASSWORD = "cilium-bgp-password"
@@ -33,6 +32,59 @@ _CAPABILITIES = {
 }
 
 
+class Cilium(ChartAddon):
+    """The pod network, service addresses and the Gateway's proxy. See `cluster.cni`."""
+
+    chart = Chart("cilium", "1.20.3", "https://helm.cilium.io")
+    provides = ("podNetwork", "gatewayProxy")
+
+    @classmethod
+    def is_implied(cls, stack: StackSettings) -> bool:
+        return stack.cni == "cilium"
+
+    def needs(self, stack: StackSettings) -> Needs:
+        # With BPF masquerading, pods cannot reach the host's resolver, and CoreDNS would fail.
+        host_dns = {"forwardKubeDNSToHost": not dig(self.values, "bpf.masquerade")}
+        return Needs(
+            after=("gatewayApi",),
+            foundation=True,
+            talos_patches=(
+                {"cluster": {"network": {"cni": {"name": "none"}}, "proxy": {"disabled": True}}},
+                {"machine": {"features": {"hostDNS": host_dns}}},
+            ),
+            namespaces={SYSTEM: "privileged"},
+            ports=(Port("cilium-tunnel", "udp", (8472,)), Port("cilium", "tcp", (4240, 4244))),
+        )
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        host = self.values.get("k8sServiceHost", "localhost")
+        port = self.values.get("k8sServicePort", KUBEPRISM_PORT)
+        if host in ("localhost", "127.0.0.1") and str(port) != str(KUBEPRISM_PORT):
+            what = f"is not KubePrism's port, {KUBEPRISM_PORT}, so Cilium would never reach the API"
+            yield Problem("addons.cilium.values.k8sServicePort", port, what, "remove it.")
+        elif host not in ("localhost", "127.0.0.1", "auto") and str(port) == str(KUBEPRISM_PORT):
+            what = "is not the node itself, where alone KubePrism listens"
+            fix = "remove it, or set k8sServicePort to that host's port."
+            yield Problem("addons.cilium.values.k8sServiceHost", host, what, fix)
+
+    def install(self, stack: StackSettings) -> Install:
+        announces = "metallb" not in stack.addons
+        routing = stack.site.routing(stack) if announces else Routed()
+        release = self.release(SYSTEM, values(stack, routing))
+        documents = list(pools(stack.address_plan)) if announces else []
+        first: list[Step] = []
+        if isinstance(routing, Layer2):
+            documents += layer2()
+        if isinstance(routing, Bgp):
+            documents += bgp(routing.peering)
+            if routing.password is not None:
+                first.append(Secrets({f"{SYSTEM}/{_PASSWORD}": {"password": routing.password}}))
+        # On one or two nodes, Helm's wait ends before any pod is ready.
+        first.append(Crds("cilium", [CLUSTER_POLICY, *map(Ref.of, documents)], after=[release]))
+        objects = (Object(one, after=first) for one in documents)
+        return Install(*first, *objects, pods_wait_for=release)
+
+
 def values(stack: StackSettings, routing: Routing) -> Document:
     addons, domain = stack.addons, stack.own_dns_domain
     return {
@@ -44,15 +96,15 @@ def values(stack: StackSettings, routing: Routing) -> Document:
         "securityContext": {"capabilities": _CAPABILITIES},
         "bgpControlPlane": {"enabled": isinstance(routing, Bgp)},
         "l2announcements": {"enabled": isinstance(routing, Layer2)},
-        "defaultLBServiceIPAM": "none" if addons.metallb else "lbipam",
-        "cni": {"exclusive": not addons.multus},
+        "defaultLBServiceIPAM": "none" if "metallb" in addons else "lbipam",
+        "cni": {"exclusive": "multus" not in addons},
         # Sidecars and virtual machines need their traffic to leave the pod's socket unchanged.
-        "socketLB": {"hostNamespaceOnly": bool(addons.istio or addons.kubevirt)},
+        "socketLB": {"hostNamespaceOnly": "istio" in addons or "kubevirt" in addons},
         "gatewayAPI": {
-            "enabled": not addons.istio,
+            "enabled": "istio" not in addons,
             "enableAlpn": True,
             "enableAppProtocol": True,
-            "gatewayClass": {"create": "false" if addons.istio else "true"},
+            "gatewayClass": {"create": "false" if "istio" in addons else "true"},
         },
         # Else a changed setting reaches no running pod.
         "rollOutCiliumPods": True,
@@ -63,7 +115,7 @@ def values(stack: StackSettings, routing: Routing) -> Document:
     }
 
 
-def pools(plan: AddressPlan, addresses: Mapping[str, pulumi.Input[str]]) -> Iterator[Document]:
+def pools(plan: AddressPlan) -> Iterator[Document]:
     """A pool of one address for each purpose, open to its Service alone, and one for the rest."""
 
     def pool(name: str, **spec: object) -> Document:
@@ -71,7 +123,7 @@ def pools(plan: AddressPlan, addresses: Mapping[str, pulumi.Input[str]]) -> Iter
 
     for purpose, service in plan.pooled.items():
         only = {"io.kubernetes.service.namespace": service.namespace, _NAME: service.name}
-        block = {"start": addresses[purpose], "stop": addresses[purpose]}
+        block = {"start": address_of(purpose), "stop": address_of(purpose)}
         yield pool(f"reserved-{purpose}", blocks=[block], serviceSelector={"matchLabels": only})
     if plan.shared:
         blocks = [{"start": str(part.first), "stop": str(part.last)} for part in plan.shared]
@@ -104,7 +156,7 @@ def bgp_peer(peering: Peering) -> Document:
     )
 
 
-def bgp(peering: pulumi.Output[Peering]) -> list[Document]:
+def bgp(peering: Peering | Pending) -> list[Document]:
     def ref(kind: str, name: str) -> Ref:
         return Ref("cilium.io/v2", f"CiliumBGP{kind}", name)
 
@@ -121,30 +173,6 @@ def bgp(peering: pulumi.Output[Peering]) -> list[Document]:
             labels=_ADVERTISED,
             spec={"advertisements": [services]},
         ),
-        manifest(ref("PeerConfig", _ROUTERS), spec=peering.apply(bgp_peer)),
-        manifest(ref("ClusterConfig", "services"), spec=peering.apply(bgp_cluster)),
+        manifest(ref("PeerConfig", _ROUTERS), spec=Computed(bgp_peer, peering)),
+        manifest(ref("ClusterConfig", "services"), spec=Computed(bgp_cluster, peering)),
     ]
-
-
-def install(settings: Cilium, addon: Installation) -> None:
-    stack = addon.stack
-    routing = Routed() if stack.addons.metallb else addon.outside.site.routing()
-    release = addon.release(pins.CILIUM, SYSTEM, values(stack, routing), settings)
-    addon.groundwork = release
-
-    first: list[pulumi.Resource] = []
-    documents = (
-        [] if stack.addons.metallb else [*pools(stack.address_plan, addon.outside.addresses)]
-    )
-    if isinstance(routing, Layer2):
-        documents += layer2()
-    if isinstance(routing, Bgp):
-        documents += bgp(routing.peering)
-        if routing.password is not None:
-            first.append(addon.secrets({f"{SYSTEM}/{_PASSWORD}": {"password": routing.password}}))
-
-    # On one or two nodes, Helm's wait ends before any pod is ready.
-    kinds = [CLUSTER_POLICY, *map(Ref.of, documents)]
-    served = ServedKinds("cilium", kinds, addon.connection, addon.after(release))
-    for document in documents:
-        addon.apply(document, served, *first)

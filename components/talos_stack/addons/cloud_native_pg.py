@@ -2,15 +2,29 @@
 
 from collections.abc import Mapping
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import Install
 from talos_stack.addons.workloads import awaited, in_namespace, network_policy, spread
 from talos_stack.documents import Document
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addons.authentik import OPERATOR_NAMESPACE, CloudNativePg
+from talos_stack.pins import Chart
+from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
 
+NAMESPACE = "cnpg-system"
 _POSTGRES, _STATUS = {"port": 5432}, {"port": 8000}
+
+
+class CloudNativePg(ChartAddon):
+    """The PostgreSQL operator. It comes with `authentik`."""
+
+    chart = Chart("cloudnative-pg", "0.29.0", "https://cloudnative-pg.github.io/charts")
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(namespaces={NAMESPACE: "restricted"})
+
+    def install(self, stack: StackSettings) -> Install:
+        return Install(self.release(NAMESPACE))
 
 
 def database(stack: StackSettings, name: str, namespace: str, owner: str, size: str) -> Document:
@@ -29,13 +43,9 @@ def database(stack: StackSettings, name: str, namespace: str, owner: str, size: 
 
 def only_for(name: str, namespace: str, application: Mapping[str, str]) -> Document:
     instances = {"cnpg.io/cluster": name}
-    own = [{"podSelector": {"matchLabels": instances}}, in_namespace(OPERATOR_NAMESPACE)]
+    own = [{"podSelector": {"matchLabels": instances}}, in_namespace(NAMESPACE)]
     rules = [
         {"from": [{"podSelector": {"matchLabels": application}}], "ports": [_POSTGRES]},
         {"from": own, "ports": [_POSTGRES, _STATUS]},
     ]
     return network_policy(name, namespace, instances, ingress=rules)
-
-
-def install(settings: CloudNativePg, addon: Installation) -> None:
-    addon.release(pins.CLOUD_NATIVE_PG, OPERATOR_NAMESPACE, {}, settings)

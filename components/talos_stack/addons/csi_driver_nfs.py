@@ -1,11 +1,50 @@
 """Volumes on an NFS server."""
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
+from collections.abc import Iterator
+from typing import Annotated
+
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import Install
 from talos_stack.documents import Document
-from talos_stack.settings.addons.base import SYSTEM
-from talos_stack.settings.addons.storage import CsiDriverNfs
+from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.pins import Chart
+from talos_stack.settings.needs import Needs
+from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Host, Many, Word, matching
+
+
+class CsiDriverNfs(ChartAddon):
+    """Volumes on an NFS server. With `server` and `share`, it makes the StorageClass `nfs`."""
+
+    chart = Chart(
+        "csi-driver-nfs",
+        "4.13.4",
+        "https://raw.githubusercontent.com/kubernetes-csi/csi-driver-nfs/master/charts",
+    )
+    provides = ("storage",)
+
+    server: Host | None = None
+    """The NFS server."""
+    share: Annotated[str, matching(r"/[!-~]*", "is not a path", "start it with /.")] | None = None
+    """The exported folder, in which each volume gets a folder of its own."""
+    mount_options: Many[Word] = ("nfsvers=4.1",)
+    """Talos runs no `rpc.statd`, so NFSv3 needs `nolock`."""
+
+    @property
+    def storage_classes(self) -> tuple[str, ...]:
+        return ("nfs",) if self.server else ()
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(namespaces={SYSTEM: "privileged"})
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        if bool(self.server) != bool(self.share):
+            key = f"addons.csiDriverNfs.{'share' if self.server else 'server'}"
+            yield Problem(key, NO_VALUE, "is missing", "give both server and share, or neither.")
+
+    def install(self, stack: StackSettings) -> Install:
+        return Install(self.release(SYSTEM, values(self, stack)))
 
 
 def values(settings: CsiDriverNfs, stack: StackSettings) -> Document:
@@ -22,7 +61,3 @@ def values(settings: CsiDriverNfs, stack: StackSettings) -> Document:
         "mountOptions": list(settings.mount_options),
     }
     return {"storageClass": storage_class}
-
-
-def install(settings: CsiDriverNfs, addon: Installation) -> None:
-    addon.release(pins.NFS_DRIVER, SYSTEM, values(settings, addon.stack), settings)

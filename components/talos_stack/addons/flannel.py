@@ -1,15 +1,53 @@
 """Talos installs Flannel itself. This adds what Flannel lacks: NetworkPolicies that hold."""
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
-from talos_stack.addons.workloads import workload
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addons.base import SYSTEM
-from talos_stack.settings.addons.network import Flannel
+from typing import Any
 
+from pydantic import Field
+
+from talos_stack.addons.base import Addon, PinnedVersion
+from talos_stack.addons.install import Install, Object
+from talos_stack.addons.workloads import workload
+from talos_stack.documents import Document, merge, present
+from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.pins import Image
+from talos_stack.settings.needs import FLANNEL_TUNNEL, Needs
+from talos_stack.settings.stack import StackSettings
+
+IMAGE = Image("registry.k8s.io/networking/kube-network-policies", "v1.1.1")
 _NAME = "kube-network-policies"
 _RBAC = "rbac.authorization.k8s.io"
+
+
+class Flannel(Addon):
+    """Talos's own Flannel and kube-proxy instead of Cilium, for life, with NetworkPolicies."""
+
+    provides = ("podNetwork", "gatewayProxy")
+
+    version: PinnedVersion | None = None
+    """The release of kube-network-policies, which enforces NetworkPolicies beside Flannel."""
+    values: dict[str, Any] = Field(default_factory=dict)
+    """Merged last into Talos's `cluster.network.cni.flannel`."""
+
+    def needs(self, stack: StackSettings) -> Needs:
+        # Else the tunnel takes the default route's link, which may be the public one.
+        subnets = (one for node in stack.control_planes[:1] for one in stack.site.subnets(node))
+        reachable = [f"--iface-can-reach={one[1]}" for one in subnets if one.version == 4]
+        cni = {"name": "flannel", "flannel": merge(present(extraArgs=reachable), self.values)}
+        for_gateway = {
+            "metallb": "Flannel hands out no service addresses",
+            "istio": "Flannel has no Gateway",
+        }
+        return Needs(
+            foundation=True,
+            requires=for_gateway if stack.has_gateway else {},
+            namespaces={SYSTEM: "privileged"},
+            talos_patches=({"cluster": {"network": {"cni": cni}}},),
+            ports=(FLANNEL_TUNNEL,),
+        )
+
+    def install(self, stack: StackSettings) -> Install:
+        return Install(Object(enforcer(self), after=[Object(one) for one in permissions()]))
 
 
 def permissions() -> list[Document]:
@@ -32,7 +70,7 @@ def permissions() -> list[Document]:
 def enforcer(settings: Flannel) -> Document:
     container = {
         "name": _NAME,
-        "image": str(pins.NETWORK_POLICIES.at(settings.version)),
+        "image": str(IMAGE.at(settings.version)),
         "command": ["/bin/netpol", "--hostname-override=$(NODE)"],
         "env": [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
         "resources": {"requests": {"cpu": "100m", "memory": "50Mi"}},
@@ -46,7 +84,3 @@ def enforcer(settings: Flannel) -> Document:
         "containers": [container],
     }
     return workload("DaemonSet", _NAME, SYSTEM, pod)
-
-
-def install(settings: Flannel, addon: Installation) -> None:
-    addon.apply(enforcer(settings), *map(addon.apply, permissions()))

@@ -1,19 +1,31 @@
 """Flux, syncing the user's repository."""
 
-from collections.abc import Mapping
+import re
+from collections.abc import Iterator
+from functools import partial
+from typing import Annotated, Literal
+from urllib.parse import urlsplit
 
-import pulumi
+from pydantic import BeforeValidator, Field
 
-from talos_stack import pins
-from talos_stack.addons.bootstrap_secrets import SecretData
-from talos_stack.addons.platform import Installation
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import GeneratedSecret, Install, Object, SecretData, Secrets
 from talos_stack.addons.workloads import digest, network_policy
 from talos_stack.documents import Document, present
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.secrets import Secrets
-from talos_stack.settings.addons.flux import HOOK, NAMESPACE, Flux
+from talos_stack.pins import Chart
+from talos_stack.references import Computed, address_of, secret_of
+from talos_stack.settings.addresses import ServiceRef
+from talos_stack.settings.base import Secret
+from talos_stack.settings.needs import Endpoint, Needs
+from talos_stack.settings.problems import NO_VALUE, Invalid, Problem
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Many, Text, Word, from_text, matching
 
+NAMESPACE = "flux-system"
+HOOK = Endpoint(
+    "flux", "flux-hook", ServiceRef(NAMESPACE, "webhook-receiver"), 80, "machines", optional=True
+)
 _SYNC = "flux-system"
 _RECEIVER = "flux-receiver"
 _LOGIN = "flux-git"
@@ -21,17 +33,111 @@ _VARIABLES = "cluster-settings"
 _SOURCE = {"kind": "GitRepository", "name": _SYNC}
 
 
+def _repository(text: str) -> str:
+    # Flux does not take the short form that Git hosts show.
+    url = re.sub(r"^([\w.-]+@[\w.-]+):/?", r"ssh://\1/", text)
+    if re.fullmatch(r"(https?://|ssh://[\w.-]+@)[\w.-]+(:\d{1,5})?/[!-~]+", url, re.ASCII):
+        return url
+    fix = "write https://HOST/PATH or ssh://git@HOST/PATH. A token goes in the secret fluxToken."
+    raise Invalid("is not a Git repository's address", fix)
+
+
+def _lines(value: object) -> object:
+    if not isinstance(value, str):
+        return value
+    return [line for line in value.splitlines() if line.strip() and not line.startswith("#")]
+
+
+HostKey = Annotated[
+    str,
+    matching(r"\S+ +\S+ +[ -~]+", "is not a host with its key", "paste what `ssh-keyscan` prints."),
+]
+
+
+class Flux(ChartAddon):
+    """Syncs a Git repository, at once when its webhook calls `flux-hook.`.
+
+    A private one takes the secret `fluxToken` over HTTPS, or `fluxSshKey` over SSH.
+    """
+
+    chart = Chart("flux2", "2.18.3", "https://fluxcd-community.github.io/helm-charts")
+
+    repository: Annotated[str, from_text(_repository)] = Field(
+        examples=["https://github.com/example/fleet"]
+    )
+    """The repository."""
+    branch: Word = "main"
+    """The branch."""
+    path: Text = "."
+    """The folder to apply."""
+    username: Word = "git"
+    """The user name that goes with `fluxToken`."""
+    known_hosts: Annotated[Many[HostKey], BeforeValidator(_lines)] = ()
+    """For SSH: the lines that `ssh-keyscan HOST` prints."""
+    receiver: Literal["github", "gitlab", "bitbucket", "generic"] | None = None
+    """Who calls the webhook. The default follows from the repository's host."""
+
+    @property
+    def over_ssh(self) -> bool:
+        return self.repository.startswith("ssh:")
+
+    @property
+    def receiver_type(self) -> str:
+        hosts = {"github.com": "github", "gitlab.com": "gitlab"}
+        return self.receiver or hosts.get(urlsplit(self.repository).hostname or "", "generic")
+
+    def needs(self, stack: StackSettings) -> Needs:
+        login = Secret("fluxToken", "a token that reads the repository", required=False)
+        if self.over_ssh:
+            login = Secret(
+                "fluxSshKey",
+                "a private SSH key that reads the repository",
+                pattern=r"(?s)\s*-----BEGIN .*PRIVATE KEY-----.*",
+                example="-----BEGIN OPENSSH PRIVATE KEY-----\n{}",
+            )
+        return Needs(
+            after=("metadataShield",),
+            namespaces={NAMESPACE: "restricted"},
+            secrets=(login, Secret("fluxReceiverToken", "the webhook's token", required=False)),
+            endpoints=(HOOK,),
+        )
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        if self.over_ssh and not self.known_hosts:
+            fix = f"list the lines that `ssh-keyscan {urlsplit(self.repository).hostname}` prints."
+            yield Problem("addons.flux.knownHosts", NO_VALUE, "is missing, and SSH needs it", fix)
+
+    def install(self, stack: StackSettings) -> Install:
+        path = f"{NAMESPACE}/{_RECEIVER}"
+        wanted: dict[str, SecretData] = {path: {"token": GeneratedSecret("fluxReceiverToken")}}
+        if git_login := login(self, stack):
+            wanted[f"{NAMESPACE}/{_LOGIN}"] = git_login
+        secrets = Secrets(wanted)
+        release = self.release(NAMESPACE, values(stack), after=[Object(fence())])
+        source = Object(repository(self, git_login is not None), after=[release, secrets])
+
+        credentials = {"fluxWebhookToken": (token := secrets.value(path, "token"))}
+        if HOOK.name in stack.endpoints:
+            credentials["fluxWebhookUrl"] = Computed(partial(webhook_url, stack), token)
+        return Install(
+            Object(kustomization(self), after=[source, Object(variables(stack))]),
+            Object(receiver(self), after=[source]),
+            credentials=credentials,
+        )
+
+
 def _object(group: str, kind: str, name: str, **spec: object) -> Document:
     ref = Ref(f"{group}.toolkit.fluxcd.io/v1", kind, name, NAMESPACE)
     return manifest(ref, spec=present(**spec))
 
 
-def values() -> Document:
+def values(stack: StackSettings) -> Document:
     return {
         # Deleting the CRDs would delete every Kustomization, and hang on their finalizers.
         "crds": {"annotations": {"helm.sh/resource-policy": "keep"}},
         # The chart's policies admit only pods to the webhook, and Cilium's Gateway is none.
         "policies": {"create": False},
+        **present(clusterDomain=stack.own_dns_domain),
     }
 
 
@@ -42,18 +148,18 @@ def fence() -> Document:
     return network_policy("flux", NAMESPACE, {}, ingress=rules)
 
 
-def login(settings: Flux, secrets: Secrets) -> SecretData | None:
+def login(settings: Flux, stack: StackSettings) -> SecretData | None:
     if settings.over_ssh:
-        return {"identity": secrets["fluxSshKey"], "known_hosts": "\n".join(settings.known_hosts)}
-    if "fluxToken" in secrets:
-        return {"username": settings.username, "password": secrets["fluxToken"]}
+        return {"identity": secret_of("fluxSshKey"), "known_hosts": "\n".join(settings.known_hosts)}
+    if stack.has_secret("fluxToken"):
+        return {"username": settings.username, "password": secret_of("fluxToken")}
     return None
 
 
-def variables(stack: StackSettings, addresses: Mapping[str, pulumi.Input[str]]) -> Document:
+def variables(stack: StackSettings) -> Document:
     data = present(CLUSTER_NAME=stack.name, DOMAIN=stack.dns and stack.domain) | {
-        f"{purpose.upper().replace('-', '_')}_ADDRESS": address
-        for purpose, address in addresses.items()
+        f"{purpose.upper().replace('-', '_')}_ADDRESS": address_of(purpose)
+        for purpose in stack.address_plan.purposes
     }
     return manifest(Ref("v1", "ConfigMap", _VARIABLES, NAMESPACE), data=data)
 
@@ -100,27 +206,3 @@ def receiver(settings: Flux) -> Document:
 def webhook_url(stack: StackSettings, token: str) -> str:
     """As the controller derives it, so that it is known on the first run."""
     return f"{stack.url_of(HOOK)}/hook/{digest(token + _RECEIVER + NAMESPACE)}"
-
-
-def install(settings: Flux, addon: Installation) -> None:
-    stack, path = addon.stack, f"{NAMESPACE}/{_RECEIVER}"
-    wanted: dict[str, SecretData] = {path: {"token": addon.generated("fluxReceiverToken")}}
-    if credentials := login(settings, addon.outside.secrets):
-        wanted[f"{NAMESPACE}/{_LOGIN}"] = credentials
-    secrets = addon.secrets(wanted)
-    release = addon.release(
-        pins.FLUX,
-        NAMESPACE,
-        values() | present(clusterDomain=stack.own_dns_domain),
-        settings,
-        addon.apply(fence()),
-    )
-    source = addon.apply(repository(settings, credentials is not None), release, secrets)
-    substitutions = addon.apply(variables(stack, addon.outside.addresses))
-    addon.apply(kustomization(settings), source, substitutions)
-    addon.apply(receiver(settings), source)
-
-    token = secrets.values[path]["token"]
-    addon.credentials["fluxWebhookToken"] = token
-    if HOOK.name in stack.endpoints:
-        addon.credentials["fluxWebhookUrl"] = token.apply(lambda text: webhook_url(stack, text))

@@ -1,9 +1,31 @@
 """The Gateway API's CRDs. Cilium and cert-manager look for them only as they start."""
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
-from talos_stack.settings.addons.network import GatewayApi
+from talos_stack.addons.base import Addon, PinnedVersion
+from talos_stack.addons.install import Bundle, Install
+from talos_stack.pins import Manifest
+from talos_stack.settings.needs import Needs
+from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Text
+
+# The channel cannot be widened later: an admission policy in the bundle refuses that.
+RELEASE = Manifest("kubernetes-sigs/gateway-api", "v1.6.1", "experimental-install.yaml")
 
 
-def install(settings: GatewayApi, addon: Installation) -> None:
-    addon.bundle("gateway-api", settings.manifest or pins.GATEWAY_API.at(settings.version).url)
+class GatewayApi(Addon):
+    """The Gateway API's CRDs, from its experimental channel. They come with Cilium or Istio."""
+
+    version: PinnedVersion | None = None
+    """The release, instead of the pinned one."""
+    manifest: Text | None = None
+    """A URL or a local file to install from, instead of the release on GitHub."""
+
+    @classmethod
+    def is_implied(cls, stack: StackSettings) -> bool:
+        # In any other stack, whoever installs the pod network may bring CRDs of their own.
+        return stack.cni == "cilium" or stack.has_gateway or "istio" in stack.addons
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(foundation=True)
+
+    def install(self, stack: StackSettings) -> Install:
+        return Install(Bundle("gateway-api", RELEASE.at(self.version), self.manifest))

@@ -1,12 +1,29 @@
 """Istio, as the Gateway's proxy. It makes that proxy itself, once the Gateway exists."""
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import Install, Release
 from talos_stack.addons.workloads import SECCOMP, spread
 from talos_stack.documents import Document, present
-from talos_stack.settings.addons.base import ChartAddon
-from talos_stack.settings.addons.network import ISTIO_NAMESPACE, Istio
+from talos_stack.pins import Chart
+from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
+
+NAMESPACE = "istio-system"
+BASE = Chart("base", "1.30.3", "https://blob.istio.io/istio-release/charts")
+
+
+class Istio(ChartAddon):
+    """Runs the Gateway's proxy, instead of Cilium. `values` are those of the chart `istiod`."""
+
+    chart = Chart("istiod", "1.30.3", "https://blob.istio.io/istio-release/charts")
+    provides = ("gatewayProxy",)
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(namespaces={NAMESPACE: "restricted"})
+
+    def install(self, stack: StackSettings) -> Install:
+        base = Release(BASE.at(self.version), NAMESPACE, own_name="istio-base")
+        return Install(self.release(NAMESPACE, values(stack), after=[base]))
 
 
 def values(stack: StackSettings) -> Document:
@@ -26,9 +43,3 @@ def values(stack: StackSettings) -> Document:
         "gateways": {"seccompProfile": SECCOMP},
         "gatewayClasses": {"istio": proxy},
     }
-
-
-def install(settings: Istio, addon: Installation) -> None:
-    same_version = ChartAddon(version=settings.version)
-    base = addon.release(pins.ISTIO_BASE, ISTIO_NAMESPACE, {}, same_version, name="istio-base")
-    addon.release(pins.ISTIOD, ISTIO_NAMESPACE, values(addon.stack), settings, base)

@@ -3,13 +3,64 @@
 from collections.abc import Mapping
 from typing import Any
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
+from talos_stack.addons.base import ChartAddon, Quantity
+from talos_stack.addons.install import GeneratedSecret, Install, Secrets
 from talos_stack.documents import Document
-from talos_stack.settings.addons.monitoring import NAMESPACE, KubePrometheusStack
+from talos_stack.pins import Chart
+from talos_stack.settings.addresses import ServiceRef
+from talos_stack.settings.base import Secret
+from talos_stack.settings.needs import Endpoint, Needs, Port
 from talos_stack.settings.stack import StackSettings
 
+NAMESPACE = "monitoring"
+ETCD_METRICS_PORT = 2381
 _ADMIN = "grafana-admin"
+
+
+class KubePrometheusStack(ChartAddon):
+    """Prometheus, Alertmanager, and Grafana at `grafana.`.
+
+    The first two are served only when Authentik protects `prometheus` and `alertmanager`.
+    """
+
+    chart = Chart(
+        "kube-prometheus-stack", "88.5.3", "https://prometheus-community.github.io/helm-charts"
+    )
+
+    storage_size: Quantity | None = None
+    """A volume for Prometheus. Without it, a restart loses the history."""
+
+    def needs(self, stack: StackSettings) -> Needs:
+        def service(name: str) -> ServiceRef:
+            return ServiceRef(NAMESPACE, f"kube-prometheus-stack-{name}")
+
+        # The firewall keeps these to the cluster.
+        everywhere = {"extraArgs": {"bind-address": "0.0.0.0"}}
+        etcd = {"extraArgs": {"listen-metrics-urls": f"http://0.0.0.0:{ETCD_METRICS_PORT}"}}
+        return Needs(
+            requires={"certManager": "Grafana's password must not travel in clear text"},
+            volumes=self.storage_size is not None,
+            namespaces={NAMESPACE: "privileged"},
+            secrets=(Secret("grafanaPassword", "the password of `admin`", required=False),),
+            endpoints=(
+                Endpoint("grafana", "grafana", service("grafana"), 80),
+                Endpoint("prometheus", "prometheus", service("prometheus"), 9090, "none"),
+                Endpoint("alertmanager", "alertmanager", service("alertmanager"), 9093, "none"),
+            ),
+            ports=(Port("metrics", "tcp", (ETCD_METRICS_PORT, 9100, 10257, 10259)),),
+            control_plane_patches=(
+                {"cluster": {"controllerManager": everywhere, "scheduler": everywhere}},
+                {"cluster": {"etcd": etcd}},
+            ),
+        )
+
+    def install(self, stack: StackSettings) -> Install:
+        path, password = f"{NAMESPACE}/{_ADMIN}", GeneratedSecret("grafanaPassword")
+        secrets = Secrets({path: {"admin-user": "admin", "admin-password": password}})
+        return Install(
+            self.release(NAMESPACE, values(self, stack, secrets.checksum), after=[secrets]),
+            credentials={"grafanaPassword": secrets.value(path, "admin-password")},
+        )
 
 
 def values(
@@ -42,13 +93,3 @@ def values(
             "grafana.ini": {"server": {"root_url": stack.url_of(stack.endpoints["grafana"])}},
         },
     }
-
-
-def install(settings: KubePrometheusStack, addon: Installation) -> None:
-    path = f"{NAMESPACE}/{_ADMIN}"
-    secrets = addon.secrets(
-        {path: {"admin-user": "admin", "admin-password": addon.generated("grafanaPassword")}}
-    )
-    chart_values = values(settings, addon.stack, secrets.checksum)
-    addon.release(pins.PROMETHEUS, NAMESPACE, chart_values, settings, secrets)
-    addon.credentials["grafanaPassword"] = secrets.values[path]["admin-password"]

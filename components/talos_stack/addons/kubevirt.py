@@ -1,14 +1,46 @@
-"""KubeVirt and CDI: each an operator from its release manifest, and one object that it obeys."""
+"""KubeVirt and CDI: each is an operator from its release manifest, and one object that it obeys."""
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
+from typing import Any
+
+from pydantic import Field
+
+from talos_stack.addons.base import PinnedVersion, WorkloadAddon
+from talos_stack.addons.install import Bundle, Install, Object
 from talos_stack.addons.workloads import awaited, spread
 from talos_stack.documents import Document, overlay
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addons.runtimes import Kubevirt
+from talos_stack.pins import Manifest
+from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Text
 
+KUBEVIRT = Manifest("kubevirt/kubevirt", "v1.9.0", "kubevirt-operator.yaml")
+CDI = Manifest("kubevirt/containerized-data-importer", "v1.66.0", "cdi-operator.yaml")
 _KEEP_WORKLOADS = {"uninstallStrategy": "BlockUninstallIfWorkloadsExist"}
+
+
+class Kubevirt(WorkloadAddon):
+    """Virtual machines, with CDI to import their disks. Its main object is the `KubeVirt`."""
+
+    manifest: Text | None = None
+    """A URL or a local file to install from, instead of the release on GitHub."""
+    cdi_version: PinnedVersion | None = None
+    """As `version`, for CDI."""
+    cdi_values: dict[str, Any] = Field(default_factory=dict)
+    """As `values`, for CDI."""
+    cdi_manifest: Text | None = None
+    """As `manifest`, for CDI."""
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(namespaces={"kubevirt": "privileged", "cdi": "restricted"})
+
+    def install(self, stack: StackSettings) -> Install:
+        operator = Bundle("kubevirt", KUBEVIRT.at(self.version), self.manifest)
+        importer = Bundle("cdi", CDI.at(self.cdi_version), self.cdi_manifest)
+        return Install(
+            Object(kubevirt(self, stack), after=[operator]),
+            Object(cdi(self, stack), after=[importer]),
+        )
 
 
 def _ordered(stack: StackSettings, ref: Ref, spec: Document, overrides: Document) -> Document:
@@ -27,10 +59,3 @@ def cdi(settings: Kubevirt, stack: StackSettings) -> Document:
     config = {"featureGates": ["HonorWaitForFirstConsumer"], "podResourceRequirements": importer}
     ref = Ref("cdi.kubevirt.io/v1beta1", "CDI", "cdi")
     return _ordered(stack, ref, {"config": config}, settings.cdi_values)
-
-
-def install(settings: Kubevirt, addon: Installation) -> None:
-    source = settings.manifest or pins.KUBEVIRT.at(settings.version).url
-    addon.apply(kubevirt(settings, addon.stack), addon.bundle("kubevirt", source))
-    source = settings.cdi_manifest or pins.CDI.at(settings.cdi_version).url
-    addon.apply(cdi(settings, addon.stack), addon.bundle("cdi", source))

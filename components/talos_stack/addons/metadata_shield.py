@@ -1,14 +1,37 @@
 """Keeps pods from the site's metadata service. The cloud's own controllers still reach it."""
 
+from talos_stack.addons.base import Addon
 from talos_stack.addons.cilium import CLUSTER_POLICY
-from talos_stack.addons.platform import Installation
+from talos_stack.addons.install import Install, Object
 from talos_stack.addons.workloads import network_policy
 from talos_stack.documents import Document, merge
 from talos_stack.kubernetes.manifests import manifest
-from talos_stack.settings.addons.base import SYSTEM
-from talos_stack.settings.addons.network import MetadataShield
+from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.settings.needs import Needs
+from talos_stack.settings.stack import StackSettings
 
 _NAME = "deny-metadata"
+
+
+class MetadataShield(Addon):
+    """Keeps pods from the site's metadata service. The user's own workloads wait for it."""
+
+    has_settings = False
+
+    @classmethod
+    def is_implied(cls, stack: StackSettings) -> bool:
+        return bool(stack.site.metadata_addresses)
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(after=("cilium",))
+
+    def install(self, stack: StackSettings) -> Install:
+        ranges = [f"{address}/32" for address in stack.site.metadata_addresses]
+        if stack.cni == "cilium":
+            return Install(Object(everywhere(ranges)))
+        # Kubernetes's own policies end at a namespace, so this covers those that the stack knows.
+        namespaces = sorted({"default", *stack.namespaces} - {SYSTEM})
+        return Install(*(Object(within(name, ranges)) for name in namespaces))
 
 
 def everywhere(ranges: list[str]) -> Document:
@@ -29,15 +52,3 @@ def within(namespace: str, ranges: list[str]) -> Document:
     others = {"matchExpressions": [{"key": "talos-stack/own-egress", "operator": "DoesNotExist"}]}
     policy = network_policy(_NAME, namespace, {}, egress=[{"to": allowed}])
     return merge(policy, {"spec": {"podSelector": others}})
-
-
-def install(_: MetadataShield, addon: Installation) -> None:
-    ranges = [f"{address}/32" for address in addon.stack.site.metadata_addresses]
-    if addon.stack.cni == "cilium":
-        addon.apply(everywhere(ranges))
-        return
-    # Kubernetes's own policies end at a namespace, so this covers those that the stack knows.
-    addon.apply(within("default", ranges))
-    for name, namespace in addon.namespaces.items():
-        if name not in (SYSTEM, "default"):
-            addon.apply(within(name, ranges), namespace)

@@ -1,26 +1,56 @@
 """MetalLB: hands out and announces service addresses."""
 
-from collections.abc import Iterator, Mapping
-from functools import partial
+from collections.abc import Iterator
 
-import pulumi
-
-from talos_stack import pins
-from talos_stack.addons.bootstrap_secrets import BootstrapSecrets
-from talos_stack.addons.platform import Installation
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import Install, Object, Secrets, Step
 from talos_stack.addons.workloads import tolerations
 from talos_stack.documents import Document, present
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addons.network import METALLB_NAMESPACE, Metallb
+from talos_stack.pins import Chart
+from talos_stack.references import Computed, Pending, address_of
 from talos_stack.settings.addresses import PURPOSE_LABEL, AddressPlan
+from talos_stack.settings.needs import Needs, Port
+from talos_stack.settings.routing import Bgp, Layer2, Peering
 from talos_stack.settings.stack import StackSettings
-from talos_stack.sites.routing import Bgp, Layer2, Peering
 
+NAMESPACE = "metallb-system"
 _PASSWORD = "bgp-password"
 
 
+class Metallb(ChartAddon):
+    """Hands out and announces service addresses, instead of Cilium."""
+
+    chart = Chart("metallb", "0.16.1", "https://metallb.github.io/metallb")
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(
+            requires={"istio": "Cilium's Gateway takes its address from Cilium alone"}
+            if stack.cni == "cilium" or "flannel" in stack.addons
+            else {},
+            namespaces={NAMESPACE: "privileged"},
+            ports=(Port("metallb-tcp", "tcp", (7946,)), Port("metallb-udp", "udp", (7946,))),
+        )
+
+    def install(self, stack: StackSettings) -> Install:
+        routing = stack.site.routing(stack)
+        first: list[Step] = [self.release(NAMESPACE, values(stack))]
+        documents = list(pools(stack.address_plan))
+        if isinstance(routing, Layer2):
+            documents.append(_object("L2Advertisement", "services", {}))
+        if isinstance(routing, Bgp):
+            documents.append(_object("BGPAdvertisement", "services", {}))
+            for index in range(routing.peer_count):
+                spec = Computed(peer, index, routing.peering)
+                documents.append(_object("BGPPeer", f"router-{index + 1}", spec, "v1beta2"))
+            if routing.password is not None:
+                secret = {f"{NAMESPACE}/{_PASSWORD}": {"password": routing.password}}
+                first.append(Secrets(secret, "kubernetes.io/basic-auth"))
+        return Install(*first, *(Object(one, after=first) for one in documents))
+
+
 def _object(kind: str, name: str, spec: object, version: str = "v1beta1") -> Document:
-    return manifest(Ref(f"metallb.io/{version}", kind, name, METALLB_NAMESPACE), spec=spec)
+    return manifest(Ref(f"metallb.io/{version}", kind, name, NAMESPACE), spec=spec)
 
 
 def values(stack: StackSettings) -> Document:
@@ -28,14 +58,14 @@ def values(stack: StackSettings) -> Document:
     return {"frrk8s": {"enabled": False}, "speaker": {"tolerations": tolerations(stack)}}
 
 
-def pools(plan: AddressPlan, addresses: Mapping[str, pulumi.Input[str]]) -> Iterator[Document]:
+def pools(plan: AddressPlan) -> Iterator[Document]:
     for purpose, service in plan.pooled.items():
         only = {
             "priority": 1,
             "namespaces": [service.namespace],
             "serviceSelectors": [{"matchLabels": dict(service.labels) or {PURPOSE_LABEL: purpose}}],
         }
-        address = pulumi.Output.concat(addresses[purpose], "/32")
+        address = Pending(address_of(purpose), "/32")
         spec = {"addresses": [address], "serviceAllocation": only}
         yield _object("IPAddressPool", f"reserved-{purpose}", spec)
     if plan.shared:
@@ -45,7 +75,7 @@ def pools(plan: AddressPlan, addresses: Mapping[str, pulumi.Input[str]]) -> Iter
 
 def peer(index: int, peering: Peering) -> Document:
     address, asn = peering.peers[index]
-    password = {"name": _PASSWORD, "namespace": METALLB_NAMESPACE}
+    password = {"name": _PASSWORD, "namespace": NAMESPACE}
     return present(
         myASN=peering.local_asn,
         peerASN=asn,
@@ -53,24 +83,3 @@ def peer(index: int, peering: Peering) -> Document:
         ebgpMultiHop=peering.multihop,
         passwordSecret=password if peering.has_password else None,
     )
-
-
-def install(settings: Metallb, addon: Installation) -> None:
-    routing = addon.outside.site.routing()
-    first: list[pulumi.Resource] = [
-        addon.release(pins.METALLB, METALLB_NAMESPACE, values(addon.stack), settings)
-    ]
-    documents = list(pools(addon.stack.address_plan, addon.outside.addresses))
-    if isinstance(routing, Layer2):
-        documents.append(_object("L2Advertisement", "services", {}))
-    if isinstance(routing, Bgp):
-        documents.append(_object("BGPAdvertisement", "services", {}))
-        for index in range(routing.peer_count):
-            spec = routing.peering.apply(partial(peer, index))
-            documents.append(_object("BGPPeer", f"router-{index + 1}", spec, "v1beta2"))
-        if routing.password is not None:
-            secret = {f"{METALLB_NAMESPACE}/{_PASSWORD}": {"password": routing.password}}
-            kind = "kubernetes.io/basic-auth"
-            first.append(BootstrapSecrets(addon.key, secret, addon.after(), kind))
-    for document in documents:
-        addon.apply(document, *first)

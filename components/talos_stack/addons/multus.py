@@ -1,15 +1,36 @@
 """Multus, from its release manifest, adjusted to Talos."""
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
+from talos_stack.addons.base import WorkloadAddon
+from talos_stack.addons.install import Bundle, Install
 from talos_stack.documents import Document, overlay
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addons.base import SYSTEM
-from talos_stack.settings.addons.network import Multus
+from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.pins import Manifest
+from talos_stack.settings.needs import Needs
+from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Text
+
+RELEASE = Manifest(
+    "k8snetworkplumbingwg/multus-cni", "v4.3.0", "deployments/multus-daemonset-thick.yml"
+)
+
+
+class Multus(WorkloadAddon):
+    """More networks for a pod. Its main object is its DaemonSet."""
+
+    manifest: Text | None = None
+    """A URL or a local file to install from, instead of the release on GitHub."""
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(namespaces={SYSTEM: "privileged"})
+
+    def install(self, stack: StackSettings) -> Install:
+        release = RELEASE.at(self.version)
+        return Install(Bundle("multus", release, self.manifest, [adjustments(self)]))
 
 
 def adjustments(settings: Multus) -> Document:
-    release = pins.MULTUS.at(settings.version)
+    release = RELEASE.at(settings.version)
     # The tagged manifest names an image that moves, and too little memory for a burst of pods.
     image = f"ghcr.io/{release.name}:{release.version}-thick"
     memory = {"limits": {"memory": "256Mi"}}
@@ -21,8 +42,3 @@ def adjustments(settings: Multus) -> Document:
     }
     spec = overlay({"template": {"spec": pod}}, settings.values)
     return manifest(Ref("apps/v1", "DaemonSet", "kube-multus-ds", SYSTEM), spec=spec)
-
-
-def install(settings: Multus, addon: Installation) -> None:
-    source = settings.manifest or pins.MULTUS.at(settings.version).url
-    addon.bundle("multus", source, [adjustments(settings)])

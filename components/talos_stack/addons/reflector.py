@@ -1,10 +1,20 @@
 """reflector: copies a Secret to the namespaces that its annotations name."""
 
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import Install
 from talos_stack.addons.workloads import RESTRICTED
-from talos_stack.settings.addons.cert_manager import Reflector
+from talos_stack.pins import Chart
+from talos_stack.settings.needs import Needs
+from talos_stack.settings.stack import StackSettings
 
 
-def install(settings: Reflector, addon: Installation) -> None:
-    addon.release(pins.REFLECTOR, "reflector", {"securityContext": RESTRICTED}, settings)
+class Reflector(ChartAddon):
+    """Copies the wildcard certificate between namespaces. It comes with `certManager`."""
+
+    chart = Chart("oci://ghcr.io/emberstack/helm-charts/reflector", "10.0.63")
+
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(namespaces={"reflector": "restricted"})
+
+    def install(self, stack: StackSettings) -> Install:
+        return Install(self.release("reflector", {"securityContext": RESTRICTED}))

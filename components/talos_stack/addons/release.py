@@ -1,17 +1,220 @@
-"""A chart of the user's own choice."""
+"""`talos-stack:releases`: any other Helm chart."""
 
-from talos_stack.addons.helm_release import ReleaseSettings
-from talos_stack.addons.platform import Installation
-from talos_stack.documents import merge, nest
+import re
+from collections.abc import Iterator
+from typing import Annotated, Any, ClassVar, Final
+
+from pydantic import AfterValidator, Field
+from pydantic.alias_generators import to_snake
+
+from talos_stack.addons.base import Addon, PinnedVersion
+from talos_stack.addons.install import Install, Release
+from talos_stack.documents import dig, merge, nest
 from talos_stack.pins import Chart
-from talos_stack.settings.releases import Release, keys_of
+from talos_stack.references import secret_of
+from talos_stack.settings.addresses import API, SLOTS, ServiceRef
+from talos_stack.settings.base import Secret, Settings
+from talos_stack.settings.needs import Endpoint, Needs, PodSecurity, Port
+from talos_stack.settings.pools import LabelKey, LabelValue
+from talos_stack.settings.problems import NO_VALUE, Problem, suggest
+from talos_stack.settings.stack import Entry, StackSettings
+from talos_stack.settings.values import Many, Name, Url, Whole, Word, matching
+
+PREFIX = "releases."
+_LONGEST_NAME = 53
+# An open port is open on every node's own address too.
+_NODE_PORTS = {
+    *(2379, 2380, 2381, 2383),  # etcd
+    *(4240, 4244, 4789, 7946, 8472),  # the pod network and MetalLB
+    *(6443, 9100, 10250, 10257, 10259),  # Kubernetes and its metrics
+    *(50000, 50001),  # Talos
+}
+_PROTOCOLS: Final = ("tcp", "udp")
+
+ValuePath = Annotated[
+    str,
+    matching(
+        r"([\w/-]|\\\.)+(\.([\w/-]|\\\.)+)*",
+        "is not the path of a value",
+        r"join keys with dots, and write a dot inside a key as `\.`. Lists cannot be entered.",
+    ),
+]
+SecretName = Annotated[
+    str,
+    matching(
+        r"(talos-stack:)?(?!(cluster|site|pools|dns|addons|releases)$)[A-Za-z][\w-]{0,39}",
+        "is not the name of a secret",
+        "name the key that you set with `pulumi config set --secret`, not its value.",
+    ),
+    AfterValidator(lambda name: name.removeprefix("talos-stack:")),
+]
 
 
-def install(settings: Release, addon: Installation) -> None:
-    entry, secrets = settings.entry, addon.outside.secrets
-    filled = (nest(keys_of(path), secrets[key]) for path, key in entry.secret_values.items())
-    chart = Chart(entry.chart, entry.version, entry.repository)
-    release = ReleaseSettings(
-        chart, settings.namespace, None, entry.values, merge(*filled), entry.timeout
-    )
-    addon.helm(settings.name, release)
+class Expose(Settings):
+    host: Name = Field(examples=["podinfo"])
+    """The host name, without the domain."""
+    service: Name = Field(examples=["podinfo"])
+    """A Service of the release that speaks plain HTTP."""
+    port: Whole = Field(default=80, ge=1, le=65535)
+    """The Service's port."""
+    protect: bool = False
+    """Puts it behind Authentik."""
+
+
+class ReservedFor(Settings):
+    """`true`, a Service's name, or a mapping. The address's purpose is the release's name."""
+
+    service: Name | None = None
+    """The LoadBalancer Service that gets the address. The default is the release's name."""
+    labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
+    """That Service's labels, for MetalLB. The default is `app.kubernetes.io/instance: NAME`."""
+    ports: Many[Annotated[Whole, Field(ge=1, le=65535)]] = (80, 443)
+    """That Service's ports, which the firewalls open for TCP and UDP."""
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        return {} if data is True else {"service": data} if isinstance(data, str) else data
+
+
+class ReleaseEntry(Entry):
+    switches: ClassVar[tuple[str, ...]] = ("address", "expose")
+
+    chart: Annotated[
+        str,
+        matching(
+            r"oci://[\w.:-]+(/[\w.-]+)+|\w[\w.-]*",
+            "is not a chart",
+            "write oci://HOST/PATH/NAME with no tag, or the bare name beside `repository`.",
+        ),
+    ] = Field(examples=["oci://ghcr.io/stefanprodan/charts/podinfo"])
+    """The chart's `oci://` address, or its name in `repository`."""
+    repository: Url | None = None
+    """The chart repository, over HTTP. An `oci://` address goes whole into `chart`."""
+    version: PinnedVersion = Field(examples=["6.9.2"])
+    """The chart's exact version."""
+    namespace: Name | None = None
+    """The default is the release's name."""
+    pod_security: PodSecurity | None = None
+    """The namespace's level. The default is `baseline`, or what an add-on there needs."""
+    values: dict[str, Any] = Field(default_factory=dict)
+    """Helm values."""
+    secret_values: dict[ValuePath, SecretName] = Field(default_factory=dict)
+    """Each value's dotted path, with the secret of the stack's configuration that fills it."""
+    depends_on: Many[Word] = ()
+    """Releases and add-ons to install first. The network, Gateway and storage always are."""
+    address: ReservedFor | None = None
+    """Reserves an address for one of its Services."""
+    expose: Many[Expose] = ()
+    """Services to serve through the Gateway."""
+    timeout: Whole = Field(default=600, ge=1)
+    """Seconds to wait for its pods and hooks."""
+
+    def as_addon(self, name: str) -> "NamedRelease":
+        return NamedRelease.model_construct(name=name, entry=self)
+
+
+def keys_of(path: str) -> list[str]:
+    return [key.replace("\\.", ".") for key in re.split(r"(?<!\\)\.", path)]
+
+
+class NamedRelease(Addon):
+    """An entry with its name, in the shape of an add-on."""
+
+    name: str
+    entry: ReleaseEntry
+
+    @property
+    def namespace(self) -> str:
+        return self.entry.namespace or self.name
+
+    def needs(self, stack: StackSettings) -> Needs:
+        entry = self.entry
+        named = (PREFIX + one if one in stack.releases else one for one in entry.depends_on)
+        storage = stack.storage_classes.values()
+        is_protected = any(one.protect for one in entry.expose)
+        return Needs(
+            after=("gateway", "metadataShield", *storage, *named),
+            requires={"authentik": "it is to be protected"} if is_protected else {},
+            namespaces={self.namespace: entry.pod_security},
+            secrets=tuple(
+                Secret(key, f"the value {path} of the release {self.name}")
+                for path, key in entry.secret_values.items()
+            ),
+            addresses={self.name: self._addressed(entry.address)} if entry.address else {},
+            ports=tuple(
+                Port(f"release-{self.name}-{protocol}", protocol, entry.address.ports, "anyone")
+                for protocol in _PROTOCOLS
+                if entry.address and entry.address.ports
+            ),
+            endpoints=tuple(
+                Endpoint(
+                    f"{self.name}-{one.host}" if index else self.name,
+                    one.host,
+                    ServiceRef(self.namespace, one.service),
+                    one.port,
+                    protected=one.protect,
+                    key=f"{PREFIX}{self.name}.expose.host",
+                )
+                for index, one in enumerate(entry.expose)
+            ),
+        )
+
+    def install(self, stack: StackSettings) -> Install:
+        entry = self.entry
+        filled = (nest(keys_of(path), secret_of(key)) for path, key in entry.secret_values.items())
+        chart = Chart(entry.chart, entry.version, entry.repository)
+        return Install(
+            Release(chart, self.namespace, entry.values, merge(*filled), self.name, entry.timeout)
+        )
+
+    def _addressed(self, address: ReservedFor) -> ServiceRef:
+        labels = address.labels or {"app.kubernetes.io/instance": self.name}
+        return ServiceRef(self.namespace, address.service or self.name, tuple(labels.items()))
+
+    def _secret_paths(self) -> Iterator[Problem]:
+        paths = [keys_of(path) for path in self.entry.secret_values]
+        for path, keys in zip(self.entry.secret_values, paths, strict=True):
+            for above in (keys[:length] for length in range(1, len(keys))):
+                if above in paths or not isinstance(dig(self.entry.values, above, {}), dict):
+                    what = f"would replace `{'.'.join(above)}`, which is not a mapping"
+                    fix = "use a value of the chart that lies in no list."
+                    yield Problem(f"{PREFIX}{self.name}.secretValues.{path}", NO_VALUE, what, fix)
+
+    def _shared_ground(self, stack: StackSettings) -> Iterator[Problem]:
+        key, entry = PREFIX + self.name, self.entry
+        if entry.pod_security not in (None, level := stack.namespaces[self.namespace]):
+            what = f"is stricter than {level}, which something else in {self.namespace} needs"
+            fix = "give the release a namespace of its own."
+            yield Problem(f"{key}.podSecurity", entry.pod_security, what, fix, warning=True)
+        if not entry.address:
+            return
+        if own := sorted(_NODE_PORTS.intersection(entry.address.ports)):
+            what = "would open the nodes' own ports to anyone"
+            yield Problem(f"{key}.address.ports", own, what, "serve on other ports.")
+        services = stack.address_plan.services
+        first = next(use for use, one in services.items() if one[:2] == services[self.name][:2])
+        if first != self.name:
+            what = f"already has the address `{first}`"
+            yield Problem(f"{key}.address", services[self.name].name, what, "keep one of the two.")
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        key, entry = PREFIX + self.name, self.entry
+        addons = [one for one in stack.platform if not one.startswith(PREFIX)]
+        taken = {*addons, *(to_snake(one).replace("_", "-") for one in addons)}
+        if self.name in taken or (entry.address and self.name in (API, *SLOTS)):
+            yield Problem(key, NO_VALUE, "has a name that the platform uses", "rename it.")
+        if len(self.name) > _LONGEST_NAME:
+            yield Problem(key, NO_VALUE, "has too long a name for Helm", "keep to 53 characters.")
+        for name in entry.depends_on:
+            if name not in addons and name not in stack.releases:
+                known = [*addons, *(one for one in stack.releases if one != self.name)]
+                what = "is neither a release nor an add-on of this stack"
+                yield Problem(f"{key}.dependsOn", name, what, suggest(name, known))
+        yield from self._secret_paths()
+        yield from self._shared_ground(stack)
+        if entry.chart.startswith("oci://") and entry.repository:
+            what = "is given beside an oci:// chart"
+            yield Problem(f"{key}.repository", entry.repository, what, "remove it.")
+        if not entry.chart.startswith("oci://") and not entry.repository:
+            fix = "add the URL of the chart's repository."
+            yield Problem(f"{key}.repository", NO_VALUE, "is missing", fix)

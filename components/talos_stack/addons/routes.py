@@ -2,16 +2,21 @@
 
 from talos_stack.documents import Document
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addons.authentik import SSO
-from talos_stack.settings.addons.base import Endpoint
-from talos_stack.settings.addons.network import GATEWAY
+from talos_stack.settings.addresses import ServiceRef
+from talos_stack.settings.needs import Endpoint
 from talos_stack.settings.stack import StackSettings
 
 API_VERSION = "gateway.networking.k8s.io/v1"
+GATEWAY = ServiceRef(namespace="gateway", name="public")
+SSO = Endpoint(
+    "authentik", "sso", ServiceRef("authentik", "authentik-server"), 80, login="machines"
+)
+ANNOUNCERS = ("cilium", "metallb")
+"""The add-ons that give a LoadBalancer Service its address."""
 
 
 def listener_for(stack: StackSettings, host: str) -> str:
-    if not stack.addons.cert_manager:
+    if not stack.has("certificates"):
         return "http"
     return "https" if stack.issues_wildcards else f"https-{host}"
 

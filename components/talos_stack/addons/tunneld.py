@@ -1,39 +1,104 @@
 """tunneld: registration at `try.`, tunnels under `*.try.`, and WireGuard on its own address."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from ipaddress import IPv4Network
 from itertools import groupby
 from typing import Any
 
-import pulumi
-
-from talos_stack import pins
-from talos_stack.addons.platform import Installation
-from talos_stack.addons.routes import route
-from talos_stack.addons.workloads import RESTRICTED, service, variables, workload
+from talos_stack.addons.base import WorkloadAddon
+from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
+from talos_stack.addons.routes import ANNOUNCERS, route
+from talos_stack.addons.workloads import RESTRICTED, published, service, variables, workload
 from talos_stack.documents import Document, present
-from talos_stack.secrets import Generated
-from talos_stack.settings.addons.tunneld import NAMESPACE, TRY, WIREGUARD, WIREGUARD_PORT, Tunneld
+from talos_stack.pins import Image
+from talos_stack.references import Pending, address_of
+from talos_stack.settings.addresses import INGRESS, ServiceRef
+from talos_stack.settings.base import Secret
+from talos_stack.settings.needs import Endpoint, Needs, Port
+from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Many, Network
 
+IMAGE = Image("ghcr.io/coder/wgtunnel/tunneld", "0.1.12")
+NAMESPACE = "tunneld"
+WIREGUARD = "wireguard"
+WIREGUARD_PORT = 51820
+TRY = Endpoint("tunneld", "try", ServiceRef(NAMESPACE, "tunneld"), 8080, login="machines")
+# What one rule of an HTTPRoute can match.
+_MOST_RANGES = 64
 _NAME = "tunneld"
 
 
-def deployment(
-    settings: Tunneld,
-    stack: StackSettings,
-    address: pulumi.Input[str],
-    annotations: Mapping[str, Any],
-) -> Document:
+class Tunneld(WorkloadAddon):
+    """Publishes a local port under `*.try.`. Its main object is its Deployment."""
+
+    allowed_cidrs: Many[Network] = ()
+    """Who may register a tunnel. Anyone may visit one."""
+    public: bool = False
+    """Lets anyone on the internet register a tunnel, and so publish under your domain."""
+
+    def needs(self, stack: StackSettings) -> Needs:
+        key = Secret(
+            "tunneldWireguardKey",
+            "a private key from `wg genkey`",
+            required=False,
+            pattern=r"[A-Za-z0-9+/]{43}=",
+            example="{:.42}A=",
+        )
+        return Needs(
+            after=ANNOUNCERS,
+            requires={"certManager": "tunnels are served over HTTPS"},
+            namespaces={NAMESPACE: "restricted"},
+            secrets=(key,),
+            addresses={WIREGUARD: ServiceRef(NAMESPACE, "tunneld-wireguard")},
+            ports=(Port(WIREGUARD, "udp", (WIREGUARD_PORT,), "anyone"),),
+            endpoints=(TRY,),
+            # Once `*.try` exists, the domain's wildcard no longer answers for `try`.
+            records={TRY.host: INGRESS, f"*.{TRY.host}": INGRESS},
+        )
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        key, ranges = "addons.tunneld.allowedCidrs", self.allowed_cidrs
+        if not ranges and not self.public:
+            what = "is missing, and registering a tunnel takes no login"
+            yield Problem(key, NO_VALUE, what, "list who may register, or set `public: true`.")
+        if ranges and self.public:
+            yield Problem(key, ranges, "is given beside `public: true`", "keep one of the two.")
+        if len(ranges) > _MOST_RANGES:
+            yield Problem(key, ranges, f"has more than {_MOST_RANGES} ranges", "merge some.")
+        if ranges and "istio" in stack.addons and not stack.site.announces:
+            what = "cannot hold here, since Istio's Gateway sees no client's address on this site"
+            yield Problem(key, ranges, what, "use Cilium's Gateway.")
+        if stack.dns and not stack.issues_wildcards:
+            what = "cannot get the wildcard certificate that addons.tunneld needs"
+            fix = "use a DNS provider that can answer DNS-01 challenges."
+            yield Problem("dns.provider", stack.dns.provider, what, fix)
+
+    def install(self, stack: StackSettings) -> Install:
+        key = GeneratedSecret("tunneldWireguardKey", length=32, base64=True)
+        secrets = Secrets({f"{NAMESPACE}/{_NAME}": {"TUNNELD_WIREGUARD_KEY": key}})
+        running = Object(deployment(self, stack, secrets.checksum), after=[secrets])
+        inward = service(TRY.service, _NAME, [{"name": "http", "port": TRY.port}])
+        ports = [{"name": WIREGUARD, "port": WIREGUARD_PORT, "protocol": "UDP"}]
+        only = present(loadBalancerSourceRanges=list(map(str, self.allowed_cidrs)))
+        outward = service(stack.address_plan.services[WIREGUARD], _NAME, ports, **only)
+        return Install(
+            Object(inward, after=[running]),
+            Object(published(stack, WIREGUARD, outward), after=[running]),
+            routes=routes(self, stack),
+        )
+
+
+def deployment(settings: Tunneld, stack: StackSettings, annotations: Mapping[str, Any]) -> Document:
     container = {
         "name": _NAME,
-        "image": str(pins.TUNNELD.at(settings.version)),
+        "image": str(IMAGE.at(settings.version)),
         "envFrom": [{"secretRef": {"name": _NAME}}],
         "env": variables(
             TUNNELD_BASE_URL=stack.url_of(TRY),
             TUNNELD_LISTEN_ADDRESS=f"0.0.0.0:{TRY.port}",
-            TUNNELD_WIREGUARD_ENDPOINT=pulumi.Output.concat(address, f":{WIREGUARD_PORT}"),
+            TUNNELD_WIREGUARD_ENDPOINT=Pending(address_of(WIREGUARD), f":{WIREGUARD_PORT}"),
             TUNNELD_WIREGUARD_PORT=str(WIREGUARD_PORT),
             # Else all clients would share the Gateway's rate limit.
             TUNNELD_REAL_IP_HEADER="X-Envoy-External-Address",
@@ -72,18 +137,3 @@ def routes(settings: Tunneld, stack: StackSettings) -> list[Document]:
         route(stack, TRY, **present(matches=allowed)),
         route(stack, replace(TRY, host=f"*.{TRY.host}"), filters=filters),
     ]
-
-
-def install(settings: Tunneld, addon: Installation) -> None:
-    stack = addon.stack
-    key = Generated(addon.outside.secrets.get("tunneldWireguardKey"), length=32, base64=True)
-    secrets = addon.secrets({f"{NAMESPACE}/{_NAME}": {"TUNNELD_WIREGUARD_KEY": key}})
-    address = addon.outside.addresses[WIREGUARD]
-    running = addon.apply(deployment(settings, stack, address, secrets.checksum), secrets)
-    addon.apply(service(TRY.service, _NAME, [{"name": "http", "port": TRY.port}]), running)
-
-    ports = [{"name": WIREGUARD, "port": WIREGUARD_PORT, "protocol": "UDP"}]
-    only = present(loadBalancerSourceRanges=list(map(str, settings.allowed_cidrs)))
-    outward = service(stack.address_plan.services[WIREGUARD], _NAME, ports, **only)
-    addon.publish(outward, WIREGUARD, running)
-    addon.routes = routes(settings, stack)

@@ -4,12 +4,12 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from talos_stack.documents import Document, overlay, present
+from talos_stack.documents import Document, merge, overlay, present
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addresses import ServiceRef
+from talos_stack.references import address_of
+from talos_stack.settings.addresses import CONTROL_PLANE, PURPOSE_LABEL, ServiceRef
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos.patches import CONTROL_PLANE
 
 SECCOMP = {"type": "RuntimeDefault"}
 # What the PodSecurity level `restricted` asks of a container.
@@ -60,6 +60,20 @@ def workload(
 def service(ref: ServiceRef, of: str, ports: list[Document], **spec: Any) -> Document:
     spec |= {"selector": labels_of(of), "ports": ports}
     return manifest(Ref("v1", "Service", ref.name, ref.namespace), spec=spec)
+
+
+def claim(stack: StackSettings, purpose: str) -> Document:
+    """The labels and annotations with which a Service gets its reserved address."""
+    key = "metallb.io/loadBalancerIPs" if "metallb" in stack.addons else "lbipam.cilium.io/ips"
+    annotations: Mapping[str, str] = {key: address_of(purpose)}
+    if purpose in stack.address_plan.delegated:
+        annotations = stack.site.service_annotations(stack, purpose)
+    return {"labels": {PURPOSE_LABEL: purpose}, "annotations": annotations}
+
+
+def published(stack: StackSettings, purpose: str, service: Document) -> Document:
+    """The Service as a LoadBalancer on its reserved address."""
+    return merge(service, {"metadata": claim(stack, purpose), "spec": {"type": "LoadBalancer"}})
 
 
 def variables(**values: Any) -> list[Document]:

@@ -1,10 +1,10 @@
 """Everything that can be known to be wrong with a stack before it runs."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
+from functools import partial
 
 from talos_stack.checking.hazards import hazards
-from talos_stack.settings.base import Unreadable
+from talos_stack.settings.base import if_valid, while_valid
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.reading import Reading
 from talos_stack.talos.rendering import Rendering
@@ -12,14 +12,12 @@ from talos_stack.talos.rendering import Rendering
 
 def examine(reading: Reading, secrets: Mapping[str, str] | None = None) -> None:
     """Adds the problems of the nodes' configurations. With no `secrets`, placeholders stand in."""
-    with suppress(Unreadable):
-        if stack := reading.partial:
-            rendering = Rendering(stack)
-            reading.add(_patch_problems(rendering))
-            if reading.is_valid:
-                from talos_stack.checking.validation import validation_problems
+    if reading.partial and (rendering := if_valid(partial(Rendering, reading.partial))):
+        reading.add(while_valid(_patch_problems, rendering))
+        if reading.is_valid:
+            from talos_stack.checking.validation import validation_problems
 
-                reading.add(validation_problems(rendering, secrets or {}))
+            reading.add(validation_problems(rendering, secrets or {}))
 
 
 def _patch_problems(rendering: Rendering) -> Iterator[Problem]:

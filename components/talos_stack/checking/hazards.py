@@ -7,8 +7,8 @@ from talos_stack.checking.clear_text import secrets_in_clear_text
 from talos_stack.checking.findings import blame, mapping, value
 from talos_stack.checking.network_hazards import NETWORK_HAZARDS
 from talos_stack.documents import dig, is_on, mappings_in
-from talos_stack.settings.checks import is_reserved_label
 from talos_stack.settings.problems import Problem, nearest
+from talos_stack.settings.rules.nodes import is_reserved_label
 from talos_stack.talos import kinds
 from talos_stack.talos.merging import documents_of, is_title, kind_of, mappings_of
 from talos_stack.talos.rendering import NodeRendering
@@ -104,7 +104,7 @@ def _discovery(rendered: NodeRendering) -> Iterator[Problem]:
 def _serving_certificates(rendered: NodeRendering) -> Iterator[Problem]:
     stack = rendered.stack
     installed = [
-        *(entry.chart for entry in stack.releases.values()),
+        *(getattr(entry, "chart", "") for entry in stack.releases.values()),
         *(patch for node in stack.control_planes[:1] for patch in stack.patches_of(node)),
     ]
     if re.search(r"approver|talos-cloud-controller", str(installed)):

@@ -9,8 +9,8 @@ from talos_stack.checking.findings import blame, mapping, value
 from talos_stack.documents import Document, dig, is_on, mappings_in
 from talos_stack.references import Pending
 from talos_stack.settings.firewall import port_range
-from talos_stack.settings.network_checks import CORE_RULES
 from talos_stack.settings.problems import NO_VALUE, Problem
+from talos_stack.settings.rules.network import CORE_RULES
 from talos_stack.talos.merging import documents_of, mappings_of, means_the_same
 from talos_stack.talos.rendering import NodeRendering
 

@@ -58,7 +58,12 @@ def render(
     stack: Stack,
     to: Annotated[Path, typer.Option(file_okay=False, help="The folder to write into.")],
 ) -> None:
-    """Write each node's whole configuration, with throw-away keys and placeholder secrets."""
+    """Write each node's configuration, each release's values and each object.
+
+    Keys are thrown away afterwards, and placeholders stand for secrets and reserved addresses.
+    """
+    from talos_stack.addons.rendering import PlatformRendering
+    from talos_stack.references import Reference
     from talos_stack.talos.dry_run import DryRun
     from talos_stack.talos.rendering import Rendering
     from talos_stack.waiting import in_parallel, progress
@@ -75,10 +80,15 @@ def render(
         progress(f"{warning}\n")
     nodes = {f"nodes/{rendered.node.hostname}": rendered for rendered in rendering.nodes.values()}
     nodes |= {f"pools/{name}": rendered for name, rendered in rendering.nameless_pools.items()}
-    dry_run = DryRun(rendering)
+    fixed = rendering.stack.address_plan.fixed
+    known = {Reference("address", purpose): str(address) for purpose, address in fixed.items()}
+    dry_run, platform = DryRun(rendering, known), PlatformRendering(rendering.stack).files(known)
     texts = in_parallel(lambda name: dry_run.configuration(nodes[name]), nodes)
-    _write(to, {f"{name}.yaml": text for name, text in texts.items()})
-    print(f"Wrote {len(texts)} configurations to {to}{os.sep}. Their keys guard nothing.")
+    _write(to, {f"{name}.yaml": text for name, text in texts.items()} | platform)
+    print(
+        f"Wrote {len(texts)} configurations and {len(platform)} files of the platform to "
+        f"{to}{os.sep}. Their keys guard nothing."
+    )
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:
@@ -86,7 +96,8 @@ def _write(folder: Path, files: dict[str, str]) -> None:
     mark = (
         "# Written by `talos-stack render`, with throw-away keys. Do not apply it to a machine.\n"
     )
-    found = {file for part in ("nodes", "pools") for file in (folder / part).glob("*.yaml")}
+    parts = ("nodes", "pools", "releases", "objects")
+    found = {file for part in parts for file in (folder / part).rglob("*.yaml")}
     ours = {file for file in found if file.read_bytes().startswith(mark.encode())}
     for file in sorted((found - ours).intersection(folder / name for name in files)):
         raise StackError(f"{file} was not written by `render`. Fix: choose another folder.")

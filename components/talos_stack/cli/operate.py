@@ -5,6 +5,7 @@ from typing import Annotated
 
 import typer
 
+from talos_stack.addons.etcd_backup import EtcdBackup
 from talos_stack.cli.options import SelectedStack
 from talos_stack.errors import StackError
 
@@ -51,7 +52,7 @@ def backup(
 
     live = LiveStack.open(stack)
     name, content = snapshots.new_name(live), snapshots.take(live)
-    if (settings := live.settings.addons.etcd_backup) and to is None:
+    if (settings := live.settings.addon(EtcdBackup)) and to is None:
         print(f"Saved {Bucket(settings, live).put(name, content)}")
         return
     with (to or Path(name)).open("xb") as file:
@@ -76,7 +77,7 @@ def restore(
     live = LiveStack.open(stack)
     if snapshot and Path(snapshot).is_file():
         content = Path(snapshot).read_bytes()
-    elif settings := live.settings.addons.etcd_backup:
+    elif settings := live.settings.addon(EtcdBackup):
         bucket = Bucket(settings, live)
         snapshot = snapshot or bucket.newest()
         content = bucket.get(snapshot)
@@ -91,7 +92,7 @@ def restore(
     print(f"Whatever changed in Kubernetes after {snapshot} is lost.")
     if ask_etcd(live.talosctl, nodes).has_quorum:
         print("etcd has a quorum, so the cluster itself needs no restore.")
-    if live.settings.addons.ceph:
+    if "ceph" in live.settings.addons:
         print("Ceph monitors on these nodes lose their data, too. See docs/day-two.md first.")
     for node in (one for one in live.control_planes if one not in nodes):
         print(f"{node.name} does not answer. Wipe it before it starts again.")

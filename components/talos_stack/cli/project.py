@@ -7,10 +7,10 @@ import typer
 
 from talos_stack.cli.options import Stack
 from talos_stack.errors import StackError
+from talos_stack.registry import SITES
 from talos_stack.settings import stack_file
 from talos_stack.settings.problems import suggest
 from talos_stack.settings.reading import set_command
-from talos_stack.settings.sites import SITES
 
 
 def init(

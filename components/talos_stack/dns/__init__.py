@@ -1,1 +1,1 @@
-"""The zone, its TSIG key and the cluster's records."""
+"""One module for each DNS provider, and the resources that hold the cluster's records."""

@@ -1,17 +1,44 @@
 """Address records at Cloudflare. A record's comment names its owner."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, ClassVar, Literal
 
-import httpx2
+from pydantic import Field
 
 from talos_stack.dns.ownership import ForeignRecord, record_type
 from talos_stack.documents import Document
 from talos_stack.errors import StackError
+from talos_stack.settings.base import Secret
+from talos_stack.settings.dns import ManagedDns, Solver
+from talos_stack.settings.values import Whole
 
 _URL = "https://api.cloudflare.com/client/v4"
 _NO_SUCH_RECORD = 81044
+
+
+class CloudflareDns(ManagedDns):
+    """A zone at Cloudflare. The records are not proxied."""
+
+    secret_key: ClassVar[str] = "cloudflareApiToken"
+
+    provider: Literal["cloudflare"] = "cloudflare"
+    ttl: Whole = Field(default=300, ge=60, le=86400)
+    """The records' time to live, in seconds."""
+
+    def secrets(self) -> tuple[Secret, ...]:
+        purpose = "an API token with the permissions Zone:Read and DNS:Edit"
+        return (Secret(self.secret_key, purpose, pattern=r"[\w-]+"),)
+
+    @classmethod
+    def client(cls, record: Mapping[str, Any]) -> "CloudflareZone":
+        return CloudflareZone(record["zone"], record["secret"], record["owner"])
+
+    def solver(self, secret: str) -> Solver:
+        token = {"name": "cert-manager-cloudflare", "key": "api-token"}
+        dns01 = {"cloudflare": {"apiTokenSecretRef": token}}
+        return Solver(dns01, {token["name"]: {token["key"]: secret}})
 
 
 @dataclass(frozen=True)
@@ -63,6 +90,8 @@ class CloudflareZone:
         return f"zones/{zones[0]['id']}/dns_records"
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
+        import httpx2  # Here, so that `check` does not wait for it.
+
         headers = {"Authorization": f"Bearer {self.token}"}
         try:
             answer = httpx2.request(

@@ -1,16 +1,58 @@
-"""Zones and TSIG keys through the PowerDNS API."""
+"""PowerDNS: its API makes the zone and a TSIG key, and records go in by RFC 2136."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, ClassVar, Literal
 
-import httpx2
+from pydantic import Field
 
+from talos_stack.dns.rfc2136 import BASE64, KeyName, UpdatedDns
 from talos_stack.errors import StackError
+from talos_stack.references import secret_of
+from talos_stack.settings.addresses import Claim
+from talos_stack.settings.base import Secret
+from talos_stack.settings.dns import Solver
+from talos_stack.settings.values import Domain, Many, Url
 
+API_KEY = "pdnsApiKey"
 _KEYS = "TSIG-ALLOW-DNSUPDATE"
 _SOURCES = "ALLOW-DNSUPDATE-FROM"
 _ANYWHERE = ["0.0.0.0/0"]
+
+
+class PowerDns(UpdatedDns):
+    """The stack makes the zone and its TSIG key through the PowerDNS API."""
+
+    setup: ClassVar[str | None] = "talos_stack.dns.resources:make_powerdns_zone"
+
+    provider: Literal["powerdns"] = "powerdns"
+    api_url: Url = Field(examples=["https://dns.example.net"])
+    """The PowerDNS web server."""
+    nameservers: Many[Domain] = Field(min_length=1, examples=["[ns1.example.net]"])
+    """The zone's NS records."""
+    create_zone: bool = True
+    """With `false`, the zone must exist, and the stack adds only its key and its records."""
+    tsig_key_name: KeyName | None = None
+    """The key's name. The default is `talos-stack.` and the domain."""
+
+    def key_name(self) -> str:
+        return self.tsig_key_name or f"talos-stack.{self.domain}"
+
+    def secrets(self) -> tuple[Secret, ...]:
+        return (
+            Secret(API_KEY, "the key of the PowerDNS API", pattern="[ -~]+"),
+            Secret("tsigSecret", "a TSIG secret in base64", required=False, pattern=BASE64),
+        )
+
+    def claims(self) -> Iterator[Claim]:
+        yield from super().claims()
+        if self.create_zone and self.zone:
+            fix = "let one stack create it, and set dns.createZone to false in the other."
+            yield Claim("dns.zone", "zone", self.zone, fix)
+
+    def solver(self, secret: str) -> Solver:
+        dns01, secrets = super().solver(secret)
+        return Solver(dns01, {**secrets, "cert-manager-pdns": {"api-key": secret_of(API_KEY)}})
 
 
 @dataclass(frozen=True)
@@ -106,6 +148,8 @@ class PowerDnsApi:
 
     def _call(self, method: str, path: str, body: object = None) -> Any:
         """The decoded answer, or None for what is not there."""
+        import httpx2  # Here, so that `check` does not wait for it.
+
         url = f"{self.url.removesuffix('/api/v1')}/api/v1/servers/localhost/{path}"
         headers = {"X-API-Key": self.api_key}
         try:

@@ -7,15 +7,16 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
+from talos_stack.component import part
 from talos_stack.dns.ownership import ForeignRecord
 from talos_stack.dynamic import Props, Provider
 from talos_stack.errors import StackError
+from talos_stack.registry import DNS_PROVIDERS
 from talos_stack.waiting import progress
 
 if TYPE_CHECKING:
-    from talos_stack.dns.cloudflare import CloudflareZone
     from talos_stack.dns.powerdns import PowerDnsApi
-    from talos_stack.dns.rfc2136 import Zone
+    from talos_stack.settings.dns import ZoneClient
 
 
 def _api(props: Props) -> "PowerDnsApi":
@@ -24,22 +25,14 @@ def _api(props: Props) -> "PowerDnsApi":
     return PowerDnsApi(props["apiUrl"], props["apiKey"])
 
 
-def _zone(props: Props) -> "Zone | CloudflareZone":
-    if props["provider"] == "cloudflare":
-        from talos_stack.dns.cloudflare import CloudflareZone
-
-        return CloudflareZone(props["zone"], props["secret"], props["owner"])
-    from talos_stack.dns.rfc2136 import Zone
-
-    return Zone(
-        props["zone"],
-        props["server"],
-        int(props["port"]),
-        props["keyName"],
-        props["algorithm"],
-        props["secret"],
-        props["owner"],
-    )
+def _zone(props: Props) -> "ZoneClient":
+    if props["provider"] not in DNS_PROVIDERS:
+        raise StackError(
+            f"The record {props['name']} was made through the DNS provider `{props['provider']}`, "
+            "which is not installed. Fix: install the package that provides it."
+        )
+    client: ZoneClient = DNS_PROVIDERS[props["provider"]].client(props)
+    return client
 
 
 class ZoneProvider(Provider):
@@ -101,12 +94,14 @@ class RecordProvider(Provider):
 
 class PowerDnsZone(pulumi.dynamic.Resource, module="talos-stack", name="PowerDnsZone"):
     def __init__(self, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(ZoneProvider(), "zone", dict(props), opts)
+        super().__init__(ZoneProvider(), part(opts, "zone"), dict(props), opts)
 
 
 class PowerDnsKey(pulumi.dynamic.Resource, module="talos-stack", name="PowerDnsKey"):
     def __init__(self, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(UpdateKeyProvider(), "tsig-key", {**props, "mayUpdate": True}, opts)
+        super().__init__(
+            UpdateKeyProvider(), part(opts, "tsig-key"), {**props, "mayUpdate": True}, opts
+        )
 
 
 class DnsRecord(pulumi.dynamic.Resource, module="talos-stack", name="DnsRecord"):
@@ -114,4 +109,4 @@ class DnsRecord(pulumi.dynamic.Resource, module="talos-stack", name="DnsRecord")
         inputs = {**props, "host": host, "served": [props["address"]]}
         # No host name has a slash in it.
         name = f"{host}/ipv6" if props.get("type") == "AAAA" else host
-        super().__init__(RecordProvider(), name, inputs, opts)
+        super().__init__(RecordProvider(), part(opts, name), inputs, opts)

@@ -1,114 +1,87 @@
-"""Address records by signed dynamic updates, touching only those that the stack made.
+"""Any DNS server that takes signed RFC 2136 updates."""
 
-Each record has a TXT record beside it that names its owner. The two are written in one update, and
-the server itself checks the owner, so neither a race nor an interrupted run can confuse them.
-"""
+import re
+from abc import abstractmethod
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Literal
 
-import socket
-from dataclasses import dataclass, field
+from pydantic import BeforeValidator, Field
 
-# dnspython starts from inside this package, which deadlocks beside a thread that starts at its top.
-import httpcore2  # noqa: F401
+from talos_stack.documents import Document
+from talos_stack.settings.base import Secret
+from talos_stack.settings.dns import ManagedDns, Solver, ZoneClient
+from talos_stack.settings.problems import Invalid
+from talos_stack.settings.values import DnsServer, from_text
 
-# isort: split
-import dns.exception
-import dns.message
-import dns.query
-import dns.rcode
-import dns.tsig
-import dns.update
-
-from talos_stack.dns.ownership import ForeignRecord, record_type
-from talos_stack.errors import StackError
-
-_TIMEOUT = 15
+BASE64 = r"(?=.)([A-Za-z0-9+/]{4})*([A-Za-z0-9+/]{2}==|[A-Za-z0-9+/]{3}=)?"
 
 
-def _marker_of(name: str, kind: str) -> str:
-    """Each type has a marker of its own, so deleting one record never disowns the other."""
-    label = "_talos-stack" if kind == "A" else "_talos-stack-ipv6"
-    return f"{label}.{name.replace('*', '_wildcard')}."
+def _key_name(text: str) -> str:
+    name = text.lower().removesuffix(".")
+    if len(name) > 253 or not re.fullmatch(r"[\w-]{1,63}(\.[\w-]{1,63})*", name, re.ASCII):
+        raise Invalid("is not a key's name", "use letters, digits, `-`, `_` and inner dots.")
+    return name
 
 
-@dataclass(frozen=True)
-class Zone:
-    name: str
-    host: str
-    port: int
-    key_name: str
-    algorithm: str
-    secret: str = field(repr=False)
-    owner: str
+def _algorithm(value: object) -> object:
+    return re.sub(r"^hmac-?", "hmac-", str(value).lower().removesuffix("."))
 
-    def put(self, name: str, address: str, ttl: int, overwrite: bool = False) -> None:
-        kind = record_type(address)
-        ours, unused, anyones = self._update(), self._update(), self._update()
-        ours.present(_marker_of(name, kind), "TXT", self._marker)
-        for rival in (kind, "CNAME"):
-            unused.absent(f"{name}.", rival)
-        for update in (ours, unused, anyones) if overwrite else (ours, unused):
-            update.delete(f"{name}.", "CNAME")
-            update.replace(f"{name}.", ttl, kind, address)
-            update.replace(_marker_of(name, kind), ttl, "TXT", self._marker)
-            if self._holds(update):
-                return
-        raise ForeignRecord(name)
 
-    def delete(self, name: str, address: str) -> None:
-        kind, update = record_type(address), self._update()
-        update.present(_marker_of(name, kind), "TXT", self._marker)
-        # Only our own value: someone may have added theirs.
-        update.delete(f"{name}.", kind, address)
-        update.delete(_marker_of(name, kind), "TXT")
-        self._holds(update)
+KeyName = Annotated[str, from_text(_key_name)]
 
-    def read(self, name: str, kind: str = "A") -> tuple[list[str], int] | None:
-        """The addresses and TTL of our record, or None when it is gone or no longer ours."""
-        # A query alone would be answered by the wildcard.
-        exists = self._update()
-        exists.present(_marker_of(name, kind), "TXT", self._marker)
-        exists.present(f"{name}.", kind)
-        if not self._holds(exists):
-            return None
-        query = dns.message.make_query(name, kind, flags=0)
-        query.use_tsig(self._key)
-        answers = [found for found in self._send(query).answer if found.rdtype.name == kind]
-        return (sorted(map(str, answers[0])), answers[0].ttl) if answers else None
 
-    @property
-    def _marker(self) -> str:
-        return f'"owner={self.owner}"'
+class UpdatedDns(ManagedDns):
+    """A zone whose records are written by signed RFC 2136 updates."""
 
-    @property
-    def _key(self) -> dns.tsig.Key:
-        return dns.tsig.Key(self.key_name, self.secret, self.algorithm)
+    secret_key: ClassVar[str] = "tsigSecret"
 
-    def _update(self) -> dns.update.UpdateMessage:
-        return dns.update.UpdateMessage(self.name, keyring=self._key)
+    server: DnsServer = Field(examples=["192.0.2.53"])
+    """The primary server, as `HOST` or `HOST:PORT`."""
+    tsig_algorithm: Annotated[
+        Literal["hmac-sha256", "hmac-sha512", "hmac-sha1"], BeforeValidator(_algorithm)
+    ] = "hmac-sha256"
+    """The TSIG key's algorithm."""
 
-    def _holds(self, update: dns.update.UpdateMessage) -> bool:
-        """Send the update. False means that a prerequisite did not hold."""
-        rcode = self._send(update).rcode()
-        if rcode in (dns.rcode.NOERROR, dns.rcode.NXRRSET, dns.rcode.YXRRSET):
-            return rcode == dns.rcode.NOERROR
-        raise self._refusal(dns.rcode.to_text(rcode))
+    @abstractmethod
+    def key_name(self) -> str: ...
 
-    def _send(self, message: dns.message.Message) -> dns.message.Message:
-        try:
-            with socket.create_connection((self.host, self.port), _TIMEOUT) as connection:
-                connection.setblocking(False)
-                return dns.query.tcp(message, self.host, _TIMEOUT, sock=connection)
-        except (OSError, EOFError, dns.exception.Timeout) as error:
-            raise StackError(
-                f"The DNS server {self.host} does not answer on TCP port {self.port} ({error}). "
-                "Check dns.server."
-            ) from None
-        except dns.exception.DNSException as error:
-            raise self._refusal(type(error).__name__) from None
+    def connection(self) -> Document:
+        return {
+            "provider": "rfc2136",
+            "server": self.server.host,
+            "port": self.server.port,
+            "keyName": self.key_name(),
+            "algorithm": self.tsig_algorithm,
+        }
 
-    def _refusal(self, answer: str) -> StackError:
-        return StackError(
-            f"The DNS server {self.host} refused an update of the zone {self.name} ({answer}). "
-            f"Check that it is the zone's primary (dns.zone), that the key {self.key_name} "
-            f"({self.algorithm}) may update the zone, and that tsigSecret is that key's."
-        )
+    @classmethod
+    def client(cls, record: Mapping[str, Any]) -> ZoneClient:
+        from talos_stack.dns.updates import Zone  # Here, so that `check` does not wait for it.
+
+        key = record["keyName"], record["algorithm"], record["secret"]
+        return Zone(record["zone"], record["server"], int(record["port"]), *key, record["owner"])
+
+    def solver(self, secret: str) -> Solver:
+        name = "cert-manager-rfc2136"
+        rfc2136 = {
+            "nameserver": str(self.server),
+            "tsigKeyName": self.key_name(),
+            "tsigAlgorithm": self.tsig_algorithm.replace("-", "").upper(),
+            "tsigSecretSecretRef": {"name": name, "key": "key"},
+        }
+        tsig = {"name": self.key_name(), "key": secret, "algorithm": self.tsig_algorithm}
+        return Solver({"rfc2136": rfc2136}, {name: tsig})
+
+
+class Rfc2136Dns(UpdatedDns):
+    """A zone and a TSIG key that exist already."""
+
+    provider: Literal["rfc2136"] = "rfc2136"
+    tsig_key_name: KeyName = Field(examples=["homelab"])
+    """The name of the key that may update the zone."""
+
+    def key_name(self) -> str:
+        return self.tsig_key_name
+
+    def secrets(self) -> tuple[Secret, ...]:
+        return (Secret("tsigSecret", "the TSIG key's secret in base64", pattern=BASE64),)

@@ -12,7 +12,7 @@ from talos_stack.documents import Document, dig
 from talos_stack.kubernetes import ceph_jobs, ceph_pools
 from talos_stack.kubernetes.api import KubernetesApi, NotFound, UnknownKind
 from talos_stack.kubernetes.manifests import Ref
-from talos_stack.settings.addons.storage import CEPH_NAMESPACE
+from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
 from talos_stack.waiting import NotYet
 
 # On the CephCluster, with an `_Evacuation` for each node.

@@ -6,7 +6,7 @@ from talos_stack.documents import Document, dig
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi, NotFound
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addons.storage import CEPH_NAMESPACE
+from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
 from talos_stack.waiting import NotYet
 
 _JOBS = Ref("batch/v1", "Job", "", CEPH_NAMESPACE)

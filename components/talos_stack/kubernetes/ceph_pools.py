@@ -7,7 +7,7 @@ from contextlib import suppress
 from talos_stack.documents import Document, mappings_in
 from talos_stack.kubernetes.api import KubernetesApi, NotFound
 from talos_stack.kubernetes.manifests import Ref
-from talos_stack.settings.addons.storage import CEPH_NAMESPACE
+from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
 
 _KINDS = "CephBlockPool", "CephFilesystem", "CephObjectStore"
 _PARTS = "replicated", "metadataPool", "dataPool", "dataPools"

@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.api import KubernetesApi, NotFound, Refused, UnknownKind
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
 from talos_stack.kubernetes.nodes import Nodes, readiness
-from talos_stack.settings.addons.storage import LONGHORN_NAMESPACE
 from talos_stack.waiting import NotYet
 
 # On Longhorn's own Node. It marks the eviction as ours, and holds what is needed to take it back.

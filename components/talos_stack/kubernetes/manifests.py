@@ -4,6 +4,8 @@ from typing import Any, NamedTuple
 
 from talos_stack.documents import Document, present
 
+CHECKSUM = "talos-stack/checksum"
+
 
 class Ref(NamedTuple):
     api_version: str
@@ -30,3 +32,7 @@ def manifest(ref: Ref, **fields: Any) -> Document:
         annotations=fields.pop("annotations", None),
     )
     return {"apiVersion": ref.api_version, "kind": ref.kind, "metadata": metadata, **fields}
+
+
+def pod_security_labels(level: str) -> dict[str, str]:
+    return {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn", "audit")}

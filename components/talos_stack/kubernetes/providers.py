@@ -10,6 +10,7 @@ from pathlib import Path
 
 import pulumi
 
+from talos_stack.component import part
 from talos_stack.documents import Document, dump, load_all
 from talos_stack.dynamic import Props, Provider
 from talos_stack.kubernetes.manifests import Ref
@@ -84,7 +85,7 @@ class Bundle(pulumi.dynamic.Resource, module="talos-stack", name="Bundle"):
             props["digest"] = hashlib.sha256(local.read_bytes()).hexdigest()
         elif "://" not in source:
             raise pulumi.RunError(f"manifest = {source}: is neither a URL nor a file that exists.")
-        super().__init__(BundleProvider(), name, props, opts.merge(_SECRET))
+        super().__init__(BundleProvider(), part(opts, name), props, opts.merge(_SECRET))
 
 
 class ServedKindsProvider(Provider):
@@ -105,4 +106,4 @@ class ServedKinds(pulumi.dynamic.Resource, module="talos-stack", name="ServedKin
     ) -> None:
         names = sorted({f"{kind.api_version} {kind.kind}" for kind in kinds})
         props = {"name": name, "kinds": names, **cluster.props}
-        super().__init__(ServedKindsProvider(), name, props, opts.merge(_SECRET))
+        super().__init__(ServedKindsProvider(), part(opts, name), props, opts.merge(_SECRET))

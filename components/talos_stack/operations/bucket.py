@@ -10,9 +10,9 @@ import urllib3
 from minio import Minio
 from minio.error import MinioException
 
+from talos_stack.addons.etcd_backup import KEYS, EtcdBackup
 from talos_stack.errors import StackError
 from talos_stack.operations.live import LiveStack
-from talos_stack.settings.addons.etcd_backup import KEYS, EtcdBackup
 
 
 class Bucket:

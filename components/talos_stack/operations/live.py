@@ -53,7 +53,8 @@ class LiveStack:
 
     def history(self) -> History:
         exported = json.loads(pulumi("stack", "export", "--show-secrets", "-s", self.name))
-        return History.of_export(exported["deployment"].get("resources", ()))
+        everything = History.of_export(exported["deployment"].get("resources", ()))
+        return everything.of_cluster(self.settings.name)
 
     def forecast(self) -> Forecast:
         return Forecast(Rendering(self.settings), self.history(), self.secret)

@@ -2,14 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 
-from talos_stack.settings.dns import ManualDns
+from talos_stack.settings.dns import ManagedDns
 from talos_stack.settings.stack import StackSettings
 
 
 def order(stack: StackSettings) -> dict[str, list[str]]:
     """Each step with those that it directly waits for."""
     steps = {"Talos image": [], "Talos secrets": [], **stack.site.steps}
-    if not isinstance(stack.dns, ManualDns):
+    if isinstance(stack.dns, ManagedDns):
         steps["DNS records"] = ["addresses", "machines"]
     steps["first configuration"] = ["Talos image", "Talos secrets", *stack.site.steps]
     steps["bootstrap and API"] = ["first configuration"]

@@ -8,45 +8,40 @@ from dataclasses import dataclass, field, replace
 import pulumi
 import pulumiverse_talos as talos
 
+from talos_stack.component import Component
 from talos_stack.documents import Document, dump
 from talos_stack.dynamic import Props
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
+from talos_stack.resolver import Resolver
 from talos_stack.roster import stored
 from talos_stack.roster.deletions import hold_deletions
 from talos_stack.roster.history import History
+from talos_stack.roster.preflight import Checked, preflight
 from talos_stack.roster.resources import Intent, Roster
 from talos_stack.roster.wanted import wanted_state
-from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.pools import Node
+from talos_stack.spec import ClusterSpec
 from talos_stack.talos import credentials
 from talos_stack.talos.backup_key import BackupKey
 from talos_stack.talos.fields import fields
 from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.imported_secrets import import_id
 from talos_stack.talos.node import Machine, NodeSettings, TalosNode
-from talos_stack.talos.rendering import NodeRendering, Rendering
-from talos_stack.talos.resolver import Resolver
+from talos_stack.talos.rendering import NodeRendering
 
 
 @dataclass(frozen=True)
 class TalosClusterSettings:
-    rendering: Rendering
-    history: History
-    factory: ImageFactory
-    resolver: Resolver
-    machines: Mapping[str, Machine]
-    """Each node's machine, by the node's name."""
-    checked: frozenset[str] = frozenset()
-    """The nodes whose machines have been held to their configurations already."""
-    server_deleter: Mapping[str, pulumi.Input[str]] = field(default_factory=dict)
-    """How the roster deletes a server of the site's autoscaler."""
-
-    @property
-    def stack(self) -> StackSettings:
-        return self.rendering.stack
+    spec: ClusterSpec
+    """The nodes' configurations follow from it. Its DNS records and add-ons are not made."""
+    machines: Mapping[str, Machine] = field(default_factory=dict)
+    """Each node's machine, by the node's name. Own machines need none."""
+    addresses: Mapping[str, pulumi.Input[str]] = field(default_factory=dict)
+    """Each reserved address, by its purpose. Those that the stack names need not be given."""
 
 
-class TalosCluster(pulumi.ComponentResource):
+class TalosCluster(Component):
     """The cluster's secrets, a `TalosNode` for each machine, and the roster that joins them."""
 
     endpoint: pulumi.Output[str]
@@ -55,15 +50,31 @@ class TalosCluster(pulumi.ComponentResource):
     """Resolves only when the Kubernetes API answers."""
 
     def __init__(
-        self, name: str, settings: TalosClusterSettings, opts: pulumi.ResourceOptions | None = None
+        self,
+        name: str,
+        settings: TalosClusterSettings,
+        opts: pulumi.ResourceOptions | None = None,
+        *,
+        checked: Checked | None = None,
+        factory: ImageFactory | None = None,
+        server_deleter: Mapping[str, pulumi.Input[str]] | None = None,
     ) -> None:
-        super().__init__("talos-stack:talos:TalosCluster", name, None, opts)
-        self._settings = settings
-        stack, machines = settings.stack, settings.machines
+        """Only `Cluster` passes the keywords, since it has made machines before this."""
+        self._stack = stack = settings.spec.stack
+        self._machines = machines = {node.name: _machine(node, settings) for node in stack.nodes}
+        checked = checked or preflight(
+            settings.spec, History.of_this_stack().of_cluster(stack.name, f"{name}-")
+        )
+        self._rendering, self.history = rendering, history = checked.rendering, checked.history
+        super().__init__("talos-stack:talos:TalosCluster", name, opts, history.prefix)
+        self._factory = factory or ImageFactory(self.after())
+        self._server_deleter = dict(server_deleter or {})
+        fixed = {purpose: str(address) for purpose, address in stack.address_plan.fixed.items()}
+        self._resolver = Resolver({**fixed, **settings.addresses}, settings.spec.secrets)
         protected = pulumi.ResourceOptions(parent=self, protect=stack.cluster.deletion_protection)
 
         self._secrets = talos.machine.Secrets(
-            "secrets",
+            self.part("secrets"),
             talos_version=stack.cluster.talos_contract,
             # A lower version would replace the CAs.
             opts=protected.merge(
@@ -73,18 +84,17 @@ class TalosCluster(pulumi.ComponentResource):
             ),
         )
         self._client = credentials.client_configuration(self._secrets)
-        self._rendering = rendering = settings.rendering
-        self.endpoint = settings.resolver.resolve(rendering.endpoint)
+        self.endpoint = self._resolver.resolve(rendering.endpoint)
         self.talosconfig = self._talosconfig()
 
         roles = sorted({node.pool.role for node in stack.nodes})
         self._configurations = {role: self._configuration(role) for role in roles}
         self._wanted = wanted_state(rendering)
         # A node that was taken over has had its first configuration from someone else.
-        sent = settings.history.every("talos:machine/configurationApply:ConfigurationApply")
-        new = {n.name for n in self._wanted.nodes if not settings.history.record.node(n.name)}
+        sent = history.every("talos:machine/configurationApply:ConfigurationApply")
+        new = {n.name for n in self._wanted.nodes if not history.record.node(n.name)}
         new = set() if self._wanted.is_adopting else new - sent.keys()
-        intent = Intent(self._intent(new - settings.checked), protected)
+        intent = Intent(self._intent(new - checked.answering), protected)
         self.nodes = {
             name: self._node(one, intent, name in new or name in sent)
             for name, one in rendering.nodes.items()
@@ -93,21 +103,27 @@ class TalosCluster(pulumi.ComponentResource):
         after_nodes = pulumi.ResourceOptions(depends_on=list(self.nodes.values()))
         self.roster = Roster(self._roster(intent), protected.merge(after_nodes))
         if not self._wanted.resets_machines:
-            hold_deletions(settings.history.record, machines, intent, self.roster)
+            hold_deletions(history.record, machines, intent, self.roster)
 
         # After the roster, which installs a first control plane that the provider could not.
         kubeconfig = talos.cluster.Kubeconfig(
-            "kubeconfig",
+            self.part("kubeconfig"),
             node=machines[stack.control_planes[0].name].address,
             client_configuration=self._client,
-            opts=pulumi.ResourceOptions(parent=self, depends_on=[self.roster]),
+            opts=self.after(self.roster),
         ).kubeconfig_raw
         kubeconfig.apply(lambda text: atexit.register(remove_copies_of, text))
         self.kubeconfig = pulumi.Output.secret(kubeconfig)
-        self.register_outputs({})
+        self.register_outputs({"endpoint": self.endpoint})
+
+    def facts(self) -> dict[str, pulumi.Output[str]]:
+        """What add-ons may refer to."""
+        pools = self._rendering.nameless_pools
+        configurations = {f"configuration.{one}": self.pool_configuration(one) for one in pools}
+        return configurations | {"backup.recipient": self.backup_key.recipient}
 
     def _intent(self, unchecked: set[str]) -> Props:
-        wanted, machines = self._wanted, self._settings.machines
+        wanted, machines = self._wanted, self._machines
         nodes = tuple(one for one in wanted.nodes if one.name in unchecked and one.disks)
         return {
             "name": wanted.name,
@@ -125,32 +141,30 @@ class TalosCluster(pulumi.ComponentResource):
         }
 
     def _roster(self, intent: Intent) -> Props:
-        settings, rendering = self._settings, self._rendering
+        rendering = self._rendering
         return {
             "name": self._wanted.name,
             "state": stored.as_text(self._wanted),
-            "addresses": {name: one.address for name, one in settings.machines.items()},
-            "facts": {
-                name: dict(one.facts) for name, one in settings.machines.items() if one.facts
-            },
+            "addresses": {name: one.address for name, one in self._machines.items()},
+            "facts": {name: dict(one.facts) for name, one in self._machines.items() if one.facts},
             "revision": intent.revision,
             "departed": intent.departed,
             # The revision cannot tell the first try of an edit from a later one.
-            "wasSettled": settings.history.record.is_settled,
+            "wasSettled": self.history.record.is_settled,
             # With their references unresolved, so that a preview knows them and sees no secret.
             "roleFields": {name: fields(one.patches) for name, one in rendering.roles.items()},
             "nodeFields": {name: fields(one.patches) for name, one in rendering.nodes.items()},
             "configurations": pulumi.Output.secret(self._configurations),
             "patches": pulumi.Output.secret({n: one.patches for n, one in self.nodes.items()}),
             "secrets": pulumi.Output.secret(
-                {one.name: settings.resolver.secrets[one.name] for one in rendering.secrets}
+                {one.name: self._resolver.secrets[one.name] for one in rendering.secrets}
             ),
-            "serverDeleter": pulumi.Output.secret(dict(settings.server_deleter)),
+            "serverDeleter": pulumi.Output.secret(self._server_deleter),
             "talosconfig": self.talosconfig,
         }
 
     def _talosconfig(self) -> pulumi.Output[str]:
-        stack, machines = self._settings.stack, self._settings.machines
+        stack, machines = self._stack, self._machines
         # Never the API address: it is gone just when etcd needs repair.
         control_planes = [machines[node.name].address for node in stack.control_planes]
         generated = talos.client.get_configuration_output(
@@ -168,8 +182,8 @@ class TalosCluster(pulumi.ComponentResource):
         return self._configuration(pool.role.name, pool.patches)
 
     def _configuration(self, role: str, more: Sequence[Document] = ()) -> pulumi.Output[str]:
-        stack = self._settings.stack
-        shared = self._settings.resolver.resolve([*self._rendering.roles[role].patches, *more])
+        stack = self._stack
+        shared = self._resolver.resolve([*self._rendering.roles[role].patches, *more])
         generated = talos.machine.get_configuration_output(
             cluster_name=stack.name,
             cluster_endpoint=self.endpoint,
@@ -187,14 +201,29 @@ class TalosCluster(pulumi.ComponentResource):
 
     def _node(self, rendered: NodeRendering, intent: Intent, is_ours: bool) -> TalosNode:
         node = rendered.node
-        machine = self._settings.machines[node.name]
+        machine = self._machines[node.name]
         settings = NodeSettings(
             machine,
             self._configurations[node.pool.role],
             self._client,
-            self._settings.resolver.resolve(rendered.patches, machine.facts),
+            self._resolver.resolve(rendered.patches, machine.facts),
             once=True,
             running=not is_ours,
         )
-        first = [intent, *self._settings.factory.register(rendered.stack.image_of(node))]
-        return TalosNode(node.name, settings, pulumi.ResourceOptions(parent=self, depends_on=first))
+        first = [intent, *self._factory.register(rendered.stack.image_of(node))]
+        return TalosNode(self.part(node.name), settings, self.after(*first))
+
+
+def _machine(node: Node, settings: TalosClusterSettings) -> Machine:
+    address, boot_address = settings.spec.stack.site.addresses_of(node)
+    machine = settings.machines.get(node.name)
+    if machine is None and not address:
+        raise pulumi.RunError(f"The node {node.name} has no machine. Fix: add it to `machines`.")
+    if machine and machine.patches != ():
+        raise pulumi.RunError(
+            f"The machine of {node.name} has patches, which no plan would show. "
+            "Fix: give them to the node in the stack's pools."
+        )
+    return machine or Machine(
+        pulumi.Output.from_input(address), pulumi.Output.from_input(boot_address)
+    )

@@ -29,7 +29,7 @@ class Forecast:
     ) -> None:
         """`secret` gives a secret of the stack's configuration by its key."""
         self._rendering, self._history = rendering, history
-        self._roster = history.dynamic("Roster") or {}
+        self._roster = history.roster
         self._facts = stored.facts_in(self._roster) if self._roster else {}
         self.secrets = {one.name: secret(one.name) for one in rendering.secrets}
         record = history.record

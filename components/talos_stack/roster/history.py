@@ -12,12 +12,15 @@ from talos_stack.roster import stored
 from talos_stack.roster.state import Record
 
 _OUR_SECRETS = "TalosCluster$talos:machine/secrets:Secrets::"
+_DYNAMIC = "pulumi-python:dynamic/talos-stack:"
 
 
 @dataclass(frozen=True)
 class History:
     resources: Mapping[str, Document] = field(default_factory=dict, repr=False)
     """Each resource's outputs by its URN, with the secrets in clear text."""
+    prefix: str = ""
+    """What the names of one cluster's resources start with. Lookups leave it out."""
 
     @classmethod
     def of_this_stack(cls) -> "History":
@@ -42,37 +45,59 @@ class History:
         alive = (one for one in resources if not one.get("delete"))
         return cls({one["urn"]: _revealed(one.get("outputs") or {}) for one in alive})
 
+    def of_cluster(self, name: str, prefix: str = "") -> "History":
+        """A cluster keeps the prefix that it was made with, also if its component is renamed."""
+        owners = {
+            resource.removesuffix(own_name): outputs["name"]
+            for kind, own_name in (("DataGuard", "data"), ("Intent", "intent"))
+            for resource, outputs in self.every(_DYNAMIC + kind).items()
+            if "name" in outputs
+        }
+        former = (one for one, owner in owners.items() if owner == name)
+        return replace(self, prefix=prefix if prefix in owners else next(former, prefix))
+
     @cached_property
     def _by_type(self) -> dict[str, dict[str, Document]]:
         found: dict[str, dict[str, Document]] = {}
         for urn, outputs in self.resources.items():
             _, _, types, name = urn.split("::", 3)
-            found.setdefault(types.rpartition("$")[2], {})[name] = outputs
+            if name.startswith(self.prefix):
+                kind = types.rpartition("$")[2]
+                found.setdefault(kind, {})[name.removeprefix(self.prefix)] = outputs
         return found
 
     def every(self, resource_type: str) -> dict[str, Document]:
         """By name."""
         return self._by_type.get(resource_type, {})
 
-    def dynamic(self, kind: str) -> Document | None:
+    def dynamic(self, kind: str, name: str) -> Document | None:
         """One of our dynamic resources, of which a cluster has one."""
-        return next(iter(self.every(f"pulumi-python:dynamic/talos-stack:{kind}").values()), None)
+        return self.every(_DYNAMIC + kind).get(name)
+
+    @property
+    def roster(self) -> Document:
+        return self.dynamic("Roster", "roster") or {}
 
     @cached_property
     def releases(self) -> dict[str, Document]:
         """By namespace and name."""
-        found = (outputs for urn, outputs in self.resources.items() if ":Release::" in urn)
+        found = (
+            outputs
+            for urn, outputs in self.resources.items()
+            if urn.endswith(f":Release::{self.prefix}{outputs.get('name')}")
+        )
         return {f"{one.get('namespace')}/{one.get('name')}": one for one in found}
 
     @property
     def machine_secrets(self) -> Document | None:
-        found = (outputs for urn, outputs in self.resources.items() if _OUR_SECRETS in urn)
+        ours = f"{_OUR_SECRETS}{self.prefix}secrets"
+        found = (outputs for urn, outputs in self.resources.items() if urn.endswith(ours))
         secrets: Document | None = dig(next(found, None), "machineSecrets")
         return secrets
 
     @cached_property
     def record(self) -> Record:
-        record = stored.record_of(self.dynamic("Roster"), self.dynamic("Intent"))
+        record = stored.record_of(self.roster or None, self.dynamic("Intent", "intent"))
         if record.state and record.state.format == 1:
             values = {name: one.get("values") or {} for name, one in self.releases.items()}
             record = replace(record, state=stored.with_stores(record.state, values))

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pulumi
 
+from talos_stack.component import part
 from talos_stack.dynamic import Props, Provider
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.leftovers import remove_copies_of
@@ -99,7 +100,7 @@ class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
         secret = ["talosconfig", "configurations", "patches", "secrets", "serverDeleter"]
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
-        super().__init__(RosterProvider(), "roster", props, opts)
+        super().__init__(RosterProvider(), part(opts, "roster"), props, opts)
 
 
 class IntentProvider(Provider):
@@ -144,7 +145,7 @@ class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["talosconfig"]))
         outputs = dict.fromkeys(IntentProvider.computed)
-        super().__init__(IntentProvider(), "intent", props | outputs, opts)
+        super().__init__(IntentProvider(), part(opts, "intent"), props | outputs, opts)
 
 
 def _check_machines(props: Props) -> None:

@@ -3,9 +3,9 @@
 import hashlib
 import json
 
+from talos_stack.addons.storage import ReplicatedStorage, ceph_devices
 from talos_stack.documents import dump
 from talos_stack.roster.state import ClusterState, Node, Store
-from talos_stack.settings.addons.storage import ReplicatedStorage, ceph_devices
 from talos_stack.talos import kinds
 from talos_stack.talos.rendering import NodeRendering, Rendering
 

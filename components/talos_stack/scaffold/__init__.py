@@ -10,9 +10,9 @@ from pathlib import Path
 from string import Template
 
 from talos_stack.errors import StackError
+from talos_stack.registry import SITES
 from talos_stack.settings import stack_file
 from talos_stack.settings.reference import json_schema
-from talos_stack.settings.sites import SITES
 
 SCHEMA = "stack.schema.json"
 # What a pull request runs, by its path in `.github`. `make docs` copies these from our own.
@@ -23,7 +23,6 @@ WORKFLOW = (
     "workflows/pull-request.yml",
     "workflows/stacks.yml",
 )
-_EXTRAS = {"equinix": "equinix,rehearsal", "hetzner": "hetzner,rehearsal"}
 
 
 def create(folder: Path, name: str, site: str) -> list[Path]:
@@ -31,9 +30,13 @@ def create(folder: Path, name: str, site: str) -> list[Path]:
     require_new(folder, name)
     # Each new stack's example addresses differ from those of the stacks before it.
     number = 10 + len(stack_file.stacks_in(folder)) % 240
-    parts = ("head", SITES[site].module, "tail")
-    text = "".join(_template(f"{part}.yaml", name=name, number=number) for part in parts)
-    return write(folder, name, text, _workflow(folder), SITES[site].module)
+    own = files(SITES[site].__module__.rpartition(".")[0]) / "scaffold.yaml"
+    if not own.is_file():
+        raise StackError(f"The site {site} has no scaffold.yaml. Fix: write the stack file yourself.")
+    parts = (files(__name__) / "head.yaml", own, files(__name__) / "tail.yaml")
+    template = Template("".join(part.read_text() for part in parts))
+    text = template.safe_substitute(name=name, number=number)
+    return write(folder, name, text, _workflow(folder), SITES[site].extra)
 
 
 def require_new(folder: Path, name: str) -> None:
@@ -46,12 +49,12 @@ def require_new(folder: Path, name: str) -> None:
 
 
 def write(
-    folder: Path, name: str, text: str, others: Mapping[str, str], site: str = ""
+    folder: Path, name: str, text: str, others: Mapping[str, str], extra: str | None = None
 ) -> list[Path]:
     """Writes the stack file, the other files and the project's, where they do not exist."""
     contents = {stack_file.path_of(name, folder).name: text, **others, SCHEMA: schema_text()}
     if not (folder / "Pulumi.yaml").exists():
-        contents |= _project(folder, site)
+        contents |= _project(folder, extra)
     missing = {folder / file: one for file, one in contents.items() if not (folder / file).exists()}
     for file in missing:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -71,7 +74,7 @@ def _workflow(folder: Path) -> dict[str, str]:
     return {} if any((folder / file).exists() for file in ("Pulumi.yaml", *found)) else found
 
 
-def _project(folder: Path, site: str) -> dict[str, str]:
+def _project(folder: Path, extra: str | None) -> dict[str, str]:
     if (folder / "__main__.py").exists():
         raise StackError("This folder has a __main__.py of its own. Run this in an empty one.")
     environment, here = Path(sys.prefix).resolve(), folder.resolve()
@@ -79,10 +82,11 @@ def _project(folder: Path, site: str) -> dict[str, str]:
     if environment.is_relative_to(here):
         inside = json.dumps(str(environment.relative_to(here)))
         runtime = f"{{name: python, options: {{virtualenv: {inside}}}}}"
+    extras = f"{extra},rehearsal" if extra else "rehearsal"
     return {
         "Pulumi.yaml": f"name: talos-stack\nruntime: {runtime}\n",
         "__main__.py": _template("main.txt"),
-        "requirements.txt": f"{_requirement(_EXTRAS.get(site, 'rehearsal'))}\n",
+        "requirements.txt": f"{_requirement(extras)}\n",
         ".gitignore": ".venv/\n__pycache__/\n*.snap.age\nkubeconfig\nsecrets.yaml\ntalosconfig\n",
     }
 

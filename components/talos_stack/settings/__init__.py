@@ -1,1 +1,1 @@
-"""The stack file as typed models, and the checks on it. No Pulumi, and no network."""
+"""Reading a stack file. This package knows no particular add-on, site or DNS provider."""

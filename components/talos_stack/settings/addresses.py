@@ -14,6 +14,8 @@ INGRESS = "ingress"
 # so naming one add-on never moves another's address.
 SLOTS = (INGRESS, "dns", "wireguard")
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
+CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
+KUBEPRISM_PORT = 7445
 PURPOSE_LABEL = "talos-stack/address"
 
 
@@ -22,6 +24,16 @@ class ServiceRef(NamedTuple):
     name: str
     labels: tuple[tuple[str, str], ...] = ()
     """What a chart's Service is known by, to an announcer that cannot select one by its name."""
+
+
+class Claim(NamedTuple):
+    """Something that only one stack can have."""
+
+    key: str
+    realm: str
+    """Where it must be unique."""
+    value: str | AddressRange
+    fix: str
 
 
 @dataclass(frozen=True)

@@ -2,11 +2,12 @@
 
 import ast
 import inspect
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cache
 from itertools import pairwise
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Self, TypeVar
 
 from pydantic import (
     BaseModel,
@@ -20,10 +21,23 @@ from pydantic import (
 from pydantic.alias_generators import to_camel
 
 SALVAGE = {"salvage": True}
+Found = TypeVar("Found")
 
 
 class Unreadable(Exception):
-    """A check asked a salvaged model for a value that was invalid."""
+    """A rule asked a salvaged model for a value that was invalid."""
+
+
+def while_valid(find: Callable[..., Iterable[Found]], *arguments: Any) -> Iterator[Found]:
+    """What `find` yields until it needs an invalid value, which has been reported already."""
+    try:
+        yield from find(*arguments)
+    except Unreadable:
+        return
+
+
+def if_valid(read: Callable[[], Found]) -> Found | None:
+    return next(while_valid(lambda: [read()]), None)
 
 
 @dataclass(frozen=True)
@@ -42,7 +56,7 @@ class Settings(BaseModel):
     """Frozen and strict. Keys are camelCase in a stack file and snake_case in Python.
 
     Validated with the context `SALVAGE`, a model keeps its valid fields and drops the rest, so
-    that one bad value does not hide the cross-checks on the others.
+    that one bad value does not hide the rules on the others.
     """
 
     model_config = ConfigDict(
@@ -73,7 +87,8 @@ class Settings(BaseModel):
         """Each field's docstring. On demand, where pydantic would parse them at every start."""
         found = {}
         for owner in reversed(cls.__mro__[: cls.__mro__.index(Settings)]):
-            with suppress(OSError, TypeError):  # A model that was made at run time has no source.
+            # A model that was made at run time has no source.
+            with suppress(OSError, TypeError):
                 (definition,) = ast.parse(inspect.getsource(owner)).body
                 for field, text in pairwise(getattr(definition, "body", ())):
                     if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):

@@ -28,6 +28,7 @@ from talos_stack.settings.values import (
     from_text,
 )
 
+DEFAULT_CNI = "cilium"
 # The contracts that both our patches and the Talos provider know.
 CONTRACTS = {"v1.12": (1, 12), "v1.13": (1, 13)}
 
@@ -114,7 +115,7 @@ class ClusterSettings(Settings):
         key = {"nodeId": "nodeID", "tpm": "tpm"}.get(self.disk_encryption)
         return {"provider": "luks2", "keys": [{"slot": 0, key: {}}]} if key else None
 
-    def version_problems(self) -> Iterator[Problem]:
+    def problems(self) -> Iterator[Problem]:
         talos = self.talos_version
         if not Capabilities(talos.series).is_supported:
             known = ", ".join(map(_series, KUBERNETES_SUPPORT))

@@ -104,7 +104,7 @@ class ImageSettings(Settings):
 
 
 @dataclass(frozen=True)
-class Image:
+class TalosImage:
     """One Talos image. What a machine boots and what it installs both come from here."""
 
     version: Version

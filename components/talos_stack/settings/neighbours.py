@@ -5,9 +5,9 @@ from contextlib import suppress
 from pathlib import Path
 
 from talos_stack.settings import stack_file
-from talos_stack.settings.base import Unreadable
+from talos_stack.settings.addresses import Claim
+from talos_stack.settings.base import while_valid
 from talos_stack.settings.problems import Problem, SettingsError
-from talos_stack.settings.sites.base import Claim
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import AddressRange
 
@@ -23,16 +23,8 @@ def collisions(stack: StackSettings, path: Path) -> Iterator[Problem]:
 
 
 def _claims(stack: StackSettings) -> list[Claim]:
-    claims: list[Claim] = []
-    with suppress(Unreadable):
-        fix = "give each stack its own subdomain, with their parent as dns.zone."
-        claims += [Claim("dns.domain", "domain", stack.domain, fix)] if stack.dns else []
-        if stack.dns and getattr(stack.dns, "create_zone", False) and stack.dns.zone:
-            fix = "let one stack create it, and set dns.createZone to false in the other."
-            claims.append(Claim("dns.zone", "zone", stack.dns.zone, fix))
-    with suppress(Unreadable):
-        claims += stack.site.claims(stack)
-    return claims
+    domain = while_valid(lambda: stack.dns.claims() if stack.dns else ())
+    return [*domain, *while_valid(lambda: stack.site.claims(stack))]
 
 
 def _shared(ours: list[Claim], theirs: list[Claim], file: str) -> Iterator[Problem]:

@@ -1,7 +1,7 @@
 """`talos-stack:pools`: the nodes, in groups that share a role and a kind of machine."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Annotated, Any, Literal, NamedTuple
 
@@ -11,7 +11,7 @@ from talos_stack.settings.base import Settings
 from talos_stack.settings.disks import Disks
 from talos_stack.settings.images import ImageSettings
 from talos_stack.settings.patches import Patch, Patches
-from talos_stack.settings.problems import Invalid
+from talos_stack.settings.problems import Invalid, Problem
 from talos_stack.settings.values import HostName, Many, Whole, from_text, matching
 
 MOST_NODES = 1000
@@ -108,8 +108,17 @@ class Pool(Settings):
     """How many of its workers a rollout takes at once. Control planes go one at a time."""
 
     @property
+    def is_autoscaled(self) -> bool:
+        """Whether something else makes its nodes, so that the stack knows none by name."""
+        return False
+
+    @property
     def repels_pods(self) -> bool:
         return any(taint.effect != "PreferNoSchedule" for taint in self.taints)
+
+    def problems(self, key: str) -> Iterator[Problem]:
+        """The rules that need only this pool, which is at `key`."""
+        yield from ()
 
     def nodes_of(self, name: str) -> list["Node"]:
         return [
@@ -127,6 +136,11 @@ class HostedPool(Pool):
 
     count: Whole | None = Field(default=None, ge=0, le=MOST_NODES)
     """Instead of `nodes`: that many nodes, named `POOL-1`, `POOL-2` and so on."""
+
+    def problems(self, key: str) -> Iterator[Problem]:
+        if self.count is not None and self.nodes:
+            what = f"is given as well as {key}.nodes"
+            yield Problem(f"{key}.count", self.count, what, "keep one of the two.")
 
     def nodes_of(self, name: str) -> list["Node"]:
         counted = [

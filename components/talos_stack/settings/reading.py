@@ -4,22 +4,26 @@ import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
+from pkgutil import resolve_name
+from types import GenericAlias
 from typing import Any
 
-from pydantic import ValidationError, create_model
+from pydantic import Field, ValidationError, create_model
+from pydantic.alias_generators import to_snake
 
 from talos_stack.documents import dig
-from talos_stack.settings.base import SALVAGE, Secret, Settings
-from talos_stack.settings.checks import cross_check, too_many_nodes
-from talos_stack.settings.dns import DNS_PROVIDERS, DnsSettings
+from talos_stack.registry import ADDONS, DNS_PROVIDERS, ENTRIES, SITES
+from talos_stack.settings.base import SALVAGE, Secret, Settings, while_valid
+from talos_stack.settings.dns import DnsSettings
 from talos_stack.settings.explain import explain
 from talos_stack.settings.problems import NO_VALUE, Problem, SettingsError, nearest, suggest
-from talos_stack.settings.sites import SITES
-from talos_stack.settings.sites.base import SiteSettings
-from talos_stack.settings.stack import NAMESPACE, StackSettings, full_key
+from talos_stack.settings.rules import broken_rules
+from talos_stack.settings.rules.nodes import too_many_nodes
+from talos_stack.settings.site import SiteSettings
+from talos_stack.settings.stack import NAMESPACE, Addons, StackSettings, full_key, short_key
 from talos_stack.settings.values import Name
 
-_PROVIDERS: dict[str, Mapping[str, type[Settings]]] = {"site": SITES, "dns": DNS_PROVIDERS}
+_PROVIDERS = {"site": SITES, "dns": DNS_PROVIDERS}
 
 
 @dataclass(frozen=True)
@@ -31,10 +35,11 @@ class StackConfig:
     """What is stored in clear text, by full key."""
     secret_keys: frozenset[str] = frozenset()
     """The full keys that are, or that contain, an encrypted value."""
+    has_file: bool = True
 
     @property
     def file_name(self) -> str:
-        return f"Pulumi.{self.stack}.yaml"
+        return f"Pulumi.{self.stack}.yaml" if self.has_file else f"The stack {self.stack}"
 
 
 @dataclass
@@ -67,10 +72,12 @@ def read(config: StackConfig) -> Reading:
     }
     if problem := too_many_nodes(sections.get("pools")):
         return Reading(config.file_name, [problem])
-    named = dig(sections, "cluster.name") is not None
-    if isinstance(sections.get("cluster"), dict) and not named:
-        name = config.stack.lower().replace("_", "-").replace(".", "-")
-        sections["cluster"] = sections["cluster"] | {"name": name}
+    if _setting(sections, "cluster", "name") is None:
+        name = {"name": config.stack.lower().replace("_", "-").replace(".", "-")}
+        if isinstance(cluster := sections.get("cluster"), dict):
+            sections["cluster"] = cluster | name
+        elif isinstance(cluster, Settings):
+            sections["cluster"] = cluster.model_copy(update=name)
 
     site, dns = (_provider(sections, section) for section in _PROVIDERS)
     model = stack_model(SITES.get(site), DNS_PROVIDERS.get(dns))
@@ -87,8 +94,22 @@ def read(config: StackConfig) -> Reading:
     for section, provider in {"site": site, "pools": site, "dns": dns}.items():
         if not provider and (section in sections or section != "dns"):
             stack.__dict__.pop(section, None)
-    problems += [*_top_level(config, stack.secrets()), *cross_check(stack)]
-    return Reading(config.file_name, problems, stack)
+    problems += [*_top_level(config, stack.secrets()), *broken_rules(stack)]
+    problems += while_valid(_turned_off, sections, stack)
+    return Reading(
+        config.file_name, problems, stack.with_secrets(map(short_key, config.secret_keys))
+    )
+
+
+@cache
+def addons_model() -> type[Addons]:
+    """With a field for each add-on of the registry."""
+    fields: dict[str, Any] = {
+        to_snake(key): (kind | None, Field(None, alias=key))
+        for key, kind in ADDONS.items()
+        if kind.has_settings
+    }
+    return create_model("Addons", __base__=Addons, __doc__=Addons.__doc__, **fields)
 
 
 @cache
@@ -98,25 +119,42 @@ def stack_model(site: type[SiteSettings] | None, dns: type[DnsSettings] | None) 
         "site": site or Any,
         "pools": dict[Name, site.pool_model] if site else Any,  # type: ignore[name-defined]
         "dns": dns or Any,
+        **{key: GenericAlias(dict, (Name, resolve_name(one))) for key, one in ENTRIES.items()},
     }
     fields: dict[str, Any] = {
         name: (annotation, StackSettings.model_fields[name]) for name, annotation in types.items()
     }
+    fields["addons"] = addons_model(), Field(default_factory=addons_model())
     return create_model("Stack", __base__=StackSettings, **fields)
+
+
+def _setting(sections: Mapping[str, Any], section: str, key: str) -> Any:
+    """In a stack that was built in Python, a section may be a model already."""
+    given = sections.get(section)
+    return getattr(given, key, None) if isinstance(given, Settings) else dig(given, key)
 
 
 def _provider(sections: Mapping[str, Any], section: str) -> str:
     """The provider named or, so that the rest is still checked, the one probably meant."""
-    return nearest(str(dig(sections, f"{section}.provider")), _PROVIDERS[section], 0.6) or ""
+    return nearest(str(_setting(sections, section, "provider")), _PROVIDERS[section], 0.6) or ""
 
 
 def _unknown_providers(sections: Mapping[str, Any]) -> Iterator[Problem]:
     for section, providers in _PROVIDERS.items():
-        key, provider = f"{section}.provider", dig(sections, f"{section}.provider")
+        key, provider = f"{section}.provider", _setting(sections, section, "provider")
         if section in sections and provider is None:
             yield Problem(key, NO_VALUE, "is missing", f"add one of: {', '.join(providers)}.")
         elif section in sections and str(provider) not in providers:
             yield Problem(key, provider, "is not a provider", suggest(str(provider), providers))
+
+
+def _turned_off(sections: Mapping[str, Any], stack: StackSettings) -> Iterator[Problem]:
+    for key in stack.platform:
+        if dig(sections, ("addons", key)) is False and key in stack.addons.fields_by_key():
+            fix = "remove this line, or remove what needs it. For a pod network, set cluster.cni."
+            yield Problem(
+                f"addons.{key}", False, "cannot be turned off, since the stack needs it", fix
+            )
 
 
 def _top_level(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[Problem]:
@@ -146,6 +184,7 @@ def _top_level(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[P
                 yield Problem(key, NO_VALUE, "is not a setting", fix)
             elif encrypted and not meant:
                 fix = f"run `pulumi config rm {key} -s {config.stack}`."
+                fix = fix if config.has_file else "leave it out of `secrets`."
                 yield Problem(key, NO_VALUE, "is a secret that nothing uses", fix, warning=True)
             else:
                 fix = suggest(name, [meant] if meant else StackSettings.fields_by_key())
@@ -163,9 +202,11 @@ def secret_problems(
 ) -> Iterator[Problem]:
     for key, secret in stack.secrets().items():
         fix = f"run `{set_command(config, key)}`."
+        if not config.has_file:
+            fix = f"give it as `{secret.key}` in `secrets`."
         if key in decrypted and not re.fullmatch(secret.pattern, decrypted[key]):
             yield Problem(key, NO_VALUE, f"is not {secret.purpose}", fix)
-        elif secret.required and key not in decrypted and key not in config.values:
+        elif secret.required and key not in config.secret_keys and key not in config.values:
             yield Problem(key, NO_VALUE, f"is missing ({secret.purpose})", fix)
 
 

@@ -3,20 +3,20 @@
 import inspect
 import json
 from collections.abc import Iterator
+from pkgutil import resolve_name
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import models_json_schema
 
 from talos_stack.documents import Document, mappings_in
-from talos_stack.settings.addons import Addons
+from talos_stack.registry import DNS_PROVIDERS, ENTRIES, SITES
 from talos_stack.settings.base import Settings
 from talos_stack.settings.cluster import ClusterSettings
-from talos_stack.settings.dns import DNS_PROVIDERS, DnsSettings
+from talos_stack.settings.dns import DnsSettings
 from talos_stack.settings.explain import bare
 from talos_stack.settings.pools import NodeEntry, Pool
-from talos_stack.settings.releases import ReleaseEntry
-from talos_stack.settings.sites import SITES
+from talos_stack.settings.reading import addons_model
 from talos_stack.settings.stack import full_key
 
 _INTRO = """\
@@ -37,7 +37,9 @@ def markdown() -> str:
     parts += _tables("dns", DnsSettings, seen)
     for name, provider in DNS_PROVIDERS.items():
         parts += _tables(f"dns ({name})", provider, seen)
-    parts += [*_tables("addons", Addons, seen), *_tables("releases.NAME", ReleaseEntry, seen)]
+    parts += _tables("addons", addons_model(), seen)
+    for section, entry in ENTRIES.items():
+        parts += _tables(f"{section}.NAME", resolve_name(entry), seen)
     return "\n".join(parts)
 
 
@@ -85,11 +87,12 @@ def _default(field: FieldInfo) -> str:
 
 
 def json_schema() -> Document:
+    entries = {section: resolve_name(entry) for section, entry in ENTRIES.items()}
     pools = [site.pool_model for site in SITES.values()]
     models: list[type[Settings]] = [
         ClusterSettings,
-        Addons,
-        ReleaseEntry,
+        addons_model(),
+        *entries.values(),
         *SITES.values(),
         *pools,
         *DNS_PROVIDERS.values(),
@@ -108,8 +111,8 @@ def json_schema() -> Document:
         "site": one_of(*SITES.values()),
         "pools": by_name(one_of(*pools)),
         "dns": one_of(*DNS_PROVIDERS.values()),
-        "addons": one_of(Addons),
-        "releases": by_name(one_of(ReleaseEntry)),
+        "addons": one_of(addons_model()),
+        **{section: by_name(one_of(entry)) for section, entry in entries.items()},
     }
     config = {"type": "object", "properties": {full_key(key): one for key, one in sections.items()}}
     return {

@@ -1,93 +1,119 @@
 """A whole stack file, and what follows from it."""
 
-from collections.abc import Callable, Iterable
-from contextlib import suppress
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from graphlib import TopologicalSorter
-from typing import Any, get_args
+from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
 
 from pydantic import Field
+from pydantic.alias_generators import to_snake
 
-from talos_stack.documents import Document, dig, is_on
-from talos_stack.settings.addons import Addons
-from talos_stack.settings.addons.base import Addon, Endpoint, Needs, PodSecurity
-from talos_stack.settings.addons.network import Cilium, Gateway, MetadataShield
-from talos_stack.settings.addons.runtimes import Gvisor
-from talos_stack.settings.addons.storage import LONGHORN_EXTENSIONS, holders
+from talos_stack.documents import dig
+from talos_stack.registry import ADDONS, ENTRIES
 from talos_stack.settings.addresses import API, INGRESS, AddressPlan
-from talos_stack.settings.base import Secret, Settings, Unreadable
-from talos_stack.settings.cluster import ClusterSettings
+from talos_stack.settings.base import Secret, Settings, if_valid, while_valid
+from talos_stack.settings.cluster import DEFAULT_CNI
 from talos_stack.settings.disks import Disk
 from talos_stack.settings.dns import API_HOST, DnsSettings
-from talos_stack.settings.images import Image, ImageSettings, schematic_in
+from talos_stack.settings.images import ImageSettings, TalosImage, schematic_in
+from talos_stack.settings.layout import Layout
+from talos_stack.settings.needs import Endpoint, Needs, PodSecurity
 from talos_stack.settings.networks import DualStack, NetworkPair
 from talos_stack.settings.patch_secrets import secrets_in
-from talos_stack.settings.pools import Node, Pool
+from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Problem
-from talos_stack.settings.releases import PREFIX, Release, ReleaseEntry
 from talos_stack.settings.schematics import schematic, schematic_id
-from talos_stack.settings.sites.base import SiteSettings
+from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.values import Name
 
 NAMESPACE = "talos-stack"
+Service = Literal["podNetwork", "gatewayProxy", "certificates", "storage"]
+Kind = TypeVar("Kind", bound="AddonSettings")
 
 
-class StackSettings(Settings):
-    cluster: ClusterSettings
-    """What every node has in common."""
+class AddonSettings(Settings):
+    """What the rest of a stack must know of an add-on. `talos_stack.Addon` adds `install`."""
+
+    provides: ClassVar[tuple[Service, ...]] = ()
+    has_settings: ClassVar[bool] = True
+    """With False, it has no key under `addons`, and only `is_implied` turns it on."""
+
+    @classmethod
+    def is_implied(cls, stack: "StackSettings") -> bool:
+        """Whether the stack gets it even if the user does not name it."""
+        return False
+
+    @classmethod
+    def lasting_extensions(cls, stack: "StackSettings") -> tuple[str, ...]:
+        """System extensions that the nodes must keep after the add-on has left the stack file."""
+        return ()
+
+    @classmethod
+    def stack_problems(cls, stack: "StackSettings") -> Iterator[Problem]:
+        """Rules that hold in every stack, whether it has this add-on or not."""
+        yield from ()
+
+    @property
+    def storage_classes(self) -> tuple[str, ...]:
+        """The classes that it offers as the default one."""
+        return ()
+
+    @property
+    def kept_data(self) -> str | None:
+        """What would be lost with it, unless the user has given that up."""
+        return None
+
+    def brings(self, stack: "StackSettings") -> tuple[str, ...]:
+        """Add-ons that come with it, and before it, whether the user names them or not."""
+        return ()
+
+    def needs(self, stack: "StackSettings") -> Needs:
+        return Needs()
+
+    def problems(self, stack: "StackSettings") -> Iterator[Problem]:
+        yield from ()
+
+
+class Entry(Settings):
+    """Something of the user's own to install, under a name of their choice."""
+
+    @abstractmethod
+    def as_addon(self, name: str) -> AddonSettings: ...
+
+
+class Addons(Settings):
+    """An add-on is on when it is named, even with no value, and off with `false`."""
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if not isinstance(data, dict):
+            return data
+        return {
+            key: {} if value is None or value is True or value == "" else value
+            for key, value in data.items()
+            if not (value is False and key in cls.fields_by_key())
+        }
+
+    def named(self, key: str) -> AddonSettings | None:
+        return cast(AddonSettings | None, getattr(self, to_snake(key), None))
+
+    def __contains__(self, key: str) -> bool:
+        return self.named(key) is not None
+
+
+class StackSettings(Layout):
     site: SiteSettings
     """Where the machines come from."""
-    pools: dict[Name, Pool]
-    """The nodes, in named groups."""
     dns: DnsSettings | None = None
     """The cluster's domain, and who serves it. Host names and certificates need it."""
     addons: Addons = Field(default_factory=Addons)
     """The platform."""
-    releases: dict[Name, ReleaseEntry] = Field(default_factory=dict)
+    releases: dict[Name, Entry] = Field(default_factory=dict)
     """Any other Helm chart, by the release's name."""
 
-    @property
-    def name(self) -> str:
-        assert self.cluster.name, "reading a stack fills in its name"
-        return self.cluster.name
-
-    @cached_property
-    def nodes(self) -> list[Node]:
-        return [
-            replace(node, registers_with_fqdn=True) if self._uses_fqdn(node) else node
-            for name, pool in self.pools.items()
-            for node in pool.nodes_of(name)
-        ]
-
-    @property
-    def members(self) -> list[Node]:
-        """The name that `nodes` had in release 0.1.0."""
-        return self.nodes
-
-    def _uses_fqdn(self, node: Node) -> bool:
-        with suppress(Unreadable):
-            path = "machine.kubelet.registerWithFQDN"
-            return "." in node.hostname and is_on(self.patched_value(node, path))
-        return False
-
-    @cached_property
-    def nodes_and_pools(self) -> list[Node]:
-        """Every node, and one that stands for each pool whose nodes something else makes."""
-        nameless = self.site.nameless_pools(self)
-        return [*self.nodes, *(self.pools[name].anyone(name) for name in nameless)]
-
-    def patches_of(self, node: Node) -> list[Document]:
-        """The user's patches for a node, in the order in which they are applied."""
-        every = (*self.cluster.patches, *node.pool.patches, *node.entry.patches)
-        return [patch.document for patch in every]
-
-    def patched_value(self, node: Node, path: str) -> Any:
-        """What the last of the user's patches that has this field sets it to."""
-        values = (dig(patch, path) for patch in reversed(self.patches_of(node)))
-        return next((value for value in values if value is not None), None)
-
-    def image_of(self, node: Node) -> Image:
+    def image_of(self, node: Node) -> TalosImage:
         own, arch = node.entry.image.model_fields_set, self.site.architecture(node)
         owner = node.key if own else node.pool_name
         if owner not in self._images:
@@ -95,16 +121,16 @@ class StackSettings(Settings):
         return self._images[owner]
 
     @cached_property
-    def _images(self) -> dict[str, Image]:
+    def _images(self) -> dict[str, TalosImage]:
         return {}
 
-    def _image(self, wanted: ImageSettings, arch: str | None) -> Image:
+    def _image(self, wanted: ImageSettings, arch: str | None) -> TalosImage:
         arguments = (*self.site.kernel_args(self), *self.cluster.kernel_args, *wanted.kernel_args)
         overlay = wanted.overlay.in_schematic if wanted.overlay else None
         given = wanted.schematic or schematic_in(wanted.installer or "")
         given = given or schematic((*self.extensions, *wanted.extensions), arguments, overlay)
         platform = self.site.platform or wanted.platform
-        return Image(
+        return TalosImage(
             self.cluster.talos_version,
             given if isinstance(given, str) else schematic_id(given),
             None if isinstance(given, str) else given,
@@ -116,7 +142,7 @@ class StackSettings(Settings):
 
     @property
     def domain(self) -> str:
-        assert self.dns, "the checks refuse whatever needs a domain where there is none"
+        assert self.dns, "the rules refuse whatever needs a domain where there is none"
         return self.dns.domain
 
     @property
@@ -128,29 +154,18 @@ class StackSettings(Settings):
     def issues_wildcards(self) -> bool:
         return bool(self.dns and self.dns.issues_wildcards)
 
-    @property
+    @cached_property
     def cni(self) -> str:
-        return self.cluster.cni or ("flannel" if self.addons.flannel else "cilium")
+        named = [key for key in providers_of("podNetwork") if key in self.addons]
+        return self.cluster.cni or [DEFAULT_CNI, *named][-1]
 
-    @property
+    def has(self, service: Service) -> bool:
+        keys = providers_of(service)
+        return any(key in self.addons or ADDONS[key].is_implied(self) for key in keys)
+
+    @cached_property
     def has_gateway(self) -> bool:
-        has_proxy = self.cni == "cilium" or self.addons.istio or self.addons.flannel
-        return bool(has_proxy and self.site.has_service_addresses)
-
-    @cached_property
-    def control_planes(self) -> list[Node]:
-        return [node for node in self.nodes if node.is_control_plane]
-
-    @cached_property
-    def control_planes_run_workloads(self) -> bool:
-        chosen = self.cluster.control_planes_run_workloads
-        workers = (node for node in self.nodes if not node.is_control_plane)
-        return all(one.pool.repels_pods for one in workers) if chosen is None else chosen
-
-    @cached_property
-    def workload_nodes(self) -> list[Node]:
-        everywhere = self.control_planes_run_workloads
-        return [node for node in self.nodes if everywhere or not node.is_control_plane]
+        return self.has("gatewayProxy") and self.site.has_service_addresses
 
     def install_disk(self, node: Node) -> Disk | None:
         return node.disks.install or self.site.default_install_disk
@@ -165,36 +180,36 @@ class StackSettings(Settings):
 
     @property
     def cluster_ranges(self) -> dict[str, NetworkPair]:
-        ranges = {}
-        with suppress(Unreadable):
-            ranges["cluster.podCidr"] = self.pod_cidr
-        with suppress(Unreadable):
-            ranges["cluster.serviceCidr"] = self.service_cidr
-        return ranges
+        ranges = {
+            "cluster.podCidr": if_valid(lambda: self.pod_cidr),
+            "cluster.serviceCidr": if_valid(lambda: self.service_cidr),
+        }
+        return {key: network for key, network in ranges.items() if network}
 
     @cached_property
-    def platform(self) -> dict[str, Addon]:
+    def platform(self) -> dict[str, AddonSettings]:
         """Every add-on and release that is installed, by its key."""
-        named = {key: getattr(self.addons, name) for key, name in Addons.fields_by_key().items()}
-        if self.cni == "cilium":
-            named["cilium"] = self.addons.cilium or Cilium()
-        elif not self.has_gateway and "gateway_api" not in self.addons.model_fields_set:
-            # Whoever installs the network may bring CRDs of their own.
-            named["gatewayApi"] = self.addons.gateway_api if self.addons.istio else None
-        named["gateway"] = Gateway() if self.has_gateway else None
-        platform = {key: addon for key, addon in named.items() if addon}
-        for addon in list(platform.values()):
-            platform |= {key: one for key, one in addon.brings(self).items() if key not in platform}
-        own = (name for node in self.nodes for name in node.image.extensions)
-        if "gvisor" in self.cluster.extensions or "gvisor" in own:
-            platform["gvisor"] = Gvisor()
-        if self.site.metadata_addresses:
-            platform["metadataShield"] = MetadataShield()
-        releases = {
-            PREFIX + name: Release.model_construct(name=name, entry=entry)
-            for name, entry in self.releases.items()
+        wanted = {
+            key: kind for key, kind in ADDONS.items() if key in self.addons or kind.is_implied(self)
         }
-        return platform | self.site.addons(self) | releases
+        platform = {
+            key: self.addons.named(key) or kind()
+            for key, kind in wanted.items()
+            if kind.has_settings
+        }
+        brought = [key for addon in platform.values() for key in addon.brings(self)]
+        unnamed = (*(["gateway"] if self.has_gateway else ()), *brought, *wanted)
+        platform |= {key: ADDONS[key]() for key in unnamed if key not in platform}
+        entries = {
+            f"{section}.{name}": entry.as_addon(name)
+            for section in ENTRIES
+            for name, entry in getattr(self, section).items()
+        }
+        return platform | dict(cast(Mapping[str, AddonSettings], self.site.addons(self))) | entries
+
+    def addon(self, kind: type[Kind]) -> Kind | None:
+        """The settings of an add-on, where the stack has it."""
+        return next((one for one in self.platform.values() if isinstance(one, kind)), None)
 
     @cached_property
     def needs(self) -> dict[str, Needs]:
@@ -240,16 +255,15 @@ class StackSettings(Settings):
     @cached_property
     def extensions(self) -> list[str]:
         needed = (name for need in self.needs.values() for name in need.extensions)
-        # Nodes change before a chart goes, and Longhorn cannot uninstall itself without these.
-        kept = LONGHORN_EXTENSIONS if holders(self, "longhorn") else ()
-        return sorted({*self.cluster.extensions, *needed, *kept})
+        lasting = (name for kind in ADDONS.values() for name in kind.lasting_extensions(self))
+        return sorted({*self.cluster.extensions, *needed, *lasting})
 
     @cached_property
     def endpoints(self) -> dict[str, Endpoint]:
         """What the Gateway serves, by name."""
         if not (self.dns and self.has_gateway):
             return {}
-        protect = self.addons.authentik.protect if self.addons.authentik else ()
+        protect = {name for need in self.needs.values() for name in need.protects}
         return {
             one.name: replace(one, protected=one.protected or one.name in protect)
             for need in self.needs.values()
@@ -270,7 +284,7 @@ class StackSettings(Settings):
         return node.short_name if inside == node.hostname else inside
 
     def url_of(self, endpoint: Endpoint) -> str:
-        scheme = "https" if self.addons.cert_manager else "http"
+        scheme = "https" if self.has("certificates") else "http"
         return f"{scheme}://{endpoint.host}.{self.domain}"
 
     @cached_property
@@ -281,26 +295,33 @@ class StackSettings(Settings):
 
     def secrets(self) -> dict[str, Secret]:
         """The secrets that the stack reads, by their full configuration keys."""
-        found: list[Secret] = []
-        with suppress(Unreadable):
-            found += secrets_in([patch.document for patch in self.cluster.patches])
-        with suppress(Unreadable):
-            for pool in self.pools.values():
-                patches = (*pool.patches, *(one for entry in pool.nodes for one in entry.patches))
-                found += secrets_in([patch.document for patch in patches])
-        with suppress(Unreadable):
-            found += self.site.secrets()
-        with suppress(Unreadable):
-            found += self.dns.secrets() if self.dns else ()
-        with suppress(Unreadable):
-            for addon in self.platform.values():
-                with suppress(Unreadable):
-                    found += addon.needs(self).secrets
+        sources: list[Callable[[], Iterable[Secret]]] = [
+            lambda: secrets_in([patch.document for patch in self.cluster.patches]),
+            self._secrets_of_pools,
+            lambda: self.site.secrets(),
+            lambda: self.dns.secrets() if self.dns else (),
+            *(partial(self._secrets_of, key) for key in while_valid(lambda: self.platform)),
+        ]
+        found = [secret for source in sources for secret in while_valid(source)]
         required = {secret.key for secret in found if secret.required}
         return {full_key(one.key): replace(one, required=one.key in required) for one in found}
 
+    def _secrets_of_pools(self) -> Iterator[Secret]:
+        for pool in self.pools.values():
+            patches = (*pool.patches, *(one for entry in pool.nodes for one in entry.patches))
+            yield from secrets_in([patch.document for patch in patches])
 
-Check = Callable[[StackSettings], Iterable[Problem]]
+    def _secrets_of(self, key: str) -> Iterable[Secret]:
+        return self.platform[key].needs(self).secrets
+
+
+def providers_of(service: Service) -> list[str]:
+    return [key for key, kind in ADDONS.items() if service in kind.provides]
+
+
+def setting_of(key: str) -> str:
+    """Where a part of the platform stands in the stack file."""
+    return key if "." in key else f"addons.{key}"
 
 
 def full_key(key: str) -> str:

@@ -2,22 +2,23 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
+from pkgutil import resolve_name
 from typing import Any
 
 import pulumi
 
+from talos_stack.component import Component, part
 from talos_stack.roster.history import History
 from talos_stack.secrets import Secrets
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.floating_ip import AddressSource, FloatingIp
-from talos_stack.sites.routing import Routing
 from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.node import Machine
 
 
-class Site(pulumi.ComponentResource, ABC):
-    """Gives floating addresses, machines in maintenance mode, and a way to announce services."""
+class Site(Component, ABC):
+    """Gives floating addresses, and machines in maintenance mode."""
 
     def __init__(
         self,
@@ -25,9 +26,9 @@ class Site(pulumi.ComponentResource, ABC):
         secrets: Secrets,
         factory: ImageFactory,
         history: History,
-        opts: pulumi.ResourceOptions | None = None,
+        opts: pulumi.ResourceOptions,
     ) -> None:
-        super().__init__("talos-stack:sites:Site", stack.site.provider, None, opts)
+        super().__init__("talos-stack:sites:Site", part(opts, stack.site.provider), opts)
         self.stack = stack
         self.secrets = secrets
         self.factory = factory
@@ -38,13 +39,11 @@ class Site(pulumi.ComponentResource, ABC):
         """Stack outputs of this site's own."""
         self.addresses: dict[str, pulumi.Output[str]] = {}
         """By purpose. All are reserved before the first machine is asked for."""
-        self.service_annotations: dict[str, Mapping[str, pulumi.Input[str]]] = {}
-        """For each delegated purpose: how its Service asks the site's controller."""
         self.prepare()
         for purpose in stack.address_plan.purposes:
-            source, child = self.address_source(purpose), pulumi.ResourceOptions(parent=self)
-            self.addresses[purpose] = FloatingIp(purpose, source, child).address
-        self.register_outputs({})
+            source = self.address_source(purpose)
+            self.addresses[purpose] = FloatingIp(self.part(purpose), source, self.after()).address
+        self.register_outputs({"addresses": self.addresses})
 
     @classmethod
     def refusals(cls, stack: StackSettings, history: History) -> Iterable[str]:
@@ -65,6 +64,22 @@ class Site(pulumi.ComponentResource, ABC):
     @abstractmethod
     def machine(self, node: Node) -> Machine: ...
 
-    @abstractmethod
-    def routing(self) -> Routing:
-        """Asked after every machine."""
+    def facts(self) -> Mapping[str, pulumi.Input[Any]]:
+        """What its settings and add-ons refer to with `fact`. It is asked after every machine."""
+        return {}
+
+
+def site_of(stack: StackSettings) -> type[Site]:
+    """It is imported only now, so that a stack needs no other site's SDK."""
+    settings = stack.site
+    try:
+        site: type[Site] = resolve_name(settings.resources)
+    except ModuleNotFoundError as error:
+        if not settings.extra:
+            raise
+        raise pulumi.RunError(
+            f"site.provider = {settings.provider}: needs the module {error.name}, which is not "
+            f"installed.\n    Fix: in the project's environment, run "
+            f"`pip install 'talos-stack[{settings.extra}]'`."
+        ) from None
+    return site

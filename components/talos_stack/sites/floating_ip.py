@@ -5,6 +5,8 @@ from typing import Protocol
 
 import pulumi
 
+from talos_stack.component import Component
+
 
 class AddressSource(Protocol):
     def reserve(self, name: str, opts: pulumi.ResourceOptions) -> pulumi.Input[str]:
@@ -21,7 +23,7 @@ class FixedAddress:
         return self.address
 
 
-class FloatingIp(pulumi.ComponentResource):
+class FloatingIp(Component):
     """Reserves one address. Talos's VIP or the service announcer decides which node answers."""
 
     address: pulumi.Output[str]
@@ -29,7 +31,7 @@ class FloatingIp(pulumi.ComponentResource):
     def __init__(
         self, name: str, source: AddressSource, opts: pulumi.ResourceOptions | None = None
     ) -> None:
-        super().__init__("talos-stack:sites:FloatingIp", name, None, opts)
-        reserved = source.reserve(name, pulumi.ResourceOptions(parent=self))
+        super().__init__("talos-stack:sites:FloatingIp", name, opts)
+        reserved = source.reserve(name, self.after())
         self.address = pulumi.Output.from_input(reserved)
         self.register_outputs({"address": self.address})

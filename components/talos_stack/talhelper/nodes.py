@@ -7,8 +7,8 @@ from ipaddress import ip_address
 from typing import Any
 
 from talos_stack.documents import Document, present, talos_document
-from talos_stack.settings.checks import is_reserved_label
 from talos_stack.settings.problems import NO_VALUE
+from talos_stack.settings.rules.nodes import is_reserved_label
 from talos_stack.talhelper import extras, fields, images, interfaces, links, user_patches
 from talos_stack.talhelper.derived import Derived
 from talos_stack.talhelper.interfaces import Attachment

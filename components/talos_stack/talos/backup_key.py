@@ -2,6 +2,7 @@
 
 import pulumi
 
+from talos_stack.component import part
 from talos_stack.dynamic import Props, Provider
 
 
@@ -26,4 +27,4 @@ class BackupKey(pulumi.dynamic.Resource, module="talos-stack", name="BackupKey")
     def __init__(self, opts: pulumi.ResourceOptions) -> None:
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["identity"]))
         props = {"name": "age", **dict.fromkeys(BackupKeyProvider.computed)}
-        super().__init__(BackupKeyProvider(), "backup-key", props, opts)
+        super().__init__(BackupKeyProvider(), part(opts, "backup-key"), props, opts)

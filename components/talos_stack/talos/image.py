@@ -5,8 +5,9 @@ import hashlib
 import pulumi
 import pulumiverse_talos as talos
 
+from talos_stack.component import part
 from talos_stack.documents import dump
-from talos_stack.settings.images import Image
+from talos_stack.settings.images import TalosImage
 
 
 class ImageFactory:
@@ -14,27 +15,27 @@ class ImageFactory:
         self._opts = opts
         self._registered: dict[str, talos.imagefactory.Schematic] = {}
 
-    def register(self, image: Image) -> list[pulumi.Resource]:
+    def register(self, image: TalosImage) -> list[pulumi.Resource]:
         """What to wait for. That is nothing where the user gave only an ID."""
         if image.schematic is None:
             return []
         if image.schematic_id not in self._registered:
             text = dump(image.schematic)
             # Named by its content: updated in place, a resource would keep the old schematic's ID.
-            name = f"schematic-{hashlib.sha256(text.encode()).hexdigest()[:8]}"
+            name = part(self._opts, f"schematic-{hashlib.sha256(text.encode()).hexdigest()[:8]}")
             resource = talos.imagefactory.Schematic(name, schematic=text, opts=self._opts)
             resource.id.apply(lambda answered: _check_id(image, answered))
             self._registered[image.schematic_id] = resource
         return [self._registered[image.schematic_id]]
 
-    def once_served(self, image: Image, url: str) -> pulumi.Output[str]:
+    def once_served(self, image: TalosImage, url: str) -> pulumi.Output[str]:
         """One of the image's URLs, for a resource that must wait until it works."""
         self.register(image)
         resource = self._registered.get(image.schematic_id)
         return resource.id.apply(lambda _: url) if resource else pulumi.Output.from_input(url)
 
 
-def _check_id(image: Image, answered: str) -> None:
+def _check_id(image: TalosImage, answered: str) -> None:
     if answered != image.schematic_id:
         pulumi.log.warn(
             f"The Image Factory gave the ID {answered} to the schematic that the stack knows as "

@@ -4,14 +4,11 @@ from collections.abc import Iterator
 
 from talos_stack.documents import Document, present, talos_document
 from talos_stack.references import Pending
-from talos_stack.settings.addons.network import KUBEPRISM_PORT as KUBEPRISM_PORT
-from talos_stack.settings.addresses import NO_LOAD_BALANCERS as NO_LOAD_BALANCERS
+from talos_stack.settings.addresses import KUBEPRISM_PORT, NO_LOAD_BALANCERS
 from talos_stack.settings.dns import API_HOST
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.talos import firewall
-
-CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 
 
 def for_role(stack: StackSettings, role: str) -> list[Document]:
@@ -60,7 +57,7 @@ def for_nameless(stack: StackSettings, node: Node) -> list[Document]:
         *_own_addresses(stack, node),
         *_labels_and_taints(node),
         *(patch for need in stack.needs.values() for patch in need.node_patches(node)),
-        *stack.site.patches(stack, node),
+        *stack.site.patches(node, stack.address_plan),
     ]
 
 

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator
 
+from talos_stack.dns.manual import ManualDns
 from talos_stack.documents import Document, dig
 from talos_stack.rehearsal.lab import Lab
-from talos_stack.settings.dns import ManualDns
 
 _GATEWAY_API = "gateway.networking.k8s.io/v1"
 
@@ -29,7 +29,7 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
 
     certificates = cluster.every("cert-manager.io/v1", "Certificate")
     covered = {name for one in certificates for name in dig(one, "spec.dnsNames", ())}
-    for host in routed if lab.project.settings().addons.cert_manager else ():
+    for host in routed if lab.project.settings().has("certificates") else ():
         if not {host, _wildcard_for(host)} & covered:
             yield f"no certificate covers {host}"
 

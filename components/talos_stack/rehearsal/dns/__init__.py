@@ -2,6 +2,9 @@
 
 from collections.abc import Mapping
 
+from talos_stack.dns.cloudflare import CloudflareDns
+from talos_stack.dns.powerdns import PowerDns
+from talos_stack.dns.rfc2136 import Rfc2136Dns, UpdatedDns
 from talos_stack.rehearsal.dns import cloudflare
 from talos_stack.rehearsal.dns.powerdns import PowerDnsStandIn
 from talos_stack.rehearsal.dns.updates import UpdateServer
@@ -9,7 +12,7 @@ from talos_stack.rehearsal.dns.zones import Key, Zones
 from talos_stack.rehearsal.network.proxy import Route
 from talos_stack.rehearsal.network.web import Web
 from talos_stack.rehearsal.steps import Steps
-from talos_stack.settings.dns import CloudflareDns, DnsSettings, PowerDns, Rfc2136Dns, UpdatedDns
+from talos_stack.settings.dns import DnsSettings
 
 
 class DnsStandIn:

@@ -6,9 +6,11 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
-from talos_stack import pins
+from talos_stack.addons.install import Release
+from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.documents import Document, dump, load_all
 from talos_stack.pins import Chart
+from talos_stack.registry import ADDONS
 from talos_stack.rehearsal.archives import tar_gz
 from talos_stack.rehearsal.kubernetes.upstream import Upstream
 from talos_stack.rehearsal.network.web import Answer, Raw, Request, Service, Web
@@ -70,11 +72,10 @@ class ChartServer:
         return {"mediaType": kind, "digest": digest, "size": len(content)}
 
     def _charts(self) -> set[Chart]:
-        stack = self._stack()
-        versions = {getattr(addon, "version", None) for addon in stack.platform.values()} | {None}
-        pinned = (pin for pin in vars(pins).values() if isinstance(pin, Chart))
-        own = (Chart(one.chart, one.version, one.repository) for one in stack.releases.values())
-        return {*(pin.at(version) for pin in pinned for version in versions), *own}
+        """With those of all add-ons, since the stack may gain one while the lab runs."""
+        steps = PlatformRendering(self._stack()).steps
+        pinned = {kind.chart for kind in ADDONS.values() if hasattr(kind, "chart")}
+        return pinned | {step.chart for step in steps if isinstance(step, Release)}
 
     def _pack(self, chart: Chart) -> bytes:
         header = _header(chart)

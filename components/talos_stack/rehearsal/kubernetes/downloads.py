@@ -3,8 +3,10 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
-from talos_stack import pins
+from talos_stack.addons.install import Bundle
+from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.documents import dump
+from talos_stack.pins import Manifest
 from talos_stack.rehearsal.coverage import Coverage
 from talos_stack.rehearsal.kubernetes.catalogue import MANIFESTS
 from talos_stack.rehearsal.kubernetes.upstream import Upstream
@@ -43,14 +45,8 @@ class Downloads:
             self.coverage.note(part, "unchecked", "not to be had; CRDs with no schema")
         return 200, dump(*(crds or known.schemaless_crds()), *known.makes({}, "kube-system"))
 
-    def _mirrors(self) -> Iterator[tuple[str, pins.Manifest]]:
+    def _mirrors(self) -> Iterator[tuple[str, Manifest]]:
         """The user's own copies. The lab dials none, and answers with the pinned release."""
-        addons = self.stack().addons
-        for source, pin in (
-            (addons.gateway_api.manifest, pins.GATEWAY_API),
-            (addons.multus and addons.multus.manifest, pins.MULTUS),
-            (addons.kubevirt and addons.kubevirt.manifest, pins.KUBEVIRT),
-            (addons.kubevirt and addons.kubevirt.cdi_manifest, pins.CDI),
-        ):
-            if isinstance(source, str) and "://" in source:
-                yield source, pin
+        for step in PlatformRendering(self.stack()).steps:
+            if isinstance(step, Bundle) and step.copy and "://" in step.copy:
+                yield step.copy, step.release

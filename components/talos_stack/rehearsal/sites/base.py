@@ -3,11 +3,12 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
-from importlib import import_module
 from typing import ClassVar
 from urllib.parse import SplitResult
 
 from talos_stack.documents import Document
+from talos_stack.errors import StackError
+from talos_stack.registry import Registry
 from talos_stack.rehearsal.kubernetes.releases import Releases
 from talos_stack.rehearsal.network.shell import Shell
 from talos_stack.rehearsal.network.web import Service
@@ -16,8 +17,17 @@ from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos.flows import Peer
 from talos_stack.rehearsal.talos.machine import Machine
-from talos_stack.settings.sites.base import SiteSettings
+from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.stack import StackSettings
+
+_STAND_INS = Registry(
+    "talos_stack.rehearsal.sites",
+    {
+        "equinix-metal": "equinix:SITE",
+        "hetzner": "hetzner:SITE",
+        "own-machines": "own_machines:SITE",
+    },
+)
 
 
 @dataclass(eq=False)
@@ -100,5 +110,10 @@ class SiteStandIn(ABC):
 
 
 def stand_in_for(site: SiteSettings) -> type[SiteStandIn]:
-    found: type[SiteStandIn] = import_module(f"{__package__}.{site.module}").SITE
+    if site.provider not in _STAND_INS:
+        raise StackError(
+            f"site.provider = {site.provider}: cannot be rehearsed, since its package has no "
+            f"stand-in. Fix: register one in {_STAND_INS.group}."
+        )
+    found: type[SiteStandIn] = _STAND_INS[site.provider]
     return found

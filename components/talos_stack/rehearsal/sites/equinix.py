@@ -18,7 +18,7 @@ from talos_stack.rehearsal.talos.configuration import Configuration, Image
 from talos_stack.rehearsal.talos.devices import Card, Drive
 from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.machine import Machine
-from talos_stack.settings.sites.equinix import TOKEN, EquinixSettings
+from talos_stack.sites.equinix.settings import TOKEN, EquinixSettings
 
 _PEERS = ("169.254.255.1", "169.254.255.2")
 _OWN_ASN, _PEER_ASN = 65000, 65530

@@ -10,14 +10,14 @@ from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Uplink
 from talos_stack.rehearsal.talos.rack import Rack
 from talos_stack.settings.pools import Node
-from talos_stack.settings.sites.own_machines import OwnMachinesSettings
-from talos_stack.settings.sites.own_machines.interfaces import Attachment
-from talos_stack.settings.sites.own_machines.nodes import (
+from talos_stack.settings.stack import StackSettings
+from talos_stack.sites.own_machines.interfaces import Attachment
+from talos_stack.sites.own_machines.nodes import (
     entry_of,
     extra_interfaces_of,
     interface_of,
 )
-from talos_stack.settings.stack import StackSettings
+from talos_stack.sites.own_machines.settings import OwnMachinesSettings
 
 
 def hardware_of(stack: StackSettings, node: Node) -> Hardware:

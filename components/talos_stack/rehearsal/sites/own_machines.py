@@ -11,8 +11,8 @@ from talos_stack.rehearsal.sites.own_hardware import hardware_of
 from talos_stack.rehearsal.talos.configuration import Image
 from talos_stack.rehearsal.talos.flows import Peer
 from talos_stack.rehearsal.talos.machine import Machine
-from talos_stack.settings.sites.own_machines import OwnMachinesSettings
-from talos_stack.settings.sites.own_machines.nodes import entry_of, interface_of
+from talos_stack.sites.own_machines.nodes import entry_of, interface_of
+from talos_stack.sites.own_machines.settings import OwnMachinesSettings
 
 _RACKING = threading.Lock()
 

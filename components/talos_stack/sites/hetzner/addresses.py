@@ -1,5 +1,6 @@
 """The two kinds of address that Hetzner gives, each as the source of a `FloatingIp`."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import pulumi
@@ -9,51 +10,51 @@ from talos_stack.sites.hetzner.providers import BalancerProtection
 
 
 @dataclass(frozen=True)
-class _Reserved:
-    cluster: str
+class HetznerFloatingIp:
     location: str
-    options: pulumi.ResourceOptions
+    name: str | None = None
+    """Its name in the project. The default is the name of the `FloatingIp`."""
+    protect: bool = True
+    after: Sequence[pulumi.Resource] = ()
 
-
-class Floating(_Reserved):
     def reserve(self, name: str, opts: pulumi.ResourceOptions) -> pulumi.Output[str]:
         # Talos moves it from server to server.
-        keep = pulumi.ResourceOptions(ignore_changes=["serverId", "homeLocation", "name"])
+        not_ours = ["serverId", "homeLocation", "name"]
+        keep = pulumi.ResourceOptions(
+            ignore_changes=not_ours, protect=self.protect, depends_on=self.after
+        )
         return hcloud.FloatingIp(
             name,
-            name=f"{self.cluster}-{name}",
+            name=self.name or name,
             type="ipv4",
             home_location=self.location,
-            opts=self.options.merge(opts).merge(keep),
+            opts=opts.merge(keep),
         ).ip_address
 
 
 @dataclass(frozen=True)
-class Balanced(_Reserved):
+class HetznerLoadBalancer:
     """We own the load balancer and so its address. The cloud controller fills it."""
 
-    kind: str
-    token: pulumi.Output[str]
+    location: str
+    type: str
+    token: pulumi.Input[str]
+    name: str | None = None
+    protect: bool = True
+    after: Sequence[pulumi.Resource] = ()
 
     def reserve(self, name: str, opts: pulumi.ResourceOptions) -> pulumi.Output[str]:
         not_ours = ["deleteProtection", "labels", "location", "name", "targets"]
-        keep = pulumi.ResourceOptions(ignore_changes=not_ours)
+        keep = pulumi.ResourceOptions(
+            ignore_changes=not_ours, protect=self.protect, depends_on=self.after
+        )
         balancer = hcloud.LoadBalancer(
             name,
-            name=f"{self.cluster}-{name}",
-            load_balancer_type=self.kind,
+            name=self.name or name,
+            load_balancer_type=self.type,
             location=self.location,
-            opts=self.options.merge(opts).merge(keep),
+            opts=opts.merge(keep),
         )
-        BalancerProtection({"name": name, "balancer": balancer.id, "token": self.token}, opts)
+        token = pulumi.Output.secret(self.token)
+        BalancerProtection({"name": name, "balancer": balancer.id, "token": token}, opts)
         return balancer.ipv4
-
-    def annotations(self, name: str) -> dict[str, str]:
-        wanted = {
-            "name": f"{self.cluster}-{name}",
-            "location": self.location,
-            "type": self.kind,
-            "use-private-ip": "true",
-            "disable-private-ingress": "true",
-        }
-        return {f"load-balancer.hetzner.cloud/{key}": value for key, value in wanted.items()}

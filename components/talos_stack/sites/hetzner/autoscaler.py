@@ -1,37 +1,61 @@
 """The cluster autoscaler, for the pools that give a minimum and a maximum."""
 
-from typing import TYPE_CHECKING, cast
+import json
 
-import pulumi
-
-from talos_stack import pins
+from talos_stack.addons.install import Install, Secrets
 from talos_stack.documents import Document
-from talos_stack.secrets import CHECKSUM, checksum
-from talos_stack.settings.addons.base import SYSTEM
-from talos_stack.settings.sites.hetzner.addons import Autoscaler
-from talos_stack.settings.sites.hetzner.pools import autoscaled
-from talos_stack.sites.hetzner.cloud_controller import SECRET, credentials
-from talos_stack.sites.hetzner.site import Hetzner
-from talos_stack.talos.patches import CONTROL_PLANE
-
-if TYPE_CHECKING:
-    from talos_stack.addons.platform import Installation
+from talos_stack.kubernetes.manifests import CHECKSUM
+from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.pins import Chart
+from talos_stack.references import Computed, fact
+from talos_stack.settings.addresses import CONTROL_PLANE
+from talos_stack.settings.stack import StackSettings
+from talos_stack.sites.hetzner.controllers import CREDENTIALS, SECRET, Controller
+from talos_stack.sites.hetzner.pools import architecture_of, autoscaled, node_groups
 
 _CONFIG = "cluster-autoscaler-config"
 _ARCHITECTURES = {"x86": "amd64", "arm": "arm64"}
 
 
-def values(site: Hetzner) -> Document:
-    kubernetes = site.stack.cluster.kubernetes_version
+class Autoscaler(Controller):
+    """The cluster autoscaler. It comes with the first pool that has `min` and `max`."""
+
+    chart = Chart("cluster-autoscaler", "9.59.0", "https://kubernetes.github.io/autoscaler")
+
+    def install(self, stack: StackSettings) -> Install:
+        config = Computed(json.dumps, cluster_config(stack))
+        secrets = Secrets({f"{SYSTEM}/{_CONFIG}": {"cluster-config": config}})
+        checksums = secrets.checksum | {f"{CHECKSUM}-token": CREDENTIALS.checksum[CHECKSUM]}
+        chart_values = values(stack) | {"podAnnotations": checksums}
+        return Install(self.release(SYSTEM, chart_values, after=[secrets]))
+
+
+def cluster_config(stack: StackSettings) -> Document:
+    pools, groups = autoscaled(stack), node_groups(stack)
+    nodes = {
+        groups[name]: {
+            "cloudInit": fact(f"configuration.{name}"),
+            "labels": pool.labels,
+            "taints": [taint._asdict() for taint in pool.taints],
+        }
+        for name, pool in pools.items()
+    }
+    kinds = (architecture_of(pool.plan) for pool in pools.values())
+    images = {_ARCHITECTURES[kind]: fact(f"hetzner.snapshot.{kind}", "1") for kind in kinds}
+    return {"imagesForArch": images, "nodeConfigs": nodes}
+
+
+def values(stack: StackSettings) -> Document:
+    kubernetes = stack.cluster.kubernetes_version
     groups = [
         {
-            "name": site.groups[name],
+            "name": node_groups(stack)[name],
             "minSize": pool.min,
             "maxSize": pool.max,
             "instanceType": pool.plan,
-            "region": site.settings.location,
+            "region": Controller.site(stack).location,
         }
-        for name, pool in autoscaled(site.stack).items()
+        for name, pool in autoscaled(stack).items()
     ]
     return {
         "cloudProvider": "hetzner",
@@ -41,10 +65,10 @@ def values(site: Hetzner) -> Document:
         "extraArgs": {"enforce-node-group-min-size": True},
         "extraEnv": {
             "HCLOUD_CLUSTER_CONFIG_FILE": "/config/cluster-config",
-            "HCLOUD_NETWORK": site.network.id,
-            "HCLOUD_FIREWALL": site.firewall.id,
+            "HCLOUD_NETWORK": fact("hetzner.network", "1"),
+            "HCLOUD_FIREWALL": fact("hetzner.firewall", "1"),
             # Else Hetzner mails a root password for each server.
-            "HCLOUD_SSH_KEY": site.rescue.key.id,
+            "HCLOUD_SSH_KEY": fact("hetzner.sshKey", "1"),
         },
         "extraEnvSecrets": {"HCLOUD_TOKEN": {"name": SECRET, "key": "token"}},
         "extraVolumeSecrets": {_CONFIG: {"name": _CONFIG, "mountPath": "/config"}},
@@ -52,22 +76,3 @@ def values(site: Hetzner) -> Document:
         "nodeSelector": {CONTROL_PLANE: ""},
         "tolerations": [{"key": CONTROL_PLANE, "operator": "Exists"}],
     }
-
-
-def install(settings: Autoscaler, addon: "Installation") -> None:
-    site = cast(Hetzner, addon.outside.site)
-    nodes = {
-        site.groups[name]: {
-            "cloudInit": addon.outside.talos.pool_configuration(name),
-            "labels": pool.labels,
-            "taints": [taint._asdict() for taint in pool.taints],
-        }
-        for name, pool in autoscaled(addon.stack).items()
-    }
-    images = {_ARCHITECTURES[kind]: image for kind, image in site.autoscaler_images.items()}
-    config = pulumi.Output.json_dumps({"imagesForArch": images, "nodeConfigs": nodes})
-    secrets = addon.secrets({f"{SYSTEM}/{_CONFIG}": {"cluster-config": config}})
-    rolling = secrets.checksum | {f"{CHECKSUM}-token": checksum(credentials(site))}
-    addon.release(
-        pins.AUTOSCALER, SYSTEM, values(site) | {"podAnnotations": rolling}, settings, secrets
-    )

@@ -5,6 +5,7 @@ from collections import Counter
 import pulumi
 import pulumi_hcloud as hcloud
 
+from talos_stack.component import part
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.hetzner.providers import LABEL, RetiredGroups
 
@@ -32,7 +33,10 @@ def place(
     # Named by Pulumi, so that a new one does not collide with one that was retired.
     groups = {
         name: hcloud.PlacementGroup(
-            name, type="spread", labels={LABEL: stack.name}, opts=opts.merge(_OUTLIVES_ITS_POOL)
+            part(opts, name),
+            type="spread",
+            labels={LABEL: stack.name},
+            opts=opts.merge(_OUTLIVES_ITS_POOL),
         ).id
         for name in dict.fromkeys(names.values())
     }

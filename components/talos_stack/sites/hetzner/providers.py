@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
+from talos_stack.component import part
 from talos_stack.dynamic import Props, Provider
 from talos_stack.errors import StackError
 from talos_stack.waiting import wait_for
@@ -53,7 +54,7 @@ class Preflight(pulumi.dynamic.Resource, module="talos-stack", name="HetznerPref
     """
 
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(PreflightProvider(), "preflight", props, opts.merge(_SECRET))
+        super().__init__(PreflightProvider(), part(opts, "preflight"), props, opts.merge(_SECRET))
 
 
 def abandoned_pools(autoscaled: Props, kept: Collection[str]) -> Iterator[str]:
@@ -76,7 +77,7 @@ class Autoscaled(pulumi.dynamic.Resource, module="talos-stack", name="HetznerAut
     """The servers that the autoscaler makes. `destroy` deletes them once it can make no more."""
 
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(AutoscaledProvider(), "autoscaled", props, opts.merge(_SECRET))
+        super().__init__(AutoscaledProvider(), part(opts, "autoscaled"), props, opts.merge(_SECRET))
 
 
 class BalancerProtectionProvider(Provider):
@@ -112,4 +113,6 @@ class RetiredGroups(pulumi.dynamic.Resource, module="talos-stack", name="Hetzner
     """Deletes the placement groups that the stack no longer fills, once they are empty."""
 
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(RetiredGroupsProvider(), "retired-groups", props, opts.merge(_SECRET))
+        super().__init__(
+            RetiredGroupsProvider(), part(opts, "retired-groups"), props, opts.merge(_SECRET)
+        )

@@ -9,6 +9,7 @@ import pulumi_hcloud as hcloud
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
+from talos_stack.component import part
 from talos_stack.secrets import Generated
 
 _SCRIPT = """\
@@ -48,10 +49,12 @@ class Rescue:
     """The stack's own SSH key, and what it is used for."""
 
     def __init__(self, name: str, opts: pulumi.ResourceOptions) -> None:
-        pair = Generated(length=32, base64=True).make("rescue-key", opts).apply(key_pair)
+        pair = (
+            Generated(length=32, base64=True).make(part(opts, "rescue-key"), opts).apply(key_pair)
+        )
         self._private, self._opts = pair[0], opts
         public = pulumi.Output.unsecret(pair[1])
-        self.key = hcloud.SshKey("rescue", name=name, public_key=public, opts=opts)
+        self.key = hcloud.SshKey(part(opts, "rescue"), name=name, public_key=public, opts=opts)
 
     def write(
         self, name: str, server: hcloud.Server, url: pulumi.Output[str], then: str = "reboot"
@@ -62,7 +65,7 @@ class Rescue:
         # Any other change would run it again. Only a new server may.
         once = pulumi.ResourceOptions(ignore_changes=["connection", "create", "stdin"])
         return command.remote.Command(
-            name,
+            part(self._opts, name),
             connection=connection,
             create="bash -s",
             stdin=url.apply(lambda known: script(known, then)),

@@ -16,7 +16,7 @@ from talos_stack.rehearsal.sites.hetzner.rescue import RescueSystem
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos import flows
 from talos_stack.rehearsal.talos.machine import Machine
-from talos_stack.settings.sites.hetzner import TOKEN, HetznerSettings
+from talos_stack.sites.hetzner.settings import TOKEN, HetznerSettings
 
 
 class Hetzner(SiteStandIn):

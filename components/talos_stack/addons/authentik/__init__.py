@@ -1,0 +1,1 @@
+"""Authentik: single sign-on, and the proxy in front of protected URLs."""

@@ -1,0 +1,75 @@
+"""The classes that add-ons derive from."""
+
+from abc import abstractmethod
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from pydantic import Field
+
+from talos_stack.addons.install import Install, Release, Step
+from talos_stack.pins import Chart
+from talos_stack.settings.problems import Invalid
+from talos_stack.settings.stack import AddonSettings, StackSettings
+from talos_stack.settings.values import matching
+
+PinnedVersion = Annotated[
+    str,
+    matching(
+        r"[vV]?\d+\.\d+\.\d+([-+][\w.+-]+)?",
+        "is not a pinned version",
+        "write one exact version, as in 1.2.3.",
+    ),
+]
+Quantity = Annotated[str, matching(r"[1-9]\d*[MGT]i?", "is not a size", "write it as in 10Gi.")]
+
+
+class Addon(AddonSettings):
+    """Its fields are its settings. It imports no Pulumi, and changes nothing that it is handed."""
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if data is False:
+            raise Invalid("cannot be turned off, since the stack needs it", "remove this line.")
+        if isinstance(data, str):
+            raise Invalid("is text", "write `true`, `false`, or its settings indented below it.")
+        return data
+
+    @abstractmethod
+    def install(self, stack: StackSettings) -> Install: ...
+
+
+class ChartAddon(Addon):
+    chart: ClassVar[Chart]
+
+    version: PinnedVersion | None = None
+    """The chart's version, instead of the pinned one."""
+    values: dict[str, Any] = Field(default_factory=dict)
+    """Helm values, merged last."""
+
+    def release(
+        self, namespace: str, values: Mapping[str, Any] | None = None, after: Sequence[Step] = ()
+    ) -> Release:
+        """Its chart at the user's version, with the user's values over these."""
+        chart = self.chart.at(self.version)
+        return Release(chart, namespace, values or {}, self.values, after=after)
+
+
+class WorkloadAddon(Addon):
+    """An add-on that has no chart."""
+
+    version: PinnedVersion | None = None
+    """The release, instead of the pinned one."""
+    values: dict[str, Any] = Field(default_factory=dict)
+    """Merged last into the `spec` of its main object. List items are matched by `name`."""
+
+
+class DataAddon(ChartAddon):
+    data: ClassVar[str]
+    """What is lost with it."""
+
+    destroy_data: bool = False
+    """Allows removing the add-on with its data. Set it, run `pulumi up`, then remove the add-on."""
+
+    @property
+    def kept_data(self) -> str | None:
+        return None if self.destroy_data else self.data

@@ -1,0 +1,1 @@
+"""PowerDNS in the cluster, on one SQLite volume."""

@@ -1,0 +1,67 @@
+"""The whole platform as a plain value: each add-on's steps, and the routes to them."""
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple, cast
+
+from talos_stack.addons.base import Addon
+from talos_stack.addons.install import Install, Object, Release, Secrets, Step
+from talos_stack.addons.routes import SSO, route
+from talos_stack.documents import Document, dump, merge, present
+from talos_stack.kubernetes.manifests import Ref, manifest, pod_security_labels
+from talos_stack.references import Reference, resolve
+from talos_stack.settings.stack import StackSettings
+
+
+class Route(NamedTuple):
+    document: Document
+    after: tuple[str, ...]
+    """The add-ons that it waits for."""
+
+
+class PlatformRendering:
+    def __init__(self, stack: StackSettings) -> None:
+        self.stack = stack
+        self.installs: dict[str, Install] = {
+            key: cast(Addon, stack.platform[key]).install(stack) for key in stack.install_order
+        }
+
+    @property
+    def steps(self) -> list[Step]:
+        return [step for install in self.installs.values() for step in install.steps]
+
+    @property
+    def routes(self) -> Iterator[Route]:
+        """They are apart from the add-ons, so that no add-on has to wait for the Gateway."""
+        for key, install in self.installs.items():
+            for wanted in self.stack.needs[key].endpoints:
+                if endpoint := self.stack.endpoints.get(wanted.name):
+                    after = (key, "gateway", *([SSO.name] if endpoint.protected else ()))
+                    for document in install.routes or [route(self.stack, endpoint)]:
+                        yield Route(document, after)
+
+    def objects(self) -> Iterator[Document]:
+        """All but those of charts and release manifests."""
+        for name, level in self.stack.namespaces.items():
+            yield manifest(Ref("v1", "Namespace", name), labels=pod_security_labels(level))
+        for step in self.steps:
+            if isinstance(step, Object):
+                yield step.document
+            elif isinstance(step, Secrets):
+                for path in step.data:
+                    ref = Ref("v1", "Secret", *reversed(path.split("/")))
+                    yield manifest(ref, stringData=step.contents(path), **present(type=step.type))
+        yield from (one.document for one in self.routes)
+
+    def files(self, known: Mapping[Reference, Any]) -> dict[str, str]:
+        """The text of each release's values and of each object, by its path."""
+        files = {}
+        for release in (step for step in self.steps if isinstance(step, Release)):
+            chart, values = release.chart, merge(release.values, release.overrides)
+            origin = " ".join(filter(None, (chart.repository, chart.name, chart.version)))
+            path = f"releases/{release.namespace}/{release.name}.yaml"
+            files[path] = f"# {origin}\n{dump(resolve(values, known))}"
+        for document in self.objects():
+            ref = Ref.of(document)
+            path = f"objects/{ref.namespace or '_cluster'}/{ref.kind}.{ref.name}.yaml"
+            files[path] = dump(resolve(document, known))
+        return files

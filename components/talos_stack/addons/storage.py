@@ -1,0 +1,60 @@
+"""What Longhorn and Ceph share: each keeps copies of its data on the disks of several nodes."""
+
+import re
+from collections.abc import Iterator
+from typing import ClassVar
+
+from pydantic import Field
+
+from talos_stack.addons.base import DataAddon
+from talos_stack.documents import Document
+from talos_stack.settings.pools import Node
+from talos_stack.settings.problems import NO_VALUE, Problem
+from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Whole
+
+
+def holders(stack: StackSettings, use: str) -> list[Node]:
+    """The nodes that give a disk to `longhorn` or to `ceph`."""
+    return [node for node in stack.nodes if getattr(node.disks, use)]
+
+
+def ceph_devices(node: Node) -> Document:
+    """The node's entry in the CephCluster."""
+    disks = node.disks.ceph
+    if all(disk.path for disk in disks):
+        return {"name": node.name, "devices": [{"name": disk.path} for disk in disks]}
+    # Rook knows no serial numbers, but a disk's link under by-id ends in its serial or its WWID.
+    paths = (disk.link_pattern or re.escape(disk.path or "") for disk in disks)
+    return {"name": node.name, "devicePathFilter": f"^({'|'.join(paths)})$"}
+
+
+class ReplicatedStorage(DataAddon):
+    """An add-on that keeps each copy of its data on another node's disks."""
+
+    use: ClassVar[str]
+    """Its key under `addons` and under `disks`."""
+    provides = ("storage",)
+
+    replicas: Whole | None = Field(default=None, ge=1, le=10)
+    """The copies of each volume. The default is 3, or as many as there are nodes with a disk for
+    it. It falls only when you set it."""
+
+    def copies(self, stack: StackSettings) -> int:
+        return self.replicas or max(1, min(3, len(holders(stack, self.use))))
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        key, count = f"addons.{self.use}", len(holders(stack, self.use))
+        fix = f"give three nodes a disk for it, as in `disks: {{{self.use}: /dev/sdb}}` on a pool."
+        if not stack.site.has_data_disks:
+            what = "needs disks, and this site has none"
+            yield Problem(key, NO_VALUE, what, "use the site's volumes.")
+        elif count == 0:
+            fix += " To let the last of them go with all data, set its `destroyData`."
+            yield Problem(key, NO_VALUE, "has no disk on any node", fix, warning=self.destroy_data)
+        elif self.replicas and self.replicas > count:
+            what = f"is more than the {count} of the nodes that give it a disk"
+            yield Problem(f"{key}.replicas", self.replicas, what, "lower it, or give more disks.")
+        elif not self.replicas and count < min(3, len(stack.workload_nodes)):
+            what = f"keeps only {count} of the usual 3 copies of each volume"
+            yield Problem(key, NO_VALUE, what, fix, warning=True)

@@ -1,0 +1,147 @@
+"""Everything inside the cluster, installed in the order that the add-ons declare."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+import pulumi
+import pulumi_kubernetes as k8s
+
+from talos_stack.addons import install as steps
+from talos_stack.addons.release import PREFIX
+from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.component import Component, part
+from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets, BootstrapSecretsSettings
+from talos_stack.kubernetes.helm_release import HelmRelease, ReleaseSettings
+from talos_stack.kubernetes.objects import KubernetesObject, Namespace
+from talos_stack.kubernetes.providers import Bundle, Connection, ServedKinds
+from talos_stack.resolver import Resolver
+from talos_stack.roster.cluster import TalosCluster
+from talos_stack.secrets import Generated
+
+
+class Platform(Component):
+    def __init__(
+        self,
+        rendering: PlatformRendering,
+        talos: TalosCluster,
+        resolver: Resolver,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        stack = rendering.stack
+        # The provider decides once whether the API is reachable. This kubeconfig waits for it.
+        self.provider = k8s.Provider(
+            part(opts, "kubernetes"),
+            kubeconfig=talos.kubeconfig,
+            # Else a kubeconfig that is unknown in a preview would replace all that is installed.
+            cluster_identifier=stack.name,
+            enable_secret_mutable=True,
+            opts=opts,
+        )
+        # What lives only in the cluster goes with it, so `destroy` needs no working API.
+        self._inside = pulumi.ResourceOptions(providers=[self.provider], deleted_with=talos.roster)
+        super().__init__(
+            "talos-stack:addons:Platform", part(opts, "platform"), opts.merge(self._inside)
+        )
+        self.resolver, self.history = resolver, talos.history
+        self.connection = Connection(talos.kubeconfig, stack.cluster.node_timeout)
+        self.urls = {name: stack.url_of(one) for name, one in stack.endpoints.items()}
+        self.namespaces = {
+            name: Namespace(name, level, self.after(), self.part(name))
+            for name, level in stack.namespaces.items()
+        }
+        self.credentials: dict[str, pulumi.Input[str]] = {}
+
+        installed: dict[str, Installation] = {}
+        for key, before in stack.install_order.items():
+            needs, install = stack.needs[key], rendering.installs[key]
+            first = [
+                *(
+                    installed[one] if one in needs.after else installed[one].for_pods
+                    for one in before
+                ),
+                *(self.namespaces[name] for name in needs.namespaces),
+            ]
+            installed[key] = Installation(key, install, self, first)
+            self.credentials |= resolver.inputs(install.credentials)
+        for document, after in rendering.routes:
+            KubernetesObject(
+                resolver.inputs(document), self.after(*map(installed.__getitem__, after))
+            )
+        self.register_outputs({"urls": self.urls})
+
+    def on_top(self) -> pulumi.ResourceOptions:
+        """The options for a resource of your own that goes into the finished cluster."""
+        return self._inside.merge(pulumi.ResourceOptions(depends_on=[self]))
+
+
+class Installation(Component):
+    """One add-on's resources. Each waits for the add-on's namespaces and for earlier add-ons."""
+
+    def __init__(
+        self, key: str, install: steps.Install, platform: Platform, first: Sequence[pulumi.Resource]
+    ) -> None:
+        # A type of their own lets the user's releases have any name.
+        kind = "UserRelease" if key.startswith(PREFIX) else "Addon"
+        name = platform.part(key.removeprefix(PREFIX))
+        super().__init__(f"talos-stack:addons:{kind}", name, platform.after(*first))
+        self._key, self._platform, self._inputs = key, platform, platform.resolver.inputs
+        self._secret_steps = [step for step in install.steps if isinstance(step, steps.Secrets)]
+        made: dict[steps.Step | None, pulumi.Resource] = {None: self}
+        for step in install.steps:
+            made[step] = self._make(step, self.after(*(made[one] for one in step.after)))
+        self.for_pods = made[install.pods_wait_for]
+        """The resource that other add-ons' pods wait for."""
+        self.register_outputs({})
+
+    def _make(self, step: steps.Step, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+        match step:
+            case steps.Object():
+                return KubernetesObject(self._inputs(step.document), opts)
+            case steps.Release():
+                return self._release(step, opts)
+            case steps.Secrets():
+                return self._secrets(step, opts)
+            case steps.Bundle():
+                source = step.copy or step.release.url
+                return Bundle(step.name, source, self._platform.connection, opts, step.patches)
+            case steps.Crds():
+                return ServedKinds(step.name, step.kinds, self._platform.connection, opts)
+        raise TypeError(f"addons.{self._key} installs {step!r}, which is no kind of step")
+
+    def _release(self, step: steps.Release, opts: pulumi.ResourceOptions) -> HelmRelease:
+        before = self._platform.history.releases.get(f"{step.namespace}/{step.name}", {})
+        if _numbers(step.chart.version) < _numbers(before.get("version", "")):
+            pulumi.log.warn(
+                f"The chart {step.name} is downgraded from {before['version']} to "
+                f"{step.chart.version}. Few charts can use the CRDs or data of a newer version."
+            )
+        settings = ReleaseSettings(
+            step.chart,
+            step.namespace,
+            values=self._inputs(step.values),
+            overrides=self._inputs(step.overrides),
+            timeout=step.timeout,
+            name=step.name,
+        )
+        return HelmRelease(self.part(step.name), settings, opts)
+
+    def _secrets(self, step: steps.Secrets, opts: pulumi.ResourceOptions) -> BootstrapSecrets:
+        resolver = self._platform.resolver
+
+        def source(value: Any) -> Any:
+            if isinstance(value, steps.GeneratedSecret):
+                return Generated(resolver.secrets.get(value.override), value.length, value.base64)
+            return self._inputs(value)
+
+        data = {path: {k: source(v) for k, v in one.items()} for path, one in step.data.items()}
+        number = self._secret_steps.index(step)
+        name = self.part(f"{self._key}-{number + 1}" if number else self._key)
+        made = BootstrapSecrets(name, BootstrapSecretsSettings(data, step.type), opts)
+        for path, values in made.values.items():
+            resolver.generated.update({f"{path}/{key}": one for key, one in values.items()})
+        return made
+
+
+def _numbers(version: str) -> list[int]:
+    return [int(number) for number in re.findall(r"\d+", version)[:3]]

@@ -1,0 +1,65 @@
+"""The start of every run: the plan, and every refusal, before the first resource exists.
+
+Only this stops a run under all of Pulumi's flags. A resource's own check is skipped by `--target`,
+and other resources act while it is still being asked.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import pulumi
+
+from talos_stack.errors import StackError
+from talos_stack.roster.forecast import HEADING, Forecast
+from talos_stack.roster.history import History
+from talos_stack.secrets import StackSecrets
+from talos_stack.spec import ClusterSpec
+from talos_stack.talos.rendering import Rendering
+
+
+class Checked(NamedTuple):
+    """A stack that has passed the preflight."""
+
+    rendering: Rendering
+    history: History
+    answering: frozenset[str]
+    """The nodes whose machines have answered, and fit their configurations."""
+
+
+def preflight(spec: ClusterSpec, history: History, refusals: Sequence[str] = ()) -> Checked:
+    """Shows the plan, or raises."""
+    rendering = Rendering(spec.stack)
+    # A secret that is an Output counts as unchanged here. The roster compares the real values.
+    texts = dict(history.roster.get("secrets", {}))
+    texts |= spec.secrets.texts if isinstance(spec.secrets, StackSecrets) else {}
+    try:
+        return Checked(rendering, history, _show(Forecast(rendering, history, texts.get), refusals))
+    except StackError as error:
+        raise pulumi.RunError(str(error)) from None
+
+
+def _show(forecast: Forecast, refusals: Sequence[str]) -> frozenset[str]:
+    if forecast.is_at_rest:
+        _refuse(refusals)
+        return frozenset()
+
+    from talos_stack.roster.observation import Reach
+    from talos_stack.roster.plan import plan
+    from talos_stack.roster.refusals import blind_changes
+    from talos_stack.roster.situation import Situation
+
+    with forecast.observer() as observer:
+        seen = observer.everything()
+    planned = plan(forecast.record, forecast.wanted, seen)
+    # A preview says what it could not ask. A run must know.
+    unsafe = list(blind_changes(Situation(forecast.record, forecast.wanted, seen)))
+    _refuse([*refusals, *planned.refusals, *(() if pulumi.runtime.is_dry_run() else unsafe)])
+    if lines := [*planned.lines(), *unsafe]:
+        pulumi.log.info("\n".join([HEADING, *(f"- {line}" for line in lines)]))
+    answering = (Reach.RUNNING, Reach.BLANK)
+    return frozenset(n.name for n in forecast.wanted.nodes if seen.machine(n).reach in answering)
+
+
+def _refuse(reasons: Sequence[str]) -> None:
+    if reasons:
+        raise StackError("\n\n".join([*reasons, "Nothing was changed."]))

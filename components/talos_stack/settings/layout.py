@@ -1,0 +1,85 @@
+"""A stack's nodes, and what they have in common. A site's settings build on this."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self
+
+from pydantic import PrivateAttr
+
+from talos_stack.documents import Document, dig, is_on
+from talos_stack.settings.base import Settings, if_valid
+from talos_stack.settings.cluster import ClusterSettings
+from talos_stack.settings.pools import Node, Pool
+from talos_stack.settings.values import Name
+
+
+class Layout(Settings):
+    cluster: ClusterSettings
+    """What every node has in common."""
+    pools: dict[Name, Pool]
+    """The nodes, in named groups."""
+
+    _given_secrets: frozenset[str] = PrivateAttr(frozenset())
+
+    @property
+    def name(self) -> str:
+        assert self.cluster.name, "reading a stack fills in its name"
+        return self.cluster.name
+
+    @cached_property
+    def nodes(self) -> list[Node]:
+        return [
+            replace(node, registers_with_fqdn=True) if self._uses_fqdn(node) else node
+            for name, pool in self.pools.items()
+            for node in pool.nodes_of(name)
+        ]
+
+    @property
+    def members(self) -> list[Node]:
+        """The name that `nodes` had in release 0.1.0."""
+        return self.nodes
+
+    def _uses_fqdn(self, node: Node) -> bool:
+        path = "machine.kubelet.registerWithFQDN"
+        return is_on(if_valid(lambda: "." in node.hostname and self.patched_value(node, path)))
+
+    @cached_property
+    def nodes_and_pools(self) -> list[Node]:
+        """Every node, and one that stands for each pool whose nodes an autoscaler makes."""
+        scaled = (pool.anyone(name) for name, pool in self.pools.items() if pool.is_autoscaled)
+        return [*self.nodes, *scaled]
+
+    @cached_property
+    def control_planes(self) -> list[Node]:
+        return [node for node in self.nodes if node.is_control_plane]
+
+    @cached_property
+    def control_planes_run_workloads(self) -> bool:
+        chosen = self.cluster.control_planes_run_workloads
+        workers = (node for node in self.nodes if not node.is_control_plane)
+        return all(one.pool.repels_pods for one in workers) if chosen is None else chosen
+
+    @cached_property
+    def workload_nodes(self) -> list[Node]:
+        everywhere = self.control_planes_run_workloads
+        return [node for node in self.nodes if everywhere or not node.is_control_plane]
+
+    def patches_of(self, node: Node) -> list[Document]:
+        """The user's patches for a node, in the order in which they are applied."""
+        every = (*self.cluster.patches, *node.pool.patches, *node.entry.patches)
+        return [patch.document for patch in every]
+
+    def patched_value(self, node: Node, path: str) -> Any:
+        """What the last of the user's patches that has this field sets it to."""
+        values = (dig(patch, path) for patch in reversed(self.patches_of(node)))
+        return next((value for value in values if value is not None), None)
+
+    def with_secrets(self, keys: Iterable[str]) -> Self:
+        """A copy that knows which secrets the user has set. It never holds their values."""
+        copy = self.model_copy()
+        copy._given_secrets = frozenset(keys)
+        return copy
+
+    def has_secret(self, key: str) -> bool:
+        return key in self._given_secrets

@@ -1,0 +1,72 @@
+"""What an add-on asks of the rest of the stack."""
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field
+from typing import Literal
+
+from talos_stack.documents import Document
+from talos_stack.settings.addresses import ServiceRef
+from talos_stack.settings.base import Secret
+from talos_stack.settings.pools import Node
+
+PodSecurity = Literal["restricted", "baseline", "privileged"]
+
+
+@dataclass(frozen=True)
+class Port:
+    """Ports of every node that the firewall must open."""
+
+    name: str
+    protocol: Literal["tcp", "udp"]
+    numbers: tuple[int | str, ...]
+    source: Literal["anyone", "cluster"] = "cluster"
+
+
+FLANNEL_TUNNEL = Port("flannel", "udp", (4789,))
+
+
+@dataclass(frozen=True)
+class Endpoint:
+    """A Service that the Gateway serves under a host name."""
+
+    name: str
+    """Its key in the output `urls`, and in the login add-on's `protect`."""
+    host: str
+    service: ServiceRef
+    port: int
+    login: Literal["own", "none", "machines"] = "own"
+    """Who checks visitors. With `none`, it is served only behind the login add-on. With
+    `machines`, its callers are programs, which could not get past a login page."""
+    protected: bool = False
+    key: str = ""
+    """The setting that chose the host, where the user did."""
+    optional: bool = False
+    """Whether its add-on also works in a stack that cannot serve it."""
+
+
+@dataclass(frozen=True)
+class Needs:
+    after: tuple[str, ...] = ()
+    """Add-ons that are installed first, where the stack has them."""
+    requires: Mapping[str, str] = field(default_factory=dict)
+    """Add-ons that the user must name too, each with the reason."""
+    foundation: bool = False
+    """Every other add-on waits for it, since no pod can start without it."""
+    volumes: bool = False
+    """It claims volumes of the default StorageClass."""
+    domain: bool = False
+    """It works only in a stack that has `dns`."""
+    namespaces: Mapping[str, PodSecurity | None] = field(default_factory=dict)
+    secrets: tuple[Secret, ...] = ()
+    addresses: Mapping[str, ServiceRef] = field(default_factory=dict)
+    endpoints: tuple[Endpoint, ...] = ()
+    protects: tuple[str, ...] = ()
+    """The endpoints, by name, that it puts behind its login."""
+    records: Mapping[str, str] = field(default_factory=dict)
+    """Hosts that the wildcard does not serve, each with the purpose of its address."""
+    extensions: tuple[str, ...] = ()
+    """Talos system extensions for every node."""
+    ports: tuple[Port, ...] = ()
+    talos_patches: tuple[Document, ...] = ()
+    control_plane_patches: tuple[Document, ...] = ()
+    node_patches: Callable[[Node], Iterable[Document]] = lambda _: ()

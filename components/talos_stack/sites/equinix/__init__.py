@@ -1,0 +1,1 @@
+"""Equinix Metal: reserved addresses, servers booted by iPXE, and BGP."""

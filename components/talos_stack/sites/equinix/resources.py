@@ -1,0 +1,184 @@
+"""Equinix Metal: reserved addresses, servers booted by iPXE, and a BGP session for each."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import dataclass
+from importlib.metadata import version
+from ipaddress import IPv4Address
+from typing import Any
+
+import pulumi
+import tenacity
+
+from talos_stack import waiting
+from talos_stack.documents import Document, dump
+from talos_stack.errors import StackError
+from talos_stack.functions import explained
+from talos_stack.settings.pools import Node
+from talos_stack.settings.routing import Peering
+from talos_stack.settings.stack import StackSettings
+from talos_stack.sites.base import Site
+from talos_stack.sites.equinix.settings import PEER_ROUTES, TOKEN, EquinixSettings, pool_of
+from talos_stack.talos import firewall
+from talos_stack.talos.node import Machine, route_to
+
+with warnings.catch_warnings(action="ignore"):  # It imports the deprecated pkg_resources.
+    import pulumi_equinix_metal as metal
+
+_NEIGHBORS = "equinix-metal:index/getDeviceBgpNeighbors:getDeviceBgpNeighbors"
+_NEIGHBOR_SECONDS = 120
+_PLACE = ("projectId", "metro")
+
+
+@dataclass(frozen=True)
+class EquinixReservedIp:
+    """A public address of a metro, as the source of a `FloatingIp`."""
+
+    project_id: pulumi.Input[str]
+    metro: str
+    description: str | None = None
+    """What the console shows. The default is the name of the `FloatingIp`."""
+    protect: bool = True
+
+    def reserve(self, name: str, opts: pulumi.ResourceOptions) -> pulumi.Output[str]:
+        # Even a new description would replace the block, and so the address.
+        keep = pulumi.ResourceOptions(protect=self.protect, ignore_changes=["description", *_PLACE])
+        address: pulumi.Output[str] = metal.ReservedIpBlock(
+            name,
+            project_id=self.project_id,
+            metro=self.metro,
+            type="public_ipv4",
+            quantity=1,
+            description=self.description or name,
+            opts=opts.merge(keep),
+        ).network
+        return address
+
+
+def first_boot(stack: StackSettings) -> str:
+    """User data that keeps a new server's unauthenticated API to `adminCidrs`.
+
+    Talos applies a partial configuration and stays in maintenance mode.
+    """
+    only_admins = firewall.Rule("apid", "tcp", (firewall.TALOS_PORT,), stack.cluster.admin_cidrs)
+    return "#!talos\n" + dump(*firewall.documents([only_admins]))
+
+
+def peer_routes(peering: Peering, private_gateway: str) -> list[Document]:
+    return [route_to(peer, private_gateway) for peer, _ in peering.peers]
+
+
+def peering_of(neighbor: Document) -> Peering:
+    return Peering(
+        local_asn=int(neighbor["customerAs"]),
+        peers=tuple((peer, int(neighbor["peerAs"])) for peer in sorted(neighbor["peerIps"])),
+        multihop=neighbor["multihop"],
+        has_password=neighbor["md5Enabled"],
+    )
+
+
+class Equinix(Site):
+    def prepare(self) -> None:
+        assert isinstance(self.stack.site, EquinixSettings)
+        self.settings = self.stack.site
+        self._neighbors: list[pulumi.Output[Document]] = []
+        project = metal.get_project_output(
+            project_id=self.settings.project_id, opts=pulumi.InvokeOptions(parent=self)
+        )
+        unread = f"site.projectId = {self.settings.project_id}: Equinix does not show the project"
+        # All that costs money takes the project from here, and so waits for this check.
+        self._project_id = explained(project, unread, f"check it, and the secret {TOKEN}.").apply(
+            self._with_bgp
+        )
+
+    def address_source(self, purpose: str) -> EquinixReservedIp:
+        protect = self.stack.cluster.deletion_protection
+        description = f"talos-stack {self.stack.name} {purpose}"
+        return EquinixReservedIp(self._project_id, self.settings.metro, description, protect)
+
+    def machine(self, node: Node) -> Machine:
+        pool = pool_of(node)
+        device = metal.Device(
+            self.part(node.name),
+            project_id=self._project_id,
+            metro=self.settings.metro,
+            plan=pool.plan,
+            billing_cycle="hourly",
+            hostname=node.name,
+            tags=[f"talos-stack:{self.stack.name}"],
+            operating_system="custom_ipxe",
+            ipxe_script_url=self.boot_image(node),
+            always_pxe=False,
+            user_data=first_boot(self.stack),
+            # A change would replace the server. The roster refuses those that matter.
+            opts=pulumi.ResourceOptions(parent=self, ignore_changes=["userData", "plan", *_PLACE]),
+        )
+        session = metal.BgpSession(
+            self.part(node.name),
+            device_id=device.id,
+            address_family="ipv4",
+            opts=pulumi.ResourceOptions(parent=self),
+        )
+        # Through the session's ID: this SDK's functions ignore `depends_on`.
+        neighbor: pulumi.Output[Document] = pulumi.Output.all(device.id, session.id).apply(
+            lambda ids: self._read_neighbor(node.name, ids[0])
+        )
+        neighbor = explained(neighbor, f"Cannot read the BGP neighbors of {node.name}")
+        self._neighbors.append(neighbor)
+        known = pulumi.Output.all(
+            neighbor.apply(peering_of),
+            device.networks.apply(lambda networks: self._private_gateway(node.name, networks)),
+        )
+        routes = known.apply(lambda both: peer_routes(*both))
+        return Machine(device.access_public_ipv4, facts={PEER_ROUTES.name: routes})
+
+    def facts(self) -> dict[str, pulumi.Input[Any]]:
+        neighbors = pulumi.Output.all(*self._neighbors)
+        password = self._neighbors[0].apply(lambda neighbor: neighbor.get("md5Password") or "")
+        return {
+            "bgp.peering": neighbors.apply(_shared_peering),
+            "bgp.password": pulumi.Output.secret(password),
+        }
+
+    def _with_bgp(self, project: Any) -> str:
+        if not any(config.status != "disabled" for config in project.bgp_configs or ()):
+            raise pulumi.RunError(
+                f"site.projectId = {self.settings.project_id}: the project does not have BGP "
+                "enabled, or the key cannot read that.\n    Fix: in the project's console, open "
+                "Networking > BGP and activate local BGP."
+            )
+        return self.settings.project_id
+
+    async def _read_neighbor(self, name: str, device_id: str) -> Document:
+        options = pulumi.InvokeOptions(parent=self, version=version("pulumi-equinix-metal"))
+
+        async def read() -> Document:
+            answer = await pulumi.runtime.invoke_async(_NEIGHBORS, {"deviceId": device_id}, options)
+            for neighbor in answer.get("bgpNeighbors") or ():
+                if neighbor["addressFamily"] == 4 and neighbor["peerIps"]:
+                    return dict(neighbor)
+            raise waiting.NotYet("Equinix lists none, though the BGP session exists")
+
+        seconds = min(_NEIGHBOR_SECONDS, self.stack.cluster.node_timeout)
+        retry = tenacity.AsyncRetrying(**waiting.policy(f"the BGP neighbors of {name}", seconds))
+        try:
+            return dict(await retry(read))
+        except StackError as error:
+            raise pulumi.RunError(f"{error}. Run `pulumi up` again.") from None
+
+    def _private_gateway(self, name: str, networks: Sequence[Any]) -> str:
+        private = next(one for one in networks if one.family == 4 and not one.public)
+        for key, taken in self.stack.cluster_ranges.items():
+            if IPv4Address(private.address) in taken.v4:
+                raise pulumi.RunError(
+                    f"{key} = {taken}: holds {private.address}, which Equinix gave to {name}.\n"
+                    "    Fix: use a range outside 10.0.0.0/8."
+                )
+        return str(private.gateway)
+
+
+def _shared_peering(neighbors: Sequence[Document]) -> Peering:
+    peerings = {peering_of(neighbor) for neighbor in neighbors}
+    if len(peerings) > 1:
+        raise pulumi.RunError(f"Equinix gave the nodes different BGP peers: {peerings}.")
+    return peerings.pop()

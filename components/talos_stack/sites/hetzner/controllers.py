@@ -1,0 +1,91 @@
+"""Hetzner's cloud controller and volume driver, which the site itself installs."""
+
+from dataclasses import replace
+from typing import Protocol, cast
+
+from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.install import Install, Secrets
+from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.pins import Chart
+from talos_stack.references import fact, secret_of
+from talos_stack.settings.needs import Needs, Port
+from talos_stack.settings.stack import StackSettings
+
+TOKEN = "hcloud:token"
+VOLUMES = "hcloud-volumes"
+# The name and the keys that Hetzner's charts look for.
+SECRET = "hcloud"
+CREDENTIALS = Secrets(
+    {f"{SYSTEM}/{SECRET}": {"token": secret_of(TOKEN), "network": fact("hetzner.network", "1")}}
+)
+"""The cloud controller installs it. The volume driver and the autoscaler read it too."""
+
+
+class _SiteSettings(Protocol):
+    location: str
+    load_balancer: str | None
+
+
+class Controller(ChartAddon):
+    def needs(self, stack: StackSettings) -> Needs:
+        return Needs(namespaces={SYSTEM: "privileged"})
+
+    @staticmethod
+    def site(stack: StackSettings) -> _SiteSettings:
+        return cast(_SiteSettings, stack.site)
+
+
+class CloudController(Controller):
+    """Hetzner's cloud controller. Until it runs, each node's taint keeps other pods away."""
+
+    chart = Chart("hcloud-cloud-controller-manager", "1.35.0", "https://charts.hetzner.cloud")
+
+    def needs(self, stack: StackSettings) -> Needs:
+        # A load balancer comes in through these, over the private network.
+        balanced = (Port("node-ports", "tcp", ("30000-32767",)),)
+        return replace(
+            super().needs(stack),
+            ports=balanced if self.site(stack).load_balancer else (),
+            foundation=True,
+            after=("cilium", "flannel"),
+            talos_patches=({"cluster": {"externalCloudProvider": {"enabled": True}}},),
+        )
+
+    def install(self, stack: StackSettings) -> Install:
+        site = self.site(stack)
+        environment = {
+            # Pods talk through a tunnel.
+            "HCLOUD_NETWORK_ROUTES_ENABLED": "false",
+            # Else it would order a load balancer for each Service on a floating IP.
+            "HCLOUD_LOAD_BALANCERS_ENABLED": "true" if site.load_balancer else "false",
+            "HCLOUD_LOAD_BALANCERS_LOCATION": site.location,
+            "HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP": "true",
+        }
+        values = {
+            "networking": {"enabled": True, "clusterCIDR": str(stack.pod_cidr)},
+            "env": {name: {"value": value} for name, value in environment.items()},
+            "podAnnotations": CREDENTIALS.checksum,
+        }
+        return Install(self.release(SYSTEM, values, after=[CREDENTIALS]))
+
+
+class Csi(Controller):
+    """Hetzner's volumes, as the StorageClass `hcloud-volumes`."""
+
+    chart = Chart("hcloud-csi", "2.22.1", "https://charts.hetzner.cloud")
+
+    @property
+    def storage_classes(self) -> tuple[str, ...]:
+        return (VOLUMES,)
+
+    def install(self, stack: StackSettings) -> Install:
+        controller = {
+            "hcloudVolumeDefaultLocation": self.site(stack).location,
+            # With one replica, its budget would block every drain.
+            "podDisruptionBudget": {"create": False},
+            "podAnnotations": CREDENTIALS.checksum,
+        }
+        is_default = stack.default_storage_class == VOLUMES
+        volumes = {"name": VOLUMES, "defaultStorageClass": is_default, "reclaimPolicy": "Delete"}
+        values = {"controller": controller, "storageClasses": [volumes]}
+        return Install(self.release(SYSTEM, values))

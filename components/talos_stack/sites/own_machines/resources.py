@@ -1,0 +1,26 @@
+"""The user's own machines, for which nothing has to be made."""
+
+import pulumi
+
+from talos_stack.settings.pools import Node
+from talos_stack.sites.base import Site
+from talos_stack.sites.floating_ip import FixedAddress
+from talos_stack.sites.own_machines.settings import OwnMachinesSettings
+from talos_stack.talos.node import Machine
+
+
+class OwnMachines(Site):
+    def prepare(self) -> None:
+        assert isinstance(self.stack.site, OwnMachinesSettings)
+        self.settings = self.stack.site
+        nodes = self.stack.nodes
+        self.outputs["bootImage"] = self.boot_image(nodes[0])
+        if len({self.settings.boot_image(self.stack.image_of(one)) for one in nodes}) > 1:
+            self.outputs["bootImages"] = {one.name: self.boot_image(one) for one in nodes}
+
+    def address_source(self, purpose: str) -> FixedAddress:
+        return FixedAddress(str(self.stack.address_plan.fixed[purpose]))
+
+    def machine(self, node: Node) -> Machine:
+        address, boot_address = self.settings.addresses_of(node)
+        return Machine(pulumi.Output.from_input(address), pulumi.Output.from_input(boot_address))
