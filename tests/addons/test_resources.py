@@ -10,7 +10,6 @@ from types import SimpleNamespace
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from talos_stack.addons.authentik.blueprint import blueprint
 
 from support.graph import Graph
 from support.stacks import (
@@ -22,6 +21,7 @@ from support.stacks import (
     sharing_io,
 )
 from talos_stack.addons import ceph, flux, longhorn, tunneld
+from talos_stack.addons.authentik.blueprint import blueprint
 from talos_stack.rehearsal.audits import logins
 
 

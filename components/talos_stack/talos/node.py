@@ -71,7 +71,8 @@ class TalosNode(Component):
         machine = settings.machine
         documents = machine.patches if settings.patches is None else settings.patches
         neighbors: pulumi.Output[Any] = pulumi.Output.from_input(settings.bgp_neighbors)
-        both: pulumi.Output[Any] = pulumi.Output.all(neighbors.apply(_routes), documents)
+        routes: pulumi.Output[list[Document]] = neighbors.apply(_routes)
+        both = pulumi.Output.all(routes, documents)
         self.documents: pulumi.Output[Sequence[Document]] = both.apply(lambda it: [*it[0], *it[1]])
         # The provider does not treat patches as secret, and one may hold a token.
         self.patches: pulumi.Output[list[str]] = pulumi.Output.secret(

@@ -12,8 +12,8 @@ from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal.lab import Lab
 from talos_stack.rehearsal.talos.machine import Machine
-from talos_stack.settings.values import AddressRange
 from talos_stack.settings.addresses import NO_LOAD_BALANCERS
+from talos_stack.settings.values import AddressRange
 
 
 def selects(selector: Document | None, labels: Mapping[str, str]) -> bool:
