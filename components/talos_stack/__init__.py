@@ -27,13 +27,13 @@ if TYPE_CHECKING:
     from talos_stack.settings.needs import Needs as Needs
     from talos_stack.settings.stack import StackSettings as StackSettings
     from talos_stack.sites.equinix.resources import EquinixReservedIp as EquinixReservedIp
+    from talos_stack.sites.equinix.resources import equinix_bgp_neighbors as equinix_bgp_neighbors
     from talos_stack.sites.floating_ip import AddressSource as AddressSource
     from talos_stack.sites.floating_ip import FixedAddress as FixedAddress
     from talos_stack.sites.floating_ip import FloatingIp as FloatingIp
     from talos_stack.sites.hetzner.addresses import HetznerFloatingIp as HetznerFloatingIp
     from talos_stack.sites.hetzner.addresses import HetznerLoadBalancer as HetznerLoadBalancer
     from talos_stack.spec import ClusterSpec as ClusterSpec
-    from talos_stack.talos.credentials import machine_secrets as machine_secrets
     from talos_stack.talos.node import BgpNeighbor as BgpNeighbor
     from talos_stack.talos.node import Machine as Machine
     from talos_stack.talos.node import NodeSettings as NodeSettings
@@ -55,11 +55,10 @@ _EXPORTS = {
     "settings.images": "TalosImage",
     "settings.needs": "Needs",
     "settings.stack": "StackSettings",
-    "sites.equinix.resources": "EquinixReservedIp",
+    "sites.equinix.resources": "EquinixReservedIp equinix_bgp_neighbors",
     "sites.floating_ip": "AddressSource FixedAddress FloatingIp",
     "sites.hetzner.addresses": "HetznerFloatingIp HetznerLoadBalancer",
     "spec": "ClusterSpec",
-    "talos.credentials": "machine_secrets",
     "talos.node": "BgpNeighbor Machine NodeSettings TalosNode",
 }
 

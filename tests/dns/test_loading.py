@@ -7,7 +7,7 @@ FIRST_IMPORT = """
 import sys
 names = []
 sys.addaudithook(lambda event, details: event == "import" and names.append(details[0]))
-import talos_stack.dns.rfc2136
+import talos_stack.dns.updates
 print(next(name for name in names if name.startswith("httpcore2")))
 """
 

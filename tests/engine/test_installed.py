@@ -1,4 +1,4 @@
-"""The package as others get it, and the components in a program of their own."""
+"""The package as others get it."""
 
 import shutil
 import subprocess
@@ -6,8 +6,7 @@ import sys
 
 import pytest
 
-from support.labs import cli
-from support.stacks import ROOT, project, single_node
+from support.stacks import ROOT
 
 
 def run(*command, cwd):
@@ -61,15 +60,3 @@ def test_a_wheel_and_a_git_url_install_the_same_working_package(tmp_path):
     assert "Passed in" in run(
         venv / "bin/talos-stack", "rehearse", "-s", "demo", "--offline", cwd=demo
     )
-
-
-def test_the_example_program_builds_on_the_cluster(tmp_path):
-    shutil.copy(
-        ROOT / "examples/own_program/__main__.py", project(tmp_path, single_node({"addons": {}}))
-    )
-    script = "pulumi up --yes --skip-preview && pulumi stack output"
-    done = cli("rehearse", "-s", "test", "--offline", "--", "sh", "-c", script, cwd=tmp_path)
-    assert done.returncode == 0, done.stdout + done.stderr
-    shown = " ".join(done.stdout.split())
-    assert "Release shop created" in shown
-    assert "shopPassword [secret]" in shown

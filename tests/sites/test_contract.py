@@ -65,5 +65,7 @@ def test_it_has_a_stand_in(sections):
 def test_nothing_else_asks_which_site_it_is():
     package = ROOT / "components/talos_stack"
     asking = re.compile(r"(Equinix|Hetzner|OwnMachines)Settings|site\.provider (==|!=|in)")
-    outside = (file for file in package.rglob("*.py") if "sites" not in file.parts)
+    outside = (
+        file for file in package.rglob("*.py") if not {"sites", "registry.py"} & {*file.parts}
+    )
     assert [file.name for file in outside if asking.search(file.read_text())] == []

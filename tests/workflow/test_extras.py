@@ -6,12 +6,14 @@ import sys
 import tomllib
 from importlib.metadata import PackageNotFoundError
 
+import pulumi
 import pytest
 
 from support.labs import cli
-from support.stacks import ROOT
+from support.stacks import ROOT, equinix, hetzner, settings
 from talos_stack.errors import StackError
 from talos_stack.rehearsal.plugins import host
+from talos_stack.sites.base import site_of
 
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
 
@@ -23,10 +25,26 @@ import sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
 import talos_stack
 
-print(talos_stack.Cluster in [getattr(talos_stack, name) for name in talos_stack._MODULES])
+for module, names in talos_stack._EXPORTS.items():
+    if not module.startswith(("sites.equinix", "sites.hetzner")):
+        assert all(getattr(talos_stack, name) for name in names.split())
+print(talos_stack.Cluster.__name__ == "Cluster")
 """
     absent = "pulumi_command", "pulumi_equinix_metal", "pulumi_hcloud", "pkg_resources"
     assert subprocess.check_output([sys.executable, "-c", program, *absent], text=True) == "True\n"
+
+
+@pytest.mark.parametrize(
+    ("sections", "sdk", "extra"),
+    [(equinix(), "pulumi_equinix_metal", "equinix"), (hetzner(), "pulumi_hcloud", "hetzner")],
+)
+def test_the_program_names_the_extra_with_a_missing_sdk(monkeypatch, sections, sdk, extra):
+    monkeypatch.setitem(sys.modules, sdk, None)
+    monkeypatch.delitem(sys.modules, f"talos_stack.sites.{extra}.resources", raising=False)
+    with pytest.raises(pulumi.RunError) as raised:
+        site_of(settings(sections))
+    assert f"needs the module {sdk}, which is not installed" in str(raised.value)
+    assert f"`pip install 'talos-stack[{extra}]'`" in str(raised.value)
 
 
 def test_requirements_pin_what_every_site_needs():

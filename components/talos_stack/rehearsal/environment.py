@@ -23,6 +23,7 @@ def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> di
     trusted = workspace.root / "ca.pem"
     trusted.write_bytes(authority.certificate)
     path = str(_programs(workspace)), f"{sys.prefix}/bin", os.environ.get("PATH", os.defpath)
+    own_path = map(os.path.abspath, filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep)))
     return {
         **{name: os.environ[name] for name in _FROM_THE_TERMINAL if name in os.environ},
         **workspace.environment,
@@ -35,7 +36,8 @@ def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> di
         "PULUMI_IGNORE_AMBIENT_PLUGINS": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
         "PIP_DISABLE_PIP_VERSION_CHECK": "true",
-        "PYTHONPATH": str(Path(inject.__file__).parent),
+        # An add-on of the user's own may lie on theirs.
+        "PYTHONPATH": os.pathsep.join([str(Path(inject.__file__).parent), *own_path]),
         "SSL_CERT_FILE": str(trusted),
         "no_grpc_proxy": LOOPBACK,
     }

@@ -4,6 +4,7 @@ import atexit
 import hashlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import pulumi
 import pulumiverse_talos as talos
@@ -13,6 +14,7 @@ from talos_stack.documents import Document, dump
 from talos_stack.dynamic import Props
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
+from talos_stack.references import Reference, references_in
 from talos_stack.resolver import Resolver
 from talos_stack.roster import stored
 from talos_stack.roster.deletions import hold_deletions
@@ -20,7 +22,7 @@ from talos_stack.roster.history import History
 from talos_stack.roster.preflight import Checked, preflight
 from talos_stack.roster.resources import Intent, Roster
 from talos_stack.roster.wanted import wanted_state
-from talos_stack.settings.pools import Node
+from talos_stack.settings.routing import PEER_ROUTES
 from talos_stack.spec import ClusterSpec
 from talos_stack.talos import credentials
 from talos_stack.talos.backup_key import BackupKey
@@ -61,11 +63,14 @@ class TalosCluster(Component):
     ) -> None:
         """Only `Cluster` passes the keywords, since it has made machines before this."""
         self._stack = stack = settings.spec.stack
-        self._machines = machines = {node.name: _machine(node, settings) for node in stack.nodes}
         checked = checked or preflight(
             settings.spec, History.of_this_stack().of_cluster(stack.name, f"{name}-")
         )
         self._rendering, self.history = rendering, history = checked.rendering, checked.history
+        self._machines = machines = {
+            node: _machine(one, settings.machines.get(node))
+            for node, one in rendering.nodes.items()
+        }
         super().__init__("talos-stack:talos:TalosCluster", name, opts, history.prefix)
         self._factory = factory or ImageFactory(self.after())
         self._server_deleter = dict(server_deleter or {})
@@ -214,16 +219,21 @@ class TalosCluster(Component):
         return TalosNode(self.part(node.name), settings, self.after(*first))
 
 
-def _machine(node: Node, settings: TalosClusterSettings) -> Machine:
-    address, boot_address = settings.spec.stack.site.addresses_of(node)
-    machine = settings.machines.get(node.name)
-    if machine is None and not address:
-        raise pulumi.RunError(f"The node {node.name} has no machine. Fix: add it to `machines`.")
-    if machine and machine.patches != ():
+def _machine(rendered: NodeRendering, given: Machine | None) -> Machine:
+    """All that it brings must be part of the rendering, or the plan could not show it."""
+    name, site = rendered.node.name, rendered.stack.site
+    if given is None:
+        address, boot_address = site.addresses_of(rendered.node)
+        if not address:
+            raise pulumi.RunError(f"The node {name} has no machine. Fix: add it to `machines`.")
+        return Machine(pulumi.Output.from_input(address), pulumi.Output.from_input(boot_address))
+    takes_routes = Reference("machine", PEER_ROUTES) in references_in(rendered.generated)
+    if given.patches != () or (given.bgp_neighbors != () and not takes_routes):
         raise pulumi.RunError(
-            f"The machine of {node.name} has patches, which no plan would show. "
-            "Fix: give them to the node in the stack's pools."
+            f"The machine of {name} brings patches or routes that the site {site.provider} does "
+            "not expect. Fix: give them to the node as patches, in the stack's pools."
         )
-    return machine or Machine(
-        pulumi.Output.from_input(address), pulumi.Output.from_input(boot_address)
-    )
+    if not takes_routes:
+        return given
+    routes = given.bgp_routes.apply(lambda by_interface: [*chain(*by_interface.values())])
+    return replace(given, bgp_neighbors=(), facts={PEER_ROUTES: routes, **given.facts})

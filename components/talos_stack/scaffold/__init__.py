@@ -32,9 +32,7 @@ def create(folder: Path, name: str, site: str) -> list[Path]:
     number = 10 + len(stack_file.stacks_in(folder)) % 240
     own = files(SITES[site].__module__.rpartition(".")[0]) / "scaffold.yaml"
     if not own.is_file():
-        raise StackError(
-            f"The site {site} has no scaffold.yaml. Fix: write the file yourself."
-        )
+        raise StackError(f"The site {site} has no scaffold.yaml. Fix: write the file yourself.")
     parts = (files(__name__) / "head.yaml", own, files(__name__) / "tail.yaml")
     template = Template("".join(part.read_text() for part in parts))
     text = template.safe_substitute(name=name, number=number)

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from talos_stack.references import Pending
 
 MULTIHOP_TTL = 5
+PEER_ROUTES = "peerRoutes"
+"""The reference to a machine's routes to its BGP neighbors."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,15 @@ _INPUTS = ["node", "clientConfiguration", "machineConfigurationInput", "configPa
 
 
 @dataclass(frozen=True)
+class BgpNeighbor:
+    """A router that is not on the node's own link, so that a session with it needs a route."""
+
+    address: pulumi.Input[str]
+    gateway: pulumi.Input[str]
+    interface: str = "bond0"
+
+
+@dataclass(frozen=True)
 class Machine:
     """A machine that waits in maintenance mode, as a site gives it."""
 
@@ -27,19 +36,17 @@ class Machine:
     """Patches that come with the machine."""
     facts: Mapping[str, pulumi.Input[Any]] = field(default_factory=dict)
     """What its site has learnt of it, for the references in its configuration."""
+    bgp_neighbors: pulumi.Input[Sequence[BgpNeighbor]] = ()
+    """Its node gets a route to each."""
 
-
-@dataclass(frozen=True)
-class BgpNeighbor:
-    """A router that is not on the node's own link, so that a session with it needs a route."""
-
-    address: pulumi.Input[str]
-    gateway: pulumi.Input[str]
-    interface: str = "bond0"
-
-
-def route_to(address: str, gateway: str) -> Document:
-    return {"network": str(ip_network(address)), "gateway": gateway}
+    @property
+    def bgp_routes(self) -> pulumi.Output[dict[str, list[Document]]]:
+        """By interface."""
+        neighbors: pulumi.Output[Any] = pulumi.Output.from_input(self.bgp_neighbors)
+        fields: pulumi.Output[Any] = neighbors.apply(
+            lambda each: pulumi.Output.all(*([o.interface, o.address, o.gateway] for o in each))
+        )
+        return fields.apply(_routes)
 
 
 @dataclass(frozen=True)
@@ -50,15 +57,13 @@ class NodeSettings:
     client_configuration: pulumi.Input[Any]
     """The `client_configuration` of the cluster's `talos.machine.Secrets`."""
     patches: pulumi.Input[Sequence[Document]] | None = None
-    """Every patch of this node, in order. The default is the machine's own."""
+    """Applied after the routes to its BGP neighbors. The default is the machine's."""
     once: bool = False
     """Sends only the first configuration, and leaves later ones to a roster."""
     staged: bool = False
     """For a node that already runs: the configuration waits for its next boot."""
     running: bool = False
     """For a node that a roster has taken over: nothing is sent."""
-    bgp_neighbors: pulumi.Input[Sequence[BgpNeighbor]] = ()
-    """The node gets a route to each."""
 
 
 class TalosNode(Component):
@@ -70,9 +75,7 @@ class TalosNode(Component):
         super().__init__("talos-stack:talos:TalosNode", name, opts)
         machine = settings.machine
         documents = machine.patches if settings.patches is None else settings.patches
-        neighbors: pulumi.Output[Any] = pulumi.Output.from_input(settings.bgp_neighbors)
-        routes: pulumi.Output[list[Document]] = neighbors.apply(_routes)
-        both = pulumi.Output.all(routes, documents)
+        both = pulumi.Output.all(machine.bgp_routes.apply(_as_patches), documents)
         self.documents: pulumi.Output[Sequence[Document]] = both.apply(lambda it: [*it[0], *it[1]])
         # The provider does not treat patches as secret, and one may hold a token.
         self.patches: pulumi.Output[list[str]] = pulumi.Output.secret(
@@ -99,17 +102,18 @@ class TalosNode(Component):
         )
 
 
-def _routes(neighbors: Sequence[BgpNeighbor]) -> pulumi.Output[list[Document]]:
-    def patches(known: list[list[str]]) -> list[Document]:
-        routes: dict[str, list[Document]] = {}
-        for interface, address, gateway in known:
-            routes.setdefault(interface, []).append(route_to(address, gateway))
-        # This form adds to a link that the platform has configured. A LinkConfig would replace it.
-        links = [{"interface": name, "routes": each} for name, each in routes.items()]
-        return [{"machine": {"network": {"interfaces": links}}}] if links else []
+def _routes(neighbors: Sequence[Sequence[str]]) -> dict[str, list[Document]]:
+    routes: dict[str, list[Document]] = {}
+    for interface, address, gateway in neighbors:
+        route = {"network": str(ip_network(address)), "gateway": gateway}
+        routes.setdefault(interface, []).append(route)
+    return routes
 
-    fields = [[one.interface, one.address, one.gateway] for one in neighbors]
-    return pulumi.Output.all(*fields).apply(patches)
+
+def _as_patches(routes: Mapping[str, list[Document]]) -> list[Document]:
+    # This form adds to a link that the platform has configured. A LinkConfig would replace it.
+    links = [{"interface": name, "routes": each} for name, each in routes.items()]
+    return [{"machine": {"network": {"interfaces": links}}}] if links else []
 
 
 def _for_the_provider(documents: Sequence[Document]) -> list[str]:

@@ -18,9 +18,9 @@ from talos_stack.settings.pools import Node
 from talos_stack.settings.routing import Peering
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site
-from talos_stack.sites.equinix.settings import PEER_ROUTES, TOKEN, EquinixSettings, pool_of
+from talos_stack.sites.equinix.settings import TOKEN, EquinixSettings, pool_of
 from talos_stack.talos import firewall
-from talos_stack.talos.node import Machine, route_to
+from talos_stack.talos.node import BgpNeighbor, Machine
 
 with warnings.catch_warnings(action="ignore"):  # It imports the deprecated pkg_resources.
     import pulumi_equinix_metal as metal
@@ -64,10 +64,6 @@ def first_boot(stack: StackSettings) -> str:
     return "#!talos\n" + dump(*firewall.documents([only_admins]))
 
 
-def peer_routes(peering: Peering, private_gateway: str) -> list[Document]:
-    return [route_to(peer, private_gateway) for peer, _ in peering.peers]
-
-
 def peering_of(neighbor: Document) -> Peering:
     return Peering(
         local_asn=int(neighbor["customerAs"]),
@@ -75,6 +71,47 @@ def peering_of(neighbor: Document) -> Peering:
         multihop=neighbor["multihop"],
         has_password=neighbor["md5Enabled"],
     )
+
+
+def equinix_bgp_neighbors(
+    device: metal.Device, session: metal.BgpSession
+) -> pulumi.Output[list[BgpNeighbor]]:
+    """For a `Machine`. It waits for them, since Equinix lists them a while after the session."""
+    gateway = device.networks.apply(lambda networks: _private(networks).gateway)
+    neighbor = _neighbor_of(device.pulumi_resource_name, session, _NEIGHBOR_SECONDS)
+    return _reached_by(gateway, neighbor)
+
+
+def _reached_by(
+    gateway: pulumi.Output[str], neighbor: pulumi.Output[Document]
+) -> pulumi.Output[list[BgpNeighbor]]:
+    return neighbor.apply(lambda one: [BgpNeighbor(ip, gateway) for ip in sorted(one["peerIps"])])
+
+
+def _neighbor_of(name: str, session: metal.BgpSession, seconds: int) -> pulumi.Output[Document]:
+    options = pulumi.InvokeOptions(parent=session, version=version("pulumi-equinix-metal"))
+
+    async def read(device_id: str) -> Document:
+        answer = await pulumi.runtime.invoke_async(_NEIGHBORS, {"deviceId": device_id}, options)
+        for neighbor in answer.get("bgpNeighbors") or ():
+            if neighbor["addressFamily"] == 4 and neighbor["peerIps"]:
+                return dict(neighbor)
+        raise waiting.NotYet("Equinix lists none, though the BGP session exists")
+
+    async def wait(ids: Sequence[str]) -> Document:
+        retry = tenacity.AsyncRetrying(**waiting.policy(f"the BGP neighbors of {name}", seconds))
+        try:
+            return dict(await retry(read, ids[0]))
+        except StackError as error:
+            raise pulumi.RunError(f"{error}. Run `pulumi up` again.") from None
+
+    # Through the session's ID, since this SDK's functions ignore `depends_on`.
+    neighbor: pulumi.Output[Document] = pulumi.Output.all(session.device_id, session.id).apply(wait)
+    return explained(neighbor, f"Cannot read the BGP neighbors of {name}")
+
+
+def _private(networks: Sequence[Any]) -> Any:
+    return next(one for one in networks if one.family == 4 and not one.public)
 
 
 class Equinix(Site):
@@ -119,18 +156,11 @@ class Equinix(Site):
             address_family="ipv4",
             opts=pulumi.ResourceOptions(parent=self),
         )
-        # Through the session's ID: this SDK's functions ignore `depends_on`.
-        neighbor: pulumi.Output[Document] = pulumi.Output.all(device.id, session.id).apply(
-            lambda ids: self._read_neighbor(node.name, ids[0])
-        )
-        neighbor = explained(neighbor, f"Cannot read the BGP neighbors of {node.name}")
+        seconds = min(_NEIGHBOR_SECONDS, self.stack.cluster.node_timeout)
+        neighbor = _neighbor_of(node.name, session, seconds)
         self._neighbors.append(neighbor)
-        known = pulumi.Output.all(
-            neighbor.apply(peering_of),
-            device.networks.apply(lambda networks: self._private_gateway(node.name, networks)),
-        )
-        routes = known.apply(lambda both: peer_routes(*both))
-        return Machine(device.access_public_ipv4, facts={PEER_ROUTES.name: routes})
+        gateway = device.networks.apply(lambda found: self._private_gateway(node.name, found))
+        return Machine(device.access_public_ipv4, bgp_neighbors=_reached_by(gateway, neighbor))
 
     def facts(self) -> dict[str, pulumi.Input[Any]]:
         neighbors = pulumi.Output.all(*self._neighbors)
@@ -149,25 +179,8 @@ class Equinix(Site):
             )
         return self.settings.project_id
 
-    async def _read_neighbor(self, name: str, device_id: str) -> Document:
-        options = pulumi.InvokeOptions(parent=self, version=version("pulumi-equinix-metal"))
-
-        async def read() -> Document:
-            answer = await pulumi.runtime.invoke_async(_NEIGHBORS, {"deviceId": device_id}, options)
-            for neighbor in answer.get("bgpNeighbors") or ():
-                if neighbor["addressFamily"] == 4 and neighbor["peerIps"]:
-                    return dict(neighbor)
-            raise waiting.NotYet("Equinix lists none, though the BGP session exists")
-
-        seconds = min(_NEIGHBOR_SECONDS, self.stack.cluster.node_timeout)
-        retry = tenacity.AsyncRetrying(**waiting.policy(f"the BGP neighbors of {name}", seconds))
-        try:
-            return dict(await retry(read))
-        except StackError as error:
-            raise pulumi.RunError(f"{error}. Run `pulumi up` again.") from None
-
     def _private_gateway(self, name: str, networks: Sequence[Any]) -> str:
-        private = next(one for one in networks if one.family == 4 and not one.public)
+        private = _private(networks)
         for key, taken in self.stack.cluster_ranges.items():
             if IPv4Address(private.address) in taken.v4:
                 raise pulumi.RunError(

@@ -14,16 +14,16 @@ from talos_stack.settings.images import TalosImage
 from talos_stack.settings.layout import Layout
 from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.pools import HostedPool, Node, Pool
-from talos_stack.settings.routing import Bgp, Peering
+from talos_stack.settings.routing import PEER_ROUTES, Bgp, Peering
 from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.values import matching
 
 TOKEN = "equinix-metal:authToken"
 PRIVATE_NETWORK = IPv4Network("10.0.0.0/8")
 _EXAMPLE = Peering(65000, (("169.254.255.1", 65530), ("169.254.255.2", 65530)), multihop=True)
-PEER_ROUTES = Reference(
+_ROUTES = Reference(
     "machine",
-    "peerRoutes",
+    PEER_ROUTES,
     [{"network": f"{peer}/32", "gateway": "10.0.0.1"} for peer, _ in _EXAMPLE.peers],
 )
 _CONSOLES = {"amd64": "console=ttyS1,115200n8", "arm64": "console=ttyAMA0,115200"}
@@ -84,7 +84,7 @@ class EquinixSettings(SiteSettings):
     def patches(self, node: Node, plan: AddressPlan) -> list[Document]:
         """Talos bonds the cards from Equinix's metadata. This adds to that bond."""
         # Talos adds these routes itself only if the session is older than its boot.
-        bond: Document = {"interface": "bond0", "routes": Pending(PEER_ROUTES)}
+        bond: Document = {"interface": "bond0", "routes": Pending(_ROUTES)}
         if node.is_control_plane:
             token = Pending(Reference("secret", TOKEN, "placeholder-token"))
             # Equinix's VIP has no document of its own, so this is the older form throughout.
