@@ -6,7 +6,7 @@ import pytest
 import yaml
 
 from support.labs import cli
-from support.stacks import GONE, homelab, project, single_node
+from support.stacks import GONE, PODINFO, homelab, project, single_node
 from talos_stack.talos.command import client_version
 
 FAULTY = """\
@@ -130,3 +130,27 @@ def test_render_replaces_its_own_files_and_no_others(tmp_path):
     done = render({"pools.workers.nodes.0.name": "w3"})
     assert "w3.yaml was not written by `render`" in done.stderr
     assert (nodes / "w3.yaml").read_text() == "mine"
+
+
+def test_render_writes_each_releases_values_and_each_object(tmp_path):
+    def written(path):
+        return yaml.safe_load((tmp_path / "out" / path).read_text())
+
+    def render(changes):
+        done = cli("render", "-s", "test", "--to", "out", cwd=project(tmp_path, homelab(changes)))
+        assert done.returncode == 0, done.stderr
+
+    release = PODINFO | {"values": {"replicaCount": 2}, "secretValues": {"ui.message": "greeting"}}
+    render({"releases.podinfo": release})
+    values = {"replicaCount": 2, "ui": {"message": "placeholder-greeting"}}
+    assert written("releases/podinfo/podinfo.yaml") == values
+    assert written("releases/kube-system/cilium.yaml")["k8sServicePort"] == 7445
+    pool = written("objects/_cluster/CiliumLoadBalancerIPPool.reserved-ingress.yaml")
+    assert pool["spec"]["blocks"] == [{"start": "203.0.113.240", "stop": "203.0.113.240"}]
+    peers = written("objects/_cluster/CiliumBGPClusterConfig.services.yaml")["spec"]["bgpInstances"]
+    assert peers[0]["localASN"] == 65000
+    secret = written("objects/cert-manager/Secret.cert-manager-rfc2136.yaml")
+    assert secret["stringData"]["key"] == "placeholder-dns.secret"
+
+    render({})
+    assert not (tmp_path / "out/releases/podinfo/podinfo.yaml").exists()

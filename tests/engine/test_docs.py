@@ -5,18 +5,23 @@ import re
 import shlex
 import shutil
 import subprocess
+from dataclasses import fields, is_dataclass
+from itertools import pairwise
 from pathlib import Path
 
 import pytest
 import yaml
 from markdown_it import MarkdownIt
 
+import talos_stack
 from support.configurations import findings
 from support.labs import TALOS_STACK, DrivenLab, cli
 from support.stacks import ROOT, example, homelab
 from talos_stack.documents import merge
+from talos_stack.rehearsal.lab import Lab, LabOptions
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+NOT_OF_COMPONENTS = ("Chart", "Needs", "TalosImage")
 
 
 def blocks(page):
@@ -30,6 +35,7 @@ def script(info, *pages):
 def test_every_block_is_tested_somehow():
     kinds = {one.info for page in PAGES for one in blocks(page)}
     commands = {"sh", "sh lab", "sh make", "sh online", "mermaid"}
+    commands |= {"sh tutorial", "sh tutorial lab", "text"}
     assert all(kind.startswith("yaml ") for kind in kinds - commands)
 
 
@@ -52,6 +58,33 @@ def test_commands_run_in_the_lab(tmp_path):
         done = lab.run("bash", "-exo", "pipefail", "-c", everything)
     assert done.returncode == 0, done.stderr
     assert "### Stack `homelab`: no changes" in done.stdout
+
+
+def test_the_tutorial_prints_what_it_shows(tmp_path):
+    steps = blocks(ROOT / "docs/tutorial.md")
+    assert [page.name for page in PAGES if script("text", page)] == ["tutorial.md"]
+    environment = os.environ | {"PATH": f"{Path(TALOS_STACK).parent}:{os.environ['PATH']}"}
+
+    def follow(info, run):
+        for commands, shown in (pair for pair in pairwise(steps) if pair[0].info == info):
+            done = run("bash", "-ec", commands.content, stderr=subprocess.STDOUT)
+            parts = (re.escape(" ".join(part.split())) for part in shown.content.split("..."))
+            assert done.returncode == 0, done.stdout
+            assert re.search(".*".join(parts), " ".join(done.stdout.split())), done.stdout
+
+    options = {"cwd": tmp_path, "env": environment, "stdout": subprocess.PIPE, "text": True}
+    follow("sh tutorial", lambda *command, **more: subprocess.run(command, **options, **more))
+    with Lab(tmp_path, "demo", LabOptions(offline=True)) as lab:
+        follow("sh tutorial lab", lab.run)
+
+
+def test_the_page_on_components_has_every_argument():
+    text = (ROOT / "docs/components.md").read_text()
+    sections = dict(re.findall(r"(?ms)^#+ (\w+)$(.*?)(?=^#|\Z)", text))
+    for name in " ".join(talos_stack._EXPORTS.values()).split():
+        if is_dataclass(kind := getattr(talos_stack, name)) and name not in NOT_OF_COMPONENTS:
+            cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", sections[name]))
+            assert set(re.findall(r"\w+", cells)) == {one.name for one in fields(kind)}, name
 
 
 def test_make_knows_its_targets_and_the_tools_land_on_path():
