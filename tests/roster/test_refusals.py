@@ -6,7 +6,7 @@ import pytest
 
 from support.graph import Graph
 from support.plans import healthy, planned, state_of
-from support.stacks import GONE, OTHER_NETWORK, equinix, homelab
+from support.stacks import GONE, OTHER_NETWORK, equinix, homelab, single_node
 from talos_stack.kubernetes.longhorn import Volume
 from talos_stack.roster.observation import Kubelet, Machine, Observation, Reach
 from talos_stack.roster.plan import plan
@@ -60,6 +60,21 @@ def test_a_node_gets_a_new_address_only_with_a_blank_machine_there():
     ]
     (message,) = planned(homelab(), moved, machines={"192.0.2.29": Machine(Reach.SILENT)}).refusals
     assert "Fix: set it back to 192.0.2.22, or delete the line of w2" in message
+
+
+def test_the_only_control_plane_is_not_replaced_under_its_own_name():
+    moved = single_node({"pools.control.nodes.0.address": "192.0.2.19"})
+    (message,) = planned(single_node(), moved).refusals
+    assert message.startswith("Cannot remove cp1: etcd would be left with no member. Fix: add")
+
+
+def test_a_removed_machine_that_never_joined_and_does_not_answer_is_to_be_wiped():
+    state, tried = state_of(homelab()), state_of(homelab({"pools.workers.nodes.2": W3}))
+    seen = healthy(state, state)
+    seen = replace(seen, machines={**seen.machines, W3["address"]: Machine(Reach.SILENT)})
+    assert plan(Record(state, tried.nodes, is_settled=False), state, seen).lines() == [
+        "w3 is gone. Unless it has been reset, wipe it before it starts again."
+    ]
 
 
 def test_a_contract_only_goes_up():

@@ -205,7 +205,9 @@ def _quorum(now: Situation) -> Iterator[str]:
     staying = (etcd.voters - gone) | (coming - first)
     healthy = len(staying & {*etcd.healthy, *coming})
     dead = staying - {*etcd.healthy, *coming}
-    if gone & etcd.voters and (healthy <= len(staying) / 2 or (dead and coming - first)):
+    if gone & etcd.voters and not staying:
+        yield f"{subject}: etcd would be left with no member. Fix: add another control plane first."
+    elif gone & etcd.voters and (healthy <= len(staying) / 2 or (dead and coming - first)):
         yield (
             f"{subject}: only {healthy} of the {len(staying)} etcd members that stay are healthy "
             f"({etcd.sick}). Fix: repair or remove those first."
