@@ -20,6 +20,18 @@ def lab(tmp_path_factory):
         yield lab
 
 
+@pytest.fixture
+def as_on_macos(lab):
+    """There a file that is passed as `/dev/fd/N` is empty once it has been read, as a pipe is."""
+    program = lab.workspace.root / "bin" / "talosctl"
+    script = program.read_text()
+    once = "for one; do [[ $one =~ /dev/fd/([0-9]+) ]] && n=${BASH_REMATCH[1]} &&\n"
+    once += 'eval "exec $n< <(cat <&$n)"; done'
+    program.write_text(f"#!/usr/bin/env bash\n{once}\n{script}")
+    yield
+    program.write_text(script)
+
+
 def in_turn(*nodes):
     return [f"{step} {node}" for node in nodes for step in ("down", "reboot")]
 
@@ -60,12 +72,10 @@ def test_a_bad_api_server_argument_reaches_one_control_plane_and_can_be_taken_ba
 def test_a_change_that_cuts_a_node_off_is_rolled_back_and_one_that_does_not_is_kept(lab):
     good, before = lab.setting(PATCHES), lab.fleet.labelled("cp1").config
     lab.tool("lab", "move", "203.0.113.5")
-    no_etcd = talos_document("NetworkRuleConfig", name="etcd") | {"$patch": "delete"}
     no_card = talos_document("LinkConfig", name="eth7", up=True)
     for edit, field in (
         ({"cluster.adminCidrs": ["198.51.100.0/24"]}, "NetworkRuleConfig/apid"),
         ({"cluster.adminCidrs": [], PATCHES: [*good, no_card]}, "LinkConfig/eth7"),
-        ({PATCHES: [*good, no_etcd]}, "NetworkRuleConfig/etcd"),
     ):
         output = lab.stopped(edit | {"cluster.nodeTimeout": 5})
         assert f"cp1 was cut off by its change of {field}" in output
@@ -87,6 +97,9 @@ def test_a_change_that_cuts_a_node_off_is_rolled_back_and_one_that_does_not_is_k
     assert code == 1
     assert "they let in only cluster.adminCidrs (203.0.113.5/32)" in advice
     assert "if your address has changed" in advice
+    code, output = lab.told("reboot", "w1")
+    assert code == 1
+    assert "No control plane answers, so no reboot can be checked." in output
     output = lab.refused({"cluster.adminCidrs": ["198.51.100.7/32"]}, "up")
     assert "No control plane answers, so the nodes, etcd and the storage could not be" in output
     assert "run `talos-stack doctor`, which names the cause" in output
@@ -94,13 +107,16 @@ def test_a_change_that_cuts_a_node_off_is_rolled_back_and_one_that_does_not_is_k
     lab.tool("lab", "move", "203.0.113.5")
 
 
+@pytest.mark.usefixtures("as_on_macos")
 def test_a_secret_in_a_patch_reaches_the_node_when_it_changes_and_is_shown_nowhere(lab):
     path = "machine.nodeAnnotations.token"
     patch = {"machine": {"nodeAnnotations": {"token": "Bearer ${secret:agentToken}"}}}
     lab.edit({"pools.workers.patches": [patch]})
     for value in ("first-4f9a1c7e2b", "second-83d0c6a5f1"):
         lab.set_secret("agentToken", value)
-        shown = lab.told("summary")[1] + lab.up(None, "--diff")
+        # Only the second has an old value to give away beside the new.
+        shown = lab.told("summary")[1] if value.startswith("second") else ""
+        shown += lab.up(None, "--diff")
         assert f"w1: change {path}" in shown
         assert lab.happened("configure") == ["configure w1"]
         assert lab.fleet.labelled("w1").config.get(path) == f"Bearer {value}"

@@ -36,7 +36,7 @@ def reboot(
     from talos_stack.operations.reboot import rolling_reboot
 
     rolling_reboot(LiveStack.open(stack), nodes or [])
-    print("Rebooted. All is healthy.")
+    print("Each node has rebooted, and is ready again.")
 
 
 def backup(

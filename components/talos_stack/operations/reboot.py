@@ -10,6 +10,7 @@ from talos_stack.roster import runner
 from talos_stack.roster.clients import Clients
 from talos_stack.roster.observer import Observer
 from talos_stack.roster.plan import plan
+from talos_stack.roster.situation import Situation
 from talos_stack.roster.state import Node, Record
 from talos_stack.settings.problems import suggest
 
@@ -24,7 +25,11 @@ def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
         )
     chosen = set(names or state.by_name)
     with Observer(Record(state), state, live.talosctl, lambda _: None) as observer:
-        planned = plan(observer.record, state, observer.everything(also=chosen), reboot=chosen)
+        seen = observer.everything(also=chosen)
+        if Situation(observer.record, state, seen).is_blind:
+            fix = "run `talos-stack doctor`, which names the cause."
+            raise StackError(f"No control plane answers, so no reboot can be checked. Fix: {fix}")
+        planned = plan(observer.record, state, seen, reboot=chosen)
         # Whatever else is left to do is for `up`, which has the stack file.
         kinds = op.Reboot | op.Uncordon | op.Verify
         kept = [one for one in planned.operations if isinstance(one, kinds)]
