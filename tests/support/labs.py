@@ -67,6 +67,8 @@ class DrivenLab(Lab):
         done = self.run(*command, stderr=subprocess.STDOUT, **options)
         with (self.workspace.logs / "pulumi.log").open("a") as log:
             log.write(done.stdout)
+        # pytest shows this where a test fails.
+        print(*command, done.stdout.split("Diagnostics:")[-1].partition("Outputs:")[0][-3000:])
         return done
 
     def succeeds(self, *arguments, **options):
