@@ -1,6 +1,9 @@
 """A Talos Kubernetes cluster and its platform, from one stack file, in one `pulumi up`."""
 
+import ast
+from functools import cache
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -39,32 +42,17 @@ if TYPE_CHECKING:
     from talos_stack.talos.node import NodeSettings as NodeSettings
     from talos_stack.talos.node import TalosNode as TalosNode
 
-# Each is loaded on first use, so that `talos-stack check` never waits for Pulumi's SDKs.
-_EXPORTS = {
-    "addons.base": "Addon ChartAddon",
-    "addons.install": "Install",
-    "cluster": "Cluster",
-    "kubernetes.bootstrap_secrets": "BootstrapSecrets BootstrapSecretsSettings",
-    "kubernetes.helm_release": "HelmRelease ReleaseSettings",
-    "kubernetes.objects": "KubernetesObject Namespace",
-    "pins": "Chart",
-    "program": "build_stack load_stack",
-    "roster.cluster": "TalosCluster TalosClusterSettings",
-    "secrets": "Generated",
-    "settings.cluster": "ClusterSettings",
-    "settings.images": "TalosImage",
-    "settings.needs": "Needs",
-    "settings.stack": "StackSettings",
-    "sites.equinix.resources": "EquinixReservedIp equinix_bgp_neighbors",
-    "sites.floating_ip": "AddressSource FixedAddress FloatingIp",
-    "sites.hetzner.addresses": "HetznerFloatingIp HetznerLoadBalancer",
-    "spec": "ClusterSpec",
-    "talos.node": "BgpNeighbor Machine NodeSettings TalosNode",
-}
+
+@cache
+def _exports() -> dict[str, str]:
+    """Maps each name that is imported above to its module."""
+    nodes = ast.walk(ast.parse(Path(__file__).read_text(encoding="utf-8")))
+    imports = (node for node in nodes if isinstance(node, ast.ImportFrom))
+    return {name.asname: str(one.module) for one in imports for name in one.names if name.asname}
 
 
 def __getattr__(name: str) -> Any:
-    for module, names in _EXPORTS.items():
-        if name in names.split():
-            return getattr(import_module(f"{__name__}.{module}"), name)
+    """Loads an export on first use, so that `talos-stack check` never waits for Pulumi's SDKs."""
+    if module := _exports().get(name):
+        return getattr(import_module(module), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

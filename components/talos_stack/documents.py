@@ -7,6 +7,7 @@ from typing import Any
 import yaml
 
 Document = dict[str, Any]
+Step = str | int
 
 
 @dataclass(frozen=True)
@@ -120,6 +121,15 @@ def present(**fields: Any) -> Document:
 
 def talos_document(kind: str, **fields: Any) -> Document:
     return {"apiVersion": "v1alpha1", "kind": kind, **present(**fields)}
+
+
+def leaves(value: Any, path: tuple[Step, ...] = ()) -> Iterator[tuple[tuple[Step, ...], Any]]:
+    """Every value that is neither a mapping nor a list, with the path that leads to it."""
+    if isinstance(value, dict | list):
+        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from leaves(inner, (*path, step))
+    else:
+        yield path, value
 
 
 def mappings_in(value: Any) -> Iterator[Document]:

@@ -90,6 +90,7 @@ def test_a_kind_that_is_newer_than_talosctl_is_unchecked_and_still_rendered(tmp_
         ("@/dev/zero", "names a file that does not exist"),
         ("machine: {env: {A: '${secret:a b}'}}", "that names no secret"),
         ("machine:\n  env: {A: a}\n  env: {B: b}", "gives `env` a second time"),
+        ("machine: {<<: {{a}: b}}", "that is not text"),
     ],
     ids=lambda value: str(value)[:20],
 )

@@ -70,7 +70,7 @@ def test_importing_the_library_leaves_the_exception_hooks_alone():
 import sys
 import talos_stack
 
-found = [getattr(talos_stack, name) for name in " ".join(talos_stack._EXPORTS.values()).split()]
+found = [getattr(talos_stack, name) for name in talos_stack._exports()]
 print(talos_stack.Cluster in found, sys.excepthook is sys.__excepthook__)
 print(sys.unraisablehook is sys.__unraisablehook__)
 """

@@ -25,9 +25,9 @@ import sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
 import talos_stack
 
-for module, names in talos_stack._EXPORTS.items():
-    if not module.startswith(("sites.equinix", "sites.hetzner")):
-        assert all(getattr(talos_stack, name) for name in names.split())
+for name, module in talos_stack._exports().items():
+    if not module.startswith(("talos_stack.sites.equinix", "talos_stack.sites.hetzner")):
+        assert getattr(talos_stack, name)
 print(talos_stack.Cluster.__name__ == "Cluster")
 """
     absent = "pulumi_command", "pulumi_equinix_metal", "pulumi_hcloud", "pkg_resources"

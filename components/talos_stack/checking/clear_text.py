@@ -2,10 +2,9 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
+from talos_stack.documents import Step, leaves
 from talos_stack.references import references_in
-from talos_stack.settings.patches import Step
 from talos_stack.settings.problems import Problem
 from talos_stack.talos.rendering import NodeRendering
 
@@ -26,22 +25,14 @@ def secrets_in_clear_text(rendered: NodeRendering) -> Iterator[Problem]:
         "and replace the secret if it was committed."
     )
     for patch in rendered.given:
-        for path in _suspects(patch.document, ()):
-            yield Problem(
-                patch.where(path), patch.field(path), "holds a secret in clear text", fix, True
-            )
+        for path, value in leaves(patch.document):
+            if isinstance(value, str) and value not in _SWITCHES and _looks_secret(path, value):
+                what = "holds a secret in clear text"
+                yield Problem(patch.where(path), patch.field(path), what, fix, warning=True)
 
 
-def _suspects(value: Any, path: tuple[Step, ...]) -> Iterator[tuple[Step, ...]]:
-    if isinstance(value, dict | list):
-        for step, inner in value.items() if isinstance(value, dict) else enumerate(value):
-            yield from _suspects(inner, (*path, step))
-    elif isinstance(value, str) and value not in _SWITCHES:
-        is_key = path[-1] == "key" and ("clientIdentity" in path or "serviceAccount" in path)
-        is_named = is_key or _FIELD.fullmatch(str(path[-1]))
-        if (is_named and not any(references_in(value))) or _IN_TEXT.search(_without_secrets(value)):
-            yield path
-
-
-def _without_secrets(text: str) -> str:
-    return re.sub(r"""["']?\$\{secret:[^}]*\}""", "$", text)
+def _looks_secret(path: tuple[Step, ...], text: str) -> bool:
+    is_key = path[-1] == "key" and ("clientIdentity" in path or "serviceAccount" in path)
+    if (is_key or _FIELD.fullmatch(str(path[-1]))) and not any(references_in(text)):
+        return True
+    return bool(_IN_TEXT.search(re.sub(r"""["']?\$\{secret:[^}]*\}""", "$", text)))

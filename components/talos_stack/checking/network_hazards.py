@@ -11,7 +11,7 @@ from talos_stack.references import Pending
 from talos_stack.settings.firewall import port_range
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.rules.network import CORE_RULES
-from talos_stack.talos.merging import documents_of, mappings_of, means_the_same
+from talos_stack.talos.merging import FieldPath, documents_of, mappings_of, means_the_same
 from talos_stack.talos.rendering import NodeRendering
 
 _LINKS = ("LinkConfig", "BondConfig", "VLANConfig")
@@ -104,12 +104,8 @@ def _enslaved_links(rendered: NodeRendering) -> Iterator[Problem]:
     links = documents_of(rendered.fitting.outline, *_LINKS).values()
     addressed = {str(one["name"]) for one in links if one.get("addresses") and "name" in one}
     addressed &= {one["name"] for one in documents_of(rendered.fitting.ours, *_LINKS).values()}
-    masters: dict[tuple[str, ...], object] = {
-        (title, "links"): one.get("links")
-        for title, one in documents_of(
-            rendered.fitting.outline, "BondConfig", "BridgeConfig"
-        ).items()
-    }
+    newer = documents_of(rendered.fitting.outline, "BondConfig", "BridgeConfig")
+    masters: dict[FieldPath, object] = {(key, "links"): newer[key].get("links") for key in newer}
     older = [one.get("interfaces") for one in mappings_in(value(rendered, _OLDER))]
     masters[tuple(_OLDER.split("."))] = [n for one in older if isinstance(one, list) for n in one]
     for field, names in masters.items():
@@ -149,8 +145,8 @@ def _foreign_subnets(rendered: NodeRendering) -> Iterator[Problem]:
     address = rendered.stack.site.addresses_of(rendered.node)[0]
     links = [documents_of(rendered.fitting.outline, *_ANY_LINK), value(rendered, _OLDER)]
     own = [address, *re.findall(r"'([\d.]+)/\d+'", str(links))] if address else []
-    leases = len(documents_of(rendered.fitting.outline, "DHCPv4Config")) + str(links).count(
-        "'dhcp'"
+    has_lease = bool(documents_of(rendered.fitting.outline, "DHCPv4Config")) or "'dhcp'" in str(
+        links
     )
     for field in ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnets"):
         subnets = value(rendered, field)
@@ -161,7 +157,7 @@ def _foreign_subnets(rendered: NodeRendering) -> Iterator[Problem]:
             if chosen and not any(ip_address(one) in it for one in own for it in chosen):
                 what = f"holds no address that the stack file gives to {rendered.node.name}"
                 fix = f"add the subnet of {address}, or remove it."
-                yield from blame(rendered, field, what, fix, warning=leases > 0)
+                yield from blame(rendered, field, what, fix, warning=has_lease)
 
 
 def _pod_network(rendered: NodeRendering) -> Iterator[Problem]:

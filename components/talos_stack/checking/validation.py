@@ -5,13 +5,14 @@ until the smallest part is found without which the complaint goes away.
 """
 
 import re
+from bisect import bisect
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
+from talos_stack.documents import Step
 from talos_stack.references import references_in
-from talos_stack.settings.patches import Step
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.talos import kinds
 from talos_stack.talos.command import CallFailed, NotInstalled, client_version
@@ -54,10 +55,8 @@ def validation_problems(rendering: Rendering, secrets: Mapping[str, str]) -> Ite
     references = references_in([rendered.patches for rendered in nodes])
     known = {one: secrets[one.name] for one in references if one.name in secrets}
     search = _Search(DryRun(rendering, known), list(known.values()))
-    for found in in_parallel(
-        lambda index: search.problems(nodes[index]), range(len(nodes))
-    ).values():
-        yield from found
+    found = in_parallel(lambda index: search.problems(nodes[index]), range(len(nodes)))
+    yield from (problem for problems in found.values() for problem in problems)
 
 
 def _too_new(rendered: NodeRendering) -> Iterator[Problem]:
@@ -102,11 +101,11 @@ class _Search:
 
     def _ask(self, rendered: NodeRendering, left_out: Sequence[Place]) -> tuple[Counter[str], bool]:
         """The lines of Talos's answer, and whether they are a refusal or only warnings."""
-        documents = _without([patch.document for patch in rendered.given], left_out)
         given = [
             replace(patch, document=document)
-            for patch, document in zip(rendered.given, documents, strict=True)
-            if document
+            for number, patch in enumerate(rendered.given)
+            if (number,) not in left_out
+            and (document := _without(patch.document, _below(number, left_out)))
         ]
         try:
             lines, is_refusal = self._dry_run.validate(replace(rendered, given=given)), False
@@ -143,15 +142,10 @@ class _Search:
     ) -> Step:
         """The last step of a part without which Talos says less. It halves the parts to find it."""
 
-        def says_less(without: list[Place]) -> bool:
-            return bool(said - self._ask(rendered, [*left_out, *without])[0])
+        def still_complains(start: int) -> bool:
+            return not said - self._ask(rendered, [*left_out, *parts[start:]])[0]
 
-        # Leaving out parts[low:] helps, and leaving out parts[high:] does not.
-        low, high = 0, len(parts)
-        while high - low > 1:
-            middle = (low + high) // 2
-            low, high = (middle, high) if says_less(parts[middle:]) else (low, middle)
-        return parts[low][-1]
+        return parts[bisect(range(1, len(parts)), False, key=still_complains)][-1]
 
     def _problem(
         self,
@@ -190,18 +184,17 @@ def _sentence(said: Counter[str]) -> str:
     return re.sub(r"error decoding .*?: |unmarshal errors: |v1alpha1\.Config: ", "", text)[:400]
 
 
+def _below(step: Step, places: Sequence[Place]) -> list[Place]:
+    return [place[1:] for place in places if place[:1] == (step,)]
+
+
 def _without(value: Any, places: Sequence[Place]) -> Any:
-    """A copy in which the parts at these places are gone. A whole patch leaves None behind."""
-    copy = [None if (index,) in places else one for index, one in enumerate(value)]
-    return [_pruned(one, [p[1:] for p in places if p[0] == i]) for i, one in enumerate(copy)]
-
-
-def _pruned(value: Any, places: Sequence[Place]) -> Any:
+    """Returns a copy that lacks the parts at these places."""
     if not places or not isinstance(value, dict | list):
         return value
     entries = value.items() if isinstance(value, dict) else enumerate(value)
     kept = {
-        step: _pruned(inner, [place[1:] for place in places if place[:1] == (step,)])
+        step: _without(inner, _below(step, places))
         for step, inner in entries
         if (step,) not in places
     }

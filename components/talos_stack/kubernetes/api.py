@@ -64,22 +64,17 @@ class KubernetesApi:
         self, manifest: Document, manager: str, force: bool = True, dry_run: bool = False
     ) -> Document:
         query = {"fieldManager": manager, "force": force, "fieldValidation": "Strict"}
-        applied: Document = self.request(
-            "PATCH",
-            self.path(Ref.of(manifest)),
-            manifest,
-            "application/apply-patch+yaml",
-            query | present(dryRun="All" if dry_run else None),
-        )
-        return applied
+        query |= present(dryRun="All" if dry_run else None)
+        path = self.path(Ref.of(manifest))
+        return dict(self.request("PATCH", path, manifest, "application/apply-patch+yaml", query))
 
     def patch(self, ref: Ref, changes: Document, subresource: str = "") -> None:
         path = f"{self.path(ref)}/{subresource}".rstrip("/")
         self.request("PATCH", path, changes, "application/merge-patch+json")
 
-    def delete(self, ref: Ref) -> None:
+    def delete(self, ref: Ref, **query: object) -> None:
         with suppress(NotFound, UnknownKind):
-            self.request("DELETE", self.path(ref))
+            self.request("DELETE", self.path(ref), params=query)
 
     def path(self, ref: Ref) -> str:
         root = f"/api{'s' if '/' in ref.api_version else ''}/{ref.api_version}"

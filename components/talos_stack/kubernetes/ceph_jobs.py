@@ -4,7 +4,7 @@ import hashlib
 
 from talos_stack.documents import Document, dig
 from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi, NotFound
+from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
 from talos_stack.waiting import NotYet
@@ -40,11 +40,8 @@ def run(api: KubernetesApi, cluster: Document, node: str, purpose: str, *lines: 
 
 def clear(api: KubernetesApi, node: str) -> None:
     for job in api.list(_JOBS, labelSelector=f"{_FOR_NODE}={node}"):
-        try:
-            # By default, a deleted Job leaves its pod running.
-            api.request("DELETE", api.path(Ref.of(job)), params={"propagationPolicy": "Background"})
-        except NotFound:
-            continue
+        # By default, a deleted Job leaves its pod running.
+        api.delete(Ref.of(job), propagationPolicy="Background")
 
 
 def _last_words(api: KubernetesApi, job: Document) -> str:

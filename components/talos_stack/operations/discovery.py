@@ -56,10 +56,6 @@ def _explained(address: str, failure: CallFailed) -> str:
     )
 
 
-def _holder(address: str, machine: Inventory) -> Card | None:
-    return next((one for one in machine.cards if _as_held(address, one)), None)
-
-
 def _as_held(address: str, card: Card) -> str | None:
     return next((one for one in card.addresses if one.partition("/")[0] == address), None)
 
@@ -85,7 +81,7 @@ def _node(address: str, machine: Inventory) -> Iterator[str]:
 
 
 def _interface(address: str, machine: Inventory) -> Iterator[str]:
-    holder = _holder(address, machine)
+    holder = next((one for one in machine.cards if _as_held(address, one)), None)
     by_state = sorted(machine.cards, key=lambda card: not card.is_up)
     if (chosen := holder or next(iter(by_state), None)) is None:
         yield "# CHANGE: it reports no network card"

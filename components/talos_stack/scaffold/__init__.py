@@ -85,7 +85,7 @@ def _project(folder: Path, extra: str | None) -> dict[str, str]:
     extras = f"{extra},rehearsal" if extra else "rehearsal"
     return {
         "Pulumi.yaml": f"name: talos-stack\nruntime: {runtime}\n",
-        "__main__.py": _template("main.txt"),
+        "__main__.py": (files(__name__) / "main.txt").read_text(),
         "requirements.txt": f"{_requirement(extras)}\n",
         ".gitignore": ".venv/\n__pycache__/\n*.snap.age\nkubeconfig\nsecrets.yaml\ntalosconfig\n",
     }
@@ -101,7 +101,3 @@ def _requirement(extras: str) -> str:
     if "url" in origin:
         return f"talos-stack[{extras}] @ {origin['url']}"
     return f"# Name talos-stack's wheel or git URL here, as `talos-stack[{extras}] @ URL`."
-
-
-def _template(file: str, **values: object) -> str:
-    return Template(files(__name__).joinpath(file).read_text()).safe_substitute(values)

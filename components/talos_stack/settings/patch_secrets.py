@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from typing import Any
 
+from talos_stack.documents import Document, leaves
 from talos_stack.references import Pending, Reference, references_in
 from talos_stack.settings.base import Secret
 from talos_stack.settings.problems import Invalid
@@ -44,15 +44,10 @@ def _placeholder(name: str, field: str) -> str:
     return f"placeholder-{name}"
 
 
-def secrets_in(value: Any, field: str = "") -> Iterator[Secret]:
-    if isinstance(value, dict):
-        for key, inner in value.items():
-            yield from secrets_in(inner, key)
-    elif isinstance(value, list):
-        for item in value:
-            yield from secrets_in(item, field)
-    else:
+def secrets_in(patches: list[Document]) -> Iterator[Secret]:
+    for path, value in leaves(patches):
         for reference in references_in(value):
+            field = next(step for step in reversed(path) if isinstance(step, str))
             stands_alone = value == str(reference)
             forms = (form for fields, (_, form) in _FORMS.items() if re.fullmatch(fields, field))
             example = next(forms, "{:.40}") if stands_alone else "{:.40}"

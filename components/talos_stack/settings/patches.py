@@ -5,7 +5,7 @@ elsewhere. A patch therefore keeps each scalar as it was typed, and Talos decide
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,18 +14,16 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, PlainValidator
 
-from talos_stack.documents import Document, Plain, dump
+from talos_stack.documents import Document, Plain, Step, dump
 from talos_stack.references import Pending
 from talos_stack.settings.patch_secrets import with_secrets
 from talos_stack.settings.problems import Invalid, nearest, suggest
 from talos_stack.settings.values import Many
-from talos_stack.settings.yaml_limits import check_limits
+from talos_stack.settings.yaml_reading import TAG, check_limits, pairs, unreadable
 
-Step = str | int
 LARGEST_FILE = 1_000_000
 _MOST_DOCUMENTS = 500
 _SECTIONS = ("machine", "cluster", "debug", "persist", "version")
-_TAG = "tag:yaml.org,2002:"
 
 
 class Typed:
@@ -62,7 +60,7 @@ class Patch:
         node, mark = self.node, self.node.start_mark
         for step in path:
             if isinstance(node, yaml.MappingNode):
-                found = [pair for pair in _pairs(node) if pair[0].value == step]
+                found = [pair for pair in pairs(node) if pair[0].value == step]
             else:
                 items = node.value if isinstance(node, yaml.SequenceNode) else ()
                 found = [(item, item) for index, item in enumerate(items) if index == step]
@@ -116,13 +114,9 @@ def _parse(text: str | bytes, file: str | None, first_line: int) -> list[Patch]:
     try:
         check_limits(text, most=10_000 + 20 * len(text))
         nodes = list(yaml.compose_all(text, yaml.CSafeLoader))
-    except yaml.MarkedYAMLError as error:
-        line = first_line + (error.problem_mark.line if error.problem_mark else 0)
-        fix = "use no tab or no-break space, and quote values that hold `: ` or start with `*`."
-        raise Invalid(f"is not valid YAML at line {line}: {error.problem}", fix) from None
-    except (yaml.YAMLError, UnicodeError):
-        raise Invalid("is not UTF-8 text", "save it as UTF-8.") from None
-    return [_patch(node, file, first_line) for node in nodes if node.tag != f"{_TAG}null"]
+    except (yaml.YAMLError, UnicodeError) as error:
+        raise unreadable(error, first_line) from None
+    return [_patch(node, file, first_line) for node in nodes if node.tag != f"{TAG}null"]
 
 
 def _patch(node: yaml.Node, file: str | None, first_line: int) -> Patch:
@@ -161,14 +155,17 @@ def _check_header(document: Document, place: str) -> None:
 
 def _value(node: yaml.Node, field: str, first_line: int) -> Any:
     line = first_line + node.start_mark.line
-    if not node.tag.startswith(_TAG):
+    if not node.tag.startswith(TAG):
         raise Invalid(f"has the tag {node.tag} at line {line}", "remove it, or quote the value.")
     if isinstance(node, yaml.SequenceNode):
         return [_value(item, field, first_line) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        _check_keys(node, first_line)
-        return {key.value: _value(inner, key.value, first_line) for key, inner in _pairs(node)}
-    if node.tag == f"{_TAG}null":
+        entries = list(pairs(node, first_line))
+        for key in (key for key, _ in entries if "${secret:" in key.value):
+            what = f"has a secret in a key at line {first_line + key.start_mark.line}"
+            raise Invalid(what, "use secrets only in values.")
+        return {key.value: _value(inner, key.value, first_line) for key, inner in entries}
+    if node.tag == f"{TAG}null":
         return None
     text = with_secrets(node.value, field)
     is_quoted = bool(getattr(node, "style", None)) or _is_tagged_as_text(node)
@@ -178,32 +175,7 @@ def _value(node: yaml.Node, field: str, first_line: int) -> Any:
 def _is_tagged_as_text(node: yaml.Node) -> bool:
     """`!!str 1.10` takes more room in the file than its value does."""
     room = node.end_mark.column - node.start_mark.column
-    return node.tag == f"{_TAG}str" and room >= len(f"!!str {node.value}")
-
-
-def _check_keys(node: yaml.MappingNode, first_line: int) -> None:
-    seen = set()
-    for key, _ in node.value:
-        line = first_line + key.start_mark.line
-        if not isinstance(key, yaml.ScalarNode):
-            fix = "put values that start with `{` or `[` in quotes."
-            raise Invalid(f"has a key at line {line} that is not text", fix)
-        if key.value in seen:
-            raise Invalid(f"gives `{key.value}` a second time at line {line}", "keep one.")
-        if "${secret:" in key.value:
-            raise Invalid(f"has a secret in a key at line {line}", "use secrets only in values.")
-        seen.add(key.value)
-
-
-def _pairs(node: yaml.MappingNode) -> Iterator[tuple[yaml.Node, yaml.Node]]:
-    """Each key with its value, and before them those that `<<` merges in."""
-    for key, value in node.value:
-        if key.tag == f"{_TAG}merge":
-            for merged in value.value[::-1] if isinstance(value, yaml.SequenceNode) else [value]:
-                if not isinstance(merged, yaml.MappingNode):
-                    raise Invalid("has a `<<` that merges no mapping", "give it a mapping's alias.")
-                yield from _pairs(merged)
-    yield from (pair for pair in node.value if pair[0].tag != f"{_TAG}merge")
+    return node.tag == f"{TAG}str" and room >= len(f"!!str {node.value}")
 
 
 def _flattened(entries: Any) -> tuple[Patch, ...]:

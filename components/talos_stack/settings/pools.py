@@ -143,15 +143,9 @@ class HostedPool(Pool):
             yield Problem(f"{key}.count", self.count, what, "keep one of the two.")
 
     def nodes_of(self, name: str) -> list["Node"]:
-        counted = [
-            Node(
-                f"pools.{name}.count",
-                name,
-                self,
-                NodeEntry.model_construct(name=f"{name}-{number}"),
-            )
-            for number in range(1, (self.count or 0) + 1)
-        ]
+        numbers = range(1, (self.count or 0) + 1)
+        entries = (NodeEntry.model_construct(name=f"{name}-{number}") for number in numbers)
+        counted = [Node(f"pools.{name}.count", name, self, entry) for entry in entries]
         return super().nodes_of(name) or counted
 
 

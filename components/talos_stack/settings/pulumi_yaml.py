@@ -11,14 +11,13 @@ import yaml
 
 from talos_stack.settings.explain import dotted
 from talos_stack.settings.patches import Typed, TypedMapping, TypedText
-from talos_stack.settings.problems import NO_VALUE, Problem
+from talos_stack.settings.problems import NO_VALUE, Invalid, Problem
 from talos_stack.settings.stack import NAMESPACE
-from talos_stack.settings.yaml_limits import Refused, check_limits
+from talos_stack.settings.yaml_reading import TAG, check_limits
 
-_TAG = "tag:yaml.org,2002:"
 _LARGEST_EXPANDED = 4_000_000
 _PATCH = re.compile(r"(cluster|pools\.[^.]+(\.nodes(\[\d+\])?)?)\.patches(\[\d+\])?")
-_PATCH_TAG, _PATCH_TAGS = f"{_TAG}patch", (f"{_TAG}map", f"{_TAG}str")
+_PATCH_TAG, _PATCH_TAGS = f"{TAG}patch", (f"{TAG}map", f"{TAG}str")
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
     "bool": r"true|True|TRUE|false|False|FALSE",
@@ -39,7 +38,7 @@ class PulumiResolver(yaml.resolver.BaseResolver):
 
 
 for _kind, _pattern in _PLAIN_SCALARS.items():
-    PulumiResolver.add_implicit_resolver(_TAG + _kind, re.compile(f"(?:{_pattern})$"), None)
+    PulumiResolver.add_implicit_resolver(TAG + _kind, re.compile(f"(?:{_pattern})$"), None)
 
 
 class PulumiLoader(PulumiResolver, yaml.CSafeLoader):
@@ -56,7 +55,7 @@ class PulumiLoader(PulumiResolver, yaml.CSafeLoader):
         is_mapping = isinstance(node, yaml.MappingNode)
         # A copy, since constructing a mapping flattens its `<<`.
         plain = copy.copy(node)
-        plain.tag, plain.value = _TAG + ("map" if is_mapping else "str"), copy.copy(node.value)
+        plain.tag, plain.value = TAG + ("map" if is_mapping else "str"), copy.copy(node.value)
         value = self.construct_object(plain, deep=True)
         typed: Typed = TypedMapping(value) if is_mapping else TypedText(value)
         typed.node, typed.file = node, self.file
@@ -81,9 +80,9 @@ def _number(text: str) -> int | float:
 
 
 for _kind in ("int", "float"):
-    PulumiLoader.add_constructor(_TAG + _kind, lambda _, node: _number(node.value))
+    PulumiLoader.add_constructor(TAG + _kind, lambda _, node: _number(node.value))
 PulumiLoader.add_constructor(_PATCH_TAG, PulumiLoader.construct_patch)
-PulumiLoader.add_constructor(_TAG + "timestamp", lambda _, node: node.value)
+PulumiLoader.add_constructor(TAG + "timestamp", lambda _, node: node.value)
 
 
 def misreadings(root: yaml.Node) -> Iterator[Problem]:
@@ -110,7 +109,7 @@ def mark_patches(root: yaml.Node) -> None:
             node.tag = _PATCH_TAG
         elif isinstance(node, yaml.MappingNode):
             pending += [
-                (path if key.tag == f"{_TAG}merge" else (*path, str(key.value)), value)
+                (path if key.tag == f"{TAG}merge" else (*path, str(key.value)), value)
                 for key, value in node.value
             ]
         elif isinstance(node, yaml.SequenceNode):
@@ -132,11 +131,11 @@ def _repeated_keys(path: tuple[int | str, ...], node: yaml.MappingNode) -> Itera
 
 
 def _changed_scalar(key: str, node: yaml.Node) -> Problem | None:
-    kind, text = node.tag.removeprefix(_TAG), node.value
+    kind, text = node.tag.removeprefix(TAG), node.value
     if kind not in (*_PLAIN_SCALARS, "str"):
-        raise Refused(f"has the tag {node.tag} at {key}", "remove the tag, or quote the value.")
+        raise Invalid(f"has the tag {node.tag} at {key}", "remove the tag, or quote the value.")
     if kind in _FITTING and not re.fullmatch(_FITTING[kind], text):
-        raise Refused(f"has a wrong tag at {key}", "remove the tag.")
+        raise Invalid(f"has a wrong tag at {key}", "remove the tag.")
     if kind == "timestamp":
         return Problem(key, text, "is a date to Pulumi, which rewrites it", "put it in quotes.")
     if kind == "int" and abs(_number(text)) >= 2**63:

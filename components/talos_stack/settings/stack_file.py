@@ -1,18 +1,18 @@
 """Reading `Pulumi.STACK.yaml` as Pulumi does, with no backend and no passphrase."""
 
 import json
-import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import yaml
 
-from talos_stack.settings.problems import NO_VALUE, Problem, SettingsError, suggest
+from talos_stack.documents import mappings_in
+from talos_stack.settings.problems import NO_VALUE, Invalid, Problem, SettingsError, suggest
 from talos_stack.settings.pulumi_yaml import PulumiLoader, mark_patches, misreadings
 from talos_stack.settings.reading import Reading, StackConfig, read
 from talos_stack.settings.stack import StackSettings, full_key
-from talos_stack.settings.yaml_limits import Refused
+from talos_stack.settings.yaml_reading import unreadable
 
 LARGEST_FILE = 1_000_000
 # Pulumi hands the configuration over in one environment variable, and Linux limits its size.
@@ -47,7 +47,7 @@ def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
         problems = list(misreadings(root))
         mark_patches(root)
         document = loader.construct_document(root)
-    except (yaml.YAMLError, Refused) as error:
+    except (yaml.YAMLError, Invalid) as error:
         raise _unreadable(path, error) from None
     if not isinstance(document, dict) or not isinstance(document.get("config"), dict):
         fix = "start the file with `config:` and indent the settings below it."
@@ -57,7 +57,7 @@ def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
         fix = "indent it below `config:`." if ":" in key else suggest(key, _FILE_KEYS)
         problems.append(Problem(key, NO_VALUE, "is not a key of a stack file", fix))
     entries = {full_key(key): value for key, value in document["config"].items()}
-    secret_keys = frozenset(key for key, value in entries.items() if _holds_secret(value))
+    secret_keys = frozenset(key for key, one in entries.items() if _holds_secret(one))
     values = {key: value for key, value in entries.items() if key not in secret_keys}
     problems += _too_large_to_pass(entries)
     return StackConfig(_stack_name(path), values, secret_keys), problems
@@ -74,7 +74,7 @@ def compose(path: Path) -> tuple[PulumiLoader, yaml.Node]:
     try:
         loader = PulumiLoader(path)
         root = loader.get_single_node()
-    except (yaml.YAMLError, Refused, OSError) as error:
+    except (yaml.YAMLError, Invalid, OSError) as error:
         raise _unreadable(path, error) from None
     if root is None:
         raise _refusal(path, "is empty", "start from one of the example stack files.")
@@ -86,10 +86,7 @@ def _stack_name(path: Path) -> str:
 
 
 def _holds_secret(value: Any) -> bool:
-    if isinstance(value, dict):
-        is_secret = value.keys() == {"secure"} and isinstance(value["secure"], str)
-        return is_secret or any(map(_holds_secret, value.values()))
-    return isinstance(value, list) and any(map(_holds_secret, value))
+    return any(len(one) == 1 and isinstance(one.get("secure"), str) for one in mappings_in(value))
 
 
 def _too_large_to_pass(entries: dict[str, Any]) -> Iterator[Problem]:
@@ -101,17 +98,8 @@ def _too_large_to_pass(entries: dict[str, Any]) -> Iterator[Problem]:
 
 
 def _unreadable(path: Path, error: Exception) -> SettingsError:
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        # Not the error's own text, which quotes the line and so perhaps a secret.
-        cause = re.sub(r"\s+", " ", error.problem or "")
-        what = f"is not valid YAML at line {error.problem_mark.line + 1}: {cause}"
-        fix = "use no tab or no-break space, and quote values that hold `: ` or start with * or @."
-        return _refusal(path, what, fix)
-    if isinstance(error, Refused):
-        return _refusal(path, error.what, error.fix)
-    if isinstance(error, OSError):
-        return _refusal(path, f"cannot be read: {error.strerror}", "check its permissions.")
-    return _refusal(path, "is not UTF-8 text", "save it as UTF-8.")
+    invalid = unreadable(error)
+    return _refusal(path, invalid.what, invalid.fix)
 
 
 def _refusal(path: Path, what: str, fix: str) -> SettingsError:

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from talos_stack.talhelper.patch import DELETE, Patch
+from talos_stack.talhelper.patch import Patch
 from talos_stack.talhelper.project import Project
+from talos_stack.talos.merging import DELETE
 
 
 class Derived:

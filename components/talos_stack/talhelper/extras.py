@@ -3,11 +3,13 @@
 from collections.abc import Iterator
 
 from talos_stack.documents import merge, nest, talos_document
+from talos_stack.settings.addresses import NO_LOAD_BALANCERS
 from talos_stack.talhelper.derived import Derived
-from talos_stack.talhelper.patch import DELETE, Patch
+from talos_stack.talhelper.patch import Patch
+from talos_stack.talos.merging import DELETE
 
-NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 LABEL_PATH = ("machine", "nodeLabels", NO_LOAD_BALANCERS)
+_OLDER_RESOLVER_FIELDS = ("machine.network.nameservers", "machine.network.searchDomains")
 
 
 def search_domain(derived: Derived, is_disabled: bool) -> Iterator[Patch]:
@@ -16,9 +18,7 @@ def search_domain(derived: Derived, is_disabled: bool) -> Iterator[Patch]:
     if not is_disabled and not stated:
         document = talos_document("ResolverConfig", searchDomains={"disableDefault": False})
         # Talos refuses that document beside any of its older fields.
-        if any(
-            derived.values(f"machine.network.{key}") for key in ("nameservers", "searchDomains")
-        ):
+        if any(map(derived.values, _OLDER_RESOLVER_FIELDS)):
             document = {"machine": {"network": {"disableSearchDomain": False}}}
         comment = "As with talhelper, the host name's domain is searched."
         yield Patch.of("search-domain", document, comment=comment)

@@ -3,10 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from talos_stack.documents import Document, nest, present, talos_document
+from talos_stack.documents import Document, is_on, nest, present, talos_document
 from talos_stack.talhelper.patch import Patch
 from talos_stack.talhelper.project import Project
-from talos_stack.talhelper.reading import is_true
 from talos_stack.talhelper.secrets import is_secret
 from talos_stack.talhelper.talconfig import Node, Talconfig
 from talos_stack.talhelper.user_patches import rendered
@@ -119,7 +118,7 @@ def _documents(kind: str, items: list[Document]) -> list[Document]:
 def _with_contents(project: Project, items: list[Document], key: str, field: str) -> list[Document]:
     resolved = []
     for item in map(dict, items):
-        substitute = not is_true(item.pop("skipEnvsubst", None))
+        substitute = not is_on(item.pop("skipEnvsubst", None))
         content = project.content(str(item.get(field) or ""), key, substitute)
         resolved.append(item | {field: content})
     return resolved

@@ -6,7 +6,7 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from talos_stack.documents import Document, mappings_in
+from talos_stack.documents import Document, leaves
 from talos_stack.talhelper.layout import yaml_text
 from talos_stack.talhelper.patch import Patch
 from talos_stack.talhelper.secrets import names_in, with_references
@@ -21,19 +21,15 @@ class Files:
         self.patches: dict[str, str] = {}
         """The text of each new patch file, by its path in the project."""
         self._references: dict[Patch, str] = {}
-        holders = [one for one in mappings_in(sections) if _has_patches(one)]
-        self._uses = Counter(patch for holder in holders for patch in holder["patches"])
+        self._uses = Counter(one for _, one in leaves(sections) if isinstance(one, Patch))
         self.secret_names = list(dict.fromkeys(n for one in self._uses for n in names_in(one.text)))
         config = {f"talos-stack:{name}": self._placed(one, "") for name, one in sections.items()}
         self.stack_text = _HEADING + yaml_text({"config": config})
 
     def _placed(self, value: Any, node: str) -> Any:
         if isinstance(value, dict):
-            node = (
-                str(value["name"]).partition(".")[0]
-                if "address" in value and "name" in value
-                else node
-            )
+            if "address" in value and "name" in value:
+                node = str(value["name"]).partition(".")[0]
             return {key: self._placed(inner, node) for key, inner in value.items()}
         if isinstance(value, list):
             return [self._placed(inner, node) for inner in value]
@@ -64,7 +60,3 @@ class Files:
         file = self._folder / path
         is_same = file.is_file() and file.read_bytes() == text.encode()
         return path not in self.patches and (is_same or not os.path.lexists(file))
-
-
-def _has_patches(mapping: Document) -> bool:
-    return isinstance(mapping.get("patches"), list)

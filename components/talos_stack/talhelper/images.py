@@ -3,6 +3,7 @@
 import re
 
 from talos_stack.documents import Document, Plain, present
+from talos_stack.settings.images import FACTORY
 from talos_stack.settings.problems import NO_VALUE, Invalid
 from talos_stack.settings.schematics import normalised, schematic_id
 from talos_stack.talhelper import templates
@@ -10,13 +11,12 @@ from talos_stack.talhelper.project import Project
 from talos_stack.talhelper.reading import refusal
 from talos_stack.talhelper.talconfig import Node
 
-_FACTORY = "factory.talos.dev"
 _INSTALLER = (
     "{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}"
 )
 _NOT_TEXT = {"key", "sectorSize", "includeWellKnownCertificates", "options"}
 _FROM_FACTORY = re.compile(
-    rf"{re.escape(_FACTORY)}/((?P<platform>[\w-]+)-)?installer(?P<secure>-secureboot)?"
+    rf"{re.escape(FACTORY)}/((?P<platform>[\w-]+)-)?installer(?P<secure>-secureboot)?"
     r"/(?P<id>[0-9a-f]{64})"
 )
 
@@ -26,19 +26,18 @@ def installer(project: Project, node: Node) -> str:
         return f"{node.talos_image_url}:{project.talos_version}"
     factory = project.config.image_factory
     fields = {
-        ".RegistryURL": factory.registry_url or _FACTORY,
+        ".RegistryURL": factory.registry_url or FACTORY,
         ".Mode": node.machine_spec.mode,
         ".Secureboot": node.machine_spec.secureboot,
         ".ID": schematic_id(_schematic(node)),
         ".Version": project.talos_version,
     }
+    template = factory.installer_url_tmpl or _INSTALLER
     try:
-        return templates.render(factory.installer_url_tmpl or _INSTALLER, fields)
+        return templates.render(template, fields)
     except templates.Unsupported as action:
         what, fix = f"has {action}, which cannot be evaluated", "give each node a talosImageURL."
-        raise refusal(
-            "imageFactory.installerURLTmpl", factory.installer_url_tmpl, what, fix
-        ) from None
+        raise refusal("imageFactory.installerURLTmpl", template, what, fix) from None
 
 
 def setting(project: Project, node: Node, reference: str) -> Document:

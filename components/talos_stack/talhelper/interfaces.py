@@ -4,11 +4,12 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_interface
-from typing import Any
+from typing import Any, get_args
 
-from talos_stack.documents import Document, present, talos_document
+from talos_stack.documents import Document, is_on, present, talos_document
+from talos_stack.sites.own_machines.interfaces import BondMode
+from talos_stack.sites.own_machines.links import MONITORING
 from talos_stack.talhelper import links
-from talos_stack.talhelper.reading import is_true
 from talos_stack.talhelper.talconfig import Bond, Device, Route
 
 _CARD_KEYS = {
@@ -16,15 +17,6 @@ _CARD_KEYS = {
     "permanentAddr": "mac",
     "driver": "driver",
     "busPath": "busPath",
-}
-_OUR_MONITORING = {"miimon": "100", "updelay": "200", "downdelay": "200"}
-_BOND_MODES = {
-    "802.3ad",
-    "active-backup",
-    "balance-rr",
-    "balance-xor",
-    "balance-tlb",
-    "balance-alb",
 }
 
 
@@ -128,10 +120,8 @@ def _add_other(attachment: Attachment, device: Device, may_be_setting: bool) -> 
     card = _card(device)
     # An extra interface's lease would get another route metric, so DHCP stays a document.
     has_more = device.bond or device.vlans or device.vip.ip or device.dhcp
-    if (
-        not (may_be_setting and card and device.addresses and all(map(_fits, device.routes)))
-        or has_more
-    ):
+    fits = device.addresses and all(map(_fits, device.routes))
+    if not (may_be_setting and card and fits) or has_more:
         attachment.documents += links.documents(device)
         return
     attachment.extra_interfaces[f"extra{len(attachment.extra_interfaces) + 1}"] = card | present(
@@ -145,12 +135,12 @@ def _card(device: Device) -> Document | None:
     if device.bridge or device.wireguard or not (device.mtu == 0 or 1280 <= device.mtu <= 9216):
         return None
     if bond := device.bond:
-        nodes = [*bond.interfaces, *_exact_macs(bond)]
+        cards = [*bond.interfaces, *_exact_macs(bond)]
         mode = str(links.bond_options(bond).get("bondMode"))
-        is_whole = len(nodes) == len(bond.interfaces) + len(bond.device_selectors)
-        if device.interface != "bond0" or not nodes or not is_whole or mode not in _BOND_MODES:
+        is_whole = cards and len(cards) == len(bond.interfaces) + len(bond.device_selectors)
+        if device.interface != "bond0" or not is_whole or mode not in get_args(BondMode):
             return None
-        return {"bond": {"links": nodes, "mode": mode}}
+        return {"bond": {"links": cards, "mode": mode}}
     if device.device_selector is None:
         is_card = not re.fullmatch(r"lo|dummy\d+", device.interface)
         return {"name": device.interface} if is_card else None
@@ -159,7 +149,7 @@ def _card(device: Device) -> Document | None:
 
 def _selected(selector: dict[str, str]) -> Document | None:
     # Talos offers only physical cards to a selector, so `physical: true` adds nothing.
-    conditions = {k: v for k, v in selector.items() if not (k == "physical" and is_true(v))}
+    conditions = {k: v for k, v in selector.items() if not (k == "physical" and is_on(v))}
     if len(conditions) > 1 or conditions.keys() - _CARD_KEYS.keys():
         return None
     return {_CARD_KEYS[key]: value for key, value in conditions.items()}
@@ -173,9 +163,9 @@ def _exact_macs(bond: Bond) -> Iterator[str]:
 
 
 def _bond_extras(bond: Bond) -> Document:
-    options = dict.fromkeys(_OUR_MONITORING, 0) | links.bond_options(bond)
+    options = dict.fromkeys(MONITORING, 0) | links.bond_options(bond)
     del options["bondMode"]
-    return {key: value for key, value in options.items() if _OUR_MONITORING.get(key) != str(value)}
+    return {key: value for key, value in options.items() if str(MONITORING.get(key)) != str(value)}
 
 
 def _fits(route: Route) -> bool:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from talos_stack.documents import Document, nest
-from talos_stack.talhelper.patch import DELETE
+from talos_stack.talos.merging import DELETE
 
 
 def as_merges(operation: Any) -> list[Document] | None:

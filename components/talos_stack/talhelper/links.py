@@ -5,8 +5,8 @@ from ipaddress import ip_interface
 from itertools import count
 from typing import Any
 
-from talos_stack.documents import Document, present, talos_document
-from talos_stack.talhelper.reading import is_true, refusal
+from talos_stack.documents import Document, is_on, present, talos_document
+from talos_stack.talhelper.reading import refusal
 from talos_stack.talhelper.talconfig import Bond, Device, Link, Route
 
 _SELECTOR_FIELDS = {
@@ -56,7 +56,7 @@ def documents(device: Device) -> Iterator[Document]:
         options = bond_options(device.bond)
         yield talos_document("BondConfig", name=name, links=cards, **options, **addressing(device))
     elif bridge := device.bridge:
-        filtering = is_true(bridge.vlan.get("vlanFiltering")) or None
+        filtering = is_on(bridge.vlan.get("vlanFiltering")) or None
         options = {"stp": bridge.stp, "vlan": present(filtering=filtering)} | addressing(device)
         yield talos_document("BridgeConfig", name=name, links=bridge.interfaces, **options)
     elif device.wireguard:
@@ -116,7 +116,7 @@ def _alias(name: str, selector: dict[str, str]) -> Iterator[Document]:
         if selector.get(key)
     ]
     if "physical" in selector:
-        conditions.append(f"link.type {'==' if is_true(selector['physical']) else '!='} 1")
+        conditions.append(f"link.type {'==' if is_on(selector['physical']) else '!='} 1")
     if conditions:
         match = " && ".join(conditions)
         yield talos_document("LinkAliasConfig", name=name, selector={"match": match})

@@ -6,17 +6,19 @@ from functools import cached_property
 from ipaddress import ip_address
 from typing import Any
 
-from talos_stack.documents import Document, present, talos_document
+from talos_stack.documents import Document, is_on, present, talos_document
+from talos_stack.settings.addresses import NO_LOAD_BALANCERS
 from talos_stack.settings.problems import NO_VALUE
 from talos_stack.settings.rules.nodes import is_reserved_label
 from talos_stack.talhelper import extras, fields, images, interfaces, links, user_patches
 from talos_stack.talhelper.derived import Derived
 from talos_stack.talhelper.interfaces import Attachment
-from talos_stack.talhelper.patch import DELETE, Patch
+from talos_stack.talhelper.patch import Patch
 from talos_stack.talhelper.project import Project
-from talos_stack.talhelper.reading import is_true, refusal
+from talos_stack.talhelper.reading import refusal
 from talos_stack.talhelper.secrets import is_secret
 from talos_stack.talhelper.talconfig import Node
+from talos_stack.talos.merging import DELETE
 
 _LINK_KINDS = re.compile(r"(Link|LinkAlias|Bond|Bridge|VLAN|DHCPv[46]|Layer2VIP|DummyLink)Config")
 
@@ -72,12 +74,10 @@ class NodeImport:
             derived.drop(key, "HostnameConfig")
         installer = derived.take("machine.install.image", self._installer) or self._installer
         ours = [Patch.of("links", *attachment.documents)] if attachment.documents else []
-        if node.nameservers != shared.nameservers:
+        if node.nameservers and node.nameservers != shared.nameservers:
             servers = [{"address": server} for server in node.nameservers]
-            ours += (
-                [Patch.of("resolvers", talos_document("ResolverConfig", nameservers=servers))]
-                if servers
-                else []
+            ours.append(
+                Patch.of("resolvers", talos_document("ResolverConfig", nameservers=servers))
             )
         ours += extras.search_domain(derived, node.disable_search_domain)
         if attachment.subnets and (shared.is_dual_stack or self._has_several_addresses):
@@ -140,10 +140,8 @@ class NodeImport:
         # The settings give a selected card another name, which nothing else may then rely on.
         aliases = [one.interface for one in self._devices if one.device_selector]
         users = [patch.text for patch in self.derived.patches]
-        for device in self._devices:
-            users += [
-                name for one in (device.bond, device.bridge) if one for name in one.interfaces
-            ]
+        masters = (one for device in self._devices for one in (device.bond, device.bridge) if one)
+        users += [name for master in masters for name in master.interfaces]
         if any(alias in text for alias in aliases for text in users):
             return None
         if self.derived.values("machine.network.interfaces"):
@@ -163,22 +161,18 @@ class NodeImport:
             is_deleted = DELETE in self.derived.values(extras.LABEL_PATH)
             if shared.run_workloads and is_deleted:
                 self.derived.drop(extras.LABEL_PATH)
-                labels.pop(extras.NO_LOAD_BALANCERS, None)
+                labels.pop(NO_LOAD_BALANCERS, None)
             elif shared.run_workloads and given is None:
-                labels[extras.NO_LOAD_BALANCERS] = ""
+                labels[NO_LOAD_BALANCERS] = ""
             elif not (shared.run_workloads or given is None or is_deleted):
-                patches += (
-                    [] if extras.NO_LOAD_BALANCERS in labels else [extras.load_balancer_label()]
-                )
+                patches += [] if NO_LOAD_BALANCERS in labels else [extras.load_balancer_label()]
         else:
             self._leave_out_reserved(labels)
         # In a stack file, Pulumi would take `{secure: ...}` for an encrypted value.
         if hidden := {k: v for k, v in labels.items() if is_secret(v) or k == "secure"}:
             patches.append(Patch.of("labels", {"machine": {"nodeLabels": hidden}}))
-        clear = {name: value for name, value in labels.items() if name not in hidden}
-        return {
-            self._project.secrets.reveal(name, "nodeLabels"): one for name, one in clear.items()
-        }
+        reveal = self._project.secrets.reveal
+        return {reveal(key, "nodeLabels"): one for key, one in labels.items() if key not in hidden}
 
     def _leave_out_reserved(self, labels: dict[str, str]) -> None:
         patched = [name for given in self.derived.values("machine.nodeLabels") for name in given]
@@ -216,7 +210,7 @@ def runs_workloads(project: Project, control_plane: NodeImport) -> bool:
     allowed = config.allow_scheduling_on_masters or config.allow_scheduling_on_control_planes
     for old_or_new in ("Masters", "ControlPlanes"):
         allowed = control_plane.derived.take(f"cluster.allowSchedulingOn{old_or_new}", allowed)
-    return is_true(allowed)
+    return is_on(allowed)
 
 
 def _is_ipv4(text: str) -> bool:

@@ -9,7 +9,6 @@ from typing import Any, Self
 from talos_stack.documents import Document, dig
 from talos_stack.talhelper.layout import yaml_text
 
-DELETE = {"$patch": "delete"}
 # Lists that mean the same in any order.
 _UNORDERED = {"certSANs", "extraHostEntries", "extraMounts", "files", "modules"}
 

@@ -1,14 +1,15 @@
 """Reading YAML so that each value can be written again exactly as it was typed."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from talos_stack.documents import Plain
-from talos_stack.settings.problems import NO_VALUE, Problem, SettingsError
-from talos_stack.settings.yaml_limits import Refused, check_limits
+from talos_stack.settings.problems import NO_VALUE, Invalid, Problem, SettingsError
+from talos_stack.settings.yaml_reading import check_limits, pairs, unreadable
 
 _LARGEST_FILE = 5_000_000
 _LARGEST_EXPANDED = 6_000_000
@@ -31,63 +32,33 @@ def read_text(path: Path, key: str) -> str:
 
 def documents_in(text: str, key: str) -> list[Any]:
     """Mappings, lists and text, with aliases and merge keys expanded."""
-    try:
+    with _explained(key):
         check_limits(text, _LARGEST_EXPANDED)
-        documents = [_value(root) for root in yaml.compose_all(text, yaml.CSafeLoader)]
-    except yaml.YAMLError as error:
-        raise _not_yaml(key, error) from None
-    except Refused as error:
-        raise refusal(key, NO_VALUE, error.what, error.fix) from None
-    return [document for document in documents if document]
+        return [one for root in yaml.compose_all(text, yaml.CSafeLoader) if (one := _value(root))]
 
 
 def scalars_in(text: str, key: str) -> Iterator[tuple[int, int, bool]]:
     """Where each key and value starts and ends, and whether it is without quotes."""
-    try:
+    with _explained(key):
         for token in yaml.scan(text, yaml.CSafeLoader):
             if isinstance(token, yaml.ScalarToken):
                 yield token.start_mark.index, token.end_mark.index, token.plain
-    except yaml.YAMLError as error:
-        raise _not_yaml(key, error) from None
 
 
-def is_true(value: object) -> bool:
-    return str(value).lower() in ("true", "yes", "on", "y")
+@contextmanager
+def _explained(key: str) -> Iterator[None]:
+    try:
+        yield
+    except (yaml.YAMLError, Invalid) as error:
+        invalid = unreadable(error)
+        raise refusal(key, NO_VALUE, invalid.what, invalid.fix) from None
 
 
 def _value(node: yaml.Node) -> Any:
     if isinstance(node, yaml.SequenceNode):
         return [_value(item) for item in node.value]
     if isinstance(node, yaml.MappingNode):
-        return _mapping(node)
+        return {key.value: _value(inner) for key, inner in pairs(node)}
     if node.tag.endswith(":null"):
         return None
     return node.value if getattr(node, "style", None) else Plain(node.value)
-
-
-def _mapping(node: yaml.MappingNode) -> dict[str, Any]:
-    merged: dict[str, Any] = {}
-    own: dict[str, Any] = {}
-    for key, inner in node.value:
-        value, line = _value(inner), key.start_mark.line + 1
-        if not isinstance(key, yaml.ScalarNode):
-            fix = "put a value that starts with `{{` in quotes."
-            raise Refused(f"has a key that is not text at line {line}", fix)
-        if key.value in own:
-            raise Refused(f"gives `{key.value}` a second time at line {line}", "keep one.")
-        if not key.tag.endswith(":merge"):
-            own[key.value] = value
-            continue
-        for source in value if isinstance(value, list) else [value]:
-            if not isinstance(source, dict):
-                raise Refused(f"merges no mapping at line {line}", "give `<<` a mapping.")
-            merged = source | merged
-    return merged | own
-
-
-def _not_yaml(key: str, error: yaml.YAMLError) -> SettingsError:
-    # The error's own text quotes the line, which may hold a secret.
-    what = "is not valid YAML"
-    if isinstance(error, yaml.MarkedYAMLError) and error.problem_mark:
-        what += f" at line {error.problem_mark.line + 1}: {error.problem}"
-    return refusal(key, NO_VALUE, what, "indent with spaces, and quote values that hold `: `.")

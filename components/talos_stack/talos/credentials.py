@@ -4,6 +4,7 @@ The SDK passes a resource's outputs to a function with snake_case keys, and the 
 each such key for missing. These copies are in camelCase.
 """
 
+import re
 from typing import Any
 
 import pulumi
@@ -11,40 +12,26 @@ import pulumiverse_talos as talos
 
 
 def machine_secrets(secrets: talos.machine.Secrets) -> pulumi.Output[Any]:
-    def pair(authority: Any) -> dict[str, str]:
-        return {"cert": authority.cert, "key": authority.key}
-
-    def copy(bundle: Any) -> dict[str, Any]:
+    def copy(bundle: Any) -> Any:
         if bundle.secrets.aescbc_encryption_secret:
             raise pulumi.RunError(
                 "cluster.importSecrets: holds an aescbcEncryptionSecret, which this configuration "
                 "would drop.\n    Fix: move the cluster to secretbox, and remove it from the file."
             )
-        return {
-            "certs": {
-                "etcd": pair(bundle.certs.etcd),
-                "k8s": pair(bundle.certs.k8s),
-                "k8sAggregator": pair(bundle.certs.k8s_aggregator),
-                "k8sServiceaccount": {"key": bundle.certs.k8s_serviceaccount.key},
-                "os": pair(bundle.certs.os),
-            },
-            "cluster": {"id": bundle.cluster.id, "secret": bundle.cluster.secret},
-            "secrets": {
-                "bootstrapToken": bundle.secrets.bootstrap_token,
-                "secretboxEncryptionSecret": bundle.secrets.secretbox_encryption_secret,
-            },
-            "trustdinfo": {"token": bundle.trustdinfo.token},
-        }
+        return _camel_case(bundle)
 
     return pulumi.Output.secret(secrets.machine_secrets.apply(copy))
 
 
 def client_configuration(secrets: talos.machine.Secrets) -> pulumi.Output[Any]:
-    def copy(client: Any) -> dict[str, str]:
-        return {
-            "caCertificate": client.ca_certificate,
-            "clientCertificate": client.client_certificate,
-            "clientKey": client.client_key,
-        }
+    return pulumi.Output.secret(secrets.client_configuration.apply(_camel_case))
 
-    return pulumi.Output.secret(secrets.client_configuration.apply(copy))
+
+def _camel_case(value: Any) -> Any:
+    if not isinstance(value, dict):
+        return value
+    return {
+        re.sub(r"_(.)", lambda letter: letter[1].upper(), key): _camel_case(inner)
+        for key, inner in value.items()
+        if inner
+    }

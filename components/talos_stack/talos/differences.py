@@ -135,18 +135,16 @@ def with_network_of(live: str, wanted: str) -> str:
     def is_network(document: yaml.Node) -> bool:
         return any(_NETWORK_KINDS.fullmatch(kind.value) for _, kind in entry(document, "kind"))
 
-    # As nodes, so that every scalar stays as Talos wrote it.
-    before, after = (
-        [
-            one
-            for one in yaml.compose_all(text, yaml.CSafeLoader)
-            if isinstance(one, yaml.MappingNode)
-        ]
-        for text in (live, wanted)
-    )
-    old, new = (
-        next(m for one in side for _, m in entry(one, "machine")) for side in (before, after)
-    )
+    def mappings(text: str) -> list[yaml.MappingNode]:
+        # As YAML nodes, so that every scalar stays as Talos wrote it.
+        nodes = yaml.compose_all(text, yaml.CSafeLoader)
+        return [one for one in nodes if isinstance(one, yaml.MappingNode)]
+
+    def machine(documents: list[yaml.MappingNode]) -> yaml.Node:
+        return next(section for one in documents for _, section in entry(one, "machine"))
+
+    before, after = mappings(live), mappings(wanted)
+    old, new = machine(before), machine(after)
     old.value = [pair for pair in old.value if pair[0].value != "network"] + entry(new, "network")
     documents = [*(one for one in before if not is_network(one)), *filter(is_network, after)]
     return str(yaml.serialize_all(documents, Dumper=yaml.CSafeDumper))

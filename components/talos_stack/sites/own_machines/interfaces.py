@@ -23,6 +23,9 @@ def _mac(text: str) -> str:
     return mac
 
 
+BondMode = Literal[
+    "802.3ad", "active-backup", "balance-rr", "balance-xor", "balance-tlb", "balance-alb"
+]
 LinkName = Annotated[
     str, matching(r"[A-Za-z][\w.-]{0,14}", "is not a link's name", "write it as in enp1s0.")
 ]
@@ -78,12 +81,7 @@ class Link(Settings):
 class Bond(Settings):
     links: Many[Link] = Field(min_length=1, examples=["[enp1s0, enp2s0]"])
     """The cards to bond. A selector gives all the cards that it matches."""
-    mode: Annotated[
-        Literal[
-            "802.3ad", "active-backup", "balance-rr", "balance-xor", "balance-tlb", "balance-alb"
-        ],
-        LOWER_CASE,
-    ] = "802.3ad"
+    mode: Annotated[BondMode, LOWER_CASE] = "802.3ad"
     """The bonding mode."""
 
     @classmethod

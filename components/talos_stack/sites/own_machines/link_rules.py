@@ -7,11 +7,7 @@ from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.rules.base import for_each_node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.own_machines.interfaces import Attachment
-from talos_stack.sites.own_machines.nodes import (
-    entry_of,
-    extra_interfaces_of,
-    interface_of,
-)
+from talos_stack.sites.own_machines.nodes import entry_of, extra_interfaces_of, interface_of
 
 _DEFAULT_MTU = 1500
 

@@ -8,14 +8,10 @@ from talos_stack.documents import Document, present, talos_document
 from talos_stack.settings.networks import AddressPair, NetworkPair
 from talos_stack.settings.pools import Node
 from talos_stack.sites.own_machines.interfaces import Attachment, Bond, Link
-from talos_stack.sites.own_machines.nodes import (
-    entry_of,
-    extra_interfaces_of,
-    interface_of,
-)
+from talos_stack.sites.own_machines.nodes import entry_of, extra_interfaces_of, interface_of
 
 # Without link monitoring, a bond keeps sending into a dead card.
-_MONITORING = {"miimon": 100, "updelay": 200, "downdelay": 200}
+MONITORING = {"miimon": 100, "updelay": 200, "downdelay": 200}
 # Above Talos's 1024, so that an extra interface's lease never takes the default route.
 _EXTRA_METRIC = 2048
 _IN_CEL = {"mac": "mac(link.permanent_addr)", "driver": "link.driver", "busPath": "link.bus_path"}
@@ -78,7 +74,7 @@ class _Links:
         if any(card.may_be_several for card in bond.links):
             return self._link("BondConfig", bond_name, interface, bond=_older_bond(bond))
         cards = [self._card(card, f"{alias}{index}") for index, card in enumerate(bond.links)]
-        fields = {"links": cards, "bondMode": bond.mode, **_MONITORING}
+        fields = {"links": cards, "bondMode": bond.mode, **MONITORING}
         return self._link("BondConfig", bond_name, interface, **fields)
 
     def vlan(self, interface: Attachment, name: str, parent: str) -> Document:
@@ -130,7 +126,7 @@ def _older_bond(bond: Bond) -> Document:
         present(permanentAddr=card.mac, driver=card.driver, busPath=card.bus_path, physical=True)
         for card in bond.links
     ]
-    return {"deviceSelectors": selectors, "mode": bond.mode, **_MONITORING}
+    return {"deviceSelectors": selectors, "mode": bond.mode, **MONITORING}
 
 
 def _in_older_form(link: Document) -> Document:
