@@ -4,11 +4,14 @@ import json
 from ipaddress import IPv4Address
 
 import pytest
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import Encoding, load_pem_private_key
 
 from support.labs import DrivenLab, until
 from support.stacks import homelab
 from talos_stack.documents import dig, dump, load_all, talos_document
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.kubernetes.upgrade import upgrade_kubernetes
 from talos_stack.rehearsal.steps import Fault, Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration, Image, patched
@@ -217,3 +220,27 @@ def test_upgrade_k8s_asks_every_node_first_and_prunes_from_1_13(lab):
     assert upgrade((1, 13)) == ["unsafe upgrade-k8s"]
     lab.fleet.switch_off(lab.fleet.labelled("cp1"))
     assert "cp1 is switched off" in talosctl(lab, "upgrade-k8s", "--to", "1.34.3").stderr
+
+
+def test_apid_refuses_a_client_certificate_that_is_not_marked_for_clients(lab, tmp_path):
+    authority = lab.base.talos_trust.issuer
+    with_use = authority.issue("", "os:admin")
+    signer, key = (load_pem_private_key(one.key, None) for one in (authority, with_use))
+    model = with_use.parsed
+    unmarked = x509.CertificateBuilder(
+        model.issuer,
+        model.subject,
+        key.public_key(),
+        1,
+        model.not_valid_before_utc,
+        model.not_valid_after_utc,
+        [one for one in model.extensions if not isinstance(one.value, x509.ExtendedKeyUsage)],
+    ).sign(signer, None)
+    answers = []
+    for client in (with_use, KeyPair(unmarked.public_bytes(Encoding.PEM), with_use.key)):
+        context = dict(zip(("crt", "key"), client.encoded, strict=True), ca=authority.encoded[0])
+        (tmp_path / "config").write_text(dump({"context": "a", "contexts": {"a": context}}))
+        target = "-e", ADDRESSES["cp1"], "-n", ADDRESSES["cp1"]
+        answers.append(lab.run("talosctl", "version", f"--talosconfig={tmp_path}/config", *target))
+    assert answers[0].returncode == 0, answers[0].stderr
+    assert "code = Unavailable" in answers[1].stderr

@@ -4,14 +4,19 @@ import ssl
 import tempfile
 from base64 import b64decode, b64encode
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime, timedelta
 from ipaddress import ip_address
 from typing import Any
 
 from cryptography import x509
+from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import hashes, serialization
 from cryptography.hazmat.primitives.asymmetric import ec, ed25519
+from cryptography.x509.oid import ExtendedKeyUsageOID
+
+_CLIENT_AUTH = ExtendedKeyUsageOID.CLIENT_AUTH
 
 
 @dataclass(frozen=True)
@@ -49,6 +54,7 @@ class KeyPair:
     def issue(
         self, name: str, group: str = "", hosts: Iterable[str] = (), days: int = 365
     ) -> "KeyPair":
+        """A server's certificate for these hosts. With none, a client's."""
         key = ec.generate_private_key(ec.SECP256R1())
         signer: Any = serialization.load_pem_private_key(self.key, None)
         draft = _draft(_name(name, group), key, days).issuer_name(self.parsed.subject)
@@ -57,17 +63,42 @@ class KeyPair:
         draft = draft.add_extension(issuer, False)
         if names := [_general_name(host) for host in dict.fromkeys(hosts)]:
             draft = draft.add_extension(x509.SubjectAlternativeName(names), False)
-        return _signed(draft, key, signer)
+        use = ExtendedKeyUsageOID.SERVER_AUTH if names else _CLIENT_AUTH
+        return _signed(draft.add_extension(x509.ExtendedKeyUsage([use]), False), key, signer)
 
-    def server_context(self, clients_of: "KeyPair | None" = None) -> ssl.SSLContext:
+    def server_context(self, clients_of: Iterable[bytes] = ()) -> ssl.SSLContext:
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
         with tempfile.NamedTemporaryFile(buffering=0) as chain:
             chain.write(self.certificate + self.key)
             context.load_cert_chain(chain.name)
-        if clients_of:
+        for authority in clients_of:
             context.verify_mode = ssl.CERT_REQUIRED
-            context.load_verify_locations(cadata=clients_of.certificate.decode())
+            context.load_verify_locations(cadata=authority.decode())
         return context
+
+
+@dataclass(frozen=True)
+class Trust:
+    """The CA that issues a server's certificates, and every CA that the server accepts."""
+
+    issuer: KeyPair
+    accepted: tuple[bytes, ...]
+
+    def knows(self, other: "Trust") -> bool:
+        return other.issuer.certificate in self.accepted
+
+    def admits(self, client: x509.Certificate) -> bool:
+        for authority in self.accepted:
+            with suppress(ValueError, TypeError, InvalidSignature):
+                client.verify_directly_issued_by(x509.load_pem_x509_certificate(authority))
+                return is_for_clients(client)
+        return False
+
+
+def is_for_clients(certificate: x509.Certificate) -> bool:
+    """apid wants this one extended key usage. OpenSSL would also let a certificate have none."""
+    uses = (one.value for one in certificate.extensions)
+    return x509.ExtendedKeyUsage([_CLIENT_AUTH]) in uses
 
 
 def _name(common: str, group: str = "") -> x509.Name:

@@ -10,7 +10,7 @@ import grpc
 
 from talos_stack.documents import Document
 from talos_stack.rehearsal.archives import tar_gz
-from talos_stack.rehearsal.certificates import KeyPair
+from talos_stack.rehearsal.certificates import KeyPair, Trust, is_for_clients
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, kubeconfig
 from talos_stack.rehearsal.network.proxy import Route
 from talos_stack.rehearsal.steps import Refusal
@@ -40,7 +40,6 @@ class TalosApi:
         self._fleet, self._control_plane, self._workspace = fleet, control_plane, workspace
         self._callers: dict[int, Machine] = {}
         self._uploads: dict[Machine, bytes] = {}
-        self._signers: dict[bytes, KeyPair] = {}
         self._stranger = KeyPair.new_authority("maintenance")
         self._context = cache(self._new_context)
         self._validated = lru_cache(64)(partial(Configuration.validated, workspace=workspace))
@@ -92,25 +91,17 @@ class TalosApi:
         if port != PORT:
             return None
         machine = self._fleet.answering_at(host)
-        authority = self._authority(machine) if machine.configuration else None
+        trust = machine.apid_trust if machine.configuration else None
         return Route(
             self._port,
-            self._context(host, authority),
+            self._context(host, trust),
             on_connect=lambda source: self._callers.update({source: machine}),
+            admits=is_for_clients,
         )
 
-    def _authority(self, machine: Machine) -> KeyPair:
-        """A worker has no CA key. It has its certificate signed by a control plane's trustd."""
-        for other in list(self._fleet.machines):
-            if other.is_control_plane and other.stage is Stage.RUNNING:
-                signer = other.config.talos_authority
-                self._signers[signer.certificate] = signer
-        if found := self._signers.get(machine.config.talos_authority.certificate):
-            return found
-        raise Refusal(f"{machine.label} has no certificate from trustd yet")
-
-    def _new_context(self, host: str, authority: KeyPair | None) -> ssl.SSLContext:
-        context = (authority or self._stranger).issue(host, hosts=[host]).server_context(authority)
+    def _new_context(self, host: str, trust: Trust | None) -> ssl.SSLContext:
+        own = (trust.issuer if trust else self._stranger).issue(host, hosts=[host])
+        context = own.server_context(trust.accepted if trust else ())
         context.set_alpn_protocols(["h2"])
         return context
 

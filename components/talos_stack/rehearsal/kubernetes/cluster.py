@@ -48,6 +48,7 @@ class Cluster:
         self.kubelets.chores += [self.storage.tick, self._offer_talos_api]
         fleet.on_change = self._report
         fleet.on_bootstrap = self._start
+        fleet.on_api_server = control_plane.take_trust
         fleet.crash_of = lambda pod: pod.crash(releases.workspace)
 
     @property

@@ -3,17 +3,18 @@
 import shutil
 import subprocess
 import threading
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
 from talos_stack.documents import Document, dump
-from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.api import KubernetesApi, Refused
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.rehearsal.certificates import KeyPair, Trust
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.workspace import Workspace, free_port
-from talos_stack.waiting import wait_for
+from talos_stack.waiting import NotYet, wait_for
 
 # These need a controller manager, or would call pods.
 _ADMISSION_OFF = (
@@ -30,13 +31,17 @@ def timestamp() -> str:
     return f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
 
 
-def kubeconfig(configuration: Configuration, server: str | None = None, days: int = 365) -> str:
-    authority, name = configuration.kubernetes_authority, configuration.get("cluster.clusterName")
-    certificate, key = authority.issue("admin", "system:masters", days=days).encoded
+def kubeconfig(configuration: Configuration, days: int = 365) -> str:
+    trust = configuration.kubernetes_trust
     cluster = {
-        "server": server or configuration.get("cluster.controlPlane.endpoint"),
-        "certificate-authority-data": authority.encoded[0],
+        "server": configuration.get("cluster.controlPlane.endpoint"),
+        "certificate-authority-data": b64encode(b"".join(trust.accepted)).decode(),
     }
+    return _kubeconfig(configuration.get("cluster.clusterName"), cluster, trust.issuer, days)
+
+
+def _kubeconfig(name: str, cluster: Document, authority: KeyPair, days: int = 365) -> str:
+    certificate, key = authority.issue("admin", "system:masters", days=days).encoded
     user = {"client-certificate-data": certificate, "client-key-data": key}
     return dump(
         {
@@ -58,11 +63,14 @@ class ControlPlane:
         self._etcd = ""
         self._api: KubernetesApi | None = None
         self._starting = threading.Lock()
+        self._own_authority = KeyPair.new_authority("the lab")
+        self._hosts: list[str] = []
+        self._trust: Trust | None = None
         self.port = 0
         self.makes_pods = False
         """Also runs the controller manager, for clients that wait on workloads."""
         self.kubeconfig_file = self._folder / "kubeconfig"
-        """The lab's own way in, which needs neither the API address nor a quorum."""
+        """The lab's own way in, which needs no API address, no quorum and no CA of the stack."""
 
     @property
     def is_up(self) -> bool:
@@ -91,13 +99,43 @@ class ControlPlane:
             self._folder.mkdir()
             self._start_etcd(snapshot)
             self._start_api_server(configuration, addresses)
-            direct = kubeconfig(configuration, f"https://127.0.0.1:{self.port}")
+            loopback = {
+                "server": f"https://127.0.0.1:{self.port}",
+                "insecure-skip-tls-verify": True,
+            }
+            direct = _kubeconfig("lab", loopback, self._own_authority)
             self.kubeconfig_file.write_text(direct)
             api = KubernetesApi(direct, trust_env=False)
             wait_for("kube-apiserver to start", api.check_ready, 120)
             self._api = api
             if self.makes_pods:
                 self._start_controllers()
+
+    def take_trust(self, trust: Trust) -> None:
+        """It stands for the API server that restarted last. It reads its files as they change."""
+        if not self.is_up or trust == self._trust:
+            return
+        self._write_certificates(trust)
+        authority = b64encode(trust.issuer.certificate).decode()
+        cluster = {
+            "server": f"https://127.0.0.1:{self.port}",
+            "certificate-authority-data": authority,
+        }
+
+        def has_read_them() -> None:
+            with KubernetesApi(_kubeconfig("lab", cluster, trust.issuer), trust_env=False) as api:
+                try:
+                    api.check_ready()
+                except Refused as refusal:
+                    raise NotYet(str(refusal)) from None
+
+        wait_for("kube-apiserver to read its new certificates", has_read_them, 90)
+
+    def _write_certificates(self, trust: Trust) -> None:
+        self._trust, serving = trust, trust.issuer.issue("kube-apiserver", hosts=self._hosts)
+        clients = b"".join((*trust.accepted, self._own_authority.certificate))
+        (self._folder / "client-ca").write_bytes(clients)
+        (self._folder / "serving").write_bytes(serving.certificate + serving.key)
 
     def snapshot(self) -> bytes:
         with self._workspace.files() as folder:
@@ -136,11 +174,11 @@ class ControlPlane:
         self.port = free_port()
         endpoint = configuration.get("cluster.controlPlane.endpoint")
         services = configuration.get("cluster.network.serviceSubnets")
-        hosts = ["127.0.0.1", urlsplit(endpoint).hostname, *addresses]
-        hosts += configuration.get("cluster.apiServer.certSANs", ())
+        self._hosts = ["127.0.0.1", urlsplit(endpoint).hostname, *addresses]
+        self._hosts += configuration.get("cluster.apiServer.certSANs", ())
+        self._write_certificates(configuration.kubernetes_trust)
         # It refuses to start with an address of another family than the first service range.
         of_that_family = (one for one in addresses if (":" in one) == (":" in services[0]))
-        serving = configuration.kubernetes_authority.issue("kube-apiserver", hosts=hosts)
         account_key = b64decode(configuration.get("cluster.serviceAccount.key"))
         admission = {
             "apiVersion": "apiserver.config.k8s.io/v1",
@@ -149,11 +187,8 @@ class ControlPlane:
         }
         files = {
             "admission-control-config-file": dump(admission).encode(),
-            "client-ca-file": configuration.kubernetes_authority.certificate,
             "service-account-key-file": account_key,
             "service-account-signing-key-file": account_key,
-            "tls-cert-file": serving.certificate,
-            "tls-private-key-file": serving.key,
         }
         for flag, content in files.items():
             (self._folder / flag).write_bytes(content)
@@ -166,6 +201,7 @@ class ControlPlane:
             ),
             "authorization-mode": "Node,RBAC",
             "bind-address": "127.0.0.1",
+            "client-ca-file": self._folder / "client-ca",
             "disable-admission-plugins": ",".join(_ADMISSION_OFF),
             "enable-priority-and-fairness": "false",
             "endpoint-reconciler-type": "none",
@@ -173,6 +209,8 @@ class ControlPlane:
             "secure-port": self.port,
             "service-account-issuer": endpoint,
             "service-cluster-ip-range": ",".join(services),
+            "tls-cert-file": self._folder / "serving",
+            "tls-private-key-file": self._folder / "serving",
             "watch-cache": "false",
         }
         arguments = (f"--{flag}={value}" for flag, value in flags.items())

@@ -44,7 +44,7 @@ class Kubelets:
         with self._lock, suppress(StackError):
             if not self._control_plane.is_up:
                 return
-            working = {one.name: one for one in list(self._fleet.machines) if one.runs_kubelet}
+            working = {one.name: one for one in list(self._fleet.machines) if one.reports}
             for machine in working.values():
                 self._tell(machine)
             for name in self._told.keys() - working.keys():
@@ -120,13 +120,13 @@ class Kubelets:
     def _beat(self, since: float) -> None:
         now = datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S.%fZ")
         for machine in list(self._fleet.machines):
-            if machine.runs_kubelet and machine.reconfigured_at > max(since, 0):
+            if machine.reports and machine.reconfigured_at > max(since, 0):
                 ref = Ref("coordination.k8s.io/v1", "Lease", machine.name, "kube-node-lease")
                 self._control_plane.api.apply(manifest(ref, spec={"renewTime": now}), "kubelet")
 
     def _end_pods(self) -> None:
         api = self._control_plane.api
-        running = {one.name for one in list(self._fleet.machines) if one.runs_kubelet}
+        running = {one.name for one in list(self._fleet.machines) if one.reports}
         for pod in api.list(Ref("v1", "Pod"), labelSelector="tier!=control-plane"):
             if "deletionTimestamp" in pod["metadata"] and pod["spec"].get("nodeName") in running:
                 api.request("DELETE", api.path(Ref.of(pod)), params={"gracePeriodSeconds": 0})

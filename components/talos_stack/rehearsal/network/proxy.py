@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
+from cryptography import x509
+
 from talos_stack.rehearsal.network.background import LOOPBACK, EventLoop
 from talos_stack.rehearsal.steps import Refusal
 
@@ -21,6 +23,8 @@ class Route:
     """An open connection is cut once this is false."""
     on_connect: Callable[[int], None] = lambda _: None
     """Told the port that the server will see the connection come from."""
+    admits: Callable[[x509.Certificate], bool] = lambda _: True
+    """Judges a client's certificate, once TLS has found its chain good."""
 
 
 Router = Callable[[str, int], Route | None]
@@ -69,6 +73,9 @@ class Proxy:
                 writer.write(b"HTTP/1.1 200 OK\r\n\r\n")
                 if route.tls:
                     await writer.start_tls(route.tls)
+                    client = writer.get_extra_info("ssl_object").getpeercert(binary_form=True)
+                    if client and not route.admits(x509.load_der_x509_certificate(client)):
+                        return
             else:
                 server_writer.write(head)
             await asyncio.gather(

@@ -1,5 +1,6 @@
 """`pulumiverse-talos`, with the real `talosctl` doing all that needs no node."""
 
+from base64 import b64decode
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -160,8 +161,12 @@ class TalosStandIn:
         if machine.configuration is None:
             if configured:
                 raise NotYet("API is not implemented in maintenance mode")
-        elif machine.config.get("machine.ca.crt") != client["caCertificate"]:
+        elif (apid := machine.pki.apid) is None:
+            raise NotYet(f"{machine.label} has no certificate from trustd yet")
+        elif apid.issuer.certificate not in b64decode(client["caCertificate"]):
             raise Refusal(f"{node}: x509: certificate signed by unknown authority")
+        elif not apid.admits(KeyPair.decode(client["clientCertificate"], "").parsed):
+            raise Refusal(f"{node}: remote error: tls: bad certificate")
         return machine
 
     def _register(self, inputs: Document) -> tuple[str, Document]:

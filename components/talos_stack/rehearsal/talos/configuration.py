@@ -3,13 +3,14 @@
 import copy
 import difflib
 import re
+from base64 import b64decode
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from talos_stack.documents import Document, dig, load_all
-from talos_stack.rehearsal.certificates import KeyPair
+from talos_stack.rehearsal.certificates import KeyPair, Trust
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.kinds import Series, SetAside
 from talos_stack.rehearsal.workspace import Workspace
@@ -95,12 +96,17 @@ class Configuration:
         return str(self.get("machine.kubelet.image")).rpartition(":")[2]
 
     @cached_property
-    def talos_authority(self) -> KeyPair:
-        return KeyPair.decode(self.get("machine.ca.crt"), self.get("machine.ca.key"))
+    def talos_trust(self) -> Trust:
+        return self._trust("machine")
 
     @cached_property
-    def kubernetes_authority(self) -> KeyPair:
-        return KeyPair.decode(self.get("cluster.ca.crt"), self.get("cluster.ca.key"))
+    def kubernetes_trust(self) -> Trust:
+        return self._trust("cluster")
+
+    def _trust(self, section: str) -> Trust:
+        issuer = KeyPair.decode(self.get(f"{section}.ca.crt"), self.get(f"{section}.ca.key"))
+        others = (b64decode(one["crt"]) for one in self.get(f"{section}.acceptedCAs", ()))
+        return Trust(issuer, (*others, issuer.certificate))
 
     def means_the_same_as(self, other: "Configuration") -> bool:
         return bool(_without_blanks(self.documents) == _without_blanks(other.documents))

@@ -7,6 +7,7 @@ from ipaddress import IPv4Address
 from uuid import uuid4
 
 from talos_stack.documents import Document
+from talos_stack.rehearsal.certificates import Trust
 from talos_stack.rehearsal.steps import Refusal, Steps
 from talos_stack.rehearsal.talos import flows, releases, static_pods
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
@@ -43,6 +44,8 @@ class Fleet:
         self.screen: Callable[[str, int], None] = lambda *_: None
         self.on_change: Callable[[], None] = lambda: None
         self.on_bootstrap: Callable[[Machine, bytes | None], None] = lambda *_: None
+        self.on_api_server: Callable[[Trust], None] = lambda _: None
+        """Told the CAs of each kube-apiserver that restarts with other ones."""
         self._lock = threading.RLock()
         self._last_count = ""
 
@@ -90,6 +93,7 @@ class Fleet:
             self.etcd.admit(self.machines)
             for member in self.etcd.up:
                 self._render_pods(member.machine)
+            self._renew_certificates()
             count = f"{len(self.etcd.up)}/{len(self.etcd.members)}"
             if self.etcd.members and count != self._last_count:
                 self._last_count = count
@@ -218,7 +222,7 @@ class Fleet:
 
     def wipe(self, machine: Machine, partitions: Iterable[str]) -> None:
         if "EPHEMERAL" in partitions:
-            machine.etcd_id = None
+            machine.etcd_id = machine.pki.kubelet_issuer = None
         if "STATE" in partitions:
             machine.cancel_rollback()
             machine.configuration = machine.persistent = None
@@ -269,6 +273,14 @@ class Fleet:
         for kind in configuration.unchecked:
             self.steps.record("unchecked", machine.label, kind)
 
+    def _renew_certificates(self) -> None:
+        running = [one for one in self.machines if one.stage is Stage.RUNNING and one.configuration]
+        trustds = [one.config.talos_trust for one in running if one.is_control_plane]
+        servers = [one.pki.api_server for one in running if one.serves_kubernetes]
+        for machine in running:
+            machine.pki.renew_apid(machine.config, trustds)
+            machine.pki.renew_kubelet(machine.config.kubernetes_trust, [*filter(None, servers)])
+
     def _roll_back_later(self, machine: Machine, old: Configuration, seconds: float) -> None:
         def roll_back() -> None:
             with self.changing():
@@ -296,6 +308,9 @@ class Fleet:
     def _start_pods(self, machine: Machine) -> None:
         pods = machine.rendered_pods
         machine.crashes = {name: why for name, pod in pods.items() if (why := self.crash_of(pod))}
+        if pods and (trust := machine.config.kubernetes_trust) != machine.pki.api_server:
+            self.on_api_server(trust)
+            machine.pki.api_server = trust
         machine.running_pods = pods
         for name, reason in machine.crashes.items():
             self.steps.record("defect", machine.label, f"{name} does not start: {reason}")
@@ -313,7 +328,7 @@ class Fleet:
                 machine.boot_id, machine.may_join_etcd = str(uuid4()), True
                 machine.stage = Stage.RUNNING if machine.configuration else Stage.MAINTENANCE
 
-        machine.stage = Stage.BOOTING
+        machine.stage, machine.pki.apid = Stage.BOOTING, None
         machine.cancel_rollback()
         machine.rendered_pods, machine.running_pods, machine.crashes = {}, {}, {}
         self.steps.record("down", machine.label)

@@ -8,10 +8,13 @@ from threading import Timer
 from typing import Any
 from uuid import uuid4
 
+from talos_stack.rehearsal.certificates import Trust
+from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
 from talos_stack.rehearsal.talos.devices import Drive
 from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Network
+from talos_stack.rehearsal.talos.pki import Pki
 from talos_stack.rehearsal.talos.static_pods import API_SERVER, StaticPod
 
 # Talos accepts a change to these at any time from 1.14, and to etcd's on every version.
@@ -63,6 +66,7 @@ class Machine:
     unfit_versions: set[str] = field(default_factory=set)
     """The versions of Talos under which its kubelet does not start."""
     annotates_schematic: bool = True
+    pki: Pki = field(default_factory=Pki)
     _network: tuple[object, Network] | None = None
 
     @property
@@ -97,6 +101,17 @@ class Machine:
     @property
     def runs_kubelet(self) -> bool:
         return self.works and self.image.version not in self.unfit_versions
+
+    @property
+    def apid_trust(self) -> Trust:
+        if self.pki.apid is None:
+            raise Refusal(f"{self.label} has no certificate from trustd yet")
+        return self.pki.apid
+
+    @property
+    def reports(self) -> bool:
+        """Whether the API hears from its kubelet."""
+        return self.runs_kubelet and not self.pki.is_kubelet_shut_out
 
     @property
     def serves_kubernetes(self) -> bool:

@@ -64,7 +64,10 @@ def rendered(configuration: Configuration, before: Mapping[str, StaticPod]) -> d
     """The versions count from one at each boot, and only when what they stand for changes."""
     sections = {name: configuration.get(f"cluster.{key}", {}) for name, key in _SECTIONS.items()}
     shared = {
-        "secrets": [sections[API_SERVER].get(key) for key in _SECRETS],
+        "secrets": [
+            *(sections[API_SERVER].get(key) for key in _SECRETS),
+            configuration.kubernetes_trust,
+        ],
         "config-file": [one.get(key) for one in sections.values() for key in _FILES],
     }
     pods = {}

@@ -15,14 +15,19 @@ GROUP = "hcloud/node-group"
 
 
 def control_nodes(cloud: Cloud, api: KubernetesApi) -> None:
-    """Gives each Node its server's ID, and deletes a Node whose server is gone."""
-    servers = {one["machine"].name: key for key, one in cloud.of("server").items()}
+    """Gives each Node its server's ID and address, and deletes a Node whose server is gone."""
+    machines = {key: one["machine"] for key, one in cloud.of("server").items()}
+    servers = {machine.name: key for key, machine in machines.items()}
     for node in api.list(Ref("v1", "Node")):
         ref, has_id = Ref.of(node), dig(node, "spec.providerID")
         if ref.name in servers and not has_id:
             api.patch(ref, {"spec": {"providerID": f"hcloud://{servers[ref.name]}"}})
         elif ref.name not in servers and has_id:
             api.delete(ref)
+        if ref.name in servers:
+            public = {"type": "ExternalIP", "address": machines[servers[ref.name]].boot_address}
+            if public not in (addresses := dig(node, "status.addresses", [])):
+                api.patch(ref, {"status": {"addresses": [*addresses, public]}}, "status")
 
 
 class Autoscaler:
