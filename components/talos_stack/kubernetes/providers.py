@@ -13,6 +13,7 @@ import pulumi
 from talos_stack.component import part
 from talos_stack.documents import Document, dump, load_all
 from talos_stack.dynamic import Props, Provider
+from talos_stack.kubernetes import handover
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.waiting import wait_for
 
@@ -49,7 +50,7 @@ class BundleProvider(Provider):
         from talos_stack.kubernetes import bundles
         from talos_stack.kubernetes.api import KubernetesApi
 
-        with KubernetesApi(props["kubeconfig"]) as api:
+        with KubernetesApi(handover.working(props["kubeconfig"])) as api:
             bundles.uninstall(api, _installed(props))
 
     def observe(self, props: Props) -> Props:

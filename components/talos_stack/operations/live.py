@@ -2,17 +2,20 @@
 
 import json
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from talos_stack.documents import Document
 from talos_stack.engine import pulumi
 from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.roster.forecast import Forecast
 from talos_stack.roster.history import History
 from talos_stack.roster.state import Node
 from talos_stack.settings import stack_file
 from talos_stack.settings.stack import StackSettings, full_key
+from talos_stack.talos import offline
 from talos_stack.talos.rendering import Rendering
+from talos_stack.talos.rotation_clients import for_any_stage
+from talos_stack.talos.secrets_file import from_provider
 from talos_stack.talos.talosctl import Talosctl
 
 
@@ -44,14 +47,20 @@ class LiveStack:
     def control_planes(self) -> list[Node]:
         return [node for node in self.nodes if node.is_control_plane]
 
-    @property
+    @cached_property
     def talosctl(self) -> Talosctl:
-        return Talosctl(self.outputs["talosconfig"])
-
-    def kubernetes(self) -> KubernetesApi:
-        return KubernetesApi(self.outputs["kubeconfig"])
+        """From the keys, since the outputs are behind until a rotation's run has succeeded."""
+        generations = self.history().generations
+        if generations.rotation:
+            return for_any_stage(generations.rotation)
+        assert generations.machine_secrets, "a stack that is up has its keys"
+        return Talosctl(offline.talosconfig(from_provider(generations.machine_secrets)))
 
     def history(self) -> History:
+        return self._history
+
+    @cached_property
+    def _history(self) -> History:
         exported = json.loads(pulumi("stack", "export", "--show-secrets", "-s", self.name))
         everything = History.of_export(exported["deployment"].get("resources", ()))
         return everything.of_cluster(self.settings.name)

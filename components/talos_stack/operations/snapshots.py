@@ -2,6 +2,7 @@
 
 import hashlib
 import tempfile
+from base64 import b64decode
 from collections.abc import Sequence
 from datetime import UTC, datetime
 from functools import partial
@@ -10,6 +11,8 @@ from pathlib import Path
 import pyrage
 
 from talos_stack.errors import StackError
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.restarts import restart_api_clients
 from talos_stack.operations.live import LiveStack
 from talos_stack.roster.observer import ask_etcd
 from talos_stack.roster.state import Node
@@ -75,5 +78,18 @@ def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
         recover = partial(talosctl.recover, nodes[0].address, Path(file.name))
         wait_for(f"{nodes[0].name} to take the snapshot", recover, seconds)
     wait_for("etcd's members", all_healthy, seconds)
-    with live.kubernetes() as api:
+    with KubernetesApi(talosctl.kubeconfig(nodes[0].address)) as api:
         wait_for("the Kubernetes API", api.check_ready, seconds)
+        if authority := _newer_authority(live, snapshot):
+            progress("The snapshot is older than the Kubernetes CA, so workloads are restarted")
+            restart_api_clients(api, authority, seconds)
+
+
+def _newer_authority(live: LiveStack, snapshot: bytes) -> str | None:
+    """Pods may start with the CA that the snapshot holds for them, before Kubernetes renews it."""
+    generations = live.history().generations
+    # The `up` that finishes a rotation sees to the pods.
+    if generations.unfinished or generations.reached not in generations.later:
+        return None
+    authority = b64decode(generations.later[generations.reached]["certs"]["k8s"]["cert"])
+    return None if authority.strip() in snapshot else authority.decode()

@@ -19,16 +19,15 @@ from talos_stack.resolver import Resolver
 from talos_stack.roster import stored
 from talos_stack.roster.deletions import hold_deletions
 from talos_stack.roster.history import History
+from talos_stack.roster.keys import Keys
 from talos_stack.roster.preflight import Checked, preflight
 from talos_stack.roster.resources import Intent, Roster
 from talos_stack.roster.wanted import wanted_state
 from talos_stack.settings.routing import PEER_ROUTES
 from talos_stack.spec import ClusterSpec
-from talos_stack.talos import credentials
 from talos_stack.talos.backup_key import BackupKey
 from talos_stack.talos.fields import fields
 from talos_stack.talos.image import ImageFactory
-from talos_stack.talos.imported_secrets import import_id
 from talos_stack.talos.node import Machine, NodeSettings, TalosNode
 from talos_stack.talos.rendering import NodeRendering
 
@@ -78,17 +77,8 @@ class TalosCluster(Component):
         self._resolver = Resolver({**fixed, **settings.addresses}, settings.spec.secrets)
         protected = pulumi.ResourceOptions(parent=self, protect=stack.cluster.deletion_protection)
 
-        self._secrets = talos.machine.Secrets(
-            self.part("secrets"),
-            talos_version=stack.cluster.talos_contract,
-            # A lower version would replace the CAs.
-            opts=protected.merge(
-                pulumi.ResourceOptions(
-                    ignore_changes=["talosVersion"], import_=import_id(stack.cluster.import_secrets)
-                )
-            ),
-        )
-        self._client = credentials.client_configuration(self._secrets)
+        self._keys = Keys(stack.cluster, history.generations, protected)
+        self._client = self._keys.client
         self.endpoint = self._resolver.resolve(rendering.endpoint)
         self.talosconfig = self._talosconfig()
 
@@ -100,6 +90,8 @@ class TalosCluster(Component):
         new = {n.name for n in self._wanted.nodes if not history.record.node(n.name)}
         new = set() if self._wanted.is_adopting else new - sent.keys()
         intent = Intent(self._intent(new - checked.answering), protected)
+        # In a rotation the roster installs new nodes, since only it knows which CAs will do.
+        new = set() if self._keys.is_rotating else new
         self.nodes = {
             name: self._node(one, intent, name in new or name in sent)
             for name, one in rendering.nodes.items()
@@ -111,13 +103,16 @@ class TalosCluster(Component):
             hold_deletions(history.record, machines, intent, self.roster)
 
         # After the roster, which installs a first control plane that the provider could not.
+        # The provider fetches one only once, so each generation of the CAs has its own.
         kubeconfig = talos.cluster.Kubeconfig(
-            self.part("kubeconfig"),
+            self.part(f"kubeconfig{self._keys.suffix}"),
             node=machines[stack.control_planes[0].name].address,
             client_configuration=self._client,
             opts=self.after(self.roster),
         ).kubeconfig_raw
         kubeconfig.apply(lambda text: atexit.register(remove_copies_of, text))
+        for earlier in history.every("talos:cluster/kubeconfig:Kubeconfig").values():
+            atexit.register(remove_copies_of, earlier.get("kubeconfigRaw", ""))
         self.kubeconfig = pulumi.Output.secret(kubeconfig)
         self.register_outputs({"endpoint": self.endpoint})
 
@@ -143,6 +138,7 @@ class TalosCluster(Component):
             },
             "unchecked": stored.as_text(replace(wanted, nodes=nodes)) if nodes else "",
             "talosconfig": self.talosconfig,
+            "rotation": self._keys.rotation,
         }
 
     def _roster(self, intent: Intent) -> Props:
@@ -166,6 +162,7 @@ class TalosCluster(Component):
             ),
             "serverDeleter": pulumi.Output.secret(self._server_deleter),
             "talosconfig": self.talosconfig,
+            "rotation": self._keys.rotation,
         }
 
     def _talosconfig(self) -> pulumi.Output[str]:
@@ -193,7 +190,7 @@ class TalosCluster(Component):
             cluster_name=stack.name,
             cluster_endpoint=self.endpoint,
             machine_type=role,
-            machine_secrets=credentials.machine_secrets(self._secrets),
+            machine_secrets=self._keys.machine_secrets,
             talos_version=stack.cluster.talos_contract,
             kubernetes_version=str(stack.cluster.kubernetes_version),
             config_patches=shared.apply(lambda each: [dump(patch) for patch in each]),

@@ -49,16 +49,21 @@ class Forecast:
     def observer(self) -> "Observer":
         from talos_stack.roster.observer import Observer
 
-        return Observer(self.record, self.wanted, self.talosctl, self._configuration)
+        rotation = self._history.generations.rotation
+        return Observer(self.record, self.wanted, self.talosctl, self._configuration, rotation)
 
     @cached_property
     def talosctl(self) -> Talosctl | None:
         """With a new certificate, since that in the state may have run out."""
+        if rotation := self._history.generations.rotation:
+            from talos_stack.talos.rotation_clients import for_any_stage
+
+            return for_any_stage(rotation)
         return Talosctl(offline.talosconfig(self._keys)) if self._keys else None
 
     @cached_property
     def _keys(self) -> str | None:
-        if secrets := self._history.machine_secrets:
+        if secrets := self._history.generations.machine_secrets:
             return from_provider(secrets)
         path = self._rendering.stack.cluster.import_secrets
         return read_secrets_file(path) if path else None

@@ -4,12 +4,14 @@ The runner observes again before each such operation, and waits for as long as i
 """
 
 from collections.abc import Collection, Iterator
+from itertools import dropwhile
 
 from talos_stack.kubernetes.ceph import Ceph
 from talos_stack.roster import operations as op
 from talos_stack.roster.observation import Observation
 from talos_stack.roster.situation import Situation
 from talos_stack.roster.state import Node
+from talos_stack.talos.authorities import Stage
 
 
 def is_gated(operation: op.Operation) -> bool:
@@ -54,12 +56,20 @@ def _obstacles(operation: op.Operation, now: Situation, excused: Collection[str]
         if touches_etcd and node.is_control_plane and node.etcd_name not in seen.etcd.voters:
             yield f"{node.name} is not a member of etcd"
         is_needed = touches_etcd or not node.is_control_plane
-        if is_needed and node.name not in excused and (fault := seen.kubelet(node.name).fault):
+        is_excused = node.name in excused or _has_yet_to_drop(node, operation, now)
+        if is_needed and not is_excused and (fault := seen.kubelet(node.name).fault):
             yield f"{node.name} {fault}"
     if (isinstance(operation, op.Rollout) and operation.reboots) or (
         isinstance(operation, op.Verify) and operation.storage and not excused
     ):
         yield from storage_faults(seen, nodes)
+
+
+def _has_yet_to_drop(node: Node, operation: op.Operation, now: Situation) -> bool:
+    """The API servers that have dropped the old CA refuse its kubelet, until it does so too."""
+    if not (isinstance(operation, op.Rotate) and operation.stage is Stage.NEW):
+        return False
+    return node in dropwhile(lambda one: one not in operation.nodes, now.wanted.control_planes)
 
 
 def _before_leaving_etcd(node: Node, seen: Observation) -> Iterator[str]:

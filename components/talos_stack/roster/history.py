@@ -1,6 +1,7 @@
 """What a stack's state holds, read before the program registers its first resource."""
 
 import json
+import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -9,6 +10,7 @@ from typing import Any
 from talos_stack import engine
 from talos_stack.documents import Document, dig
 from talos_stack.roster import stored
+from talos_stack.roster.generations import Generations
 from talos_stack.roster.state import Record
 
 _OUR_SECRETS = "TalosCluster$talos:machine/secrets:Secrets::"
@@ -88,12 +90,17 @@ class History:
         )
         return {f"{one.get('namespace')}/{one.get('name')}": one for one in found}
 
-    @property
-    def machine_secrets(self) -> Document | None:
-        ours = f"{_OUR_SECRETS}{self.prefix}secrets"
-        found = (outputs for urn, outputs in self.resources.items() if urn.endswith(ours))
-        secrets: Document | None = dig(next(found, None), "machineSecrets")
-        return secrets
+    @cached_property
+    def generations(self) -> Generations:
+        ours = re.compile(re.escape(f"{_OUR_SECRETS}{self.prefix}secrets") + r"(?:-(\d+))?$")
+        found = {
+            int(match[1] or 0): secrets
+            for urn, outputs in self.resources.items()
+            if (match := ours.search(urn)) and (secrets := outputs.get("machineSecrets"))
+        }
+        reached = stored.state_in(self.roster).ca_generation if self.roster else None
+        first = found.pop(0, None)
+        return Generations(first, found, reached)
 
     @cached_property
     def record(self) -> Record:
@@ -101,7 +108,7 @@ class History:
         if record.state and record.state.format == 1:
             values = {name: one.get("values") or {} for name, one in self.releases.items()}
             record = replace(record, state=stored.with_stores(record.state, values))
-        return record
+        return replace(record, rotating_to=self.generations.unfinished)
 
 
 def _has_no_deployment(stack: str) -> bool:

@@ -10,10 +10,14 @@ from talos_stack.talos.talosctl import attempt
 from talos_stack.waiting import NotYet
 
 
-def install(clients: Clients, node: Node) -> None:
+def install(clients: Clients, operation: op.Install, node: Node) -> None:
+    configuration = clients.configuration(node)
+    if rotation := clients.observer.rotation:
+        configuration = rotation.at(operation.stages[operation.nodes.index(node)], configuration)
+
     def apply() -> None:
         if not clients.talosctl.answers(node.address):
-            clients.talosctl.install(node.boots_at, clients.configuration(node))
+            clients.talosctl.install(node.boots_at, configuration)
 
     clients.wait(f"{node.name} to take its configuration", apply)
 

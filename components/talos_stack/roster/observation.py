@@ -6,8 +6,9 @@ from enum import Enum
 
 from talos_stack.kubernetes.ceph import Ceph
 from talos_stack.kubernetes.longhorn import Volume
-from talos_stack.roster.state import Node
+from talos_stack.roster.state import ClusterState, Node
 from talos_stack.settings.values import Version
+from talos_stack.talos.authorities import Stage
 from talos_stack.talos.differences import Difference
 from talos_stack.talos.inventory import Inventory
 from talos_stack.talos.talosctl import EtcdMember
@@ -34,6 +35,8 @@ class Machine:
     is_unsaved: bool = False
     """It would boot with another configuration: one is staged, or on trial."""
     hardware: Inventory | None = None
+    stage: Stage = Stage.OLD
+    """In a rotation of the CAs. Its differences leave out those that later stages will make."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,7 @@ class Kubelet:
     is_drained: bool = False
     """It is we who cordoned it."""
     provider_id: str = ""
+    public_address: str = ""
 
     @property
     def takes_pods(self) -> bool:
@@ -121,6 +125,14 @@ class Observation:
 
     def is_registered(self, name: str) -> bool:
         return name in (self.kubelets or ())
+
+    def autoscaled(self, wanted: ClusterState) -> list[Node]:
+        """The nodes that an autoscaler has made, which only Kubernetes lists."""
+        return [
+            Node(name, "worker", kubelet.public_address, machine=kubelet.provider_id)
+            for name, kubelet in (self.kubelets or {}).items()
+            if name.startswith(wanted.autoscaled) and name not in wanted.by_name
+        ]
 
     def talos_of(self, node: Node) -> Version | None:
         return self.machine(node).talos or self.kubelet(node.name).talos

@@ -16,6 +16,7 @@ from talos_stack.roster.state import ClusterState, Node, Record
 from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
 from talos_stack.talos import offline
+from talos_stack.talos.authorities import Rotation, Stage
 from talos_stack.talos.command import CallFailed, client_version
 from talos_stack.talos.differences import Difference, differences
 from talos_stack.talos.inventory import Inventory
@@ -35,9 +36,10 @@ class Observer:
         wanted: ClusterState,
         talosctl: Talosctl | None,
         configuration: Configurations,
+        rotation: Rotation | None = None,
     ) -> None:
-        """There is no `talosctl` before the cluster has its keys."""
-        self.record, self.wanted = record, wanted
+        """There is no `talosctl` before the cluster has its keys, nor a `rotation` before new ones."""
+        self.record, self.wanted, self.rotation = record, wanted, rotation
         self._talosctl, self._configuration = talosctl, configuration
         self._leaving = record.departures(wanted)
         self._api: KubernetesApi | None = None
@@ -46,8 +48,13 @@ class Observer:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.disconnect()
+
+    def disconnect(self) -> None:
+        """The next question fetches a new kubeconfig. One lasts for only one stage of a rotation."""
         if self._api:
             self._api.close()
+        self._api = None
 
     @property
     def api(self) -> KubernetesApi:
@@ -94,6 +101,9 @@ class Observer:
         leaving = [node for node in self._leaving if node.address not in machines]
         for node, answers in in_parallel(self._answers, leaving).items():
             machines[node.address] = Machine(Reach.RUNNING if answers else Reach.SILENT)
+        if self.record.is_rotated_by(self.wanted):
+            made = [node for node in seen.autoscaled(self.wanted) if node.address]
+            machines |= {n.address: one for n, one in in_parallel(self._autoscaled, made).items()}
         return replace(seen, machines=machines, client=client_version())
 
     def _control_planes(self) -> list[Node]:
@@ -128,6 +138,12 @@ class Observer:
     def _answers(self, node: Node) -> bool:
         return bool(self._talosctl and self._talosctl.answers(node.address))
 
+    def _autoscaled(self, node: Node) -> Machine:
+        if not (live := self._talosctl and attempt(self._talosctl.configuration, node.address)):
+            return Machine(Reach.SILENT)
+        stage = self.rotation.stage_of(live.active) if self.rotation else Stage.OLD
+        return Machine(Reach.RUNNING, stage=stage)
+
     def _machine(self, node: Node, is_suspect: bool, seen: Observation) -> Machine:
         with suppress(CallFailed):
             if self._talosctl:
@@ -146,8 +162,14 @@ class Observer:
             machine = replace(machine, schematic=talosctl.schematic(node.address))
         if any(one.address == node.address for one in self._leaving):
             machine = replace(machine, hostname=talosctl.hostname(node.address))
-        if is_suspect and (wanted := self._configuration(node)):
-            live = talosctl.configuration(node.address)
+        wanted = self._configuration(node) if is_suspect else None
+        if not (wanted or self.rotation):
+            return machine
+        live = talosctl.configuration(node.address)
+        if self.rotation:
+            machine = replace(machine, stage=self.rotation.stage_of(live.active))
+            wanted = wanted and self.rotation.at(machine.stage, wanted)
+        if wanted:
             is_unsaved = live.saved is not None and bool(differences(live.active, live.saved))
             machine = replace(
                 machine, differences=compare(live.active, wanted), is_unsaved=is_unsaved
@@ -183,6 +205,7 @@ def ask_etcd(talosctl: Talosctl, control_planes: Sequence[Node]) -> Etcd:
 
 def _kubelet(node: Document, fault: str | None) -> Kubelet:
     taints = dig(node, "spec.taints", ())
+    public = (a["address"] for a in dig(node, "status.addresses", ()) if a["type"] == "ExternalIP")
     return Kubelet(
         fault,
         _version_in(dig(node, "status.nodeInfo.kubeletVersion", "")),
@@ -198,6 +221,8 @@ def _kubelet(node: Document, fault: str | None) -> Kubelet:
         is_cordoned=bool(dig(node, "spec.unschedulable")),
         is_drained=is_ours_to_uncordon(node),
         provider_id=dig(node, "spec.providerID", ""),
+        # The program reaches the nodes by IPv4.
+        public_address=next((one for one in public if ":" not in one), ""),
     )
 
 

@@ -7,6 +7,7 @@ from typing import ClassVar
 from talos_stack.roster.state import Node
 from talos_stack.settings.problems import some
 from talos_stack.settings.values import Version
+from talos_stack.talos.authorities import Stage
 from talos_stack.talos.differences import Difference
 
 
@@ -35,6 +36,9 @@ class Operation(ABC):
 
 @dataclass(frozen=True)
 class Install(Operation):
+    stages: tuple[Stage, ...] = ()
+    """While the CAs are being rotated, the stage that each node starts with."""
+
     def action(self) -> str:
         return f"install Talos on the blank machine at {some([n.boots_at for n in self.nodes])}"
 
@@ -216,6 +220,38 @@ class Configure(Rollout):
         trial = ". The network changes are kept only if it still answers" if self.is_tried else ""
         fields = some([str(one) for one in self.differences], most=40)
         return f"change {fields}{self._how()}{trial}"
+
+
+@dataclass(frozen=True)
+class Rotate(Rollout):
+    """Changes the CAs in a node's live configuration, and nothing else in it."""
+
+    drains: bool = False
+    stage: Stage = Stage.ACCEPTS_BOTH
+    listens: bool = True
+    """Its kubelet restarts, and has to be heard from again."""
+    looks_again: bool = False
+
+    @property
+    def reboots(self) -> bool:
+        return False
+
+    @property
+    def ends_the_plan(self) -> bool:
+        return self.looks_again
+
+    def action(self) -> str:
+        return {
+            Stage.ACCEPTS_BOTH: "accept the new certificate authorities beside the old",
+            Stage.ISSUES_NEW: "get certificates from the new authorities",
+            Stage.NEW: "drop the old certificate authorities",
+        }[self.stage]
+
+
+@dataclass(frozen=True)
+class RestartPods(Operation):
+    def action(self) -> str:
+        return "restart each workload with a service account of its own, whose pods hold the old CA"
 
 
 @dataclass(frozen=True)

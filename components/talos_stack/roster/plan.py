@@ -7,11 +7,10 @@ from talos_stack.capabilities import Capabilities
 from talos_stack.roster import operations as op
 from talos_stack.roster.observation import Observation, Reach
 from talos_stack.roster.refusals import refusals
-from talos_stack.roster.situation import Situation
+from talos_stack.roster.rotation import rotation
+from talos_stack.roster.situation import Batch, Situation
 from talos_stack.roster.state import ClusterState, Node, Record
 from talos_stack.settings.problems import some
-
-Batch = tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -83,8 +82,10 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
     # The last workers' pods need the control planes, which open by their new configuration.
     are_needed = any(node.runs_workloads for node in changed if _opens(now, node))
     last = [node for node in now.leaving if are_needed and not node.is_control_plane]
+    urgent_rotation, later_rotation = rotation(now)
 
     work = [
+        *urgent_rotation,
         *([op.Pull(tuple(upgraded))] if upgraded else ()),
         *(validate if is_talos_final else ()),
         *_evacuations(now, lambda node: node not in last),
@@ -98,6 +99,7 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
         *_removals(now, last),
         *_reboots(now, reboot),
         *_retaints(now),
+        *later_rotation,
     ]
     yield from work
     rollouts = [one for one in work if isinstance(one, op.Rollout) and not _is_quiet(one)]
@@ -125,7 +127,8 @@ def _recover(now: Situation) -> Iterator[op.Operation]:
         if has_quorum and is_known and node.name not in {one.name for one in replaced}:
             yield op.Expel((node,), is_rebuilt=True)
     if now.blank:
-        yield op.Install(tuple(now.blank))
+        stages = tuple(map(now.stage_of, now.blank)) if now.is_rotating else ()
+        yield op.Install(tuple(now.blank), stages)
     yield from _repairs(now)
     yield from (op.Rejoin((node,)) for node in now.outside_etcd)
     outside = set(now.outside_etcd)
@@ -205,28 +208,13 @@ def _waits(now: Situation) -> Iterator[op.Await]:
             yield op.Await((node,), "it went down in the course of this very change")
 
 
-def _batches(
-    now: Situation, nodes: Iterable[Node], alike: Callable[[Node], object] = lambda _: 0
-) -> list[Batch]:
-    """Control planes one at a time, then each pool by as many as it can spare."""
-    batches: list[list[Node]] = []
-    for node in nodes:
-        last = batches[-1] if batches else []
-        has_room = len(last) < min(map(now.most_down_with, (node, *last)))
-        if last and has_room and (last[0].pool, alike(last[0])) == (node.pool, alike(node)):
-            batches[-1].append(node)
-        else:
-            batches.append([node])
-    return [tuple(batch) for batch in batches]
-
-
 def _drains(now: Situation, batch: Batch) -> bool:
     """No pod leaves a node whose kubelet is down."""
     return now.can_be_drained(batch) and now.excused.isdisjoint(node.name for node in batch)
 
 
 def _upgrades(now: Situation, nodes: Iterable[Node]) -> Iterator[op.Upgrade]:
-    for batch in _batches(now, nodes, now.seen.talos_of):
+    for batch in now.batches(nodes, now.seen.talos_of):
         before = now.seen.talos_of(batch[0])
         yield op.Upgrade(batch, _drains(now, batch), False, before, now.wanted.talos)
 
@@ -277,13 +265,13 @@ def _configurations(now: Situation, nodes: list[Node]) -> Iterator[op.Configure]
         batch = tuple(node for node in quiet if now.differences(node) == found)
         yield op.Configure(batch, False, False, found, is_quiet=True)
     others = set(nodes).difference(quiet)
-    for batch in _batches(now, (node for node in nodes if node in others), now.differences):
+    for batch in now.batches((node for node in nodes if node in others), now.differences):
         found = now.differences(batch[0])
         yield op.Configure(batch, _drains(now, batch), False, found, now.needs_reboot(batch[0]))
 
 
 def _reboots(now: Situation, names: Collection[str]) -> Iterator[op.Reboot]:
-    for batch in _batches(now, (node for node in now.present if node.name in names)):
+    for batch in now.batches(node for node in now.present if node.name in names):
         reboot = op.Reboot(batch, _drains(now, batch))
         is_spare = now.seen.etcd.survives_without([node.etcd_name for node in batch])
         if is_spare and all(map(now.is_ailing, batch)):
@@ -314,6 +302,8 @@ def _notes(now: Situation) -> Iterator[str]:
         silence = f"{node.name} {now.reach(node).value}"
         if now.reach(node) is Reach.BLANK:
             yield f"{silence}. To install it again, run `pulumi up --refresh`."
+        elif now.is_rotating:
+            yield f"{silence}. The rotation cannot finish until it returns, or its line is deleted."
         elif node in behind:
             what = "configuration"
             if (known := now.record.node(node.name)) and known.installer != node.installer:
@@ -333,5 +323,9 @@ def _notes(now: Situation) -> Iterator[str]:
     if held := _kept_open(now):
         names = some([node.name for node in held])
         yield f"{names}: these keep their configuration, and their pods, until a worker is ready."
+    if now.is_rotating:
+        yield "The rotation revokes every talosconfig and kubeconfig. Fetch both outputs again."
+    elif not before and now.wanted.is_adopting and (number := now.wanted.ca_generation) > 1:
+        yield f"The imported certificate authorities are not rotated: they become generation {number}."
     delayed = {one for node in now.present for one in now.differences(node) if one.delay}
     yield from (f"{one.field} {one.delay}." for one in sorted(delayed) if not now.is_unborn)

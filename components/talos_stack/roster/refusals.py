@@ -6,6 +6,7 @@ from talos_stack.capabilities import Capabilities
 from talos_stack.roster import operations as op
 from talos_stack.roster.hardware import MOVING_THE_SYSTEM, mismatches
 from talos_stack.roster.observation import Reach
+from talos_stack.roster.rotation import rotation_refusals
 from talos_stack.roster.situation import Situation
 from talos_stack.roster.state import ClusterState
 from talos_stack.settings.cluster import CONTRACTS
@@ -21,6 +22,7 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
         yield from _fewer_copies(before, now)
     elif now.wanted.is_adopting:
         yield from _takeover(now)
+    yield from rotation_refusals(now)
     yield from _live_values(now)
     yield from _reused_addresses(now)
     yield from _talos_versions(now)

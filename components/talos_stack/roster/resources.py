@@ -3,6 +3,7 @@
 Each imports its clients only when it has work to do, which keeps previews quick.
 """
 
+from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
@@ -13,18 +14,26 @@ import pulumi
 from talos_stack.component import part
 from talos_stack.dynamic import Props, Provider
 from talos_stack.errors import StackError
+from talos_stack.kubernetes import handover
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.waiting import in_parallel, progress
 
 if TYPE_CHECKING:
     from talos_stack.roster.state import Node
+    from talos_stack.talos.authorities import Rotation
+    from talos_stack.talos.talosctl import Talosctl
 
 # A change of any other prop, such as a renewed certificate, needs no node.
 _CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", "patches")
 
 
 class RosterProvider(Provider):
-    ignored = ("wasSettled",)
+    ignored = ("wasSettled", "rotation")
+
+    def diff(self, _id: str, _olds: Props, _news: Props) -> pulumi.dynamic.DiffResult:
+        # The one call that every `up` makes, whether or not the nodes have anything to do.
+        handover.offer(partial(_kubeconfigs, _news))
+        return super().diff(_id, _olds, _news)
 
     def converge(self, olds: Props | None, news: Props) -> Props | None:
         if olds and all(olds.get(key) == news[key] for key in _CALLS_FOR_WORK):
@@ -33,7 +42,6 @@ class RosterProvider(Provider):
         from talos_stack.roster.clients import Clients
         from talos_stack.roster.observer import Observer
         from talos_stack.talos.offline import assemble
-        from talos_stack.talos.talosctl import Talosctl
 
         def parts(props: Props, node: "Node") -> tuple[str, list[str]]:
             return props["configurations"].get(node.role), props["patches"].get(node.name)
@@ -44,16 +52,18 @@ class RosterProvider(Provider):
             return assembled[node.name]
 
         assembled: dict[str, str] = {}
-        wanted, talosctl = stored.state_in(news), Talosctl(news["talosconfig"])
+        wanted, talosctl = stored.state_in(news), _talosctl(news)
         record = stored.record_of(olds, {key: news[key] for key in ("revision", "departed")})
         has_same_secrets = not olds or olds.get("secrets", news["secrets"]) == news["secrets"]
         record = replace(record, is_settled=news["wasSettled"] and has_same_secrets)
+        if rotation := _rotation(news):
+            record = replace(record, rotating_to=wanted.ca_generation)
         # What a site or the provider has changed in a configuration is in no digest.
         staying = (node for node in wanted.nodes if olds and record.node(node.name))
         also = {node.name for node in staying if parts(olds or {}, node) != parts(news, node)}
         deleter = news["serverDeleter"]
         delete = partial(resolve_name(deleter["function"]), deleter["token"]) if deleter else None
-        with Observer(record, wanted, talosctl, configuration) as observer:
+        with Observer(record, wanted, talosctl, configuration, rotation) as observer:
             behind = runner.converge(
                 Clients(observer, talosctl, configuration, delete), also
             ).behind
@@ -87,9 +97,14 @@ class RosterProvider(Provider):
 
         _remove_kubeconfigs(props)
         if (state := stored.state_in(props)).resets_machines:
-            failures = _reset(props["talosconfig"], {one.name: one.address for one in state.nodes})
+            failures = _reset(props, {one.name: one.address for one in state.nodes})
             for name, reason in failures.items():
-                progress(f"warning: {name} was not reset, so wipe it before reuse: {reason}")
+                if "unknown authority" in reason:
+                    # Only the intent, which goes next, has the keys of an unfinished rotation.
+                    fix = "Unless a rotation of this stack's gave it that, wipe it before reuse."
+                    progress(f"warning: {name} has another certificate authority. {fix}")
+                else:
+                    progress(f"warning: {name} was not reset, so wipe it before reuse: {reason}")
 
 
 class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
@@ -98,14 +113,21 @@ class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
     revision: pulumi.Output[float]
 
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        secret = ["talosconfig", "configurations", "patches", "secrets", "serverDeleter"]
+        secret = [
+            "talosconfig",
+            "configurations",
+            "patches",
+            "secrets",
+            "serverDeleter",
+            "rotation",
+        ]
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
         super().__init__(RosterProvider(), part(opts, "roster"), props, opts)
 
 
 class IntentProvider(Provider):
     computed = ("revision", "departed")
-    ignored = ("unchecked",)
+    ignored = ("unchecked", "rotation")
 
     def converge(self, olds: Props | None, news: Props) -> Props:
         if news["unchecked"]:
@@ -127,7 +149,7 @@ class IntentProvider(Provider):
 
     def remove(self, props: Props) -> None:
         if props["resetMachines"]:
-            _reset(props["talosconfig"], {n: one["address"] for n, one in props["nodes"].items()})
+            _reset(props, {n: one["address"] for n, one in props["nodes"].items()})
 
 
 class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
@@ -143,7 +165,9 @@ class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
     nodes: pulumi.Output[dict[str, Props]]
 
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["talosconfig"]))
+        opts = opts.merge(
+            pulumi.ResourceOptions(additional_secret_outputs=["talosconfig", "rotation"])
+        )
         outputs = dict.fromkeys(IntentProvider.computed)
         super().__init__(IntentProvider(), part(opts, "intent"), props | outputs, opts)
 
@@ -153,12 +177,11 @@ def _check_machines(props: Props) -> None:
     from talos_stack.roster import stored
     from talos_stack.roster.hardware import mismatches
     from talos_stack.talos.inventory import Inventory
-    from talos_stack.talos.talosctl import Talosctl
     from talos_stack.waiting import wait_for
 
     addresses = {name: entry["address"] for name, entry in props["nodes"].items()}
     state = stored.state_in({"state": props["unchecked"], "addresses": addresses, "facts": {}})
-    talosctl = Talosctl(props["talosconfig"])
+    talosctl = _talosctl(props)
 
     def problems(node: "Node") -> list[str]:
         def ask() -> list[str]:
@@ -174,13 +197,37 @@ def _check_machines(props: Props) -> None:
         raise StackError("\n".join(found))
 
 
-def _reset(talosconfig: str, addresses: dict[str, str]) -> dict[str, str]:
+def _rotation(props: Props) -> "Rotation | None":
+    from talos_stack.talos.authorities import Rotation
+
+    return Rotation(**props["rotation"]) if props.get("rotation") else None
+
+
+def _talosctl(props: Props) -> "Talosctl":
+    from talos_stack.talos.rotation_clients import for_any_stage
+    from talos_stack.talos.talosctl import Talosctl
+
+    rotation = _rotation(props)
+    return for_any_stage(rotation) if rotation else Talosctl(props["talosconfig"])
+
+
+def _kubeconfigs(props: Props) -> Iterator[str]:
+    from talos_stack.roster import stored
+    from talos_stack.talos.talosctl import attempt
+
+    ask = partial(attempt, _talosctl(props).kubeconfig)
+    return filter(None, (ask(node.address) for node in stored.state_in(props).control_planes))
+
+
+def _reset(props: Props, addresses: dict[str, str]) -> dict[str, str]:
     """Resets every node that answers. Returns the others, each with the reason."""
-    from talos_stack.talos.talosctl import CallFailed, Talosctl
+    from talos_stack.talos.talosctl import CallFailed
+
+    talosctl = _talosctl(props)
 
     def failure(name: str) -> str | None:
         try:
-            Talosctl(talosconfig).reset(addresses[name])
+            talosctl.reset(addresses[name])
         except CallFailed as error:
             return str(error)
         return None

@@ -1,18 +1,22 @@
 """Carries out the operations that change a node which stays. Each step sees whether it is done."""
 
 import time
+from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
 
 from talos_stack.documents import dig
 from talos_stack.errors import StackError
+from talos_stack.kubernetes.restarts import restart_api_clients
 from talos_stack.roster import operations as op
 from talos_stack.roster.clients import Clients
 from talos_stack.roster.observer import compare
 from talos_stack.roster.state import Node
 from talos_stack.settings.images import schematic_in
+from talos_stack.talos.authorities import Stage
 from talos_stack.talos.command import CallFailed
 from talos_stack.talos.differences import differences, with_network_of
+from talos_stack.talos.rotation_clients import of_one
 from talos_stack.waiting import NotYet, wait_for
 
 # A kubelet renews its lease every 10 s. By the third time, a bad configuration has shown itself.
@@ -48,13 +52,13 @@ def reboot(clients: Clients, operation: op.Reboot, node: Node) -> None:
 
 def validate(clients: Clients, node: Node) -> None:
     try:
-        clients.talosctl.validate(node.address, clients.configuration(node))
+        clients.talosctl.validate(node.address, _wanted(clients, node))
     except CallFailed as failure:
         raise StackError(f"{node.name} cannot take its configuration: {failure}") from None
 
 
 def configure(clients: Clients, operation: op.Configure, node: Node) -> None:
-    talosctl, wanted = clients.talosctl, clients.configuration(node)
+    talosctl, wanted = clients.talosctl, _wanted(clients, node)
 
     def stage_and_reboot() -> None:
         # Staged, so that a node whose reboot never came still shows the difference.
@@ -76,6 +80,47 @@ def configure(clients: Clients, operation: op.Configure, node: Node) -> None:
         clients.wait(
             f"the control plane's new pods on {node.name}", lambda: _has_new_pods(clients, node)
         )
+
+
+def _wanted(clients: Clients, node: Node) -> str:
+    """Only `rotate` takes a node from one stage of a rotation to the next."""
+    wanted = clients.configuration(node)
+    if not (rotation := clients.observer.rotation):
+        return wanted
+    return rotation.at(
+        rotation.stage_of(clients.talosctl.configuration(node.address).active), wanted
+    )
+
+
+def rotate(clients: Clients, operation: op.Rotate, node: Node) -> None:
+    talosctl, rotation = clients.talosctl, clients.observer.rotation
+    assert rotation, "the plan rotates only where there are new CAs"
+
+    def has_dropped() -> None:
+        """A worker's apid follows only once trustd has answered it."""
+        new, old = (of_one(rotation, issuer) for issuer in (rotation.new, rotation.old))
+        if old.answers(node.address):
+            raise NotYet("it still accepts a client of the old one")
+        new.version(node.address)
+
+    live = talosctl.configuration(node.address).active
+    if rotation.stage_of(live) < operation.stage:
+        talosctl.configure(node.address, rotation.at(operation.stage, live), "no-reboot")
+    if operation.listens:
+        what = f"{node.name} to settle on its certificate authorities"
+        clients.wait(what, _settling(clients, node, listens=True))
+    if node.is_control_plane:
+        what = f"the control plane's new pods on {node.name}"
+        clients.wait(what, lambda: _has_new_pods(clients, node))
+    if operation.stage is Stage.NEW:
+        clients.wait(f"{node.name} to drop the old Talos CA", has_dropped)
+
+
+def restart_pods(clients: Clients) -> None:
+    assert clients.observer.rotation, "the plan restarts pods only for new CAs"
+    authority = b64decode(clients.observer.rotation.new["k8s"]["cert"]).decode()
+    api = clients.wait("the Kubernetes API", lambda: clients.observer.api)
+    restart_api_clients(api, authority, clients.wanted.timeout)
 
 
 def _try_network(clients: Clients, operation: op.Configure, node: Node, wanted: str) -> bool:

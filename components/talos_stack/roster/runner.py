@@ -105,7 +105,7 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
 
     match operation:
         case op.Install():
-            on_each(lambda node: membership.install(clients, node))
+            on_each(lambda node: membership.install(clients, operation, node))
         case op.Bootstrap():
             on_each(lambda node: membership.bootstrap(clients, node))
         case op.Join():
@@ -138,6 +138,12 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
             on_each(lambda node: rollout.reboot(clients, operation, node))
         case op.Configure():
             on_each(lambda node: rollout.configure(clients, operation, node))
+        case op.Rotate():
+            clients.observer.disconnect()
+            clients.wait("the Kubernetes API", lambda: clients.observer.api.check_ready())
+            on_each(lambda node: rollout.rotate(clients, operation, node))
+        case op.RestartPods():
+            rollout.restart_pods(clients)
         case op.UpgradeKubernetes():
             talosctl.upgrade_kubernetes(wanted.control_planes[0].address, wanted.kubernetes)
         case op.Retaint():
@@ -149,6 +155,8 @@ def _await_return(clients: Clients, node: Node, reason: str) -> None:
         clients.wait(f"{node.name} to come back", lambda: clients.talosctl.version(node.address))
     except StackError as error:
         fix = "bring it back, delete its line, or take the change back"
+        if clients.observer.rotation:
+            fix = "bring it back, or delete its line"
         if clients.observer.record.state and (
             clients.observer.record.state.admin_cidrs != clients.wanted.admin_cidrs
         ):

@@ -1,5 +1,6 @@
 """The record, the wanted state and an observation, and what follows from the three together."""
 
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -8,7 +9,10 @@ from talos_stack.roster.observation import Observation, Reach
 from talos_stack.roster.state import ClusterState, Node, Record
 from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
+from talos_stack.talos.authorities import Stage
 from talos_stack.talos.differences import Difference
+
+Batch = tuple[Node, ...]
 
 
 @dataclass(frozen=True)
@@ -89,7 +93,7 @@ class Situation:
         if not self.seen.is_registered(node.name) or self.reach(node) is Reach.SILENT:
             return True
         is_voter = not node.is_control_plane or node.etcd_name in self.seen.etcd.voters
-        return not self.is_first_run and not (is_voter and not self.seen.kubelet(node.name).fault)
+        return not self.is_first_run and not (is_voter and not self._is_unready(node))
 
     @cached_property
     def silent(self) -> list[Node]:
@@ -110,7 +114,46 @@ class Situation:
         if self.seen.kubelets is None:
             return node.is_control_plane
         is_member_sick = self.is_member(node) and node.etcd_name not in self.seen.etcd.healthy
-        return bool(self.seen.kubelet(node.name).fault) or is_member_sick
+        return self._is_unready(node) or is_member_sick
+
+    def _is_unready(self, node: Node) -> bool:
+        if not self.seen.kubelet(node.name).fault:
+            return False
+        # An API server that has dropped the old CA refuses the kubelets of those that have not.
+        is_dropping = node.is_control_plane and self.furthest_stage is Stage.NEW
+        return not (is_dropping and self._stages.get(node) is Stage.ISSUES_NEW)
+
+    @property
+    def is_rotating(self) -> bool:
+        return self.record.is_rotated_by(self.wanted)
+
+    @cached_property
+    def autoscaled(self) -> list[Node]:
+        return self.seen.autoscaled(self.wanted)
+
+    @cached_property
+    def _stages(self) -> dict[Node, Stage]:
+        """How far a rotation has come on each node that answers."""
+        nodes = (*self.wanted.nodes, *self.autoscaled) if self.is_rotating else ()
+        return {n: self.seen.machine(n).stage for n in nodes if self.reach(n) is Reach.RUNNING}
+
+    @cached_property
+    def furthest_stage(self) -> Stage:
+        """Of the control planes. Workers that are past accepting show it too."""
+        shown = (s for n, s in self._stages.items() if n.is_control_plane or s > Stage.ACCEPTS_BOTH)
+        return max(shown, default=Stage.OLD)
+
+    def stage_of(self, node: Node) -> Stage:
+        """Its stage in the rotation, or the one that it is to be installed with."""
+        if node in self._stages:
+            return self._stages[node]
+        if not node.is_control_plane:
+            # With this one a worker can join at any time.
+            return Stage.ACCEPTS_BOTH
+        peers = (stage for one, stage in self._stages.items() if one.is_control_plane)
+        return min(
+            peers, default=min(max(self.furthest_stage, Stage.ACCEPTS_BOTH), Stage.ISSUES_NEW)
+        )
 
     def needs_image(self, node: Node) -> bool:
         kubelet, before = self.seen.kubelet(node.name), self.record.node(node.name)
@@ -157,6 +200,8 @@ class Situation:
 
     def is_casualty(self, node: Node) -> bool:
         """Whether the very change that is wanted has broken it, so that the change must stop."""
+        if Stage.OLD < self.furthest_stage <= self._stages.get(node, Stage.OLD):
+            return True
         has_taken_it = self.reach(node) is Reach.RUNNING and not (
             self.differences(node) or self.needs_image(node)
         )
@@ -179,7 +224,7 @@ class Situation:
         nodes = (node for node in self.wanted.nodes if node.runs_workloads)
         return [node.name for node in nodes if node.name not in self.excused]
 
-    def can_be_drained(self, batch: tuple[Node, ...]) -> bool:
+    def can_be_drained(self, batch: Batch) -> bool:
         """Pods with nowhere to go would block a drain for ever, by their budgets."""
         names = {node.name for node in batch}
         return any(name not in names for name in self._workload_nodes)
@@ -192,6 +237,20 @@ class Situation:
             self.seen.kubelet(node.name).takes_pods or (node in joining and not node.taints)
             for node in workers
         )
+
+    def batches(
+        self, nodes: Iterable[Node], alike: Callable[[Node], object] = lambda _: 0
+    ) -> list[Batch]:
+        """Control planes one at a time, then each pool by as many as it can spare."""
+        batches: list[list[Node]] = []
+        for node in nodes:
+            last = batches[-1] if batches else []
+            has_room = len(last) < min(map(self.most_down_with, (node, *last)))
+            if last and has_room and (last[0].pool, alike(last[0])) == (node.pool, alike(node)):
+                batches[-1].append(node)
+            else:
+                batches.append([node])
+        return [tuple(batch) for batch in batches]
 
     def most_down_with(self, node: Node) -> int:
         """How many may be down at once, this one among them. Each volume keeps a copy up."""

@@ -82,6 +82,7 @@ class ClusterState:
     allows_downgrade: bool = False
     has_late_documents: bool = False
     """Whether a node's first configuration lacks documents that the provider cannot read."""
+    ca_generation: int = 1
     format: int = FORMAT
 
     @cached_property
@@ -108,6 +109,8 @@ class Record:
     """The nodes of the runs that have failed since."""
     is_settled: bool = True
     """False where any node may differ from `state`, as after a run that failed."""
+    rotating_to: int | None = None
+    """The generation of CAs that a run has made, and has not brought to every node."""
 
     def node(self, name: str) -> Node | None:
         return self.state.by_name.get(name) if self.state else None
@@ -129,9 +132,12 @@ class Record:
         before = self.node(node.name)
         return bool(before and (before.digest, before.installer) != (node.digest, node.installer))
 
+    def is_rotated_by(self, wanted: ClusterState) -> bool:
+        return bool(self.state and wanted.ca_generation > self.state.ca_generation)
+
     def may_differ(self, node: Node, wanted: ClusterState) -> bool:
         """Whether the node has to be asked for its configuration."""
-        if not self.is_settled or wanted.is_adopting:
+        if not self.is_settled or wanted.is_adopting or self.is_rotated_by(wanted):
             return True
         return self.has_changed(node) if self.node(node.name) else wanted.has_late_documents
 

@@ -48,6 +48,7 @@ def wanted_state(rendering: Rendering) -> ClusterState:
         resets_machines=stack.site.keeps_machines,
         is_adopting=cluster.import_secrets is not None,
         allows_downgrade=cluster.allow_downgrade,
+        ca_generation=cluster.ca_generation,
         has_late_documents=any(kinds.is_newer_than(kinds.PROVIDER_SERIES, d) for d in documents),
     )
 

@@ -98,6 +98,9 @@ class ClusterSettings(Settings):
     """The default is `true` unless there is a worker that is neither tainted nor autoscaled."""
     default_storage_class: Name | None = None
     """The default is the first there is of `longhorn`, `ceph-block`, `nfs` and the site's own."""
+    ca_generation: Whole = Field(default=1, ge=1)
+    """Raise it to [rotate](access.md#rotate-the-certificate-authorities) the Talos and Kubernetes
+    certificate authorities, which revokes every `talosconfig` and `kubeconfig`."""
     node_timeout: Whole = Field(default=1200, ge=1)
     """Seconds that one wait for a node or for the cluster may take."""
     allow_downgrade: bool = False

@@ -1,0 +1,46 @@
+"""The generations of a cluster's CAs, as the state holds them.
+
+The cluster's first secrets stay for life. Each rotation adds another set, of which only the Talos
+and Kubernetes CAs are used. None is ever deleted, so no failed run can lose a key that a node needs.
+"""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from talos_stack.documents import Document
+from talos_stack.talos.authorities import SECTIONS, Authorities, Rotation
+
+
+def authorities_in(machine_secrets: Mapping[str, Any]) -> Authorities:
+    return {use: dict(machine_secrets["certs"][use]) for use in SECTIONS}
+
+
+def with_authorities(first: Mapping[str, Any], later: Mapping[str, Any]) -> Document:
+    return {**first, "certs": {**first["certs"], **authorities_in(later)}}
+
+
+@dataclass(frozen=True)
+class Generations:
+    first: Document | None = field(default=None, repr=False)
+    """They count as whatever generation the stack file named when the cluster first came up."""
+    later: Mapping[int, Document] = field(default_factory=dict, repr=False)
+    reached: int | None = None
+    """That of the last run that succeeded."""
+
+    @property
+    def unfinished(self) -> int | None:
+        return max((one for one in self.later if self.reached and one > self.reached), default=None)
+
+    @property
+    def machine_secrets(self) -> Document | None:
+        """With the CAs that the last run that succeeded left."""
+        if self.first and self.reached in self.later:
+            return with_authorities(self.first, self.later[self.reached])
+        return self.first
+
+    @property
+    def rotation(self) -> Rotation | None:
+        if not (self.unfinished and (secrets := self.machine_secrets)):
+            return None
+        return Rotation(authorities_in(secrets), authorities_in(self.later[self.unfinished]))
