@@ -13,8 +13,8 @@ import pulumi
 from talos_stack.component import part
 from talos_stack.documents import Document, dump, load_all
 from talos_stack.dynamic import Props, Provider
-from talos_stack.kubernetes import handover
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.kubernetes.revoked import if_revoked
 from talos_stack.waiting import wait_for
 
 _SECRET = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
@@ -50,13 +50,15 @@ class BundleProvider(Provider):
         from talos_stack.kubernetes import bundles
         from talos_stack.kubernetes.api import KubernetesApi
 
-        with KubernetesApi(handover.working(props["kubeconfig"])) as api:
+        fix = f"put {props['name']} back, run `pulumi up`, and then remove it again"
+        with if_revoked(fix), KubernetesApi(props["kubeconfig"]) as api:
             bundles.uninstall(api, _installed(props))
 
     def observe(self, props: Props) -> Props:
         from talos_stack.kubernetes.api import KubernetesApi
 
-        with KubernetesApi(props["kubeconfig"]) as api:
+        fix = "run `pulumi up` without `--refresh`"
+        with if_revoked(fix), KubernetesApi(props["kubeconfig"]) as api:
             return props | {"complete": all(api.get(ref) for ref in _installed(props))}
 
 

@@ -49,11 +49,12 @@ class LiveStack:
 
     @cached_property
     def talosctl(self) -> Talosctl:
-        """From the keys, since the outputs are behind until a rotation's run has succeeded."""
+        """The output is behind from the start of a rotation until a whole run has succeeded."""
         generations = self.history().generations
         if generations.rotation:
             return for_any_stage(generations.rotation)
-        assert generations.machine_secrets, "a stack that is up has its keys"
+        if not generations.rotated_to or not generations.machine_secrets:
+            return Talosctl(self.outputs["talosconfig"])
         return Talosctl(offline.talosconfig(from_provider(generations.machine_secrets)))
 
     def history(self) -> History:

@@ -89,7 +89,7 @@ def _newer_authority(live: LiveStack, snapshot: bytes) -> str | None:
     """Pods may start with the CA that the snapshot holds for them, before Kubernetes renews it."""
     generations = live.history().generations
     # The `up` that finishes a rotation sees to the pods.
-    if generations.unfinished or generations.reached not in generations.later:
+    if generations.unfinished or not generations.rotated_to:
         return None
-    authority = b64decode(generations.later[generations.reached]["certs"]["k8s"]["cert"])
+    authority = b64decode(generations.rotated_to["certs"]["k8s"]["cert"])
     return None if authority.strip() in snapshot else authority.decode()

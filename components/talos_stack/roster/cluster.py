@@ -138,7 +138,7 @@ class TalosCluster(Component):
             },
             "unchecked": stored.as_text(replace(wanted, nodes=nodes)) if nodes else "",
             "talosconfig": self.talosconfig,
-            "rotation": self._keys.rotation,
+            **self._keys.rotation,
         }
 
     def _roster(self, intent: Intent) -> Props:
@@ -162,7 +162,7 @@ class TalosCluster(Component):
             ),
             "serverDeleter": pulumi.Output.secret(self._server_deleter),
             "talosconfig": self.talosconfig,
-            "rotation": self._keys.rotation,
+            **self._keys.rotation,
         }
 
     def _talosconfig(self) -> pulumi.Output[str]:

@@ -1,7 +1,7 @@
 """The generations of a cluster's CAs, as the state holds them.
 
 The cluster's first secrets stay for life. Each rotation adds another set, of which only the Talos
-and Kubernetes CAs are used. None is ever deleted, so no failed run can lose a key that a node needs.
+and Kubernetes CAs are used. None is ever deleted, so a failed run loses no key that a node needs.
 """
 
 from collections.abc import Mapping
@@ -33,11 +33,14 @@ class Generations:
         return max((one for one in self.later if self.reached and one > self.reached), default=None)
 
     @property
+    def rotated_to(self) -> Document | None:
+        """The secrets of the last rotation that has finished."""
+        return self.later.get(self.reached) if self.reached else None
+
+    @property
     def machine_secrets(self) -> Document | None:
         """With the CAs that the last run that succeeded left."""
-        if self.first and self.reached in self.later:
-            return with_authorities(self.first, self.later[self.reached])
-        return self.first
+        return self.first and with_authorities(self.first, self.rotated_to or self.first)
 
     @property
     def rotation(self) -> Rotation | None:

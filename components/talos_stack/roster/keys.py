@@ -5,6 +5,7 @@ from typing import Any
 import pulumi
 import pulumiverse_talos as talos
 
+from talos_stack.dynamic import Props
 from talos_stack.roster.generations import Generations, authorities_in, with_authorities
 from talos_stack.settings.cluster import ClusterSettings
 from talos_stack.talos import credentials
@@ -14,8 +15,8 @@ from talos_stack.talos.imported_secrets import import_id
 class Keys:
     machine_secrets: pulumi.Output[Any]
     """With the CAs of the generation that the stack file names."""
-    rotation: pulumi.Output[Any]
-    """The `old` and the `new` CAs, in a run that goes from one to the other. Else it is empty."""
+    rotation: Props
+    """The input that holds the old and the new CAs, in a run that goes from one to the other."""
 
     def __init__(
         self, cluster: ClusterSettings, known: Generations, opts: pulumi.ResourceOptions
@@ -44,4 +45,4 @@ class Keys:
             lambda both: with_authorities(*both)
         )
         change = {"old": old.apply(authorities_in), "new": new.apply(authorities_in)}
-        self.rotation = pulumi.Output.secret(change if self.is_rotating else {})
+        self.rotation = {"rotation": pulumi.Output.secret(change)} if self.is_rotating else {}

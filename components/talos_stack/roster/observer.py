@@ -38,7 +38,7 @@ class Observer:
         configuration: Configurations,
         rotation: Rotation | None = None,
     ) -> None:
-        """There is no `talosctl` before the cluster has its keys, nor a `rotation` before new ones."""
+        """There is no `talosctl` before the cluster has keys, nor a `rotation` before new ones."""
         self.record, self.wanted, self.rotation = record, wanted, rotation
         self._talosctl, self._configuration = talosctl, configuration
         self._leaving = record.departures(wanted)
@@ -51,7 +51,7 @@ class Observer:
         self.disconnect()
 
     def disconnect(self) -> None:
-        """The next question fetches a new kubeconfig. One lasts for only one stage of a rotation."""
+        """The next question fetches a new kubeconfig, as each stage of a rotation needs."""
         if self._api:
             self._api.close()
         self._api = None

@@ -326,6 +326,6 @@ def _notes(now: Situation) -> Iterator[str]:
     if now.is_rotating:
         yield "The rotation revokes every talosconfig and kubeconfig. Fetch both outputs again."
     elif not before and now.wanted.is_adopting and (number := now.wanted.ca_generation) > 1:
-        yield f"The imported certificate authorities are not rotated: they become generation {number}."
+        yield f"The imported certificate authorities are kept, and count as generation {number}."
     delayed = {one for node in now.present for one in now.differences(node) if one.delay}
     yield from (f"{one.field} {one.delay}." for one in sorted(delayed) if not now.is_unborn)

@@ -3,7 +3,6 @@
 Each imports its clients only when it has work to do, which keeps previews quick.
 """
 
-from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pkgutil import resolve_name
@@ -14,7 +13,6 @@ import pulumi
 from talos_stack.component import part
 from talos_stack.dynamic import Props, Provider
 from talos_stack.errors import StackError
-from talos_stack.kubernetes import handover
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.waiting import in_parallel, progress
 
@@ -29,11 +27,6 @@ _CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", 
 
 class RosterProvider(Provider):
     ignored = ("wasSettled", "rotation")
-
-    def diff(self, _id: str, _olds: Props, _news: Props) -> pulumi.dynamic.DiffResult:
-        # The one call that every `up` makes, whether or not the nodes have anything to do.
-        handover.offer(partial(_kubeconfigs, _news))
-        return super().diff(_id, _olds, _news)
 
     def converge(self, olds: Props | None, news: Props) -> Props | None:
         if olds and all(olds.get(key) == news[key] for key in _CALLS_FOR_WORK):
@@ -113,14 +106,8 @@ class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
     revision: pulumi.Output[float]
 
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        secret = [
-            "talosconfig",
-            "configurations",
-            "patches",
-            "secrets",
-            "serverDeleter",
-            "rotation",
-        ]
+        secret = ["talosconfig", "configurations", "patches", "secrets", "serverDeleter"]
+        secret += props.keys() & {"rotation"}
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
         super().__init__(RosterProvider(), part(opts, "roster"), props, opts)
 
@@ -165,9 +152,8 @@ class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
     nodes: pulumi.Output[dict[str, Props]]
 
     def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        opts = opts.merge(
-            pulumi.ResourceOptions(additional_secret_outputs=["talosconfig", "rotation"])
-        )
+        secret = ["talosconfig", *props.keys() & {"rotation"}]
+        opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
         outputs = dict.fromkeys(IntentProvider.computed)
         super().__init__(IntentProvider(), part(opts, "intent"), props | outputs, opts)
 
@@ -209,14 +195,6 @@ def _talosctl(props: Props) -> "Talosctl":
 
     rotation = _rotation(props)
     return for_any_stage(rotation) if rotation else Talosctl(props["talosconfig"])
-
-
-def _kubeconfigs(props: Props) -> Iterator[str]:
-    from talos_stack.roster import stored
-    from talos_stack.talos.talosctl import attempt
-
-    ask = partial(attempt, _talosctl(props).kubeconfig)
-    return filter(None, (ask(node.address) for node in stored.state_in(props).control_planes))
 
 
 def _reset(props: Props, addresses: dict[str, str]) -> dict[str, str]:

@@ -103,9 +103,18 @@ def rotate(clients: Clients, operation: op.Rotate, node: Node) -> None:
             raise NotYet("it still accepts a client of the old one")
         new.version(node.address)
 
-    live = talosctl.configuration(node.address).active
-    if rotation.stage_of(live) < operation.stage:
-        talosctl.configure(node.address, rotation.at(operation.stage, live), "no-reboot")
+    def apply() -> None:
+        try:
+            live = talosctl.configuration(node.address).active
+            if rotation.stage_of(live) < operation.stage:
+                talosctl.configure(node.address, rotation.at(operation.stage, live), "no-reboot")
+        except CallFailed as failure:
+            # A call may break off as apid changes its certificates. Any other failure is final.
+            if not any(f"code = {code}" in str(failure) for code in ("Unavailable", "Canceled")):
+                raise StackError(f"{node.name}: {failure}") from None
+            raise
+
+    clients.wait(f"{node.name} to take its certificate authorities", apply)
     if operation.listens:
         what = f"{node.name} to settle on its certificate authorities"
         clients.wait(what, _settling(clients, node, listens=True))

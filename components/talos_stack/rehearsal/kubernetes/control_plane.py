@@ -12,6 +12,7 @@ from talos_stack.documents import Document, dump
 from talos_stack.kubernetes.api import KubernetesApi, Refused
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal.certificates import KeyPair, Trust
+from talos_stack.rehearsal.network.background import LOOPBACK
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.workspace import Workspace, free_port
 from talos_stack.waiting import NotYet, wait_for
@@ -25,6 +26,8 @@ _CONTROLLERS = (
     *("daemonset", "deployment", "disruption", "garbagecollector"),
     *("job", "replicaset", "statefulset"),
 )
+# Under this name it shows a certificate of the lab's own, which no rotation touches.
+_OWN_HOST = "localhost"
 
 
 def timestamp() -> str:
@@ -66,6 +69,7 @@ class ControlPlane:
         self._own_authority = KeyPair.new_authority("the lab")
         self._hosts: list[str] = []
         self._trust: Trust | None = None
+        self._issuers: set[KeyPair] = set()
         self.port = 0
         self.makes_pods = False
         """Also runs the controller manager, for clients that wait on workloads."""
@@ -99,11 +103,7 @@ class ControlPlane:
             self._folder.mkdir()
             self._start_etcd(snapshot)
             self._start_api_server(configuration, addresses)
-            loopback = {
-                "server": f"https://127.0.0.1:{self.port}",
-                "insecure-skip-tls-verify": True,
-            }
-            direct = _kubeconfig("lab", loopback, self._own_authority)
+            direct = self._direct(_OWN_HOST, self._own_authority, self._own_authority)
             self.kubeconfig_file.write_text(direct)
             api = KubernetesApi(direct, trust_env=False)
             wait_for("kube-apiserver to start", api.check_ready, 120)
@@ -116,26 +116,40 @@ class ControlPlane:
         if not self.is_up or trust == self._trust:
             return
         self._write_certificates(trust)
-        authority = b64encode(trust.issuer.certificate).decode()
-        cluster = {
-            "server": f"https://127.0.0.1:{self.port}",
-            "certificate-authority-data": authority,
-        }
 
         def has_read_them() -> None:
-            with KubernetesApi(_kubeconfig("lab", cluster, trust.issuer), trust_env=False) as api:
-                try:
-                    api.check_ready()
-                except Refused as refusal:
-                    raise NotYet(str(refusal)) from None
+            for issuer in self._issuers:
+                if self._admits(issuer, trust.issuer) != (issuer.certificate in trust.accepted):
+                    raise NotYet("it judges clients as it did before")
 
         wait_for("kube-apiserver to read its new certificates", has_read_them, 90)
 
+    def _admits(self, clients_of: KeyPair, server_of: KeyPair) -> bool:
+        with KubernetesApi(self._direct(LOOPBACK, server_of, clients_of), trust_env=False) as api:
+            try:
+                api.check_ready()
+            except Refused:
+                return False
+        return True
+
+    def _direct(self, host: str, server_of: KeyPair, clients_of: KeyPair) -> str:
+        """A kubeconfig that leads past the lab's proxy."""
+        cluster = {
+            "server": f"https://{host}:{self.port}",
+            "certificate-authority-data": server_of.encoded[0],
+        }
+        return _kubeconfig("lab", cluster, clients_of)
+
     def _write_certificates(self, trust: Trust) -> None:
-        self._trust, serving = trust, trust.issuer.issue("kube-apiserver", hosts=self._hosts)
+        self._trust = trust
+        self._issuers.add(trust.issuer)
         clients = b"".join((*trust.accepted, self._own_authority.certificate))
         (self._folder / "client-ca").write_bytes(clients)
-        (self._folder / "serving").write_bytes(serving.certificate + serving.key)
+        for file, pair in (
+            ("serving", trust.issuer.issue("kube-apiserver", hosts=self._hosts)),
+            ("own-serving", self._own_authority.issue("kube-apiserver", hosts=[_OWN_HOST])),
+        ):
+            (self._folder / file).write_bytes(pair.certificate + pair.key)
 
     def snapshot(self) -> bytes:
         with self._workspace.files() as folder:
@@ -211,6 +225,7 @@ class ControlPlane:
             "service-cluster-ip-range": ",".join(services),
             "tls-cert-file": self._folder / "serving",
             "tls-private-key-file": self._folder / "serving",
+            "tls-sni-cert-key": "{0},{0}:{1}".format(self._folder / "own-serving", _OWN_HOST),
             "watch-cache": "false",
         }
         arguments = (f"--{flag}={value}" for flag, value in flags.items())
