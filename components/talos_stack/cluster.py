@@ -53,7 +53,7 @@ class Cluster(Component):
 
         self.dns = Dns(stack.dns, secrets, self.after())
         if stack.dns:
-            self._name_everything(stack)
+            self._name_everything(stack, Resolver(self.addresses, secrets))
 
         self.talos = TalosCluster(
             self.part("talos"),
@@ -71,9 +71,13 @@ class Cluster(Component):
         Safeguard(stack, [self.site, self.dns, self.talos, self.platform], self.after())
         self.register_outputs({"apiEndpoint": self.talos.endpoint, "urls": self.platform.urls})
 
-    def _name_everything(self, stack: StackSettings) -> None:
+    def _name_everything(self, stack: StackSettings, resolver: Resolver) -> None:
         for host, purpose in stack.records.items():
-            self.dns.record(host, self.addresses[purpose])
+            if alias := stack.aliases.get(purpose):
+                # It may be derived from a secret, but a record is there for anyone to read.
+                self.dns.record(host, pulumi.Output.unsecret(resolver.resolve(alias)), "CNAME")
+            else:
+                self.dns.record(host, self.addresses[purpose])
         for node in stack.nodes:
             self.dns.record(stack.host_of(node), self.machines[node.name].address)
             if address := stack.site.ipv6_address(node):

@@ -74,6 +74,7 @@ ADDONS = Registry(
         "kubePrometheusStack": "kube_prometheus_stack:KubePrometheusStack",
         "etcdBackup": "etcd_backup:EtcdBackup",
         "gateway": "gateway:Gateway",
+        "cloudflareTunnel": "cloudflare_tunnel:CloudflareTunnel",
         "gvisor": "gvisor:Gvisor",
         "metadataShield": "metadata_shield:MetadataShield",
     },

@@ -72,3 +72,19 @@ def test_someone_elses_record_is_taken_only_when_asked():
 def test_a_wrong_token_or_zone_is_named(wrong, message):
     with pytest.raises(StackError, match=message):
         replace(OURS, **wrong).put(NAME, "192.0.2.1", 60)
+
+
+def test_a_tunnels_record_is_proxied_and_gives_way_to_no_foreign_address():
+    tunnel = "id.cfargotunnel.com"
+    replace(OURS, owner="them").put(NAME, "2001:db8::1", 60)
+    with pytest.raises(ForeignRecord, match="exists, and this stack did not create it"):
+        OURS.put(NAME, tunnel, 1)
+    OURS.put(NAME, tunnel, 1, overwrite=True)
+    assert OURS.read(NAME, "CNAME") == ([tunnel], 1)
+
+    (record,) = OURS._records(NAME, "CNAME")
+    assert record["proxied"]
+    OURS._call("PUT", f"{OURS._path}/{record['id']}", json=record | {"proxied": False})
+    assert OURS.read(NAME, "CNAME") == (["not proxied"], 1)
+    OURS.delete(NAME, tunnel)
+    assert OURS._records(NAME, "CNAME") == []

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 
 from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.challenges import challenge_for, with_own_certificates
 from talos_stack.addons.install import Install, Object, Secrets
 from talos_stack.addons.routes import GATEWAY
 from talos_stack.documents import Document, present
@@ -67,7 +68,8 @@ class CertManager(ChartAddon):
             return Install(Object(issuer(self, http_solver()), after=[release]))
         solver = stack.dns.solver(fact("dns.secret"))
         secrets = Secrets({f"{NAMESPACE}/{name}": data for name, data in solver.secrets.items()})
-        made = Object(issuer(self, {"dns01": solver.dns01}), after=[release, secrets])
+        solvers = {"dns01": solver.dns01}, *solvers_outside_the_zone(stack)
+        made = Object(issuer(self, *solvers), after=[release, secrets])
         return Install(Object(wildcard(self, stack), after=[made]))
 
 
@@ -87,12 +89,12 @@ def issuer_name(settings: CertManager) -> str:
     return f"{ISSUER}-staging" if settings.staging else ISSUER
 
 
-def issuer(settings: CertManager, solver: Document) -> Document:
+def issuer(settings: CertManager, *solvers: Document) -> Document:
     acme = present(
         server=_DIRECTORIES[settings.staging],
         email=settings.email,
         privateKeySecretRef={"name": f"{issuer_name(settings)}-account"},
-        solvers=[solver],
+        solvers=list(solvers),
     )
     ref = Ref("cert-manager.io/v1", "ClusterIssuer", issuer_name(settings))
     return manifest(ref, spec={"acme": acme})
@@ -108,11 +110,21 @@ def http_solver() -> Document:
     return {"http01": {"gatewayHTTPRoute": {"parentRefs": [gateway]}}}
 
 
+def solvers_outside_the_zone(stack: StackSettings) -> list[Document]:
+    """cert-manager prefers a solver that names a host to one with no selector."""
+    names = [
+        stack.name_of(one.host)
+        for one in with_own_certificates(stack)
+        if challenge_for(stack, one) == "http01"
+    ]
+    return [{"selector": {"dnsNames": names}, **http_solver()}] if names else []
+
+
 def certificate(
     settings: CertManager, name: str, namespace: str, hosts: list[str], **spec: object
 ) -> Document:
     issuer = {"kind": "ClusterIssuer", "name": issuer_name(settings)}
-    spec |= {"secretName": name, "dnsNames": hosts, "issuerRef": issuer}
+    spec = {"secretName": name, "dnsNames": hosts, "issuerRef": issuer} | spec
     return manifest(Ref("cert-manager.io/v1", "Certificate", name, namespace), spec=spec)
 
 

@@ -1,26 +1,40 @@
-"""The Gateway on the ingress address."""
+"""The Gateways: `public` on the ingress address and, if asked for, `private` on its own."""
 
 from collections.abc import Iterator
 
+from talos_stack.addons import admins_only
 from talos_stack.addons.base import Addon
 from talos_stack.addons.cert_manager import WILDCARD, CertManager, certificate
-from talos_stack.addons.install import Install, Object
-from talos_stack.addons.routes import ANNOUNCERS, API_VERSION, GATEWAY, listener_for
+from talos_stack.addons.challenges import challenge_for, with_own_certificates
+from talos_stack.addons.install import Install, Object, Step
+from talos_stack.addons.routes import (
+    ANNOUNCERS,
+    API_VERSION,
+    GATEWAY,
+    PRIVATE_GATEWAY,
+    listener_for,
+    service_of,
+)
 from talos_stack.addons.workloads import claim
-from talos_stack.documents import Document, present
+from talos_stack.documents import Document, merge, present
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.settings.addresses import INGRESS, ServiceRef
-from talos_stack.settings.needs import Needs, Port
-from talos_stack.settings.problems import NO_VALUE, Problem
+from talos_stack.settings.addresses import INGRESS, PRIVATE_INGRESS
+from talos_stack.settings.needs import Endpoint, Needs, Port
+from talos_stack.settings.problems import NO_VALUE, Problem, some
 from talos_stack.settings.stack import StackSettings, setting_of
 
+_GATEWAYS = {INGRESS: GATEWAY, PRIVATE_INGRESS: PRIVATE_GATEWAY}
 _ANY_NAMESPACE = {"namespaces": {"from": "All"}}
+_MOST_LISTENERS = 64
+_SELF_SIGNED = Ref("cert-manager.io/v1", "ClusterIssuer", "gateway-self-signed")
 
 
 class Gateway(Addon):
-    """The Gateway on the ingress address, in every stack that has addresses for services."""
+    """The Gateway `gateway/public`, which every stack with addresses for services has."""
 
-    has_settings = False
+    private: bool = False
+    """Adds `gateway/private` on the address `private-ingress`, and moves the dashboards there.
+    Where the nodes are on the internet, it admits only `cluster.adminCidrs`."""
 
     @classmethod
     def stack_problems(cls, stack: StackSettings) -> Iterator[Problem]:
@@ -40,25 +54,53 @@ class Gateway(Addon):
                 what = f"needs {setting}" + (f" to serve `{hosts[0].host}.`" if hosts else "")
                 yield Problem(setting_of(key), NO_VALUE, what, fix, warning=is_optional)
 
+    @property
+    def purposes(self) -> list[str]:
+        return [INGRESS, PRIVATE_INGRESS] if self.private else [INGRESS]
+
     def needs(self, stack: StackSettings) -> Needs:
-        service = "{}-istio" if "istio" in stack.addons else "cilium-gateway-{}"
         return Needs(
             after=(*ANNOUNCERS, "istio", "certManager"),
             namespaces={GATEWAY.namespace: "restricted"},
-            addresses={INGRESS: ServiceRef(GATEWAY.namespace, service.format(GATEWAY.name))},
+            addresses={use: service_of(stack, _GATEWAYS[use]) for use in self.purposes},
             # Cilium's proxy runs on the host, behind Talos's firewall.
             ports=(Port("gateway", "tcp", (80, 443), "anyone"),),
         )
 
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        if not stack.has("gatewayProxy"):
+            fix = "add it. Without Cilium, nothing runs the Gateway."
+            yield Problem("addons.gateway", NO_VALUE, "needs addons.istio", fix)
+        if self.private and stack.site.is_public(stack) and not admins_only.ranges(stack):
+            what = "has no IPv4 range, and on this site the private Gateway admits no one else"
+            fix = "list who may reach it, as in [198.51.100.0/24]."
+            yield Problem("cluster.adminCidrs", NO_VALUE, what, fix)
+        for purpose in self.purposes if stack.issues_wildcards else ():
+            if len(list(listeners(stack, purpose))) > _MOST_LISTENERS:
+                what = f"has room for {_MOST_LISTENERS - 2} whole names, and the stack has more"
+                yield Problem("addons.gateway", NO_VALUE, what, "use hosts of dns.domain.")
+        own = with_own_certificates(stack)
+        unproven = [one for one in own if one.private and not challenge_for(stack, one)]
+        if names := [stack.name_of(one.host) for one in unproven]:
+            what = (
+                f"gives {some(names)} a self-signed certificate, since Let's Encrypt can reach "
+                "no private host and the stack cannot answer a DNS-01 challenge for it"
+            )
+            fix = "use a name in the zone of a DNS provider other than `manual`."
+            yield Problem("addons.gateway.private", True, what, fix, warning=True)
+
     def install(self, stack: StackSettings) -> Install:
-        made = Object(gateway(stack))
+        made: dict[str, Step] = {INGRESS: Object(gateway(stack, INGRESS))}
+        if self.private and stack.site.is_public(stack):
+            first, spec = admins_only.limit(stack)
+            limited = merge(gateway(stack, PRIVATE_INGRESS), {"spec": spec})
+            made[PRIVATE_INGRESS] = Object(limited, after=[first])
+        elif self.private:
+            made[PRIVATE_INGRESS] = Object(gateway(stack, PRIVATE_INGRESS))
         if not (cert_manager := stack.addon(CertManager)):
-            return Install(made)
-        certificates = (
-            certificate(cert_manager, secret, GATEWAY.namespace, [f"{host}.{stack.domain}"])
-            for host, secret in single_hosts(stack).items()
-        )
-        return Install(*(Object(one, after=[made]) for one in (redirect(), *certificates)))
+            return Install(*made.values())
+        redirects = (Object(redirect(purpose), after=[one]) for purpose, one in made.items())
+        return Install(*redirects, *certificates(stack, cert_manager, made))
 
 
 def _why_no_address(stack: StackSettings) -> tuple[str, str] | None:
@@ -71,14 +113,28 @@ def _why_no_address(stack: StackSettings) -> tuple[str, str] | None:
     return None
 
 
-def single_hosts(stack: StackSettings) -> dict[str, str]:
-    """Where there is no wildcard certificate: each host with the Secret of its own."""
-    if stack.issues_wildcards or not stack.has("certificates"):
-        return {}
-    return {one.host: f"{one.host}-tls" for one in stack.endpoints.values()}
+def _secret_of(endpoint: Endpoint) -> str:
+    return f"{endpoint.host.removesuffix('.')}-tls"
 
 
-def listeners(stack: StackSettings) -> Iterator[Document]:
+def certificates(
+    stack: StackSettings, settings: CertManager, gateways: dict[str, Step]
+) -> Iterator[Step]:
+    """One for each host that the wildcard certificate is not for."""
+    self_signer = Object(manifest(_SELF_SIGNED, spec={"selfSigned": {}}))
+    for one in with_own_certificates(stack):
+        name, first = stack.name_of(one.host), [gateways[one.purpose]]
+        spec: Document = {}
+        if not challenge_for(stack, one):
+            first.append(self_signer)
+            # Some clients refuse a certificate whose subject is empty.
+            spec["subject"] = {"organizations": [stack.name]}
+            spec["issuerRef"] = {"kind": _SELF_SIGNED.kind, "name": _SELF_SIGNED.name}
+        made = certificate(settings, _secret_of(one), GATEWAY.namespace, [name], **spec)
+        yield Object(made, after=first)
+
+
+def listeners(stack: StackSettings, purpose: str) -> Iterator[Document]:
     def https(host: str, secret: str, hostname: str | None = None) -> Document:
         return present(
             name=listener_for(stack, host),
@@ -94,26 +150,29 @@ def listeners(stack: StackSettings) -> Iterator[Document]:
     yield {"name": "http", "protocol": "HTTP", "port": 80, "allowedRoutes": routes}
     if stack.has("certificates") and stack.issues_wildcards:
         yield https("*", WILDCARD)
-    for host, secret in single_hosts(stack).items():
-        yield https(host, secret, f"{host}.{stack.domain}")
+    for one in with_own_certificates(stack):
+        if one.purpose == purpose:
+            yield https(one.host, _secret_of(one), stack.name_of(one.host))
 
 
-def gateway(stack: StackSettings) -> Document:
+def gateway(stack: StackSettings, purpose: str) -> Document:
     spec = {
         "gatewayClassName": "istio" if "istio" in stack.addons else "cilium",
-        "infrastructure": claim(stack, INGRESS),
-        "listeners": list(listeners(stack)),
+        "infrastructure": claim(stack, purpose),
+        "listeners": list(listeners(stack, purpose)),
     }
-    return manifest(Ref(API_VERSION, "Gateway", GATEWAY.name, GATEWAY.namespace), spec=spec)
+    name = _GATEWAYS[purpose].name
+    return manifest(Ref(API_VERSION, "Gateway", name, GATEWAY.namespace), spec=spec)
 
 
-def redirect() -> Document:
+def redirect(purpose: str) -> Document:
     to_https = {
         "type": "RequestRedirect",
         "requestRedirect": {"scheme": "https", "statusCode": 301},
     }
     spec = {
-        "parentRefs": [{"name": GATEWAY.name, "sectionName": "http"}],
+        "parentRefs": [{"name": _GATEWAYS[purpose].name, "sectionName": "http"}],
         "rules": [{"filters": [to_https]}],
     }
-    return manifest(Ref(API_VERSION, "HTTPRoute", "https-redirect", GATEWAY.namespace), spec=spec)
+    name = "https-redirect" if purpose == INGRESS else "https-redirect-private"
+    return manifest(Ref(API_VERSION, "HTTPRoute", name, GATEWAY.namespace), spec=spec)

@@ -43,7 +43,7 @@ class KubePrometheusStack(ChartAddon):
             namespaces={NAMESPACE: "privileged"},
             secrets=(Secret("grafanaPassword", "the password of `admin`", required=False),),
             endpoints=(
-                Endpoint("grafana", "grafana", service("grafana"), 80),
+                Endpoint("grafana", "grafana", service("grafana"), 80, private=True),
                 Endpoint("prometheus", "prometheus", service("prometheus"), 9090, "none"),
                 Endpoint("alertmanager", "alertmanager", service("alertmanager"), 9093, "none"),
             ),

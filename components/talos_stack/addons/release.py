@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from typing import Annotated, Any, ClassVar, Final
+from typing import Annotated, Any, ClassVar, Final, Literal
 
 from pydantic import AfterValidator, Field
 from pydantic.alias_generators import to_snake
@@ -12,13 +12,13 @@ from talos_stack.addons.install import Install, Release
 from talos_stack.documents import dig, merge, nest
 from talos_stack.pins import Chart
 from talos_stack.references import secret_of
-from talos_stack.settings.addresses import API, SLOTS, ServiceRef
+from talos_stack.settings.addresses import API, PRIVATE_INGRESS, SLOTS, ServiceRef
 from talos_stack.settings.base import Secret, Settings
 from talos_stack.settings.needs import Endpoint, Needs, PodSecurity, Port
 from talos_stack.settings.pools import LabelKey, LabelValue
 from talos_stack.settings.problems import NO_VALUE, Problem, suggest
 from talos_stack.settings.stack import Entry, StackSettings
-from talos_stack.settings.values import Many, Name, Url, Whole, Word, matching
+from talos_stack.settings.values import Many, Name, ServedHost, Url, Whole, Word, matching
 
 PREFIX = "releases."
 _LONGEST_NAME = 53
@@ -51,14 +51,16 @@ SecretName = Annotated[
 
 
 class Expose(Settings):
-    host: Name = Field(examples=["podinfo"])
-    """The host name, without the domain."""
+    host: ServedHost = Field(examples=["podinfo"])
+    """The host name without the domain or, with a final dot, a whole name: `example.com.`"""
     service: Name = Field(examples=["podinfo"])
     """A Service of the release that speaks plain HTTP."""
     port: Whole = Field(default=80, ge=1, le=65535)
     """The Service's port."""
     protect: bool = False
     """Puts it behind Authentik."""
+    gateway: Literal["public", "private"] = "public"
+    """The Gateway that serves it."""
 
 
 class ReservedFor(Settings):
@@ -148,12 +150,13 @@ class NamedRelease(Addon):
             ),
             endpoints=tuple(
                 Endpoint(
-                    f"{self.name}-{one.host}" if index else self.name,
+                    f"{self.name}-{one.host.strip('.').replace('.', '-')}" if index else self.name,
                     one.host,
                     ServiceRef(self.namespace, one.service),
                     one.port,
                     protected=one.protect,
                     key=f"{PREFIX}{self.name}.expose.host",
+                    private=one.gateway == "private",
                 )
                 for index, one in enumerate(entry.expose)
             ),
@@ -210,6 +213,10 @@ class NamedRelease(Addon):
                 known = [*addons, *(one for one in stack.releases if one != self.name)]
                 what = "is neither a release nor an add-on of this stack"
                 yield Problem(f"{key}.dependsOn", name, what, suggest(name, known))
+        has_private = PRIVATE_INGRESS in stack.address_plan.services
+        if not has_private and any(one.gateway == "private" for one in entry.expose):
+            fix = "add `gateway: {private: true}` to addons."
+            yield Problem(f"{key}.expose.gateway", "private", "is not a Gateway of this stack", fix)
         yield from self._secret_paths()
         yield from self._shared_ground(stack)
         if entry.chart.startswith("oci://") and entry.repository:

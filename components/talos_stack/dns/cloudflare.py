@@ -19,7 +19,7 @@ _NO_SUCH_RECORD = 81044
 
 
 class CloudflareDns(ManagedDns):
-    """A zone at Cloudflare. The records are not proxied."""
+    """A zone at Cloudflare. Only the records that lead into a tunnel are proxied."""
 
     secret_key: ClassVar[str] = "cloudflareApiToken"
 
@@ -41,6 +41,13 @@ class CloudflareDns(ManagedDns):
         return Solver(dns01, {token["name"]: {token["key"]: secret}})
 
 
+def _served(record: Document) -> str:
+    """An address is served as it is only without the proxy, and a tunnel only through it."""
+    if record["proxied"] == (record["type"] == "CNAME"):
+        return str(record["content"])
+    return "proxied" if record["proxied"] else "not proxied"
+
+
 @dataclass(frozen=True)
 class CloudflareZone:
     name: str
@@ -55,7 +62,8 @@ class CloudflareZone:
             raise ForeignRecord(name)
         for record in () if ours else existing:
             self._call("DELETE", f"{self._path}/{record['id']}")
-        body = {"type": kind, "name": name, "content": address, "ttl": ttl, "proxied": False}
+        body = {"type": kind, "name": name, "content": address, "ttl": ttl}
+        body["proxied"] = kind == "CNAME"
         method, path = ("PUT", f"{self._path}/{ours[0]['id']}") if ours else ("POST", self._path)
         self._call(method, path, json=body | {"comment": self._comment})
 
@@ -65,9 +73,7 @@ class CloudflareZone:
 
     def read(self, name: str, kind: str = "A") -> tuple[list[str], int] | None:
         ours = [one for one in self._records(name, kind) if self._is_ours(one)]
-        # A proxied record answers with Cloudflare's address, not ours.
-        served = sorted("proxied" if one["proxied"] else one["content"] for one in ours)
-        return (served, ours[0]["ttl"]) if ours else None
+        return (sorted(map(_served, ours)), ours[0]["ttl"]) if ours else None
 
     @property
     def _comment(self) -> str:
@@ -78,7 +84,8 @@ class CloudflareZone:
 
     def _records(self, name: str, kind: str) -> list[Document]:
         found = self._call("GET", self._path, params={"name.exact": name})
-        return [one for one in found if one["name"] == name and one["type"] in (kind, "CNAME")]
+        rivals = ("A", "AAAA", "CNAME") if kind == "CNAME" else (kind, "CNAME")
+        return [one for one in found if one["name"] == name and one["type"] in rivals]
 
     @cached_property
     def _path(self) -> str:

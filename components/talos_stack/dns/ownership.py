@@ -4,7 +4,10 @@ from talos_stack.errors import StackError
 
 
 def record_type(address: str) -> str:
-    return "AAAA" if ":" in address else "A"
+    """A name in place of an address makes the record an alias."""
+    if ":" in address:
+        return "AAAA"
+    return "A" if address.replace(".", "").isdecimal() else "CNAME"
 
 
 class ForeignRecord(StackError):

@@ -11,6 +11,9 @@ from talos_stack.dns.providers import DnsRecord, PowerDnsKey, PowerDnsZone
 from talos_stack.secrets import Generated, Secrets
 from talos_stack.settings.dns import DnsSettings, ManagedDns
 
+# The only one that Cloudflare gives a proxied record.
+_AUTOMATIC_TTL = 1
+
 
 class Dns(Component):
     """Makes the zone and its key where asked to, and then one record for each call of `record`."""
@@ -36,13 +39,13 @@ class Dns(Component):
     def record(self, host: str, address: pulumi.Input[str], kind: str = "A") -> None:
         settings = self.settings
         assert settings, "a stack with no domain has no records"
-        name = f"{host}.{settings.domain}"
-        (self.records if kind == "A" else self.ipv6_records)[name] = address
-        if isinstance(settings, ManagedDns):
+        name = settings.name_of(host)
+        (self.ipv6_records if kind == "AAAA" else self.records)[name] = address
+        if isinstance(settings, ManagedDns) and settings.writes(host):
             props = {
                 "name": name,
                 "address": address,
-                "ttl": settings.ttl,
+                "ttl": _AUTOMATIC_TTL if kind == "CNAME" else settings.ttl,
                 "overwrite": host in settings.overwrite,
                 "owner": self.owner,
                 "zone": settings.zone_name,

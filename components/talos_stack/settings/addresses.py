@@ -10,9 +10,10 @@ from talos_stack.settings.values import AddressRange
 API = "api"
 API_PORT = 6443
 INGRESS = "ingress"
+PRIVATE_INGRESS = "private-ingress"
 # Where a site hands out a range, these take its first addresses. A slot depends on nothing else,
 # so naming one add-on never moves another's address.
-SLOTS = (INGRESS, "dns", "wireguard")
+SLOTS = (INGRESS, "dns", "wireguard", PRIVATE_INGRESS)
 NO_LOAD_BALANCERS = "node.kubernetes.io/exclude-from-external-load-balancers"
 CONTROL_PLANE = "node-role.kubernetes.io/control-plane"
 KUBEPRISM_PORT = 7445

@@ -2,6 +2,7 @@
 
 import ast
 import inspect
+import re
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass
@@ -19,6 +20,8 @@ from pydantic import (
     model_validator,
 )
 from pydantic.alias_generators import to_camel
+
+from talos_stack.errors import StackError
 
 SALVAGE = {"salvage": True}
 Found = TypeVar("Found")
@@ -50,6 +53,15 @@ class Secret:
     pattern: str = r"(?s).*\S.*"
     example: str = "{}"
     """A value that fits the pattern once 64 hexadecimal digits are put into it."""
+    parse: Callable[[str], object] = str
+    """Raises a `StackError` for a value that fits the pattern, and is still of no use."""
+
+    def fits(self, value: str) -> bool:
+        try:
+            self.parse(value)
+        except StackError:
+            return False
+        return bool(re.fullmatch(self.pattern, value))
 
 
 class Settings(BaseModel):

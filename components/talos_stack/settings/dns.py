@@ -33,6 +33,14 @@ class DnsSettings(Settings):
     def zone_name(self) -> str:
         return self.zone or self.domain
 
+    def name_of(self, host: str) -> str:
+        """A host with a final dot is a whole name. Any other lies in the domain."""
+        return host[:-1] if host.endswith(".") else f"{host}.{self.domain}"
+
+    def writes(self, host: str) -> bool:
+        """Whether the stack itself can make this host's record."""
+        return False
+
     def secrets(self) -> tuple[Secret, ...]:
         return ()
 
@@ -78,7 +86,10 @@ class ManagedDns(DnsSettings):
     """As `module:name`: a function that makes what the zone needs first, and returns the secret."""
 
     overwrite: Many[Word] = ()
-    """Existing records that the stack may take over, by their short names: `k8s`, `"*"`."""
+    """Existing records that the stack may take over, as in `k8s`, `"*"` or `example.com.`."""
+
+    def writes(self, host: str) -> bool:
+        return f".{self.name_of(host)}".endswith(f".{self.zone_name}")
 
     def connection(self) -> Document:
         """What each record keeps in the state for `client`. Its `provider` chooses the class."""

@@ -32,7 +32,7 @@ _WORDING = {
 # Keys that other tools have.
 _EXPECTED = {
     "enabled": "remove it. Naming an add-on turns it on, and `NAME: false` turns it off.",
-    "proxied": "remove it. The records are never proxied.",
+    "proxied": "remove it. Only the records of addons.cloudflareTunnel are proxied.",
 }
 
 

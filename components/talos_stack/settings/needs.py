@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from talos_stack.documents import Document
-from talos_stack.settings.addresses import ServiceRef
+from talos_stack.references import Computed
+from talos_stack.settings.addresses import INGRESS, PRIVATE_INGRESS, ServiceRef
 from talos_stack.settings.base import Secret
 from talos_stack.settings.pools import Node
 
@@ -32,6 +33,7 @@ class Endpoint:
     name: str
     """Its key in the output `urls`, and in the login add-on's `protect`."""
     host: str
+    """A name in the stack's domain or, with a final dot, a whole name."""
     service: ServiceRef
     port: int
     login: Literal["own", "none", "machines"] = "own"
@@ -42,6 +44,14 @@ class Endpoint:
     """The setting that chose the host, where the user did."""
     optional: bool = False
     """Whether its add-on also works in a stack that cannot serve it."""
+    private: bool = False
+    """Whether the private Gateway serves it, where the stack has one. It also serves every
+    endpoint with no login."""
+
+    @property
+    def purpose(self) -> str:
+        """That of its Gateway's address."""
+        return PRIVATE_INGRESS if self.private else INGRESS
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,8 @@ class Needs:
     """The endpoints, by name, that it puts behind its login."""
     records: Mapping[str, str] = field(default_factory=dict)
     """Hosts that the wildcard does not serve, each with the purpose of its address."""
+    aliases: Mapping[str, Computed] = field(default_factory=dict)
+    """Purposes whose records point at a name and not at their address, each with that name."""
     extensions: tuple[str, ...] = ()
     """Talos system extensions for every node."""
     ports: tuple[Port, ...] = ()

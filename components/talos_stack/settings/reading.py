@@ -1,6 +1,5 @@
 """From a stack's configuration to settings, with every problem found on the way."""
 
-import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -204,7 +203,7 @@ def secret_problems(
         fix = f"run `{set_command(config, key)}`."
         if not config.has_file:
             fix = f"give it as `{secret.key}` in `secrets`."
-        if key in decrypted and not re.fullmatch(secret.pattern, decrypted[key]):
+        if key in decrypted and not secret.fits(decrypted[key]):
             yield Problem(key, NO_VALUE, f"is not {secret.purpose}", fix)
         elif secret.required and key not in config.secret_keys and key not in config.values:
             yield Problem(key, NO_VALUE, f"is missing ({secret.purpose})", fix)

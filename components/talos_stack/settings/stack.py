@@ -11,8 +11,9 @@ from pydantic import Field
 from pydantic.alias_generators import to_snake
 
 from talos_stack.documents import dig
+from talos_stack.references import Computed
 from talos_stack.registry import ADDONS, ENTRIES
-from talos_stack.settings.addresses import API, INGRESS, AddressPlan
+from talos_stack.settings.addresses import API, INGRESS, PRIVATE_INGRESS, AddressPlan
 from talos_stack.settings.base import Secret, Settings, if_valid, while_valid
 from talos_stack.settings.cluster import DEFAULT_CNI
 from talos_stack.settings.disks import Disk
@@ -264,8 +265,13 @@ class StackSettings(Layout):
         if not (self.dns and self.has_gateway):
             return {}
         protect = {name for need in self.needs.values() for name in need.protects}
+        has_private = PRIVATE_INGRESS in self.address_plan.services
         return {
-            one.name: replace(one, protected=one.protected or one.name in protect)
+            one.name: replace(
+                one,
+                protected=one.protected or one.name in protect,
+                private=has_private and (one.private or one.login == "none"),
+            )
             for need in self.needs.values()
             for one in need.endpoints
             if one.login != "none" or one.name in protect
@@ -276,7 +282,24 @@ class StackSettings(Layout):
         """Each host that is not a node, with the purpose of its address."""
         own = {host: use for need in self.needs.values() for host, use in need.records.items()}
         hosts = {API_HOST: API, "*": INGRESS, **own}
+        served = {one.host: one.purpose for one in self.endpoints.values()}
+        hosts |= {host: use for host, use in served.items() if use != INGRESS or host[-1] == "."}
+        # A wildcard does not answer for a name that has records below it.
+        names = [self.name_of(host) for host in hosts] if served else []
+        for host, use in served.items():
+            if any(name.endswith(f".{self.name_of(host)}") for name in names):
+                hosts.setdefault(host, use)
         return {host: use for host, use in hosts.items() if use in self.address_plan.purposes}
+
+    @cached_property
+    def aliases(self) -> dict[str, Computed]:
+        """Purposes whose records point at a name and not at their address."""
+        return {use: name for need in self.needs.values() for use, name in need.aliases.items()}
+
+    def name_of(self, host: str) -> str:
+        """The host's whole name, with no final dot."""
+        assert self.dns, "the rules refuse whatever needs a domain where there is none"
+        return self.dns.name_of(host)
 
     def host_of(self, node: Node) -> str:
         """The node's name in the stack's domain."""
@@ -285,7 +308,7 @@ class StackSettings(Layout):
 
     def url_of(self, endpoint: Endpoint) -> str:
         scheme = "https" if self.has("certificates") else "http"
-        return f"{scheme}://{endpoint.host}.{self.domain}"
+        return f"{scheme}://{self.name_of(endpoint.host)}"
 
     @cached_property
     def address_plan(self) -> AddressPlan:

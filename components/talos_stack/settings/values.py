@@ -164,6 +164,23 @@ def _host_name(text: str) -> str:
     return _domain(text)
 
 
+def _served_host(text: str) -> str:
+    """A name in the stack's domain or, with a final dot, a whole name."""
+    if text == "@":
+        raise Invalid("is not a host", "write the whole name with a final dot: `example.com.`")
+    if "." not in text:
+        return _name(text)
+    name = _domain(text)
+    if not text.endswith("."):
+        fix = f"leave the stack's domain out, or end a whole name with a dot: `{name}.`"
+        raise Invalid("has a dot inside, and none at its end", fix)
+    # The names of its record's marker and of its Secret are a little longer.
+    if "." not in name or len(name) > 230:
+        fix = "write two labels or more, of up to 230 characters in all, as in `example.com.`"
+        raise Invalid("is not a whole name", fix)
+    return f"{name}."
+
+
 def parse_host(text: str) -> str:
     if re.fullmatch(r"[\d.]+", text):
         return str(parse_address(text))
@@ -208,6 +225,7 @@ HostName = Annotated[str, from_text(_host_name)]
 Name = Annotated[str, from_text(_name)]
 Network = Annotated[IPv4Network, from_text(parse_network)]
 Range = Annotated[AddressRange, from_text(AddressRange.parse)]
+ServedHost = Annotated[str, from_text(_served_host)]
 Text = Annotated[str, matching(r"[^\x00-\x1f\x7f]+", "is not one line of text", "write one line.")]
 Url = Annotated[str, from_text(_url)]
 Whole = Annotated[int, BeforeValidator(_not_a_switch)]

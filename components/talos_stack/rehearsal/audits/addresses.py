@@ -40,8 +40,21 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
             yield f"no service asks for the {purpose} address {address}, or may have it"
         else:
             yield from _open_to_others(holding, owner, services)
+            if purpose == "private-ingress":
+                yield from _open_to_the_internet(lab, owner)
             if not lab.site.delivers(address) and not lab.site.balances(owner):
                 yield from (f"{address}: {why}" for why in announcer.silence(owner, address))
+
+
+def _open_to_the_internet(lab: Lab, service: Document) -> Iterator[str]:
+    stack, spec = lab.project.settings(), service["spec"]
+    if stack.site.keeps_machines:
+        return
+    admitted = set(spec.get("loadBalancerSourceRanges") or ["0.0.0.0/0"])
+    if strangers := admitted - set(map(str, stack.cluster.admin_cidrs)):
+        yield f"{Ref.of(service)} admits {', '.join(sorted(strangers))}, beyond adminCidrs"
+    if any("nodePort" in port for port in spec["ports"]):
+        yield f"{Ref.of(service)} has a node port, for which no source range holds"
 
 
 def _open_to_others(pools: list[Pool], owner: Document, services: list[Document]) -> Iterator[str]:

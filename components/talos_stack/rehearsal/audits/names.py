@@ -2,40 +2,67 @@
 
 from collections.abc import Iterator
 
-from talos_stack.dns.manual import ManualDns
 from talos_stack.documents import Document, dig
+from talos_stack.kubernetes.manifests import Ref
+from talos_stack.rehearsal.audits.tunnels import tunnel_of
+from talos_stack.rehearsal.dns.cloudflare import PROXIED
 from talos_stack.rehearsal.lab import Lab
+from talos_stack.settings.addresses import PURPOSE_LABEL
 
 _GATEWAY_API = "gateway.networking.k8s.io/v1"
 
 
 def problems(lab: Lab, outputs: Document) -> Iterator[str]:
-    dns, cluster = lab.project.settings().dns, lab.cluster
-    routed = [
-        host
-        for route in cluster.every(_GATEWAY_API, "HTTPRoute")
-        for host in route["spec"].get("hostnames", ())
-    ]
-    for name, address in _expected(lab, outputs, routed):
-        is_ipv6 = ":" in address
-        if isinstance(dns, ManualDns):
-            listed = outputs.get("dnsRecordsIpv6" if is_ipv6 else "dnsRecords", {})
-            found = {listed.get(name) or listed.get(_wildcard_for(name))} - {None}
-        else:
-            answer = lab.dns.zones.lookup(f"{name}.", "AAAA" if is_ipv6 else "A")
-            found = set(answer.values if answer else ())
-        if found != {address}:
-            yield f"{name} resolves to {found or 'nothing'}, not to {address}"
+    routed, tunnel = list(_routed(lab)), tunnel_of(lab.cluster)
+    targets = outputs["addresses"] | ({"ingress": tunnel.name} if tunnel else {})
+    for name, target in _expected(lab, outputs, targets, routed):
+        if (found := _lookup(lab, outputs, name, target)) != {target}:
+            yield f"{name} resolves to {found or 'nothing'}, not to {target}"
+    for host, gateway in routed:
+        if tunnel and _purpose_of(gateway) == "ingress":
+            yield from tunnel.problems(host, gateway)
 
-    certificates = cluster.every("cert-manager.io/v1", "Certificate")
+    certificates = lab.cluster.every("cert-manager.io/v1", "Certificate")
     covered = {name for one in certificates for name in dig(one, "spec.dnsNames", ())}
-    for host in routed if lab.project.settings().has("certificates") else ():
+    for host, _ in routed if lab.project.settings().has("certificates") else ():
         if not {host, _wildcard_for(host)} & covered:
             yield f"no certificate covers {host}"
 
 
-def _expected(lab: Lab, outputs: Document, routed: list[str]) -> Iterator[tuple[str, str]]:
-    stack, addresses = lab.project.settings(), outputs["addresses"]
+def _routed(lab: Lab) -> Iterator[tuple[str, Document]]:
+    """Each host of a route, with the Gateway that serves it."""
+    gateways = {Ref.of(one)[2:]: one for one in lab.cluster.every(_GATEWAY_API, "Gateway")}
+    for route in lab.cluster.every(_GATEWAY_API, "HTTPRoute"):
+        for parent in route["spec"].get("parentRefs", ()):
+            key = parent["name"], parent.get("namespace", Ref.of(route).namespace)
+            # Another audit names a Gateway that is missing. The user's own has no address of ours.
+            if (gateway := gateways.get(key)) and _purpose_of(gateway):
+                yield from ((host, gateway) for host in route["spec"].get("hostnames", ()))
+
+
+def _purpose_of(gateway: Document) -> str:
+    return str(dig(gateway, ("spec", "infrastructure", "labels", PURPOSE_LABEL), ""))
+
+
+def _lookup(lab: Lab, outputs: Document, name: str, target: str) -> set[str]:
+    """Outside the zones that the lab serves, the user makes the records that the outputs list."""
+    zones, is_ipv6 = lab.dns.zones, ":" in target
+    is_served = any(f".{name}.".endswith(f".{zone}") for zone in zones.by_name)
+    if not is_served:
+        listed = outputs.get("dnsRecordsIpv6" if is_ipv6 else "dnsRecords", {})
+        found = listed.get(name) or listed.get(_wildcard_for(name))
+        return {found} if found else set()
+    if alias := zones.lookup(f"{name}.", "CNAME"):
+        # A tunnel's name has no address, so only Cloudflare's proxy can follow it.
+        return {one.removeprefix(PROXIED) for one in alias.values if one.startswith(PROXIED)}
+    answer = zones.lookup(f"{name}.", "AAAA" if is_ipv6 else "A")
+    return set(answer.values if answer else ())
+
+
+def _expected(
+    lab: Lab, outputs: Document, targets: Document, routed: list[tuple[str, Document]]
+) -> Iterator[tuple[str, str]]:
+    stack = lab.project.settings()
     if stack.dns is None:
         return
     domain = stack.dns.domain
@@ -45,11 +72,11 @@ def _expected(lab: Lab, outputs: Document, routed: list[str]) -> Iterator[tuple[
         yield name, outputs["nodes"][node.name]
         if ipv6 := stack.site.ipv6_address(node):
             yield name, ipv6
-    if "api" in addresses:
-        yield f"k8s.{domain}", addresses["api"]
-    if "ingress" in addresses or routed:
-        ingress = addresses.get("ingress", "an ingress address")
-        yield from ((name, ingress) for name in (f"*.{domain}", *routed))
+    for host, purpose in (("k8s", "api"), ("*", "ingress")):
+        if purpose in targets:
+            yield f"{host}.{domain}", targets[purpose]
+    for host, gateway in routed:
+        yield host, targets.get(_purpose_of(gateway), "its Gateway's address")
 
 
 def _wildcard_for(name: str) -> str:

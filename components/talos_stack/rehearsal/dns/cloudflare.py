@@ -10,6 +10,7 @@ from talos_stack.rehearsal.network.web import Answer, Request
 from talos_stack.rehearsal.steps import Steps
 
 URL = "https://api.cloudflare.com"
+PROXIED = "Cloudflare's proxy for "
 _ZONE_ID = "0" * 32
 
 
@@ -73,6 +74,11 @@ class CloudflareStandIn:
             )
         if any(one["content"] == record["content"] for one in others):
             return _refused(400, 81058, "An identical record already exists.")
+        if not f".{record['name']}".endswith(f".{self.name}"):
+            # It takes any other name for one that is relative to the zone.
+            record = record | {"name": f"{record['name']}.{self.name}"}
+        if record.get("proxied"):
+            record = record | {"ttl": 1}
         with self.steps.run("dns-record", f"{record['name']}."):
             self.records[identity] = {"proxied": False, **record, "id": identity}
             self._publish(record)
@@ -82,7 +88,9 @@ class CloudflareStandIn:
         key = f"{changed['name']}.", changed["type"]
         records = list(self.records.values())
         values = frozenset(
-            one["content"] for one in records if (f"{one['name']}.", one["type"]) == key
+            f"{PROXIED}{one['content']}" if one["proxied"] else one["content"]
+            for one in records
+            if (f"{one['name']}.", one["type"]) == key
         )
         self.zone.records.pop(key, None)
         if values:

@@ -141,6 +141,7 @@ CHARTS = {
             "cilium.io/v2alpha1 CiliumL2AnnouncementPolicy cluster",
             "cilium.io/v2 CiliumClusterwideNetworkPolicy cluster",
             "cilium.io/v2 CiliumNetworkPolicy",
+            "cilium.io/v2alpha1 CiliumGatewayClassConfig",
         ),
         crds_in="cilium-crds",
         registers_at_runtime=True,

@@ -125,14 +125,14 @@ class Cluster:
             self.operate(document)
 
     def operate(self, document: Document) -> None:
-        for made in operators.made_for(document):
+        for made in operators.made_for(document, self.api.get):
             if self.api.get(Ref("v1", "Namespace", Ref.of(made).namespace)):
                 self.api.apply(made, "operator")
 
     def delete(self, document: Document) -> None:
         ref = Ref.of(document)
         with self.fleet.steps.run("uninstall", str(ref)):
-            for gone in (document, *operators.made_for(document)):
+            for gone in (document, *operators.made_for(document, self.api.get)):
                 self.api.delete(Ref.of(gone))
             self.objects.pop(ref, None)
 

@@ -1,15 +1,17 @@
 """The objects that operators would make for the custom resources that they are given."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from talos_stack.documents import Document, dig, load_all
 from talos_stack.kubernetes.manifests import Ref, manifest
 
 _REFLECT_TO = "reflector.v1.k8s.emberstack.com/reflection-auto-namespaces"
 _GATEWAY_SERVICES = {"cilium": "cilium-gateway-{}", "istio": "{}-istio"}
+_CONTROLLERS = {"io.cilium/gateway-controller": "cilium", "istio.io/gateway-controller": "istio"}
+Find = Callable[[Ref], Document | None]
 
 
-def made_for(document: Document) -> Iterator[Document]:
+def made_for(document: Document, find: Find) -> Iterator[Document]:
     ref, spec = Ref.of(document), document.get("spec", {})
 
     def secret(name: str, *keys: str, namespace: str = ref.namespace) -> Document:
@@ -26,10 +28,14 @@ def made_for(document: Document) -> Iterator[Document]:
             for namespace in filter(None, [ref.namespace, *copies]):
                 yield secret(spec["secretName"], "tls.crt", "tls.key", namespace=namespace)
         case "gateway.networking.k8s.io", "Gateway":
-            name = _GATEWAY_SERVICES[spec["gatewayClassName"]].format(ref.name)
-            made = service(name, [one["port"] for one in spec["listeners"]], type="LoadBalancer")
-            made["metadata"] |= spec.get("infrastructure", {})
-            yield made
+            controller, settings = _controller_of(document, find)
+            if controller in _GATEWAY_SERVICES:
+                name = _GATEWAY_SERVICES[controller].format(ref.name)
+                ports = [one["port"] for one in spec["listeners"]]
+                made = service(name, ports, **{"type": "LoadBalancer", **settings})
+                for key in ("labels", "annotations"):
+                    made["metadata"][key] = dig(spec, ("infrastructure", key), {})
+                yield made
         case "postgresql.cnpg.io", "Cluster":
             yield secret(f"{ref.name}-app", "dbname", "host", "password", "port", "username")
             yield service(f"{ref.name}-rw", [5432])
@@ -39,3 +45,19 @@ def made_for(document: Document) -> Iterator[Document]:
             yield from load_all(document["data"]["storageclass.yaml"])
         case "talos.dev", "ServiceAccount":
             yield secret(ref.name, "config")
+
+
+def _controller_of(gateway: Document, find: Find) -> tuple[str, Document]:
+    """Who runs a Gateway, and what its parameters add to the `spec` of its Service."""
+    name = gateway["spec"]["gatewayClassName"]
+    found = find(Ref(gateway["apiVersion"], "GatewayClass", name))
+    controller = _CONTROLLERS.get(found["spec"]["controllerName"], "") if found else name
+    if controller == "cilium" and (given := dig(found, "spec.parametersRef")):
+        ref = Ref(f"{given['group']}/v2alpha1", given["kind"], given["name"], given["namespace"])
+        settings = dict(dig(find(ref), "spec.service", {}))
+        denies = settings.pop("loadBalancerSourceRangesPolicy", "Allow") != "Allow"
+        return controller, settings | ({"loadBalancerSourceRanges": []} if denies else {})
+    if controller == "istio" and (given := dig(gateway, "spec.infrastructure.parametersRef")):
+        overlays = find(Ref("v1", given["kind"], given["name"], Ref.of(gateway).namespace))
+        return controller, load_all(dig(overlays, "data.service", "spec: {}"))[0].get("spec", {})
+    return controller, {}

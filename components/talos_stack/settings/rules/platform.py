@@ -42,10 +42,10 @@ def _cycles(stack: StackSettings) -> Iterator[Problem]:
 def _host_names(stack: StackSettings) -> Iterator[Problem]:
     if not stack.dns:
         return
-    owners = {API_HOST: "the API"}
+    owners = {stack.name_of(API_HOST): "the API"}
     for node in stack.nodes:
         host, claimant = stack.host_of(node), f"the node {node.name}"
-        if (owner := owners.setdefault(host, claimant)) not in (claimant, "the API"):
+        if (owner := owners.setdefault(stack.name_of(host), claimant)) not in (claimant, "the API"):
             what = f"would get the DNS record `{host}`, as {owner} does"
             yield Problem(node.key, node.hostname, what, "rename one of the two.")
     urls: dict[str, str] = {}
@@ -53,10 +53,10 @@ def _host_names(stack: StackSettings) -> Iterator[Problem]:
         claims = [(one.host, one.key) for one in need.endpoints if one.name in stack.endpoints]
         claims += [(host, "") for host in need.records if host not in dict(claims)]
         for host, setting in claims:
-            if host in owners:
-                what = f"is a host name already used by {owners[host]}"
+            if (name := stack.name_of(host)) in owners:
+                what = f"is a host name already used by {owners[name]}"
                 yield Problem(setting or setting_of(key), host, what, "rename one of the two.")
-            owners.setdefault(host, setting_of(key))
+            owners.setdefault(name, setting_of(key))
         for endpoint in need.endpoints:
             if (owner := urls.setdefault(endpoint.name, key)) != key:
                 what = f"shares its key in the output `urls` with {setting_of(owner)}"
