@@ -3,6 +3,7 @@
 Renovate finds a pin by its class's name, so write its arguments in place, with no keywords.
 """
 
+import re
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -16,6 +17,11 @@ class Pin:
         """The user's version, with or without a `v` as this project writes it."""
         prefix = "v" if self.version.startswith("v") else ""
         return replace(self, version=prefix + (version or self.version).lstrip("vV"))
+
+    @property
+    def numbers(self) -> tuple[int, ...]:
+        """For comparing versions. A pre-release counts as its release."""
+        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,7 @@ ADDONS = Registry(
         "longhorn": "longhorn:Longhorn",
         "ceph": "ceph:Ceph",
         "csiDriverNfs": "csi_driver_nfs:CsiDriverNfs",
+        "localPath": "local_path:LocalPath",
         "cloudNativePg": "cloud_native_pg:CloudNativePg",
         "authentik": "authentik.addon:Authentik",
         "flux": "flux:Flux",

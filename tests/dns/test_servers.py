@@ -165,3 +165,38 @@ def test_only_the_key_may_update_the_zone(ours):
 def test_a_wrong_api_key_is_named(ours):
     with pytest.raises(StackError, match="refused the secret pdnsApiKey"):
         replace(ours.api, api_key="wrong").put_zone("other.example", ["ns1.example.net"], "us")
+
+
+def test_a_shared_zones_writers_with_no_key_keep_their_access(ours, capsys):
+    api, zone = ours.api, ours.zone
+    api.delete_key(zone.name, zone.key_name)
+    api._set_metadata(zone.name, "ALLOW-DNSUPDATE-FROM", ["0.0.0.0/0"])
+    api.put_key(zone.name, zone.key_name, "hmac-sha256", SECRET, ours=False, shared=True)
+    assert "takes updates with no key from 0.0.0.0/0" in capsys.readouterr().err
+    assert ours.by_hand("add", "theirs", 300, "A", "192.0.2.9", signed=False) == "NOERROR"
+    zone.put(ours.name("k8s"), "192.0.2.1", 300)
+    assert api.key_works(zone.name, zone.key_name, SECRET, shared=True)
+    api.delete_key(zone.name, zone.key_name)
+    assert ours.by_hand("add", "later", 300, "A", "192.0.2.9", signed=False) == "NOERROR"
+
+
+def test_a_shared_zone_with_keys_gains_ours_and_stays_closed_to_others(ours):
+    second = replace(ours.zone, key_name=f"second.{ours.zone.name}")
+    ours.api.put_key(second.name, second.key_name, "hmac-sha256", SECRET, ours=False, shared=True)
+    second.put(ours.name("k8s"), "192.0.2.1", 300)
+    assert ours.by_hand("add", "a", 300, "A", "192.0.2.9") == "NOERROR"
+    assert ours.by_hand("add", "b", 300, "A", "192.0.2.9", signed=False) == "REFUSED"
+
+
+def test_writers_that_the_whole_server_allows_keep_their_access(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    powerdns.require()
+    powerdns.new_database(tmp_path)
+    flags = "--dnsupdate=yes", "--allow-dnsupdate-from=127.0.0.0/8"
+    with powerdns.running(tmp_path, "api-key", *flags) as (url, port):
+        zone = Zone("shared.example", "127.0.0.1", port, "key", "hmac-sha256", SECRET, "us")
+        ours = Prepared(PowerDnsApi(url, "api-key"), zone)
+        ours.api.put_zone(zone.name, ["ns1.example.net"], "them")
+        ours.api.put_key(zone.name, "key", "hmac-sha256", SECRET, ours=False, shared=True)
+        zone.put(ours.name("k8s"), "192.0.2.1", 300)
+        assert ours.by_hand("add", "theirs", 300, "A", "192.0.2.9", signed=False) == "NOERROR"

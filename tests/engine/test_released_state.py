@@ -24,10 +24,24 @@ ALLOWED = {
         "update PlacementGroup control-1",
         "update PlacementGroup pool-workers-1",
         "create HetznerRetiredGroups retired-groups",
+        # DNS-01 records are checked through public resolvers.
+        "update Release cert-manager",
+        # Ceph's warnings of old key types are muted.
+        "update Release rook-ceph-cluster",
+        # Authentik's worker applies our blueprint until that succeeds.
+        "update Release authentik",
+        # Public tunnels are kept from the domain's cookies.
+        "update HTTPRoute tunneld/any.try",
     ],
 }
 # The fields of the nodes' configurations that it may change.
 RECONFIGURED = {
+    # Longhorn takes its path only once Talos has mounted the volume there.
+    "0.1.0/sharing-io": {
+        "machine.kubelet.extraMounts",
+        "machine.nodeAnnotations.node.longhorn.io/default-disks-config",
+        "machine.nodeLabels.node.longhorn.io/create-default-disk",
+    },
     # Only Hetzner's firewall keeps `adminCidrs`, so that one edit can lift a lock-out.
     "0.1.0/hetzner": {"NetworkRuleConfig/apid.ingress", "NetworkRuleConfig/kubernetes-api.ingress"},
 }

@@ -18,6 +18,13 @@ from talos_stack.settings.stack import StackSettings
 
 OPERATOR = Chart("rook-ceph", "v1.20.6", "https://charts.rook.io/release")
 DRIVERS = Chart("ceph-csi-drivers", "1.0.4", "https://ceph.github.io/ceph-csi-operator")
+# Ceph warns of every key of the older type, and Talos's kernel can mount volumes with no other.
+_OLD_KEY_WARNINGS = (
+    "AUTH_INSECURE_CLIENT_KEY_TYPE",
+    "AUTH_INSECURE_KEYS_ALLOWED",
+    "AUTH_INSECURE_KEYS_CREATABLE",
+    "AUTH_INSECURE_ROTATING_SERVICE_KEY_TYPE",
+)
 
 
 class Ceph(ReplicatedStorage):
@@ -99,9 +106,20 @@ def _storage_class(stack: StackSettings, name: str, driver: str, **parameters: s
     }
 
 
+def _muted(settings: Ceph) -> Document:
+    """Else Ceph is never HEALTH_OK, and no node with its data could pass the gate to a reboot."""
+    version = settings.chart.at(settings.version).numbers
+    # The CRD of other releases has no such field.
+    if not (version >= (1, 20, 2) or (1, 19, 10) <= version < (1, 20)):
+        return {}
+    muted = {name: {"policy": "mute"} for name in _OLD_KEY_WARNINGS}
+    return {"healthCheck": {"muteHealthWarning": muted}}
+
+
 def cluster_spec(settings: Ceph, stack: StackSettings) -> Document:
     nodes = holders(stack, "ceph")
     return {
+        **_muted(settings),
         "mon": {"count": 3 if spread(stack, most=3) == 3 else 1},
         "mgr": {"count": spread(stack)},
         # The Gateway ends TLS.

@@ -21,6 +21,7 @@ NAMESPACE = "cert-manager"
 _MOST_CERTIFICATES = 63
 WILDCARD = "wildcard-tls"
 ISSUER = "letsencrypt"
+_PUBLIC_RESOLVERS = "1.1.1.1:53,8.8.8.8:53"
 _DIRECTORIES = {
     False: "https://acme-v02.api.letsencrypt.org/directory",
     True: "https://acme-staging-v02.api.letsencrypt.org/directory",
@@ -63,7 +64,7 @@ class CertManager(ChartAddon):
             yield Problem("dns.provider", stack.dns.provider, what, fix)
 
     def install(self, stack: StackSettings) -> Install:
-        release = self.release(NAMESPACE, values())
+        release = self.release(NAMESPACE, values() | _self_check(stack))
         if not isinstance(stack.dns, ManagedDns):
             return Install(Object(issuer(self, http_solver()), after=[release]))
         solver = stack.dns.solver(fact("dns.secret"))
@@ -82,6 +83,16 @@ def values() -> Document:
             "gatewayAPI": {"enabled": True},
         },
     }
+
+
+def _self_check(stack: StackSettings) -> Document:
+    """cert-manager looks for its DNS-01 record before it asks Let's Encrypt to.
+
+    A local resolver with its own version of the zone would never show that record.
+    """
+    if not isinstance(stack.dns, ManagedDns):
+        return {}
+    return {"dns01RecursiveNameservers": _PUBLIC_RESOLVERS, "dns01RecursiveNameserversOnly": True}
 
 
 def issuer_name(settings: CertManager) -> str:

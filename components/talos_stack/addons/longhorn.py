@@ -1,22 +1,53 @@
 """Longhorn, on the volume that Talos makes of each `disks.longhorn`."""
 
+import json
 from collections.abc import Iterator
 from functools import partial
 
-from talos_stack.addons.install import Install, Object
+from pydantic import Field
+
+from talos_stack.addons.buckets import SECRETS, BucketName, Schedule, credentials
+from talos_stack.addons.etcd_backup import EtcdBackup
+from talos_stack.addons.install import Install, Object, Secrets, Step
 from talos_stack.addons.routes import SSO
-from talos_stack.addons.storage import ReplicatedStorage, holders
+from talos_stack.addons.storage import ReplicatedStorage, holders, mount_path, user_volume
 from talos_stack.addons.workloads import in_namespace, network_policy, spread, tolerations
-from talos_stack.documents import Document, present, talos_document
+from talos_stack.documents import Document, dig, present
+from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
 from talos_stack.pins import Chart
 from talos_stack.settings.addresses import ServiceRef
+from talos_stack.settings.base import Settings
 from talos_stack.settings.needs import Endpoint, Needs
 from talos_stack.settings.pools import Node
+from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Url, Whole, Word
 
-_PATH = "/var/mnt/longhorn"
+_PATH = mount_path("longhorn")
+_BACKUP = "longhorn-backup"
 _EXTENSIONS = ("iscsi-tools", "util-linux-tools")
+
+
+class VolumeBackup(Settings):
+    """Backups of every Longhorn volume in an S3 bucket. They are not encrypted."""
+
+    bucket: BucketName = Field(examples=["my-volumes"])
+    """A bucket that exists. No lifecycle rule may expire its files, since backups share them."""
+    endpoint: Url | None = None
+    """The S3 server. The default is Amazon's."""
+    region: Word = "us-east-1"
+    """The bucket's region."""
+    prefix: Word | None = None
+    """The folder in the bucket. The default is `longhorn/` and the cluster's name."""
+    schedule: Schedule = "0 3 * * *"
+    """When to back up, in UTC."""
+    keep: Whole = Field(default=14, ge=1, le=100)
+    """How many backups of each volume are kept."""
+
+    def target(self, stack: StackSettings) -> str:
+        folder = (self.prefix or f"longhorn/{stack.name}").strip("/")
+        return f"s3://{self.bucket}@{self.region}/{folder}".rstrip("/") + "/"
 
 
 class Longhorn(ReplicatedStorage):
@@ -25,6 +56,10 @@ class Longhorn(ReplicatedStorage):
     chart = Chart("longhorn", "1.12.1", "https://charts.longhorn.io")
     data = "every Longhorn volume"
     use = "longhorn"
+    switches = ("backup",)
+
+    backup: VolumeBackup | None = None
+    """Scheduled backups of the volumes."""
 
     @classmethod
     def lasting_extensions(cls, stack: StackSettings) -> tuple[str, ...]:
@@ -39,37 +74,59 @@ class Longhorn(ReplicatedStorage):
         dashboard = ServiceRef(LONGHORN_NAMESPACE, "longhorn-frontend")
         return Needs(
             namespaces={LONGHORN_NAMESPACE: "privileged"},
+            secrets=SECRETS if self.backup else (),
             extensions=_EXTENSIONS,
             endpoints=(Endpoint("longhorn", "longhorn", dashboard, 80, login="none"),),
             node_patches=partial(_longhorn_volume, stack),
         )
 
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        yield from super().problems(stack)
+        if not self.backup:
+            return
+        if self.chart.at(self.version).numbers < (1, 8):
+            what, fix = "is too old for `backup`", "use 1.8.0 or later."
+            yield Problem("addons.longhorn.version", self.version, what, fix)
+        etcd = stack.addon(EtcdBackup)
+        if etcd and (etcd.bucket, etcd.endpoint) == (self.backup.bucket, self.backup.endpoint):
+            what = "is also etcdBackup's, and a rule that expires old files would ruin its backups"
+            fix = f"use another bucket, or expire only the folder {etcd.folder(stack)}/."
+            yield Problem("addons.longhorn.backup.bucket", etcd.bucket, what, fix, warning=True)
+
     def install(self, stack: StackSettings) -> Install:
-        release = self.release(LONGHORN_NAMESPACE, values(self, stack), after=[Object(fence())])
-        return Install(Object(iscsi(), after=[release]) if stack.cni == "cilium" else release)
+        first: list[Step] = [Object(fence())]
+        later = [iscsi()] if stack.cni == "cilium" and _fences_its_engines(self) else []
+        if self.backup:
+            keys = credentials() | present(AWS_ENDPOINTS=self.backup.endpoint)
+            first.append(Secrets({f"{LONGHORN_NAMESPACE}/{_BACKUP}": keys}))
+            later.append(recurring_backup(self.backup))
+        release = self.release(LONGHORN_NAMESPACE, values(self, stack), after=first)
+        return Install(release, *(Object(one, after=[release]) for one in later))
 
 
 def _longhorn_volume(stack: StackSettings, node: Node) -> Iterator[Document]:
-    if not (disk := node.disks.longhorn):
+    """Longhorn takes the path only once it exists, and Talos makes it only to mount the volume.
+
+    With the label `true`, or with a mount for the kubelet, it would be made on the system disk.
+    """
+    if not node.disks.longhorn:
         return
-    match = " && ".join(["!system_disk", *disk.conditions])
-    provisioning = {"diskSelector": {"match": match}, "minSize": "1GiB", "grow": True}
-    yield talos_document(
-        "UserVolumeConfig",
-        name="longhorn",
-        provisioning=provisioning,
-        encryption=stack.cluster.encryption,
-    )
-    mount = {"source": _PATH, "destination": _PATH, "type": "bind"}
-    kubelet = {"extraMounts": [mount | {"options": ["bind", "rshared", "rw"]}]}
-    labels = {"node.longhorn.io/create-default-disk": "true"}
-    yield {"machine": {"kubelet": kubelet, "nodeLabels": labels}}
+    yield user_volume(stack, node, "longhorn")
+    disks = json.dumps([{"path": _PATH, "allowScheduling": True}])
+    labels = {"node.longhorn.io/create-default-disk": "config"}
+    annotations = {"node.longhorn.io/default-disks-config": disks}
+    yield {"machine": {"nodeLabels": labels, "nodeAnnotations": annotations}}
 
 
 def values(settings: Longhorn, stack: StackSettings) -> Document:
     replicas, tolerated = settings.copies(stack), tolerations(stack, holders(stack, "longhorn"))
     sidecars = ("attacher", "provisioner", "resizer", "snapshotter")
+    store = settings.backup and {
+        "backupTarget": settings.backup.target(stack),
+        "backupTargetCredentialSecret": _BACKUP,
+    }
     return {
+        **present(defaultBackupStore=store),
         "global": {"tolerations": tolerated},
         "persistence": {
             "defaultClass": stack.default_storage_class == "longhorn",
@@ -85,16 +142,39 @@ def values(settings: Longhorn, stack: StackSettings) -> Document:
             # The default never lets a node with a volume's only copy be drained.
             nodeDrainPolicy="allow-if-replica-is-stopped" if replicas == 1 else None,
             deletingConfirmationFlag=settings.destroy_data,
+            # Else a volume that no pod uses at that hour would never be backed up.
+            allowRecurringJobWhileVolumeDetached=True if settings.backup else None,
         ),
         "csi": {f"{name}ReplicaCount": spread(stack, most=3) for name in sidecars},
         "longhornUI": {"replicas": 1},
     }
 
 
+def recurring_backup(backup: VolumeBackup) -> Document:
+    """The group `default` holds every volume that names no job or group of its own."""
+    spec = {
+        "name": _BACKUP,
+        "task": "backup",
+        "cron": backup.schedule,
+        "retain": backup.keep,
+        "groups": ["default"],
+        "concurrency": 2,
+    }
+    ref = Ref("longhorn.io/v1beta2", "RecurringJob", _BACKUP, LONGHORN_NAMESPACE)
+    return manifest(ref, spec=spec)
+
+
 def fence() -> Document:
     """The dashboard has no login, so no pod but Authentik's may reach it."""
     rules = [{"from": [in_namespace(SSO.service.namespace)]}]
     return network_policy("dashboard", LONGHORN_NAMESPACE, {"app": "longhorn-ui"}, ingress=rules)
+
+
+def _fences_its_engines(settings: Longhorn) -> bool:
+    """Whether the chart has a policy for them. Alone, ours would shut out all but iSCSI."""
+    if settings.chart.at(settings.version).numbers < (1, 12, 1):
+        return bool(dig(settings.values, "networkPolicies.enabled"))
+    return bool(dig(settings.values, "networkPolicies.restrictInternalTraffic", True))
 
 
 def iscsi() -> Document:

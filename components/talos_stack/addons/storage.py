@@ -1,13 +1,15 @@
-"""What Longhorn and Ceph share: each keeps copies of its data on the disks of several nodes."""
+"""What the add-ons share that keep data on the nodes' own disks."""
 
 import re
 from collections.abc import Iterator
 from typing import ClassVar
 
 from pydantic import Field
+from pydantic.alias_generators import to_snake
 
 from talos_stack.addons.base import DataAddon
-from talos_stack.documents import Document
+from talos_stack.documents import Document, talos_document
+from talos_stack.settings.disks import VOLUME_NAMES
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
@@ -15,8 +17,35 @@ from talos_stack.settings.values import Whole
 
 
 def holders(stack: StackSettings, use: str) -> list[Node]:
-    """The nodes that give a disk to `longhorn` or to `ceph`."""
-    return [node for node in stack.nodes if getattr(node.disks, use)]
+    """The nodes that give a disk to the add-on with this key."""
+    return [node for node in stack.nodes if getattr(node.disks, to_snake(use))]
+
+
+def mount_path(use: str) -> str:
+    return f"/var/mnt/{VOLUME_NAMES[use]}"
+
+
+def user_volume(stack: StackSettings, node: Node, use: str) -> Document:
+    """Has Talos format and mount the node's disk or partition for an add-on."""
+    disk = node.disks.volumes[use]
+    match = " && ".join(["!system_disk", *disk.conditions])
+    sizes = {"minSize": "1GiB", "grow": True}
+    if disk.partition:
+        match, sizes = "system_disk", {"minSize": disk.partition, "maxSize": disk.partition}
+    return talos_document(
+        "UserVolumeConfig",
+        name=VOLUME_NAMES[use],
+        provisioning={"diskSelector": {"match": match}, **sizes},
+        encryption=stack.cluster.encryption,
+    )
+
+
+def on_autoscaled_pools(stack: StackSettings, use: str) -> Iterator[Problem]:
+    for name, pool in stack.pools.items():
+        if pool.is_autoscaled and (disk := pool.disks.volumes.get(use)):
+            what = "would lose its data whenever the autoscaler deletes a server"
+            fix = "give it to a pool of a fixed size."
+            yield Problem(f"pools.{name}.disks.{use}", disk, what, fix)
 
 
 def ceph_devices(node: Node) -> Document:
@@ -46,7 +75,10 @@ class ReplicatedStorage(DataAddon):
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
         key, count = f"addons.{self.use}", len(holders(stack, self.use))
         fix = f"give three nodes a disk for it, as in `disks: {{{self.use}: /dev/sdb}}` on a pool."
+        yield from on_autoscaled_pools(stack, self.use)
         if not stack.site.has_data_disks:
+            fix = f"give three nodes `disks: {{{self.use}: {{partition: 100GiB}}}}`."
+        if not stack.site.has_data_disks and self.use not in VOLUME_NAMES:
             what = "needs disks, and this site has none"
             yield Problem(key, NO_VALUE, what, "use the site's volumes.")
         elif count == 0:

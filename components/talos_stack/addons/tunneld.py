@@ -8,7 +8,7 @@ from typing import Any
 
 from talos_stack.addons.base import WorkloadAddon
 from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
-from talos_stack.addons.routes import ANNOUNCERS, route
+from talos_stack.addons.routes import ANNOUNCERS, SSO, route
 from talos_stack.addons.workloads import RESTRICTED, published, service, variables, workload
 from talos_stack.documents import Document, present
 from talos_stack.pins import Image
@@ -16,7 +16,7 @@ from talos_stack.references import Pending, address_of
 from talos_stack.settings.addresses import INGRESS, ServiceRef
 from talos_stack.settings.base import Secret
 from talos_stack.settings.needs import Endpoint, Needs, Port
-from talos_stack.settings.problems import NO_VALUE, Problem
+from talos_stack.settings.problems import NO_VALUE, Problem, some
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Many, Network
 
@@ -28,6 +28,8 @@ TRY = Endpoint("tunneld", "try", ServiceRef(NAMESPACE, "tunneld"), 8080, login="
 # What one rule of an HTTPRoute can match.
 _MOST_RANGES = 64
 _NAME = "tunneld"
+# With no `allow-same-origin`, a page has an origin that belongs to no site.
+_SANDBOX = "sandbox allow-downloads allow-forms allow-modals allow-popups allow-scripts"
 
 
 class Tunneld(WorkloadAddon):
@@ -37,6 +39,9 @@ class Tunneld(WorkloadAddon):
     """Who may register a tunnel. Anyone may visit one."""
     public: bool = False
     """Lets anyone on the internet register a tunnel, and so publish under your domain."""
+    sandbox: bool | None = None
+    """Has browsers treat each tunnel as a foreign site, with no cookies or storage, so that it
+    cannot act with a visitor's login to your other hosts. The default is on with `public`."""
 
     def needs(self, stack: StackSettings) -> Needs:
         key = Secret(
@@ -65,6 +70,10 @@ class Tunneld(WorkloadAddon):
             yield Problem(key, NO_VALUE, what, "list who may register, or set `public: true`.")
         if ranges and self.public:
             yield Problem(key, ranges, "is given beside `public: true`", "keep one of the two.")
+        if self.public and self.sandbox is False and (hosts := _with_logins(stack)):
+            what = f"lets strangers' pages use and set the cookies of {some(hosts)}"
+            fix = "remove it, give `allowedCidrs`, or run tunneld under a domain with no logins."
+            yield Problem("addons.tunneld.sandbox", False, what, fix, warning=True)
         if len(ranges) > _MOST_RANGES:
             yield Problem(key, ranges, f"has more than {_MOST_RANGES} ranges", "merge some.")
         if ranges and "istio" in stack.addons and not stack.site.announces:
@@ -88,6 +97,11 @@ class Tunneld(WorkloadAddon):
             Object(published(stack, WIREGUARD, outward), after=[running]),
             routes=routes(self, stack),
         )
+
+
+def _with_logins(stack: StackSettings) -> list[str]:
+    served = stack.endpoints.values()
+    return [one.host for one in served if one.login != "machines" or one.name == SSO.name]
 
 
 def deployment(settings: Tunneld, stack: StackSettings, annotations: Mapping[str, Any]) -> Document:
@@ -132,7 +146,15 @@ def routes(settings: Tunneld, stack: StackSettings) -> list[Document]:
     allowed = [{"headers": [header | {"value": client_in(one)}]} for one in settings.allowed_cidrs]
     # With these, a visitor of any tunnel could pose as asking for the registration's host.
     strip = {"remove": ["Forwarded", "X-Forwarded-Host"]}
-    filters = [{"type": "RequestHeaderModifier", "requestHeaderModifier": strip}]
+    filters: list[Document] = [{"type": "RequestHeaderModifier", "requestHeaderModifier": strip}]
+    if settings.public if settings.sandbox is None else settings.sandbox:
+        # A browser counts `x.try.DOMAIN` and every other host of the domain as one site.
+        strip["remove"].append("Cookie")
+        isolate = {
+            "add": [{"name": "Content-Security-Policy", "value": _SANDBOX}],
+            "remove": ["Set-Cookie", "Clear-Site-Data"],
+        }
+        filters.append({"type": "ResponseHeaderModifier", "responseHeaderModifier": isolate})
     return [
         route(stack, TRY, **present(matches=allowed)),
         route(stack, replace(TRY, host=f"*.{TRY.host}"), filters=filters),

@@ -13,6 +13,7 @@ from talos_stack.settings.addresses import Claim
 from talos_stack.settings.base import Secret
 from talos_stack.settings.dns import Solver
 from talos_stack.settings.values import Domain, Many, Url
+from talos_stack.waiting import progress
 
 API_KEY = "pdnsApiKey"
 _KEYS = "TSIG-ALLOW-DNSUPDATE"
@@ -31,7 +32,8 @@ class PowerDns(UpdatedDns):
     nameservers: Many[Domain] = Field(min_length=1, examples=["[ns1.example.net]"])
     """The zone's NS records."""
     create_zone: bool = True
-    """With `false`, the zone must exist, and the stack adds only its key and its records."""
+    """With `false`, the zone must exist, and the stack adds only its key and its records.
+    A zone that others update by address alone keeps those rules."""
     tsig_key_name: KeyName | None = None
     """The key's name. The default is `talos-stack.` and the domain."""
 
@@ -104,8 +106,13 @@ class PowerDnsApi:
             self._call("DELETE", f"zones/{zone}.")
         return sorted(foreign)
 
-    def put_key(self, zone: str, name: str, algorithm: str, secret: str, ours: bool) -> None:
-        """Make the key and let it update the zone. `ours` allows changing an existing one."""
+    def put_key(
+        self, zone: str, name: str, algorithm: str, secret: str, ours: bool, shared: bool = False
+    ) -> None:
+        """Make the key and let it update the zone.
+
+        `ours` allows changing an existing key. `shared` says that the zone is someone else's.
+        """
         if self._zone(zone) is None:
             raise StackError(f"PowerDNS has no zone {zone}. Check dns.zone and dns.createZone.")
         body = {"name": name, "algorithm": algorithm, "key": secret}
@@ -119,22 +126,40 @@ class PowerDnsApi:
                 f"The TSIG key {name} exists in PowerDNS, and this stack did not create it. "
                 "Choose another name with dns.tsigKeyName."
             )
+        if shared and (sources := self._keyless_sources(zone)):
+            progress(
+                f"warning: the zone {zone} takes updates with no key from {', '.join(sources)}. "
+                "Listing a key would shut those writers out, so the zone's rules stay as they are. "
+                f"Add this machine and the cluster's nodes to its {_SOURCES}. Or, if every writer "
+                f"has a key, list those and {name} in its {_KEYS}."
+            )
+            return
         # The key first: a source with no key beside it may update the zone unsigned.
         self._set_metadata(zone, _KEYS, sorted({*self._metadata(zone, _KEYS), name}))
         if not self._metadata(zone, _SOURCES):
             self._set_metadata(zone, _SOURCES, _ANYWHERE)
 
-    def key_works(self, zone: str, name: str, secret: str) -> bool:
+    def key_works(self, zone: str, name: str, secret: str, shared: bool = False) -> bool:
         existing = self._call("GET", f"tsigkeys/{_key_id(name)}")
-        return bool(existing and existing["key"] == secret and name in self._metadata(zone, _KEYS))
+        if not existing or existing["key"] != secret:
+            return False
+        return name in self._metadata(zone, _KEYS) or bool(shared and self._keyless_sources(zone))
 
     def delete_key(self, zone: str, name: str) -> None:
-        if self._zone(zone) is not None:
+        if self._zone(zone) is not None and name in self._metadata(zone, _KEYS):
             others = [key for key in self._metadata(zone, _KEYS) if key != name]
             if not others and self._metadata(zone, _SOURCES) == _ANYWHERE:
                 self._set_metadata(zone, _SOURCES, [])
             self._set_metadata(zone, _KEYS, others)
         self._call("DELETE", f"tsigkeys/{_key_id(name)}")
+
+    def _keyless_sources(self, zone: str) -> list[str]:
+        """Who may update the zone by address alone. PowerDNS ends that once it lists any key."""
+        if self._metadata(zone, _KEYS):
+            return []
+        server = {one["name"]: one["value"] for one in self._call("GET", "config") or ()}
+        everywhere = server.get("allow-dnsupdate-from", "").replace(",", " ").split()
+        return [*self._metadata(zone, _SOURCES), *everywhere]
 
     def _zone(self, zone: str) -> Any:
         return self._call("GET", f"zones/{zone}.")

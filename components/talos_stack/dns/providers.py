@@ -60,14 +60,14 @@ class UpdateKeyProvider(Provider):
 
     def converge(self, olds: Props | None, news: Props) -> None:
         key = news["zone"], news["name"], news["algorithm"], news["secret"]
-        _api(news).put_key(*key, ours=olds is not None)
+        _api(news).put_key(*key, ours=olds is not None, shared=news.get("shared", False))
 
     def remove(self, props: Props) -> None:
         _api(props).delete_key(props["zone"], props["name"])
 
     def observe(self, props: Props) -> Props:
-        works = _api(props).key_works(props["zone"], props["name"], props["secret"])
-        return props | {"mayUpdate": works}
+        key = props["zone"], props["name"], props["secret"]
+        return props | {"mayUpdate": _api(props).key_works(*key, props.get("shared", False))}
 
 
 class RecordProvider(Provider):

@@ -71,6 +71,7 @@ def make_powerdns_zone(dns: Dns, settings: PowerDns, secrets: Secrets) -> pulumi
         "zone": settings.zone_name,
         "algorithm": settings.tsig_algorithm,
         "secret": secret,
+        **({} if settings.create_zone else {"shared": True}),
     }
     made = PowerDnsKey({**api, **key}, dns.after(*zones).merge(_secret("apiKey", "secret")))
     return pulumi.Output.all(secret, made.urn).apply(lambda both: str(both[0]))

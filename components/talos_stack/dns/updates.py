@@ -109,5 +109,6 @@ class Zone:
         return StackError(
             f"The DNS server {self.host} refused an update of the zone {self.name} ({answer}). "
             f"Check that it is the zone's primary (dns.zone), that the key {self.key_name} "
-            f"({self.algorithm}) may update the zone, and that tsigSecret is that key's."
+            f"({self.algorithm}) may update the zone from this address, and that "
+            "tsigSecret is that key's."
         )

@@ -3,6 +3,8 @@
 import io
 from collections.abc import Iterator
 from contextlib import contextmanager
+from datetime import datetime
+from typing import Any
 from urllib.parse import urlsplit
 from urllib.request import getproxies, proxy_bypass
 
@@ -10,24 +12,28 @@ import urllib3
 from minio import Minio
 from minio.error import MinioException
 
-from talos_stack.addons.etcd_backup import KEYS, EtcdBackup
+from talos_stack.addons.buckets import KEYS
+from talos_stack.addons.etcd_backup import EtcdBackup
 from talos_stack.errors import StackError
 from talos_stack.operations.live import LiveStack
 
 
 class Bucket:
-    def __init__(self, settings: EtcdBackup, live: LiveStack) -> None:
+    def __init__(self, settings: EtcdBackup, live: LiveStack, is_brief: bool = False) -> None:
+        """With `is_brief`, a server that does not answer is given up on after a few seconds."""
         self._name, self._folder = settings.bucket, settings.folder(live.settings)
         server = urlsplit(settings.endpoint or "https://s3.amazonaws.com")
         proxy = None if proxy_bypass(server.netloc) else getproxies().get(server.scheme)
         access_key, secret_key = map(live.secret, KEYS.values())
+        limits: dict[str, Any] = {"timeout": 5, "retries": False} if is_brief else {"timeout": 300}
+        direct = urllib3.PoolManager(**limits) if is_brief else None
         self._client = Minio(
             endpoint=server.netloc,
             access_key=access_key,
             secret_key=secret_key,
             secure=server.scheme == "https",
             region=settings.region,
-            http_client=urllib3.ProxyManager(proxy, timeout=300) if proxy else None,
+            http_client=urllib3.ProxyManager(proxy, **limits) if proxy else direct,
         )
 
     def put(self, name: str, content: bytes) -> str:
@@ -46,13 +52,17 @@ class Bucket:
         with self._plain_errors():
             return self._client.get_object(bucket_name=self._name, object_name=key).data
 
-    def newest(self) -> str:
+    def snapshots(self) -> list[tuple[datetime, str]]:
+        """When each was written, and its name."""
         with self._plain_errors():
             listed = self._client.list_objects(bucket_name=self._name, prefix=f"{self._folder}/")
             found = [(one.last_modified, str(one.object_name)) for one in listed]
-        if not (snapshots := [one for one in found if one[1].endswith(".age")]):
+        return [(at, key.rpartition("/")[2]) for at, key in found if at and key.endswith(".age")]
+
+    def newest(self) -> str:
+        if not (snapshots := self.snapshots()):
             raise StackError(f"s3://{self._name}/{self._folder}/ holds no snapshot.")
-        return max(snapshots)[1].rpartition("/")[2]
+        return max(snapshots)[1]
 
     @contextmanager
     def _plain_errors(self) -> Iterator[None]:

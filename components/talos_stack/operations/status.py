@@ -9,6 +9,7 @@ from cryptography import x509
 
 from talos_stack.documents import Document, load_all
 from talos_stack.operations.live import LiveStack
+from talos_stack.operations.upkeep import Fact, upkeep
 from talos_stack.roster.gates import storage_faults
 from talos_stack.roster.observation import Observation
 from talos_stack.roster.plan import plan
@@ -31,6 +32,7 @@ def survey(live: LiveStack) -> Status:
     forecast = live.forecast()
     with forecast.observer() as observer:
         seen = observer.everything(also=forecast.wanted.by_name)
+        reports = list(upkeep(live, None if seen.kubelets is None else observer.api))
     planned, etcd = plan(forecast.record, forecast.wanted, seen), seen.etcd
     nodes = [node for node in forecast.wanted.by_name.values() if node.address]
     status = Status([_row(node, seen) for node in nodes], plan=planned.lines())
@@ -45,6 +47,8 @@ def survey(live: LiveStack) -> Status:
     count = len(forecast.wanted.control_planes)
     status.facts.append(("etcd", f"{len(etcd.healthy)} of {count} healthy, {quorum}"))
     status.facts += [(f"{use} address", one) for use, one in live.outputs["addresses"].items()]
+    status.facts += [one for one in reports if isinstance(one, Fact)]
+    status.problems += [one for one in reports if isinstance(one, str)]
     for name, end in _expiries(live.outputs):
         days = (end - datetime.now(UTC)).days
         status.facts.append((name, f"expires on {end:%Y-%m-%d}, in {days} days"))
@@ -73,6 +77,9 @@ def _faults(nodes: list[Node], seen: Observation) -> Iterator[str]:
         if not any(kubelet.takes_pods for kubelet in seen.kubelets.values()):
             yield "No node takes pods: each is tainted, cordoned or not ready"
     yield from storage_faults(seen)
+    for node in nodes:
+        for use, fault in seen.volume_faults(node).items():
+            yield f"{node.name} has no working disks.{use}: {fault}"
     yield from (f"etcd on {name}: {fault}" for name, fault in seen.etcd.faults.items())
 
 

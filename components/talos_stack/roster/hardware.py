@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from talos_stack.capabilities import Capabilities
+from talos_stack.roster.partitions import drop_command, layout_of, misfits
 from talos_stack.roster.state import ClusterState, Node
 from talos_stack.settings.disks import SIZE, size_in_bytes
 from talos_stack.settings.values import Version
@@ -27,7 +28,8 @@ _COMPARISONS = {
 
 def mismatches(node: Node, machine: Inventory, wanted: ClusterState) -> Iterator[str]:
     subject = f"{node.name} at {node.boots_at}"
-    for problem in (*_version(machine, wanted), *_cards(node, machine), *_disks(node, machine)):
+    disks = [*_disks(node, machine)] or _partitions(node, machine)
+    for problem in (*_version(machine, wanted), *_cards(node, machine), *disks):
         yield f"{subject} {problem}"
 
 
@@ -72,6 +74,19 @@ def _disks(node: Node, machine: Inventory) -> Iterator[str]:
                 f"has Talos installed on {machine.system_disk}, and would stay there instead of "
                 f"moving to {found[0]}. Fix: name that disk, or {MOVING_THE_SYSTEM}, and run again."
             )
+
+
+def _partitions(node: Node, machine: Inventory) -> Iterator[str]:
+    selector = dict(node.disks).get("install")
+    named = (one for one in machine.disks if selector and _is_disk(one, selector))
+    installed = (one for one in machine.disks if one.path == machine.system_disk)
+    if not node.has_layout or not (disk := next(installed, None) or next(named, None)):
+        return
+    for misfit in misfits(node, layout_of(machine, disk)):
+        fix = "change the sizes to fit"
+        if old := misfit.in_the_way:
+            fix += f", or delete {old.label} with its data by {drop_command(node, old, True)}"
+        yield f"{misfit.what}. Fix: {fix}."
 
 
 def _is_card(card: Card, selector: Mapping[str, Any]) -> bool:

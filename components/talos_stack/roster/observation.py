@@ -12,6 +12,7 @@ from talos_stack.talos.authorities import Stage
 from talos_stack.talos.differences import Difference
 from talos_stack.talos.inventory import Inventory
 from talos_stack.talos.talosctl import EtcdMember
+from talos_stack.talos.volumes import Layout
 
 
 class Reach(Enum):
@@ -37,6 +38,7 @@ class Machine:
     hardware: Inventory | None = None
     stage: Stage = Stage.OLD
     """In a rotation of the CAs. Its differences leave out those that later stages will make."""
+    layout: Layout | None = None
 
 
 @dataclass(frozen=True)
@@ -107,6 +109,8 @@ class Observation:
     api_fault: str = ""
     api_servers: frozenset[Version] = frozenset()
     volumes: tuple[Volume, ...] = ()
+    local_volumes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """The claims whose data `localPath` keeps, by node."""
     ceph: Ceph | None = None
     is_ceph_stale: bool = False
     """Rook has not asked Ceph since a node last came back."""
@@ -122,6 +126,11 @@ class Observation:
         unknown = "is unknown, as the Kubernetes API does not answer"
         missing = Kubelet(unknown if self.kubelets is None else "has not registered")
         return (self.kubelets or {}).get(name, missing)
+
+    def volume_faults(self, node: Node) -> dict[str, str]:
+        layout = self.machine(node).layout
+        faults = layout.faults if layout else {}
+        return {use: faults[use] for use in node.volumes if use in faults}
 
     def is_registered(self, name: str) -> bool:
         return name in (self.kubelets or ())

@@ -6,9 +6,10 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
+from talos_stack.addons.storage import mount_path
 from talos_stack.documents import Document, dig
 from talos_stack.errors import StackError
-from talos_stack.kubernetes import ceph, longhorn
+from talos_stack.kubernetes import ceph, local_path, longhorn
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.nodes import INSTALLER, Nodes, is_ours_to_uncordon, readiness
 from talos_stack.roster.observation import Etcd, Kubelet, Machine, Observation, Reach
@@ -21,6 +22,7 @@ from talos_stack.talos.command import CallFailed, client_version
 from talos_stack.talos.differences import Difference, differences
 from talos_stack.talos.inventory import Inventory
 from talos_stack.talos.talosctl import Talosctl, attempt
+from talos_stack.talos.volumes import Layout
 from talos_stack.waiting import NotYet, in_parallel
 
 Configurations = Callable[[Node], str | None]
@@ -122,13 +124,14 @@ class Observer:
         nodes = Nodes(api)
         found = nodes.every()
         faults = nodes.unready(found, found)
-        cluster = ceph.ask(api)
+        cluster, is_kept = ceph.ask(api), self.wanted.keeps_local_volumes
         changes = (dig(readiness(node), "lastTransitionTime", "") for node in found.values())
         return replace(
             seen,
             kubelets={name: _kubelet(node, faults.get(name)) for name, node in found.items()},
             api_servers=frozenset(filter(None, map(_version_in, nodes.api_server_versions()))),
             volumes=longhorn.volumes(api),
+            local_volumes=local_path.claims(api, mount_path("localPath")) if is_kept else {},
             evicting=longhorn.evicting(api),
             ceph=cluster,
             # Rook asks Ceph only once a minute.
@@ -149,7 +152,8 @@ class Observer:
             if self._talosctl:
                 return self._running(self._talosctl, node, is_suspect, seen)
         with suppress(CallFailed):
-            return Machine(Reach.BLANK, hardware=Inventory.ask(node.boots_at, brief=True))
+            hardware = Inventory.ask(node.boots_at, brief=True, partitions=node.has_layout)
+            return Machine(Reach.BLANK, hardware=hardware)
         return Machine(Reach.SILENT)
 
     def _running(
@@ -162,6 +166,8 @@ class Observer:
             machine = replace(machine, schematic=talosctl.schematic(node.address))
         if any(one.address == node.address for one in self._leaving):
             machine = replace(machine, hostname=talosctl.hostname(node.address))
+        if node.has_layout:
+            machine = replace(machine, layout=Layout.ask(talosctl, node.address))
         wanted = self._configuration(node) if is_suspect else None
         if not (wanted or self.rotation):
             return machine

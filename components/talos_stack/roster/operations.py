@@ -255,6 +255,13 @@ class RestartPods(Operation):
 
 
 @dataclass(frozen=True)
+class AwaitVolumes(Operation):
+    def action(self) -> str:
+        keys = sorted({f"disks.{use}" for node in self.nodes for use in node.volumes})
+        return f"wait until Talos has made {' and '.join(keys)} ready"
+
+
+@dataclass(frozen=True)
 class Recycle(Operation):
     def action(self) -> str:
         return "drain and delete this old server of the autoscaler's"

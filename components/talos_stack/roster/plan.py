@@ -11,6 +11,7 @@ from talos_stack.roster.rotation import rotation
 from talos_stack.roster.situation import Batch, Situation
 from talos_stack.roster.state import ClusterState, Node, Record
 from talos_stack.settings.problems import some
+from talos_stack.talos.volumes import label_of
 
 
 @dataclass(frozen=True)
@@ -84,8 +85,11 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
     last = [node for node in now.leaving if are_needed and not node.is_control_plane]
     urgent_rotation, later_rotation = rotation(now)
 
+    unready = [node for node in now.present if _awaits_a_volume(now, node)]
     work = [
         *urgent_rotation,
+        # Before any data is moved to them. A node whose configuration changes gets that first.
+        *_volume_waits([node for node in unready if node not in changed]),
         *([op.Pull(tuple(upgraded))] if upgraded else ()),
         *(validate if is_talos_final else ()),
         *_evacuations(now, lambda node: node not in last),
@@ -95,6 +99,7 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
         *_kubernetes_upgrade(now),
         *(() if is_talos_final else validate),
         *_configurations(now, changed),
+        *_volume_waits([node for node in unready if node in changed]),
         *_evacuations(now, lambda node: node in last),
         *_removals(now, last),
         *_reboots(now, reboot),
@@ -171,6 +176,18 @@ def _take_back(now: Situation) -> Iterator[op.Operation]:
     # A node that is still unhealthy keeps the mark, which shows that a change broke it.
     if healthy := tuple(node for node in drained if not now.is_ailing(node)):
         yield op.Uncordon(healthy)
+
+
+def _awaits_a_volume(now: Situation, node: Node) -> bool:
+    """Only for a new one. An older one that has failed must not hold up other changes."""
+    before = None if now.record.is_new(node) else now.record.node(node.name)
+    new = set(node.volumes).difference((*before.volumes, *before.stores) if before else ())
+    is_added = any(one.field.startswith("UserVolumeConfig/") for one in now.differences(node))
+    return bool(new) and (is_added or not new.isdisjoint(now.seen.volume_faults(node)))
+
+
+def _volume_waits(nodes: list[Node]) -> list[op.AwaitVolumes]:
+    return [op.AwaitVolumes(tuple(nodes))] if nodes else []
 
 
 def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.Evacuate]:
@@ -320,6 +337,15 @@ def _notes(now: Situation) -> Iterator[str]:
     for node in now.present:
         if node.name in now.excused:
             yield f"{node.name} {seen.kubelet(node.name).fault}. No gate waits for it."
+        for use, fault in seen.volume_faults(node).items():
+            if not _awaits_a_volume(now, node):
+                yield f"{node.name}: Talos cannot mount disks.{use} ({fault})."
+    for node in now.blank:
+        hardware = seen.machine(node).hardware
+        labels = {one.label for one in hardware.partitions} if hardware else ()
+        for use in (one for one in node.volumes if label_of(one) in labels):
+            if use not in node.sizes or (hardware and hardware.system_disk):
+                yield f"{node.name} has a volume for disks.{use} already, and keeps what is in it."
     if held := _kept_open(now):
         names = some([node.name for node in held])
         yield f"{names}: these keep their configuration, and their pods, until a worker is ready."

@@ -6,9 +6,10 @@ from talos_stack.capabilities import Capabilities
 from talos_stack.roster import operations as op
 from talos_stack.roster.hardware import MOVING_THE_SYSTEM, mismatches
 from talos_stack.roster.observation import Reach
+from talos_stack.roster.partitions import Misfit, drop_command, misfits
 from talos_stack.roster.rotation import rotation_refusals
 from talos_stack.roster.situation import Situation
-from talos_stack.roster.state import ClusterState
+from talos_stack.roster.state import ClusterState, Node
 from talos_stack.settings.cluster import CONTRACTS
 from talos_stack.settings.problems import some
 from talos_stack.settings.values import Version
@@ -31,6 +32,8 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
     yield from _reboots_with_two_control_planes(now, operations)
     yield from _stranded_data(now)
     yield from _replaced_with_the_only_copy(now)
+    yield from _repartitioned(now)
+    yield from _local_volumes(now)
     for node in now.blank:
         if hardware := now.seen.machine(node).hardware:
             yield from mismatches(node, hardware, now.wanted)
@@ -301,6 +304,57 @@ def _replaced_with_the_only_copy(now: Situation) -> Iterator[str]:
             yield (
                 f"Cannot replace {some(sorted(holders))}: {name.title()} has data with no copy "
                 "elsewhere. Fix: give the new machine another name, so that the data can move."
+            )
+
+
+def _repartitioned(now: Situation) -> Iterator[str]:
+    """No run wipes a node to give it other partitions."""
+    found: dict[Misfit, list[Node]] = {}
+    for node in now.present:
+        layout = now.seen.machine(node).layout
+        for misfit in misfits(node, layout) if layout and layout.disk else ():
+            found.setdefault(misfit, []).append(node)
+    for misfit, nodes in found.items():
+        ways = ["change the setting to fit"]
+        if old := misfit.in_the_way:
+            ways.append(
+                f"take {old.label}'s setting from the node's `disks`, run `pulumi up`, and delete "
+                f"it with its data by {drop_command(nodes[0], old, False)}"
+            )
+        if misfit.needs_reset:
+            ways.append(_installing_again(nodes[0], now.wanted))
+        names = some([node.name for node in nodes])
+        yield (
+            f"{names}: {misfit.what}. Talos cannot change that on an installed node without wiping "
+            f"data. Fix: {'; or '.join(ways)}."
+        )
+
+
+def _installing_again(node: Node, wanted: ClusterState) -> str:
+    if node.is_control_plane and len(wanted.control_planes) == 1:
+        return "back up, run `pulumi destroy`, and build the cluster again with the new sizes"
+    step = "delete its line, run `pulumi up`, which wipes its EPHEMERAL, and add it again"
+    if not wanted.resets_machines:
+        step = "give it a new name, which replaces its machine,"
+    return f"set the pool back and, one node at a time, {step} with the new `disks` on its own line"
+
+
+def _local_volumes(now: Situation) -> Iterator[str]:
+    """They have no other copy, and nothing can move them."""
+    wanted = now.wanted
+    # One of the user's own machines keeps its disks when it only gets another address.
+    moving = wanted.by_name if wanted.resets_machines else ()
+    going = {node.name for node in now.leaving if node.name not in moving}
+    for node in wanted.nodes:
+        before = now.record.node(node.name)
+        if before and "localPath" in before.volumes and "localPath" not in node.volumes:
+            going.add(node.name)
+    for name in sorted(going) if wanted.keeps_local_volumes else ():
+        if claims := now.seen.local_volumes.get(name):
+            yield (
+                f"{name} has the only copy of the local-path volumes {some(sorted(claims))}, which "
+                "would be lost with the node or its disks.localPath. Fix: copy the data elsewhere "
+                "and delete those claims, or set addons.localPath.destroyData."
             )
 
 

@@ -174,7 +174,8 @@ def _check_machines(props: Props) -> None:
             # An earlier run may have configured it, and lost the answer.
             if talosctl.answers(node.address):
                 return []
-            return list(mismatches(node, Inventory.ask(node.boots_at, brief=True), state))
+            machine = Inventory.ask(node.boots_at, brief=True, partitions=node.has_layout)
+            return list(mismatches(node, machine, state))
 
         what = f"{node.name} to answer in maintenance mode at {node.boots_at}"
         return wait_for(what, ask, state.timeout)

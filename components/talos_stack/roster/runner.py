@@ -12,7 +12,11 @@ from talos_stack.roster.plan import Plan, plan
 from talos_stack.roster.situation import Situation
 from talos_stack.roster.state import Node
 from talos_stack.talos.command import CallFailed
-from talos_stack.waiting import NotYet, in_parallel, progress
+from talos_stack.talos.volumes import fault_in
+from talos_stack.waiting import NotYet, in_parallel, progress, wait_for
+
+# Talos makes a volume within seconds, or not at all.
+_VOLUME_SECONDS = 180
 
 
 def converge(clients: Clients, also: Collection[str] = ()) -> Plan:
@@ -114,6 +118,8 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
             on_each(lambda node: membership.rejoin(clients, node))
         case op.Await():
             on_each(lambda node: _await_return(clients, node, operation.reason))
+        case op.AwaitVolumes():
+            on_each(lambda node: _await_volumes(clients, node))
         case op.Stop():
             raise StackError(f"The run stops here, since {operation.reason}.")
         case op.Expel():
@@ -148,6 +154,21 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
             talosctl.upgrade_kubernetes(wanted.control_planes[0].address, wanted.kubernetes)
         case op.Retaint():
             on_each(lambda node: clients.nodes.retaint(node.name, operation.before, node.taints))
+
+
+def _await_volumes(clients: Clients, node: Node) -> None:
+    def are_ready() -> None:
+        statuses = clients.talosctl.get(node.address, "volumestatuses")
+        for use in node.volumes:
+            if fault := fault_in(statuses, use):
+                raise NotYet(f"disks.{use}: {fault}")
+
+    seconds = min(clients.wanted.timeout, _VOLUME_SECONDS)
+    try:
+        wait_for(f"Talos to mount the volumes of {node.name}", are_ready, seconds)
+    except StackError as error:
+        fix = "name a disk that exists and is empty. `talosctl wipe disk` empties one"
+        raise StackError(f"{error}. Fix: {fix}.") from None
 
 
 def _await_return(clients: Clients, node: Node, reason: str) -> None:

@@ -37,12 +37,21 @@ class Node:
     cards: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
     disks: tuple[tuple[str, Mapping[str, str]], ...] = field(default=(), hash=False)
     """The hardware that its configuration names, each disk with its use."""
+    volumes: tuple[str, ...] = ()
+    """The add-ons for which Talos mounts a disk or a partition."""
+    sizes: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """What it takes of the install disk: `ephemeralSize`, and those add-ons' partitions."""
     is_blank: bool = False
     """A refresh found a machine in maintenance mode in its place."""
 
     @property
     def is_control_plane(self) -> bool:
         return self.role == "controlplane"
+
+    @property
+    def has_layout(self) -> bool:
+        """Whether its partitions matter to the stack."""
+        return bool(self.volumes or self.sizes)
 
     @property
     def boots_at(self) -> str:
@@ -73,6 +82,8 @@ class ClusterState:
     fixed: Mapping[str, str] = field(default_factory=dict)
     """What only a new cluster can change, by key."""
     stores: Mapping[str, Store] = field(default_factory=dict)
+    keeps_local_volumes: bool = False
+    """Whether the stack has `localPath`, and the user has not given up its data."""
     admin_cidrs: tuple[str, ...] = ()
     autoscaled: tuple[str, ...] = ()
     """How the names of the nodes that an autoscaler makes begin."""

@@ -3,8 +3,9 @@
 import hashlib
 import json
 
+from talos_stack.addons.local_path import LocalPath
 from talos_stack.addons.storage import ReplicatedStorage, ceph_devices
-from talos_stack.documents import dump
+from talos_stack.documents import dump, present
 from talos_stack.roster.state import ClusterState, Node, Store
 from talos_stack.talos import kinds
 from talos_stack.talos.rendering import NodeRendering, Rendering
@@ -18,6 +19,7 @@ def wanted_state(rendering: Rendering) -> ClusterState:
         for key, addon in stack.platform.items()
         if isinstance(addon, ReplicatedStorage)
     }
+    local_path = stack.addon(LocalPath)
     versions = f"{cluster.talos_contract} {cluster.kubernetes_version}"
     shared = {name: f"{versions} {dump(*role.patches)}" for name, role in rendering.roles.items()}
     workloads = {node.name for node in stack.workload_nodes}
@@ -42,6 +44,7 @@ def wanted_state(rendering: Rendering) -> ClusterState:
             **stack.site.fixed(stack),
         },
         stores=stores,
+        keeps_local_volumes=bool(local_path and local_path.kept_data),
         admin_cidrs=tuple(map(str, cluster.admin_cidrs)),
         autoscaled=tuple(f"{stack.name}-{pool}-" for pool in rendering.nameless_pools),
         timeout=cluster.node_timeout,
@@ -56,7 +59,8 @@ def wanted_state(rendering: Rendering) -> ClusterState:
 def _node(rendered: NodeRendering, shared: str, runs_workloads: bool, stores: list[str]) -> Node:
     stack, node = rendered.stack, rendered.node
     disks = node.disks.model_copy(update={"install": stack.install_disk(node)})
-    used = [(use, disk) for use, disk in disks.uses() if use in ("install", *stores)]
+    used = [(use, disk) for use, disk in disks.uses() if use == "install" or use in stack.platform]
+    partitions = {use: size for use, size in disks.partitions.items() if use in stack.platform}
     address, boot_address = stack.site.addresses_of(node)
     # Canonical: no order of keys, and references by their names.
     configuration = json.dumps([shared, rendered.patches], sort_keys=True)
@@ -75,6 +79,8 @@ def _node(rendered: NodeRendering, shared: str, runs_workloads: bool, stores: li
         ceph=ceph_devices(node) if "ceph" in stores and disks.ceph else {},
         fixed={"disks.install": str(disks.install), "role": node.pool.role}
         | stack.site.hardware(node),
+        volumes=tuple(use for use in disks.volumes if use in stack.platform),
+        sizes=present(ephemeralSize=disks.ephemeral_size, **partitions),
         cards=tuple(stack.site.cards(node)),
         disks=tuple((use, disk.selector or {"path": str(disk)}) for use, disk in used)
         if stack.site.has_data_disks

@@ -1,11 +1,11 @@
-"""A node's disks, each named by its path or picked by a selector."""
+"""A node's disks, each named by its path or picked by a selector, and their partitions."""
 
 import json
 import re
 from collections.abc import Iterator
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import model_validator
+from pydantic import PlainValidator, model_validator
 
 from talos_stack.documents import present
 from talos_stack.settings.base import Settings
@@ -19,6 +19,8 @@ _TYPES = {
     "nvme": 'disk.transport == "nvme"',
     "sd": 'disk.transport == "mmc"',
 }
+VOLUME_NAMES = {"longhorn": "longhorn", "localPath": "local-path"}
+"""What Talos calls each add-on's volume. It mounts it under /var/mnt by that name."""
 
 DevicePath = Annotated[
     str,
@@ -36,6 +38,26 @@ def _size(text: str) -> str:
         unit = match[3].upper().replace("I", "i").removesuffix("B")
         return f"{match[1] or '=='} {match[2]}{unit}B"
     raise Invalid("is not a size", 'write it with a unit, as in ">= 500GB" or "< 2TiB".')
+
+
+def bytes_in(size: str) -> int:
+    """Of a size that the settings have read."""
+    match = SIZE.fullmatch(size)
+    assert match, "the settings refuse any other"
+    return size_in_bytes(match[2], match[3])
+
+
+def _at_least(smallest: str) -> PlainValidator:
+    def parse(text: str) -> str:
+        if not (match := SIZE.fullmatch(text)) or match[1]:
+            raise Invalid("is not a size", "write a number and a unit, as in 100GiB or 1.5TB.")
+        if bytes_in(text) < bytes_in(smallest):
+            raise Invalid("is too small", f"use {smallest} or more.")
+        if bytes_in(text) > bytes_in("1PiB"):
+            raise Invalid("is larger than any disk", "check its unit.")
+        return _size(text).removeprefix("== ")
+
+    return from_text(parse)
 
 
 class Disk(Settings):
@@ -70,15 +92,19 @@ class Disk(Settings):
     @model_validator(mode="after")
     def _path_or_selector(self) -> Self:
         complete = self.__dict__.keys() == type(self).model_fields.keys()
-        if complete and bool(self.path) == bool(self.selector):
+        if complete:
+            self._check_form()
+        return self
+
+    def _check_form(self) -> None:
+        if bool(self.path) == bool(self.selector):
             fix = "give either a path, or conditions such as serial, model or size."
             raise Invalid("must be a path or a selector", fix)
-        return self
 
     @property
     def selector(self) -> dict[str, str]:
         """As `machine.install.diskSelector` takes it."""
-        keys = self.fields_by_key().items()
+        keys = Disk.fields_by_key().items()
         return present(**{key: getattr(self, name) for key, name in keys if key != "path"})
 
     @property
@@ -109,7 +135,7 @@ class Disk(Settings):
 
     def is_same_as(self, other: "Disk") -> bool:
         unique = ("serial", "wwid", "uuid")
-        return self == other or any(
+        return (self.path, self.selector) == (other.path, other.selector) or any(
             getattr(self, field) and getattr(self, field) == getattr(other, field)
             for field in unique
         )
@@ -126,21 +152,60 @@ class Disk(Settings):
         return self.path or ", ".join(f"{key} {value}" for key, value in self.selector.items())
 
 
+class DataDisk(Disk):
+    """A whole disk, named as for `install`, or `{partition: SIZE}` of the install disk."""
+
+    partition: Annotated[str, _at_least("1GiB")] | None = None
+    """The size of a partition of the install disk, such as `500GiB`. It needs `ephemeralSize`."""
+
+    @classmethod
+    def expand(cls, data: Any) -> Any:
+        if isinstance(data, str) and SIZE.fullmatch(data.strip()):
+            fix = f"for a partition of the install disk, write `{{partition: {data}}}`."
+            raise Invalid("is a size, where a disk belongs", fix)
+        return super().expand(data)
+
+    def _check_form(self) -> None:
+        if not self.partition:
+            super()._check_form()
+        elif self.path or self.selector:
+            fix = "give `partition` alone, for a part of the install disk, or name a whole disk."
+            raise Invalid("is both a partition and a disk", fix)
+
+    def __str__(self) -> str:
+        return f"partition {self.partition}" if self.partition else super().__str__()
+
+
 class Disks(Settings):
     install: Disk | None = None
     """Where Talos is installed. It is wiped. Hosted sites default to `/dev/sda`."""
-    longhorn: Disk | None = None
-    """Longhorn's disk. It is left untouched without that add-on."""
+    ephemeral_size: Annotated[str, _at_least("2GiB")] | None = None
+    """How much of the install disk holds images, logs and etcd, such as `100GiB`. The default is
+    all of it. It is fixed once the node is installed."""
+    longhorn: DataDisk | None = None
+    """Longhorn's disk or partition. It is left untouched without that add-on."""
+    local_path: DataDisk | None = None
+    """The disk or partition of `localPath`. It is left untouched without that add-on."""
     ceph: Many[Disk] = ()
     """Ceph's disks. They are left untouched without that add-on."""
 
     def overridden_by(self, other: "Disks") -> "Disks":
         return self.model_copy(update={use: getattr(other, use) for use in other.model_fields_set})
 
+    @property
+    def volumes(self) -> dict[str, DataDisk]:
+        """Those on which Talos makes a file system, by the key of their add-on."""
+        return present(longhorn=self.longhorn, localPath=self.local_path)
+
+    @property
+    def partitions(self) -> dict[str, str]:
+        """The size of each that lies on the install disk."""
+        return {use: one.partition for use, one in self.volumes.items() if one.partition}
+
     def uses(self) -> Iterator[tuple[str, Disk]]:
+        """The whole disks."""
         if self.install:
             yield "install", self.install
-        if self.longhorn:
-            yield "longhorn", self.longhorn
+        yield from ((use, one) for use, one in self.volumes.items() if not one.partition)
         for disk in self.ceph:
             yield "ceph", disk

@@ -208,5 +208,5 @@ class Node:
         return self.pool.disks.overridden_by(self.entry.disks)
 
     def disk_key(self, use: str) -> str:
-        on_node = use in self.entry.disks.model_fields_set
+        on_node = Disks.fields_by_key()[use] in self.entry.disks.model_fields_set
         return f"{self.key if on_node else f'pools.{self.pool_name}'}.disks.{use}"

@@ -9,6 +9,7 @@ from talos_stack.capabilities import Capabilities
 from talos_stack.documents import Document
 from talos_stack.talos.command import last_version_in
 from talos_stack.talos.talosctl import Talosctl
+from talos_stack.talos.volumes import Partition, partitions_in
 
 _Get = Callable[[str], dict[str, Document]]
 
@@ -55,10 +56,16 @@ class Inventory:
     system_disk: str | None
     """The path of the disk on which Talos is installed."""
     secure_boot: bool
+    partitions: tuple[Partition, ...] = ()
+    """Empty where they were not asked for."""
 
     @classmethod
     def ask(
-        cls, address: str, talosctl: Talosctl | None = None, brief: bool = False
+        cls,
+        address: str,
+        talosctl: Talosctl | None = None,
+        brief: bool = False,
+        partitions: bool = False,
     ) -> "Inventory":
         """With no client, it asks a machine in maintenance mode. Raises `CallFailed`.
 
@@ -91,6 +98,7 @@ class Inventory:
             ),
             next((spec["devPath"] for spec in get("systemdisk").values()), None),
             any(spec["secureBoot"] for spec in get("securitystate").values()),
+            partitions_in(get("discoveredvolumes")) if partitions else (),
         )
 
 

@@ -54,6 +54,7 @@ def for_nameless(stack: StackSettings, node: Node) -> list[Document]:
     )
     return [
         {"machine": {"install": install}},
+        *_ephemeral_size(node),
         *_own_addresses(stack, node),
         *_labels_and_taints(node),
         *(patch for need in stack.needs.values() for patch in need.node_patches(node)),
@@ -70,6 +71,11 @@ def _control_plane(stack: StackSettings) -> Iterator[Document]:
     if stack.control_planes_run_workloads:
         yield {"cluster": {"allowSchedulingOnControlPlanes": True}}
         yield {"machine": {"nodeLabels": {NO_LOAD_BALANCERS: {"$patch": "delete"}}}}
+
+
+def _ephemeral_size(node: Node) -> Iterator[Document]:
+    if size := node.disks.ephemeral_size:
+        yield talos_document("VolumeConfig", name="EPHEMERAL", provisioning={"maxSize": size})
 
 
 def _own_addresses(stack: StackSettings, node: Node) -> Iterator[Document]:

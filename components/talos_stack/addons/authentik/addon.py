@@ -1,7 +1,9 @@
 """Authentik's settings, and what it installs."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from ipaddress import ip_network
 from typing import Any
 
 from talos_stack.addons.authentik.blueprint import GitHubLogin, blueprint
@@ -29,6 +31,9 @@ GENERATED = {
 _DATABASE = "authentik-db"
 _ENVIRONMENT = "authentik-env"
 _BLUEPRINTS = "authentik-blueprints"
+_BLUEPRINT = "talos-stack.yaml"
+# Authentik's default, which its setting replaces.
+_TRUSTED = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fe80::/10", "::1/128")
 
 
 class Authentik(DataAddon):
@@ -79,14 +84,16 @@ class Authentik(DataAddon):
         secrets = Secrets(
             {
                 path: {name: GeneratedSecret(key) for name, key in GENERATED.items()},
-                f"{NAMESPACE}/{_BLUEPRINTS}": {"talos-stack.yaml": text},
+                f"{NAMESPACE}/{_BLUEPRINTS}": {_BLUEPRINT: text},
             }
         )
         fence = Object(only_for(_DATABASE, NAMESPACE, labels_of("authentik")))
         cluster = database(stack, _DATABASE, NAMESPACE, "authentik", self.database_size)
         first = [secrets, Object(cluster, after=[fence])]
+        release = self.release(NAMESPACE, values(stack, secrets.checksum), after=first)
         return Install(
-            self.release(NAMESPACE, values(stack, secrets.checksum), after=first),
+            # Its first start migrates the database, and then applies every blueprint.
+            replace(release, timeout=1200),
             credentials={
                 "authentikPassword": secrets.value(path, "AUTHENTIK_BOOTSTRAP_PASSWORD"),
                 "authentikToken": secrets.value(path, "AUTHENTIK_BOOTSTRAP_TOKEN"),
@@ -103,8 +110,31 @@ def values(stack: StackSettings, annotations: Mapping[str, Any]) -> Document:
             "env": [{"name": "AUTHENTIK_POSTGRESQL__PASSWORD", "valueFrom": password}],
             "podAnnotations": annotations,
         },
-        "authentik": {"postgresql": {"host": f"{_DATABASE}-rw"}},
+        "authentik": {"postgresql": {"host": f"{_DATABASE}-rw"}, **_trusted_proxies(stack)},
         "blueprints": {"secrets": [_BLUEPRINTS]},
         "server": {**container, "replicas": spread(stack)},
-        "worker": container,
+        "worker": {**container, "startupProbe": _until_configured()},
     }
+
+
+def _trusted_proxies(stack: StackSettings) -> Document:
+    """The Gateway calls from a pod's address. Untrusted, it could not say that it serves HTTPS."""
+    known = [ip_network(one) for one in _TRUSTED]
+    others = [
+        str(pods)
+        for pods in stack.pod_cidr
+        if not any(pods[0] in one and pods[-1] in one for one in known)
+    ]
+    return {"listen": {"trusted_proxy_cidrs": ",".join([*_TRUSTED, *others])}} if others else {}
+
+
+def _until_configured() -> Document:
+    """A probe that applies our blueprint, so that the kubelet retries it and Helm waits for it.
+
+    At a first start, Authentik may try it before it knows its own blueprints, which ours needs.
+    By itself it would try again only within the hour.
+    """
+    apply = f"ak apply_blueprint mounted/secret-{_BLUEPRINTS}/{_BLUEPRINT}"
+    # What it prints of a failure may hold a secret, and would land in an Event.
+    script = f"ak healthcheck && {apply} >/dev/null 2>&1"
+    return {"exec": {"command": ["sh", "-c", script]}, "timeoutSeconds": 300}

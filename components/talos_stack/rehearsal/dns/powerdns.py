@@ -27,6 +27,8 @@ class PowerDnsStandIn:
 
     def _dispatch(self, request: Request, path: list[str]) -> Answer:
         match request.method, path:
+            case "GET", ["config"]:
+                return 200, [{"name": "allow-dnsupdate-from", "type": "ConfigSetting", "value": ""}]
             case "POST", ["zones"]:
                 return self._create_zone(request.json)
             case _, ["zones", name] if name in self.zones.by_name:

@@ -40,6 +40,11 @@ def _longhorn(values: Document, _: str) -> Iterator[Document]:
     yield _storage_class("longhorn", dig(values, "persistence.defaultClass", True))
 
 
+def _local_path(values: Document, _: str) -> Iterator[Document]:
+    wanted = values.get("storageClass", {})
+    yield _storage_class(wanted.get("name", "local-path"), wanted.get("defaultClass", False))
+
+
 def _hetzner_volumes(values: Document, _: str) -> Iterator[Document]:
     for wanted in values["storageClasses"]:
         yield _storage_class(wanted["name"], wanted["defaultStorageClass"])
@@ -93,6 +98,7 @@ _CEPH_POOLS = {
     "cephFileSystems": "CephFilesystem",
     "cephObjectStores": "CephObjectStore",
 }
+_LONGHORN = ("Volume", "Replica", "Engine", "Node", "RecurringJob")
 _METALLB = ("IPAddressPool", "L2Advertisement", "BGPAdvertisement")
 
 CHARTS = {
@@ -118,8 +124,9 @@ CHARTS = {
             "kube-prometheus-stack-prometheus": (9090,),
         }
     ),
+    "local-path-provisioner": Known(makes=_local_path),
     "longhorn": Known(
-        tuple(f"longhorn.io/v1beta2 {kind}" for kind in ("Volume", "Replica", "Engine", "Node")),
+        tuple(f"longhorn.io/v1beta2 {kind}" for kind in _LONGHORN),
         services={"longhorn-frontend": (80,)},
         makes=_longhorn,
     ),

@@ -128,6 +128,8 @@ class Cluster:
         for made in operators.made_for(document, self.api.get):
             if self.api.get(Ref("v1", "Namespace", Ref.of(made).namespace)):
                 self.api.apply(made, "operator")
+        if status := operators.status_for(document):
+            self.control_plane.set_status(Ref.of(document), status)
 
     def delete(self, document: Document) -> None:
         ref = Ref.of(document)

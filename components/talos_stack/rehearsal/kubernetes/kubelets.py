@@ -91,6 +91,7 @@ class Kubelets:
             labels[CONTROL_PLANE] = ""
         schematic = machine.image.schematic if machine.annotates_schematic else None
         annotations = present(**{"extensions.talos.dev/schematic": schematic})
+        annotations |= config.get("machine.nodeAnnotations", {})
         status = {
             **(_ready("True", "") if self._has_cni() else _ready("False", _NO_CNI)),
             "addresses": [

@@ -1,6 +1,7 @@
 """The objects that operators would make for the custom resources that they are given."""
 
 from collections.abc import Callable, Iterator
+from datetime import UTC, datetime, timedelta
 
 from talos_stack.documents import Document, dig, load_all
 from talos_stack.kubernetes.manifests import Ref, manifest
@@ -9,6 +10,15 @@ _REFLECT_TO = "reflector.v1.k8s.emberstack.com/reflection-auto-namespaces"
 _GATEWAY_SERVICES = {"cilium": "cilium-gateway-{}", "istio": "{}-istio"}
 _CONTROLLERS = {"io.cilium/gateway-controller": "cilium", "istio.io/gateway-controller": "istio"}
 Find = Callable[[Ref], Document | None]
+
+
+def status_for(document: Document) -> Document | None:
+    """What its operator would report of it."""
+    if Ref.of(document)[:2] != ("cert-manager.io/v1", "Certificate"):
+        return None
+    end = datetime.now(UTC) + timedelta(days=90)
+    ready = {"type": "Ready", "status": "True", "message": "issued by the lab"}
+    return {"conditions": [ready], "notAfter": f"{end:%Y-%m-%dT%H:%M:%SZ}"}
 
 
 def made_for(document: Document, find: Find) -> Iterator[Document]:

@@ -1,6 +1,7 @@
 """The cards, disks and cabling that a stack file says one of the user's machines has."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from ipaddress import IPv4Address, IPv4Interface, ip_interface
 from typing import cast
 
@@ -9,6 +10,7 @@ from talos_stack.rehearsal.talos.devices import Card
 from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Uplink
 from talos_stack.rehearsal.talos.rack import Rack
+from talos_stack.rehearsal.talos.selectors import size_condition
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.own_machines.interfaces import Attachment
@@ -32,6 +34,11 @@ def hardware_of(stack: StackSettings, node: Node) -> Hardware:
 
     for _, disk in node.disks.uses():
         rack.drive(disk.path, disk.selector)
+    if node.disks.install and not node.disks.install.size:
+        # The install disk is as large as its owner's partitions say, with room for Talos.
+        sizes = filter(None, [node.disks.ephemeral_size, *node.disks.partitions.values()])
+        needed = sum(size_condition(one)[1] for one in sizes) + 10**10
+        rack.drives[0] = replace(rack.drives[0], size=max(rack.drives[0].size, needed))
     rack.drives_for(patches)
 
     image = node.image

@@ -221,6 +221,9 @@ class Fleet:
                 self._boot(machine, "reboot")
 
     def wipe(self, machine: Machine, partitions: Iterable[str]) -> None:
+        machine.volumes.wipe(
+            partitions, machine.system_disk if "the system" in partitions else None
+        )
         if "EPHEMERAL" in partitions:
             machine.etcd_id = machine.pki.kubelet_issuer = None
         if "STATE" in partitions:
@@ -242,6 +245,7 @@ class Fleet:
         if not (machine.is_installed and machine.system_disk):
             machine.system_disk = machine.hardware.install_disk(machine.config)
         machine.is_installed = machine.is_installed or machine.system_disk is not None
+        machine.provision()
         self._boot(machine, "install", image)
 
     def _needed_flows(self, machine: Machine) -> Iterator[flows.Flow]:
@@ -254,6 +258,7 @@ class Fleet:
     def _take(self, machine: Machine, configuration: Configuration) -> None:
         misfits = list(machine.hardware.misfits(configuration, machine.image.series))
         machine.configuration = configuration
+        machine.provision()
         if not machine.node_addresses:
             misfits.append("none of its addresses lies in the kubelet's subnets")
         needed = dict.fromkeys(self._needed_flows(machine))

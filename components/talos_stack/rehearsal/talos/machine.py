@@ -16,6 +16,7 @@ from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Network
 from talos_stack.rehearsal.talos.pki import Pki
 from talos_stack.rehearsal.talos.static_pods import API_SERVER, StaticPod
+from talos_stack.rehearsal.talos.volumes import Volumes
 
 # Talos accepts a change to these at any time from 1.14, and to etcd's on every version.
 _READ_AT_BOOT = ("cluster.etcd", "machine.disks", "machine.env", "machine.files")
@@ -58,6 +59,7 @@ class Machine:
     may_join_etcd: bool = True
     reconfigured_at: float = 0
     system_disk: Drive | None = None
+    volumes: Volumes = field(default_factory=Volumes)
     rendered_pods: dict[str, StaticPod] = field(default_factory=dict)
     running_pods: dict[str, StaticPod] = field(default_factory=dict)
     """The kubelet follows what Talos has rendered a moment later."""
@@ -122,6 +124,12 @@ class Machine:
         """The value that it really runs with, whatever it has accepted since."""
         at_boot = any(f"{setting}.".startswith(f"{one}.") for one in _READ_AT_BOOT)
         return ((at_boot and self.booted_with) or self.config).get(setting)
+
+    def provision(self) -> Volumes:
+        """Talos tries again whenever the configuration or the disks change."""
+        if (configuration := self.configuration) and (system := self.system_disk):
+            self.volumes.provision(configuration, self.hardware.drives, system)
+        return self.volumes
 
     def cancel_rollback(self) -> None:
         if timer := self.rollback:

@@ -41,6 +41,9 @@ class Resources:
                 _addresses,
                 {"Address": "address", "Link": "linkName"},
             ),
+            "DiscoveredVolumes.block.talos.dev": _Definition(
+                "runtime", "discoveredvolume", _discovered, {"PartitionLabel": "partition_label"}
+            ),
             "Disks.block.talos.dev": _Definition(
                 "runtime",
                 "disk",
@@ -80,6 +83,9 @@ class Resources:
             ),
             "Versions.runtime.talos.dev": _Definition(
                 "runtime", "version", _version, {"Version": "version"}
+            ),
+            "VolumeStatuses.block.talos.dev": _Definition(
+                "runtime", "volumestatus", _volumes, {"Phase": "phase", "Location": "location"}
             ),
         }
 
@@ -189,6 +195,25 @@ def _disks(machine: Machine) -> Specs:
         del fields["path"]
         kept = {key: one for key, one in fields.items() if one or key in ("readonly", "cdrom")}
         yield drive.path.rpartition("/")[2], spec | kept
+
+
+def _discovered(machine: Machine) -> Specs:
+    for drive in (_ROOT, *machine.hardware.drives):
+        spec = {"dev_path": drive.path, "type": "disk", "offset": 0, "size": drive.size}
+        yield drive.path.rpartition("/")[2], spec
+    for one in list(machine.provision().partitions.values()):
+        spec = {"dev_path": one.path, "type": "partition", "parent_dev_path": one.drive.path}
+        spec |= {"offset": one.offset, "size": one.size, "partition_label": one.label}
+        yield one.path.rpartition("/")[2], spec
+
+
+def _volumes(machine: Machine) -> Specs:
+    volumes = machine.provision()
+    for label, error in volumes.errors.items():
+        if one := volumes.partitions.get(label):
+            yield label, {"phase": "ready", "location": one.path, "parentLocation": one.drive.path}
+        else:
+            yield label, {"phase": "failed", "errorMessage": error}
 
 
 def _system_disk(machine: Machine) -> Specs:

@@ -1,4 +1,4 @@
-"""Talos's ways to pick a device: patterns, sizes, and the CEL of a link alias."""
+"""Talos's ways to pick a device: patterns, sizes, and the CEL of a link alias or a volume."""
 
 import ast
 import operator
@@ -86,6 +86,16 @@ class LinkSelector:
 
     def _beyond_the_lab(self) -> Refusal:
         return Refusal(f"the lab cannot evaluate the link selector `{self._text}`", "UNIMPLEMENTED")
+
+
+class DiskSelector(LinkSelector):
+    """The same over `disk` and `system_disk`."""
+
+    def _value(self, node: ast.expr, link: Mapping[str, Any]) -> Any:
+        match node:
+            case ast.Attribute(ast.Name("disk"), name) | ast.Name("system_disk" as name):
+                return link.get(name, "")
+        return super()._value(node, link)
 
 
 def _translate(token: re.Match[str]) -> str:

@@ -6,6 +6,7 @@ from functools import partial
 from itertools import combinations
 
 from talos_stack.settings.base import if_valid
+from talos_stack.settings.disks import VOLUME_NAMES, bytes_in
 from talos_stack.settings.dns import API_HOST
 from talos_stack.settings.pools import MOST_NODES, Node
 from talos_stack.settings.problems import NO_VALUE, Problem
@@ -65,10 +66,32 @@ def _disks(stack: StackSettings, node: Node) -> Iterator[Problem]:
     for (first_use, first), (use, disk) in combinations(uses, 2):
         if disk.is_same_as(first):
             what = f"is already used by {node.disk_key(first_use)}"
-            yield Problem(node.disk_key(use), disk, what, "give each use its own disk.")
+            yield Problem(node.disk_key(use), disk, what, _own_disk(first_use, use))
         elif disk.is_partition_of(first):
             what = f"is a partition of {node.disk_key(first_use)}, which takes all of it"
-            yield Problem(node.disk_key(use), disk, what, "give each use its own disk.")
+            yield Problem(node.disk_key(use), disk, what, _own_disk(first_use, use))
+
+
+def _own_disk(first_use: str, use: str) -> str:
+    can_share = first_use == "install" and use in VOLUME_NAMES
+    share = " To share the install disk, write `{partition: 100GiB}`." if can_share else ""
+    return f"give each use its own disk.{share}"
+
+
+@for_each_node
+def _partitions(stack: StackSettings, node: Node) -> Iterator[Problem]:
+    disks = node.disks
+    if disks.partitions and not disks.ephemeral_size:
+        key = node.disk_key(next(iter(disks.partitions))).rpartition(".")[0]
+        what = "is missing, so Talos would fill the install disk and leave no room for a partition"
+        fix = "add it, as in `ephemeralSize: 100GiB`."
+        yield Problem(f"{key}.ephemeralSize", NO_VALUE, what, fix)
+    sizes = filter(None, (disks.ephemeral_size, *disks.partitions.values()))
+    total = sum(map(bytes_in, sizes))
+    limit = disks.install and disks.install.size
+    if limit and not limit.startswith(">") and total >= bytes_in(limit):
+        what = f"cannot hold the {total / 2**30:,.0f}GiB of ephemeralSize and the partitions"
+        yield Problem(node.disk_key("install"), disks.install, what, "make those smaller.")
 
 
 def is_reserved_label(label: str) -> bool:
@@ -84,7 +107,7 @@ def _worker_labels(stack: StackSettings, node: Node) -> Iterator[Problem]:
         yield Problem(f"{owner}.labels", label, what, fix)
 
 
-NODE_RULES: tuple[Rule, ...] = (_control_planes, _node_names, _disks, _worker_labels)
+NODE_RULES: tuple[Rule, ...] = (_control_planes, _node_names, _disks, _partitions, _worker_labels)
 
 
 def too_many_nodes(pools: object) -> Problem | None:

@@ -51,6 +51,8 @@ def _machines(stack: StackSettings) -> Iterator[Problem]:
             if (use, disk.path) != ("install", "/dev/sda"):
                 what = "is not there: a Hetzner server has only /dev/sda, for Talos"
                 fix = f"remove it. The StorageClass {VOLUMES} needs no disk."
+                if use in node.disks.volumes:
+                    fix += " For a part of /dev/sda, write `{partition: 100GiB}`."
                 yield Problem(node.disk_key(use), disk, what, fix)
 
 

@@ -3,6 +3,7 @@
 A volume with `spec.nodeID` is attached. The stand-in makes one, `example`, and serves any other.
 """
 
+import json
 from dataclasses import dataclass
 from itertools import count
 
@@ -15,6 +16,7 @@ from talos_stack.rehearsal.kubernetes.storage.disks import Disks
 from talos_stack.rehearsal.talos.machine import Machine
 
 _HAS_DISK = "node.longhorn.io/create-default-disk"
+_DISKS = "node.longhorn.io/default-disks-config"
 
 
 @dataclass(eq=False)
@@ -115,7 +117,7 @@ class Longhorn:
             disk = {"scheduledReplica": dict.fromkeys(shown or ()) | here}
             status = {"conditions": [condition], "diskStatus": {"default": disk}}
             self._control_plane.set_status(ref, status)
-        has_disk = dig(kubernetes, ("metadata", "labels", _HAS_DISK)) == "true"
+        has_disk = bool(kubernetes and machine and _has_disk(kubernetes, machine))
         is_open = spec["allowScheduling"] and not dig(kubernetes, "spec.unschedulable")
         # Nothing is evicted from a node that is down.
         is_evicting = is_ready and spec["evictionRequested"]
@@ -214,3 +216,16 @@ class Longhorn:
 
     def _ref(self, kind: str, name: str = "") -> Ref:
         return Ref("longhorn.io/v1beta2", kind, name, self._namespace)
+
+
+def _has_disk(node: Document, machine: Machine) -> bool:
+    """For `true`, Longhorn makes its folder wherever that lands. For `config`, it must exist."""
+    label = dig(node, ("metadata", "labels", _HAS_DISK))
+    if label != "config" or not machine.configuration:
+        return bool(label == "true")
+    # Talos makes the source of each of the kubelet's mounts.
+    made = {one["source"] for one in machine.config.get("machine.kubelet.extraMounts", ())}
+    disks = json.loads(dig(node, ("metadata", "annotations", _DISKS), "[]"))
+    paths = [one["path"] for one in disks if one.get("allowScheduling")]
+    volumes = machine.provision()
+    return any(one in made or volumes.is_ready(one.replace("/var/mnt/", "u-")) for one in paths)

@@ -42,7 +42,7 @@ class Rook:
                     self._size_pools(cluster["spec"])
                 self.ceph.recover()
                 self._deploy(deployments)
-                self._report(cluster)
+                self._report(cluster, release)
             self._jobs.reconcile(self._namespace)
 
     def _command(self, words: list[str]) -> str:
@@ -125,8 +125,11 @@ class Rook:
         for name in (one for one in deployments if one.startswith("rook-ceph-mon-")):
             api.delete(Ref.of(deployments[name]))
 
-    def _report(self, cluster: Document) -> None:
-        checks = dict(self.ceph.checks())
+    def _report(self, cluster: Document, release: Release) -> None:
+        checks = dict(self.ceph.checks()) | _key_warnings(release)
+        for name, setting in dig(cluster, "spec.healthCheck.muteHealthWarning", {}).items():
+            if setting["policy"] == "mute":
+                checks.pop(name, None)
         health = "HEALTH_WARN" if checks else "HEALTH_OK"
         if not self.ceph.has_quorum:
             health, checks = "HEALTH_ERR", {"error": "failed to get status: timed out"}
@@ -180,3 +183,11 @@ def _deployment(name: str, daemon: Daemon, namespace: str) -> Document:
     spec = {"selector": {"matchLabels": labels}, "template": template}
     ref = Ref("apps/v1", "Deployment", f"rook-ceph-{name}", namespace)
     return manifest(ref, labels=labels, spec=spec)
+
+
+def _key_warnings(release: Release) -> dict[str, str]:
+    """From v1.20.5, the chart runs a Ceph that warns of the keys which it gives the CSI drivers."""
+    version = tuple(map(int, release.version.lstrip("v").partition("-")[0].split(".")))
+    kinds = ("CLIENT_KEY_TYPE", "KEYS_ALLOWED", "KEYS_CREATABLE", "ROTATING_SERVICE_KEY_TYPE")
+    warnings = {f"AUTH_INSECURE_{kind}": "insecure key types are in use" for kind in kinds}
+    return warnings if version >= (1, 20, 5) else {}

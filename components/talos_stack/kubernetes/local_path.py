@@ -1,0 +1,23 @@
+"""Which nodes hold the volumes of local-path-provisioner."""
+
+from talos_stack.documents import dig, mappings_in
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.manifests import Ref
+
+
+def claims(api: KubernetesApi, folder: str) -> dict[str, tuple[str, ...]]:
+    """By node: each volume in that folder, as its claim's `namespace/name`."""
+    found: dict[str, tuple[str, ...]] = {}
+    for volume in api.list(Ref("v1", "PersistentVolume")):
+        spec = volume["spec"]
+        path = dig(spec, "hostPath.path") or dig(spec, "local.path", "")
+        is_released = dig(volume, "status.phase") in ("Released", "Failed")
+        is_given_up = is_released and spec["persistentVolumeReclaimPolicy"] == "Delete"
+        if is_given_up or not path.startswith(f"{folder}/"):
+            continue
+        claim = spec.get("claimRef")
+        name = f"{claim['namespace']}/{claim['name']}" if claim else Ref.of(volume).name
+        for term in mappings_in(spec.get("nodeAffinity")):
+            for node in term.get("values", ()):
+                found[node] = (*found.get(node, ()), name)
+    return found

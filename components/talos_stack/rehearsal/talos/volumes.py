@@ -1,0 +1,103 @@
+"""A machine's partitions, made as Talos's volume manager makes them."""
+
+import threading
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import asdict, dataclass
+from itertools import count
+
+from talos_stack.documents import Document, dig
+from talos_stack.rehearsal.steps import Refusal
+from talos_stack.rehearsal.talos.configuration import Configuration
+from talos_stack.rehearsal.talos.devices import Drive
+from talos_stack.rehearsal.talos.selectors import DiskSelector, size_condition
+
+_MIB = 2**20
+_INSTALLED = {"EFI": 2101 * _MIB, "META": _MIB}
+
+
+@dataclass(frozen=True)
+class Partition:
+    drive: Drive
+    number: int
+    label: str
+    offset: int
+    size: int
+
+    @property
+    def path(self) -> str:
+        return f"{self.drive.path}{'p' * self.drive.path[-1].isdigit()}{self.number}"
+
+
+class Volumes:
+    def __init__(self) -> None:
+        self.partitions: dict[str, Partition] = {}
+        """By label, which is all that Talos finds one by."""
+        self.errors: dict[str, str] = {}
+        """Each volume of the configuration, with why it could not be made or with nothing."""
+        self._lock = threading.Lock()
+
+    def provision(self, config: Configuration, drives: Sequence[Drive], system: Drive) -> None:
+        """A partition that exists is taken as it is, whatever the configuration asks for."""
+        named = {one["name"]: one for one in config.of_kind("VolumeConfig")}
+        on_system = {"diskSelector": {"match": "system_disk"}}
+        wanted = {
+            label: on_system | {"minSize": size, "maxSize": size}
+            for label, size in (_INSTALLED | {"STATE": 100 * _MIB}).items()
+        }
+        ephemeral = dig(named, "EPHEMERAL.provisioning", {})
+        wanted["EPHEMERAL"] = on_system | {"minSize": "2GiB"} | ephemeral
+        own = config.of_kind("UserVolumeConfig")
+        for one in sorted(own, key=lambda one: bool(dig(one, "provisioning.grow"))):
+            if one.get("volumeType", "partition") == "partition":
+                wanted[f"u-{one['name']}"] = one["provisioning"]
+        with self._lock:
+            self.errors = {
+                label: "" if label in self.partitions else self._make(label, one, drives, system)
+                for label, one in wanted.items()
+            }
+
+    def wipe(self, labels: Iterable[str], drive: Drive | None = None) -> None:
+        with self._lock:
+            self.partitions = {
+                label: one
+                for label, one in self.partitions.items()
+                if label not in labels and one.drive != drive
+            }
+            self.errors = {}
+
+    def is_ready(self, label: str) -> bool:
+        return self.errors.get(label) == ""
+
+    def _make(self, label: str, wanted: Document, drives: Sequence[Drive], system: Drive) -> str:
+        try:
+            selector = DiskSelector(dig(wanted, "diskSelector.match"))
+            matching = [one for one in drives if selector.matches(_facts(one, system))]
+            least = size_condition(wanted.get("minSize", 100 * _MIB))[1]
+            most = size_condition(wanted.get("maxSize", 0))[1]
+        except Refusal as refusal:
+            return str(refusal)
+        for drive in matching:
+            gaps = sorted(self._gaps(drive))
+            if gaps[-1][0] >= least:
+                size = min(most or gaps[-1][0], gaps[-1][0])
+                offset = next(start for room, start in gaps if room >= size)
+                taken = {one.number for one in self.partitions.values() if one.drive == drive}
+                number = next(one for one in count(1) if one not in taken)
+                self.partitions[label] = Partition(drive, number, label, offset, size)
+                return ""
+        if not matching:
+            return "no disks matched selector for volume"
+        return f"no disks matched for volume: {len(matching)} have not enough space"
+
+    def _gaps(self, drive: Drive) -> Iterator[tuple[int, int]]:
+        """The size and the start of each free stretch."""
+        start = _MIB
+        for one in sorted(self.partitions.values(), key=lambda one: one.offset):
+            if one.drive == drive:
+                yield one.offset - start, start
+                start = -(-(one.offset + one.size) // _MIB) * _MIB
+        yield drive.size - _MIB - start, start
+
+
+def _facts(drive: Drive, system: Drive) -> Document:
+    return asdict(drive) | {"dev_path": drive.path, "symlinks": [], "system_disk": drive == system}
