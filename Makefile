@@ -3,7 +3,7 @@ STACK ?= sharing-io
 BIN := .venv/bin
 UPSTREAM := $(if $(wildcard ../shared/upstream),--upstream ../shared/upstream)
 
-.PHONY: setup rehearse test lint docs bench
+.PHONY: setup rehearse test test-real lint docs bench
 
 setup: .venv/installed
 	@$(BIN)/talos-stack tools >/dev/null
@@ -27,6 +27,11 @@ lint: .venv/installed
 test: setup lint
 	@$(BIN)/python tests/support/programs.py
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+
+# It asks before it wipes the machines. docs/virtual-machines.md has the other variables.
+test-real: setup
+	$(if $(MACHINES),,$(error Name machines in maintenance mode, as in MACHINES="10.5.0.2 10.5.0.3"))
+	$(BIN)/pytest tests/contract --capture=no --verbose --machines "$(MACHINES)" $(OPTIONS)
 
 bench: setup
 	@$(BIN)/python tests/bench.py $(MEASURES)

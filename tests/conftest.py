@@ -25,10 +25,11 @@ def talosctl_on_path():
 
 def pytest_addoption(parser):
     parser.addoption("--reverse", action="store_true", help="shows that no test needs another")
+    parser.addoption("--machines", default="", help="real machines for tests/contract, to be wiped")
 
 
 def pytest_collection_modifyitems(config, items):
     """The slow files first, so that no worker is left with one at the end."""
     if config.getoption("reverse"):
         items.reverse()
-    items.sort(key=lambda item: "engine" not in item.path.parts)
+    items.sort(key=lambda item: not {"engine", "contract"} & {*item.path.parts})

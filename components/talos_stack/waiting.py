@@ -14,6 +14,8 @@ from talos_stack.errors import StackError
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+Explanation = Callable[[str], str]
+"""Adds to the reason why a wait is stuck. It is asked for each report, and for the error."""
 _REPORT_EVERY = 30
 
 
@@ -51,16 +53,18 @@ def in_parallel(work: Callable[[Item], Result], items: Collection[Item]) -> dict
         return dict(zip(items, pool.map(work, items), strict=True))
 
 
-def wait_for(what: str, condition: Callable[[], Result], seconds: float) -> Result:
+def wait_for(
+    what: str, condition: Callable[[], Result], seconds: float, explain: Explanation = str
+) -> Result:
     """Call `condition` until it stops raising `NotYet`."""
-    return tenacity.Retrying(**policy(what, seconds))(condition)
+    return tenacity.Retrying(**policy(what, seconds, explain))(condition)
 
 
-def policy(what: str, seconds: float) -> dict[str, Any]:
+def policy(what: str, seconds: float, explain: Explanation = str) -> dict[str, Any]:
     reports = 0
 
-    def cause(attempt: tenacity.RetryCallState) -> BaseException | None:
-        return attempt.outcome.exception() if attempt.outcome else None
+    def cause(attempt: tenacity.RetryCallState) -> str:
+        return explain(str(attempt.outcome and attempt.outcome.exception()))
 
     def report(attempt: tenacity.RetryCallState) -> None:
         nonlocal reports

@@ -61,6 +61,8 @@ def test_a_bad_api_server_argument_reaches_one_control_plane_and_can_be_taken_ba
     bad = {"cluster": {"apiServer": {"extraArgs": {"made-up": "1"}}}}
     output = lab.stopped({PATCHES: [*good, bad]})
     assert "for the control plane's new pods on cp1" in output
+    crash = "cp1: the container kube-apiserver has exited, and its log ends in: Error: unknown flag"
+    assert f"cp1 is in the stage `running` {crash}: --made-up" in output
     assert lab.happened("configure") == ["configure cp1"]
     assert [lab.fleet.labelled(one).serves_kubernetes for one in CONTROL_PLANES] == [0, 1, 1]
 

@@ -30,7 +30,7 @@ def lab(tmp_path_factory):
         )
         lab.set_secret("backupSecretAccessKey", s3.credentials["AWS_SECRET_ACCESS_KEY"])
         lab.set_secret("backupAccessKeyId", s3.credentials["AWS_ACCESS_KEY_ID"])
-        lab.talos.certificate_days = 10
+        lab.talos.certificate_days = lab.fleet.kubeconfig_days = 10
         lab.up(None, "--skip-preview")
         yield lab
 
@@ -39,7 +39,7 @@ def test_status_warns_of_certificates_and_up_renews_them(lab):
     status = lab.tool("status", "-s", "test")
     assert status.returncode == 1
     assert "The kubeconfig expires soon: run `pulumi up` to renew it" in status.stdout
-    lab.talos.certificate_days = 365
+    lab.talos.certificate_days = lab.fleet.kubeconfig_days = 365
     lab.up()
     assert lab.happened("configure", "release", "down") == []
 

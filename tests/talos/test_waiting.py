@@ -5,6 +5,7 @@ import ast
 import pytest
 
 from support.stacks import ROOT
+from talos_stack import waiting
 from talos_stack.errors import StackError
 from talos_stack.waiting import NotYet, wait_for
 
@@ -26,6 +27,16 @@ def test_a_wait_that_runs_out_names_its_cause():
 
     with pytest.raises(StackError, match="Waited 0 s for etcd: cp2 is down"):
         wait_for("etcd", never, 0)
+
+
+def test_a_stuck_wait_explains_itself_in_its_progress_and_its_error(monkeypatch, capsys):
+    def never():
+        raise NotYet("refused")
+
+    monkeypatch.setattr(waiting, "_REPORT_EVERY", 0.01)
+    with pytest.raises(StackError, match="for the API: refused, since its pod has exited"):
+        wait_for("the API", never, 1, lambda reason: f"{reason}, since its pod has exited")
+    assert "s: refused, since its pod has exited" in capsys.readouterr().err
 
 
 def test_the_program_never_sleeps():

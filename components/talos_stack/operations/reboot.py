@@ -24,6 +24,7 @@ def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
             f"{name} is not a node of {live.name}. Fix: {suggest(name, state.by_name)}"
         )
     chosen = set(names or state.by_name)
+    secrets = list(history.roster.get("secrets", {}).values())
     with Observer(Record(state), state, live.talosctl, lambda _: None) as observer:
         seen = observer.everything(also=chosen)
         if Situation(observer.record, state, seen).is_blind:
@@ -37,7 +38,7 @@ def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
         if (missing := sorted(chosen - rebooted)) and not planned.refusals:
             fix = "name the nodes that answer."
             raise StackError(f"There is no answer from {', '.join(missing)}. Fix: {fix}")
-        clients = Clients(observer, live.talosctl, _no_configuration)
+        clients = Clients(observer, live.talosctl, _no_configuration, None, secrets)
         runner.run(clients, replace(planned, operations=tuple(kept)), to_the_end=True)
 
 

@@ -10,10 +10,13 @@ from cryptography import x509
 from talos_stack.documents import Document, load_all
 from talos_stack.operations.live import LiveStack
 from talos_stack.operations.upkeep import Fact, upkeep
+from talos_stack.roster.forecast import Forecast
 from talos_stack.roster.gates import storage_faults
 from talos_stack.roster.observation import Observation
 from talos_stack.roster.plan import plan
 from talos_stack.roster.state import Node
+from talos_stack.talos.diagnosis import diagnose
+from talos_stack.waiting import in_parallel
 
 COLUMNS = ("NODE", "ROLE", "ADDRESS", "TALOS", "KUBERNETES", "ETCD", "STATE")
 _RENEWAL_DAYS = 30
@@ -38,6 +41,7 @@ def survey(live: LiveStack) -> Status:
     status = Status([_row(node, seen) for node in nodes], plan=planned.lines())
     status.problems += [
         *_faults(nodes, seen),
+        *_diagnoses(nodes, forecast),
         *(f"`up` would refuse: {one}" for one in planned.refusals),
     ]
     if status.plan:
@@ -81,6 +85,15 @@ def _faults(nodes: list[Node], seen: Observation) -> Iterator[str]:
         for use, fault in seen.volume_faults(node).items():
             yield f"{node.name} has no working disks.{use}: {fault}"
     yield from (f"etcd on {name}: {fault}" for name, fault in seen.etcd.faults.items())
+
+
+def _diagnoses(nodes: list[Node], forecast: Forecast) -> Iterator[str]:
+    if talosctl := forecast.talosctl:
+        found = in_parallel(
+            lambda one: diagnose(talosctl, one.address, forecast.secret_texts), nodes
+        )
+        for node, diagnosis in found.items():
+            yield from () if diagnosis.is_well else diagnosis.lines(node.name)
 
 
 def _expiries(outputs: Document) -> Iterator[tuple[str, datetime]]:

@@ -19,6 +19,7 @@ from talos_stack.rehearsal.talos.fleet import TRY_SECONDS, Fleet
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 from talos_stack.rehearsal.talos.messages import MESSAGES
 from talos_stack.rehearsal.talos.resources import Resources
+from talos_stack.rehearsal.talos.services import containers, log, services
 from talos_stack.rehearsal.workspace import Workspace
 
 Call = tuple[Callable[..., Any], str, str]
@@ -46,6 +47,7 @@ class TalosApi:
         calls: dict[str, Call] = {
             "ApplyConfiguration": (self._apply, "ApplyRequest", "Applied"),
             "Bootstrap": (self._bootstrap, "BootstrapRequest", "Done"),
+            "Containers": (lambda machine, _: containers(machine), "Empty", "Containers"),
             "EtcdForfeitLeadership": (self._forfeit, "Empty", "Forfeited"),
             "EtcdLeaveCluster": (lambda machine, _: fleet.leave_etcd(machine), "Empty", "Done"),
             "EtcdMemberList": (self._members, "Empty", "Members"),
@@ -55,9 +57,11 @@ class TalosApi:
             "EtcdStatus": (self._status, "Empty", "Status"),
             "ImagePull": (self._older_pull, "OlderPullRequest", "Done"),
             "Kubeconfig": (self._kubeconfig, "Empty", "Data"),
+            "Logs": (lambda machine, request: log(machine, request.id), "LogsRequest", "Data"),
             "Read": (self._read, "ReadRequest", "Data"),
             "Reboot": (lambda machine, _: fleet.reboot(machine), "Empty", "Done"),
             "Reset": (self._reset, "ResetRequest", "Done"),
+            "ServiceList": (self._services, "Empty", "Services"),
             "Shutdown": (lambda machine, _: fleet.switch_off(machine), "Empty", "Done"),
             "Upgrade": (self._upgrade, "UpgradeRequest", "Done"),
             "Version": (self._version, "Empty", "Version"),
@@ -183,6 +187,9 @@ class TalosApi:
         status = {"member_id": etcd.member_on(machine).id, "leader": etcd.leader}
         return {"member_status": status | {"protocol_version": "3.6", "storage_version": "3.6"}}
 
+    def _services(self, machine: Machine, _: Any) -> Document:
+        return services(machine, any(one.machine is machine for one in self._fleet.etcd.up))
+
     def _remove_member(self, machine: Machine, request: Any) -> None:
         self._fleet.etcd.member_on(machine)
         self._fleet.remove_member(request.member_id)
@@ -196,7 +203,11 @@ class TalosApi:
             return self._control_plane.snapshot()
 
     def _kubeconfig(self, machine: Machine, _: Any) -> bytes:
-        return tar_gz({"kubeconfig": kubeconfig(machine.config).encode()})
+        if not machine.is_control_plane:
+            raise Refusal("kubeconfig is only available on control plane nodes", "UNIMPLEMENTED")
+        return tar_gz(
+            {"kubeconfig": kubeconfig(machine.config, days=self._fleet.kubeconfig_days).encode()}
+        )
 
     def _older_pull(self, machine: Machine, request: Any) -> None:
         with self._fleet.steps.run("pull", machine.label, request.image_ref):

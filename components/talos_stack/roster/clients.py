@@ -1,16 +1,20 @@
 """What every operation on a live cluster works with."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+import re
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field
+from functools import partial
 from typing import TypeVar
 
 from talos_stack.kubernetes.nodes import Nodes
 from talos_stack.roster.observer import Observer
 from talos_stack.roster.state import ClusterState, Node
+from talos_stack.talos.diagnosis import diagnose
 from talos_stack.talos.talosctl import Talosctl
-from talos_stack.waiting import NotYet, wait_for
+from talos_stack.waiting import NotYet, in_parallel, wait_for
 
 Result = TypeVar("Result")
+_MOST_ASKED = 10
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,8 @@ class Clients:
     """A node's whole wanted configuration."""
     delete_server: Callable[[str], None] | None = None
     """Deletes a server of the autoscaler's by its provider ID."""
+    secrets: Collection[str] = field(default=(), repr=False)
+    """The stack's secrets that a node's log might hold."""
 
     @property
     def wanted(self) -> ClusterState:
@@ -31,7 +37,16 @@ class Clients:
         return Nodes(self.observer.api)
 
     def wait(self, what: str, condition: Callable[[], Result]) -> Result:
-        return wait_for(what, condition, self.wanted.timeout)
+        return wait_for(what, condition, self.wanted.timeout, partial(self._explain, what))
+
+    def _explain(self, what: str, reason: str) -> str:
+        """Asks the nodes that the wait is about, and the control planes, which all waits need."""
+        words = set(re.findall(r"[\w.-]*\w", f"{what} {reason}"))
+        named = [node for node in self.wanted.nodes if node.name in words][:_MOST_ASKED]
+        asked = list(dict.fromkeys((*named, *self.wanted.control_planes)))
+        found = in_parallel(lambda one: diagnose(self.talosctl, one.address, self.secrets), asked)
+        told = (node for node in asked if node in named or not found[node].is_well)
+        return "\n  ".join([reason, *(line for one in told for line in found[one].lines(one.name))])
 
     def check_ready(self, node: Node) -> None:
         for reason in self.nodes.unready([node.name]).values():

@@ -46,6 +46,13 @@ class Forecast:
         """Whether the last run reached this very state, so that no node has to be asked."""
         return self.record.is_settled and self.record.state == self.wanted
 
+    @property
+    def secret_texts(self) -> list[str]:
+        """Those that the nodes have, and those that they are to get."""
+        return list(
+            filter(None, (*self._roster.get("secrets", {}).values(), *self.secrets.values()))
+        )
+
     def observer(self) -> "Observer":
         from talos_stack.roster.observer import Observer
 

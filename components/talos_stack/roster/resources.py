@@ -57,9 +57,9 @@ class RosterProvider(Provider):
         deleter = news["serverDeleter"]
         delete = partial(resolve_name(deleter["function"]), deleter["token"]) if deleter else None
         with Observer(record, wanted, talosctl, configuration, rotation) as observer:
-            behind = runner.converge(
-                Clients(observer, talosctl, configuration, delete), also
-            ).behind
+            secrets = [*news["secrets"].values(), *(olds or {}).get("secrets", {}).values()]
+            clients = Clients(observer, talosctl, configuration, delete, secrets)
+            behind = runner.converge(clients, also).behind
 
         def reached(node: "Node") -> "Node":
             before = record.node(node.name) or node

@@ -83,9 +83,11 @@ class Talosctl:
             if "AlreadyExists" not in str(failure):
                 raise
 
-    def get(self, address: str, kind: str, *flags: str) -> dict[str, Any]:
+    def get(
+        self, address: str, kind: str, *flags: str, timeout: float = QUESTION
+    ) -> dict[str, Any]:
         """Each resource's `spec` by its ID. `talosctl` prints one indented object after another."""
-        output = self.run(address, "get", kind, "--output=json", *flags).stdout
+        output = self.run(address, "get", kind, "--output=json", *flags, timeout=timeout).stdout
         resources = json.loads("[{}]".format(output.replace("\n}\n{", "\n},{")))
         return {str(one["metadata"]["id"]): one["spec"] for one in resources}
 

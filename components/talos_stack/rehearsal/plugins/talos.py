@@ -1,6 +1,6 @@
 """`pulumiverse-talos`, with the real `talosctl` doing all that needs no node."""
 
-from base64 import b64decode
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -8,16 +8,14 @@ from pathlib import Path
 
 from talos_stack.documents import Document, dump, load_all
 from talos_stack.rehearsal.certificates import KeyPair
-from talos_stack.rehearsal.kubernetes.control_plane import kubeconfig
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import Function, Plugin, Resource, secret
 from talos_stack.rehearsal.plugins.talos_secrets import CLIENT, MACHINE_SECRETS
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos import factory
-from talos_stack.rehearsal.talos.configuration import Configuration, patch_files, patched
+from talos_stack.rehearsal.talos.configuration import patch_files, patched
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos.kinds import SetAside, refuse_newer
-from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.rehearsal.workspace import Workspace
 from talos_stack.waiting import NotYet, wait_for
 
@@ -138,39 +136,43 @@ class TalosStandIn:
 
     def _apply(self, inputs: Document) -> Document:
         text = patched(inputs["machineConfigurationInput"], _patches_in(inputs), self.workspace)
-        configuration = Configuration.validated(text, self.workspace)
-        self.fleet.configure(self._reach(inputs), configuration, inputs.get("applyMode", "auto"))
+        mode = inputs.get("applyMode", "auto").replace("_", "-")
+        self._send(inputs, "apply-config", "--file=sent", f"--mode={mode}", sent=text)
         return {"machineConfiguration": secret(text)}
 
     def _kubeconfig(self, inputs: Document) -> Document:
-        machine = self._reach(inputs, configured=True)
-        if not machine.is_control_plane:
-            raise Refusal("kubeconfig is only available on control plane nodes")
-        return {"kubeconfigRaw": secret(kubeconfig(machine.config, days=self.certificate_days))}
+        return {"kubeconfigRaw": secret(self._send(inputs, "kubeconfig", "-"))}
 
-    def _reach(self, inputs: Document, configured: bool = False) -> Machine:
-        node = inputs["node"]
-        attempt = partial(self._connect, node, inputs["clientConfiguration"], configured)
+    def _send(self, inputs: Document, *arguments: str, sent: str = "") -> str:
+        """Like the real one, it first tries whether the node is in maintenance mode."""
+        node, client = inputs["node"], _talosconfig(inputs | {"clusterName": "lab"})["talosConfig"]
+        target = "--talosconfig=client", "-n", node, "-e", inputs.get("endpoint", node)
+
+        def attempt() -> str:
+            with self.workspace.files(client=client, sent=sent) as folder:
+                run = partial(self.workspace.run, "talosctl", *arguments, *target, cwd=folder)
+                try:
+                    return _first_insecure(run) if sent else run()
+                except Refusal as refusal:
+                    # A node that has only just been configured may not show our certificate yet.
+                    is_foreign = sent and "unknown authority" in str(refusal)
+                    if re.search("Unavailable|maintenance mode", str(refusal)) and not is_foreign:
+                        raise NotYet(str(refusal)) from None
+                    raise
+
         return wait_for(f"the Talos API at {node}", attempt, min(self.patience(), 600))
-
-    def _connect(self, node: str, client: Document, configured: bool) -> Machine:
-        try:
-            machine = self.fleet.answering_at(node)
-        except Refusal as refusal:
-            raise NotYet(str(refusal)) from None
-        if machine.configuration is None:
-            if configured:
-                raise NotYet("API is not implemented in maintenance mode")
-        elif (apid := machine.pki.apid) is None:
-            raise NotYet(f"{machine.label} has no certificate from trustd yet")
-        elif apid.issuer.certificate not in b64decode(client["caCertificate"]):
-            raise Refusal(f"{node}: x509: certificate signed by unknown authority")
-        elif not apid.admits(KeyPair.decode(client["clientCertificate"], "").parsed):
-            raise Refusal(f"{node}: remote error: tls: bad certificate")
-        return machine
 
     def _register(self, inputs: Document) -> tuple[str, Document]:
         return factory.register(self.fleet, inputs.get("schematic", "")), {}
+
+
+def _first_insecure(run: Callable[..., str]) -> str:
+    try:
+        return run("--insecure")
+    except Refusal as refusal:
+        if "Unavailable" not in str(refusal):
+            raise
+    return run()
 
 
 def _patches_in(inputs: Document) -> list[str]:

@@ -32,6 +32,7 @@ class Fleet:
         self.etcd = Membership()
         self.schematics: dict[str, Document] = {}
         """What the Image Factory has been sent, by ID."""
+        self.kubeconfig_days = 365
         self.missing_images: set[str] = set()
         """The installers, or their tags, that no registry has."""
         self.crash_of: Callable[[static_pods.StaticPod], str | None] = lambda _: None

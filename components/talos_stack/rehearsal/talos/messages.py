@@ -40,6 +40,14 @@ _MESSAGES = {
     "Members": "metadata=1:Metadata members=3:[Member]",
     "MemberStatus": "member_id=10:int protocol_version=1:text storage_version=11:text leader=4:int",
     "Status": "metadata=1:Metadata member_status=2:MemberStatus",
+    "Event": "msg=1:text ts=3:Duration",
+    "Events": "events=1:[Event]",
+    "Health": "unknown=1:bool healthy=2:bool",
+    "Service": "id=1:text state=2:text events=3:Events health=4:Health",
+    "Services": "metadata=1:Metadata services=2:[Service]",
+    "Container": "namespace=1:text id=2:text image=3:text status=5:text pod_id=6:text",
+    "Containers": "metadata=1:Metadata containers=2:[Container]",
+    "LogsRequest": "id=2:text",
     "ResourceRequest": "namespace=1:text type=2:text",
     "GetRequest": "namespace=1:text type=2:text id=3:text",
     "Annotation": "key=1:text value=2:text",
@@ -53,7 +61,16 @@ _MESSAGES = {
     "all_aliases=5:[text] columns=6:[Column]",
 }
 # A unary answer is a list of one of these for each node that was asked.
-_ANSWERS = ("Done", "Applied", "Version", "Forfeited", "Members", "Status")
+_ANSWERS = (
+    "Done",
+    "Applied",
+    "Version",
+    "Forfeited",
+    "Members",
+    "Status",
+    "Services",
+    "Containers",
+)
 
 
 def _build() -> dict[str, Any]:

@@ -67,6 +67,7 @@ class Resources:
                 {"Alias": "alias", "Kind": "kind", "Hw Addr": "hardwareAddr"},
             ),
             _MACHINE_CONFIGS: _Definition("config", "machineconfig mc", _configurations),
+            "MachineStatuses.runtime.talos.dev": _Definition("runtime", "machinestatus", _stage),
             "Processors.hardware.talos.dev": _Definition("hardware", "cpu cpus", _processors),
             "RouteStatuses.net.talos.dev": _Definition(
                 "network",
@@ -238,6 +239,13 @@ def _hostname(machine: Machine) -> Specs:
 
 def _static_pods(machine: Machine) -> Specs:
     yield from ((name, pod.manifest) for name, pod in machine.rendered_pods.items())
+
+
+def _stage(machine: Machine) -> Specs:
+    """A node is booting until all of its services have started."""
+    has_etcd = machine.etcd_id or not machine.is_control_plane
+    stage = "running" if machine.runs_kubelet and has_etcd else "booting"
+    yield "machine", {"stage": stage if machine.configuration else "maintenance"}
 
 
 def _version(machine: Machine) -> Specs:

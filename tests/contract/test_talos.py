@@ -1,0 +1,255 @@
+"""What this program relies on Talos to do. Nothing here may look inside the lab."""
+
+import re
+from pathlib import Path
+
+import pytest
+
+from support.stacks import GONE
+from talos_stack.documents import dig, dump, load_all
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.kubernetes.nodes import Nodes
+from talos_stack.rehearsal.plugins import talos_secrets
+from talos_stack.rehearsal.plugins.model import revealed
+from talos_stack.talos import offline
+from talos_stack.talos.command import CallFailed
+from talos_stack.talos.diagnosis import diagnose
+from talos_stack.talos.inventory import Inventory
+from talos_stack.talos.talosctl import Talosctl, attempt
+
+PODS = {"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
+LABEL = {"machine": {"nodeLabels": {"contract": "kept"}}}
+NEEDS_A_REBOOT = {"cluster": {"etcd": {"extraArgs": {"quota-backend-bytes": "4294967296"}}}}
+# These have no test of their own, since the program calls them in the tests of its journey.
+IN_THE_JOURNEY = {
+    *("reboot", "upgrade", "upgrade_kubernetes", "recover", "snapshot", "leave_etcd"),
+    *("forfeit_leadership", "run"),
+}
+
+
+def patched(cluster, *patches):
+    live = cluster.talosctl.configuration(cluster.first).active
+    return offline.assemble(live, [dump(one) for one in patches])
+
+
+def live(cluster, path):
+    return dig(load_all(cluster.talosctl.configuration(cluster.first).active)[0], path)
+
+
+def node_names(cluster):
+    with cluster.kubernetes() as api:
+        return sorted(Nodes(api).every())
+
+
+def test_every_call_of_the_client_is_made_here():
+    calls = {name for name, one in vars(Talosctl).items() if callable(one) and name[0] != "_"}
+    made = set(re.findall(r"talosctl\.(\w+)", Path(__file__).read_text()))
+    assert calls - made == IN_THE_JOURNEY - made
+
+
+def test_a_first_up_sets_links_address_and_firewall_and_starts_etcd(cluster):
+    talosctl, address, lab = cluster.talosctl, cluster.first, cluster.lab
+    assert str(talosctl.version(address)) == lab.setting("cluster.talosVersion")
+    assert (talosctl.hostname(address), node_names(cluster)) == ("cp1", ["cp1"])
+    card = cluster.entries[0]["interface"]["name"]
+    addresses = talosctl.get(address, "addresses").values()
+    assert (card, address) in [(one["linkName"], one["address"].split("/")[0]) for one in addresses]
+    assert (
+        lab.outputs()["apiEndpoint"] == f"https://{lab.setting('site.apiAddress') or address}:6443"
+    )
+    assert "kind: NetworkDefaultActionConfig" in talosctl.configuration(address).active
+    lab.succeeds("preview", "--expect-no-changes")
+
+
+def test_a_running_node_answers_every_question(cluster):
+    talosctl, address = cluster.talosctl, cluster.first
+    assert talosctl.answers(address)
+    assert not talosctl.in_maintenance(address)
+    assert re.fullmatch(r"[0-9a-f-]{36}", talosctl.boot_id(address))
+    assert re.fullmatch(r"([0-9a-f]{64})?", talosctl.schematic(address))
+    (member,) = talosctl.etcd_members(address)
+    assert member[1:] == ("cp1", address, False)
+    assert talosctl.leads_etcd(address)
+    versions = talosctl.static_pod_versions(address)
+    assert versions.keys() == PODS
+    assert all("talos.dev/config-version" in one for one in versions.values())
+    with KubernetesApi(talosctl.kubeconfig(address)) as api:
+        cluster.until("the pods", lambda: not Nodes(api).unready(["cp1"]))
+        for name, one in versions.items():
+            Nodes(api).check_static_pod(f"{name}-cp1", one)
+    assert Inventory.ask(address, talosctl).system_disk == cluster.entries[0]["disks"]["install"]
+    cluster.until("a healthy node", lambda: diagnose(talosctl, address).is_well)
+
+
+def test_a_second_bootstrap_changes_nothing(cluster):
+    before = cluster.talosctl.etcd_members(cluster.first)
+    with pytest.raises(CallFailed, match="AlreadyExists"):
+        cluster.talosctl.run(cluster.first, "bootstrap")
+    cluster.talosctl.bootstrap(cluster.first)
+    assert cluster.talosctl.etcd_members(cluster.first) == before
+
+
+def test_a_client_of_another_cluster_is_refused(cluster):
+    with pytest.raises(CallFailed, match="unknown authority"):
+        Talosctl(offline.talosconfig(offline.throw_away_secrets())).version(cluster.first)
+
+
+def test_a_dry_run_changes_nothing_and_its_refusal_shows_no_key(cluster):
+    talosctl, address = cluster.talosctl, cluster.first
+    talosctl.validate(address, patched(cluster, LABEL))
+    assert live(cluster, "machine.nodeLabels.contract") is None
+    with pytest.raises(CallFailed, match="not/a/label") as refused:
+        talosctl.validate(
+            address, patched(cluster, {"machine": {"nodeLabels": {"not/a/label": ""}}})
+        )
+    assert live(cluster, "machine.token") not in str(refused.value)
+
+
+def test_a_trial_is_rolled_back_and_a_staged_configuration_waits(cluster):
+    talosctl, address = cluster.talosctl, cluster.first
+    before, labelled = talosctl.configuration(address).active, patched(cluster, LABEL)
+    talosctl.configure(address, labelled, "try", "--timeout=8s")
+    assert live(cluster, "machine.nodeLabels.contract") == "kept"
+    cluster.until("the rollback", lambda: live(cluster, "machine.nodeLabels.contract") is None)
+
+    talosctl.configure(address, labelled, "staged")
+    staged = talosctl.configuration(address)
+    talosctl.configure(address, before, "no-reboot")
+    assert ("contract: kept" in staged.active, "contract: kept" in staged.saved) == (False, True)
+    assert "contract: kept" not in talosctl.configuration(address).saved
+
+
+def test_an_image_that_does_not_exist_is_not_pulled(cluster):
+    version = cluster.lab.setting("cluster.talosVersion")
+    with pytest.raises(CallFailed, match=r"not found|failed to (pull|resolve)|did not answer"):
+        cluster.talosctl.pull(cluster.first, f"factory.talos.dev/installer/{'0' * 64}:{version}")
+
+
+def test_a_live_change_needs_no_reboot(cluster):
+    before = cluster.talosctl.boot_id(cluster.first)
+    assert "cp1: change machine.nodeLabels.contract" in cluster.up(cluster.patches(LABEL))
+    with cluster.kubernetes() as api:
+        path = "metadata.labels.contract"
+        cluster.until("the label", lambda: dig(Nodes(api).get("cp1"), path) == "kept")
+    assert cluster.talosctl.boot_id(cluster.first) == before
+
+
+def test_etcds_arguments_take_a_reboot(cluster):
+    before = cluster.talosctl.boot_id(cluster.first)
+    assert "reboot" in cluster.up(cluster.patches(NEEDS_A_REBOOT))
+    assert cluster.talosctl.boot_id(cluster.first) != before
+    assert live(cluster, "cluster.etcd.extraArgs") == NEEDS_A_REBOOT["cluster"]["etcd"]["extraArgs"]
+
+
+def test_a_bad_api_server_flag_is_named_and_can_be_taken_back(cluster):
+    lab, crash = cluster.lab, "cp1: the container kube-apiserver has exited"
+    bad = cluster.patches({"cluster": {"apiServer": {"extraArgs": {"made-up": "1"}}}})
+    lab.edit(bad | {"cluster.nodeTimeout": max(8, lab.options.node_timeout // 10)})
+    assert re.search(f"{crash}.*unknown flag: --made-up", lab.fails("up"))
+    code, status = lab.told("status")
+    assert (code, crash in status) == (1, True)
+
+    lab.project.file.write_text(cluster.base)
+    cluster.up()
+    assert cluster.until("a healthy cluster", lambda: "All is well" in lab.told("status")[1])
+
+
+def test_a_lock_out_is_rolled_back(cluster):
+    lab = cluster.lab
+    timeout = max(8, lab.options.node_timeout // 10)
+    lab.edit({"cluster.adminCidrs": ["203.0.113.0/24"], "cluster.nodeTimeout": timeout})
+    assert "and has rolled it back" in lab.fails("up")
+    assert "203.0.113.0/24" not in cluster.talosctl.configuration(cluster.first).active
+
+
+def test_a_worker_comes_is_rebuilt_and_goes(cluster):
+    entry = cluster.needs_machines(2)[1]
+    address, pool = entry["address"], {"role": "worker", "nodes": [entry | {"name": "w1"}]}
+    cluster.up({"pools.workers": pool})
+    assert node_names(cluster) == ["cp1", "w1"]
+    talosctl = cluster.talosctl
+    with pytest.raises(CallFailed, match="only available on control plane"):
+        talosctl.kubeconfig(address)
+
+    configuration = talosctl.configuration(address).active
+    talosctl.reset(address)
+    cluster.await_blank(address)
+    assert not talosctl.answers(address)
+    assert diagnose(talosctl, address).stage == "maintenance"
+    blank = Inventory.ask(address)
+    assert blank.version == cluster.lab.setting("cluster.talosVersion")
+    assert entry["interface"]["name"] in [card.name for card in blank.cards]
+    assert blank.system_disk in {disk.path for disk in blank.disks} & {entry["disks"]["install"]}
+    talosctl.install(address, configuration)
+    cluster.until("w1 to answer", lambda: attempt(talosctl.hostname, address) == "w1")
+
+    cluster.up({"pools.workers": GONE})
+    assert node_names(cluster) == ["cp1"]
+    cluster.await_blank(address)
+
+
+def test_control_planes_come_one_at_a_time_and_go(cluster):
+    entries = cluster.needs_machines(3)
+    nodes = [one | {"name": f"cp{number}"} for number, one in enumerate(entries, 1)]
+    for count in (2, 3):
+        cluster.up({"pools.control.nodes": nodes[:count]})
+    talosctl = cluster.talosctl
+    members = {one.name: one for one in talosctl.etcd_members(cluster.first)}
+    assert {name: one.is_learner for name, one in members.items()} == dict.fromkeys(members, False)
+    assert sum(talosctl.leads_etcd(one["address"]) for one in nodes) == 1
+
+    talosctl.remove_member(cluster.first, members["cp3"])
+    assert sorted(one.name for one in talosctl.etcd_members(cluster.first)) == ["cp1", "cp2"]
+    cluster.up({"pools.control.nodes": nodes[:1]})
+    assert [one.name for one in talosctl.etcd_members(cluster.first)] == ["cp1"]
+    for one in nodes[1:]:
+        cluster.await_blank(one["address"])
+
+
+@pytest.mark.parametrize(
+    ("key", "field", "variable"),
+    [
+        ("cluster.talosVersion", "osImage", "UPGRADE_TALOS"),
+        ("cluster.kubernetesVersion", "kubeletVersion", "UPGRADE_KUBERNETES"),
+    ],
+)
+def test_an_upgrade_reaches_the_node(cluster, key, field, variable):
+    if key not in cluster.upgrades:
+        pytest.skip(f"needs {variable}, a version whose images the machines can pull")
+    version = cluster.upgrades[key]
+    cluster.up({key: version})
+    cluster.base = cluster.lab.project.file.read_text()
+    with cluster.kubernetes() as api:
+        assert version in dig(Nodes(api).get("cp1"), ("status", "nodeInfo", field))
+
+
+def test_a_backup_is_restored(cluster, tmp_path):
+    before, after = (Ref("v1", "ConfigMap", name, "default") for name in ("before", "after"))
+    lab = cluster.lab
+    with cluster.kubernetes() as api:
+        api.apply(manifest(before), "contract")
+        assert lab.told("backup", "--to", tmp_path / "etcd.snap.age")[0] == 0
+        api.apply(manifest(after), "contract")
+    code, output = lab.told("restore", "--yes", tmp_path / "etcd.snap.age")
+    assert code == 0, output
+    with cluster.kubernetes() as api:
+        assert (api.get(before) is not None, api.get(after)) == (True, None)
+
+
+def test_a_running_cluster_is_taken_over(cluster):
+    lab, before = cluster.lab, cluster.talosctl.boot_id(cluster.first)
+    bundle = talos_secrets.to_file(revealed(cluster.keys()["machineSecrets"]))
+    (lab.project.folder / "secrets.yaml").write_text(dump(bundle))
+    lab.pulumi("stack", "rm", "--yes", "--force", "--preserve-config")
+    lab.pulumi("stack", "init", lab.stack_name)
+    assert "new cluster" not in cluster.up({"cluster.importSecrets": "secrets.yaml"})
+    assert cluster.talosctl.boot_id(cluster.first) == before
+    assert node_names(cluster) == ["cp1"]
+
+
+def test_destroy_leaves_the_machine_in_maintenance_mode(cluster):
+    talosctl = cluster.talosctl
+    cluster.destroy()
+    assert talosctl.in_maintenance(cluster.first)
+    assert not talosctl.answers(cluster.first)

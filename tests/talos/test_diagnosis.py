@@ -1,0 +1,89 @@
+"""What a node's answers come to. The contract suite holds these forms to real Talos."""
+
+from types import SimpleNamespace
+
+import pytest
+
+from talos_stack.talos.command import CallFailed
+from talos_stack.talos.diagnosis import diagnose
+
+SERVICES = """\
+NODE   SERVICE   STATE      HEALTH   LAST CHANGE   LAST EVENT
+n      apid      Running    OK       5m ago        Health check successful
+n      dashboard Running    ?        5m ago        Process Process(["/sbin/dashboard"]) started
+n      etcd      Running    Fail     1m2s ago      Health check failed: context deadline exceeded
+  with a second line
+n      ext-once  Finished   ?        5m ago        Service finished successfully
+n      kubelet   Waiting    Fail     2s ago        Error running kubelet, going to restart forever
+"""
+CONTAINERS = """\
+NODE NAMESPACE ID IMAGE PID STATUS
+n k8s.io kube-system/kube-apiserver-a pause 1 SANDBOX_READY
+n k8s.io └─ kube-system/kube-apiserver-a:kube-apiserver:01 image 0 CONTAINER_EXITED
+n k8s.io └─ kube-system/kube-scheduler-a:kube-scheduler:02 image 0 CONTAINER_EXITED
+n k8s.io └─ kube-system/kube-scheduler-a:kube-scheduler:03 image 7 CONTAINER_RUNNING
+"""
+VOLUMES = {
+    "STATE": {"phase": "ready"},
+    "IMAGECACHE": {"phase": "missing"},
+    "u-longhorn": {"phase": "failed", "errorMessage": "no disks matched selector for volume"},
+}
+
+
+def node(last_line, **more):
+    answers = {
+        "service": SERVICES,
+        "containers": CONTAINERS,
+        "kubelet": "n: starting\nn: unknown flag: --nope\n",
+        "kube-system/kube-apiserver-a:kube-apiserver:01": f"n: 2026Z stderr F {last_line}\n"
+        "n: 2026Z stderr F \n",
+        "machinestatus": {"machine": {"stage": "booting"}},
+        "volumestatus": VOLUMES,
+    } | more
+
+    def answer(key):
+        if isinstance(answers[key], Exception):
+            raise answers[key]
+        return answers[key]
+
+    return SimpleNamespace(
+        get=lambda _, kind, **__: answer(kind),
+        run=lambda _, *words, **__: SimpleNamespace(
+            stdout=answer(words[-1] if words[0] == "logs" else words[0])
+        ),
+    )
+
+
+def test_it_names_the_stage_and_each_thing_that_is_unwell():
+    assert diagnose(node("Error: bad flag"), "n").lines("cp1") == [
+        "cp1 is in the stage `booting`",
+        "cp1: the service etcd is unhealthy (Health check failed: context deadline exceeded)",
+        "cp1: the service kubelet is waiting (Error running kubelet, going to restart forever), "
+        "and its log ends in: unknown flag: --nope",
+        "cp1: the volume u-longhorn is failed (no disks matched selector for volume)",
+        "cp1: the container kube-apiserver has exited, and its log ends in: Error: bad flag",
+    ]
+
+
+@pytest.mark.parametrize(
+    ("logged", "shown"),
+    [
+        ('bad value pa"ss word', "bad value [secret]"),
+        (r'bad value "pa\"ss word"', 'bad value "[secret]"'),
+        ("near second-line", "near [secret]"),
+        ("GET https://me:hunter2@example.com/v2", "GET https://[secret]@example.com/v2"),
+        ("token abc123.0123456789abcdef expired", "token [secret] expired"),
+        ("key " + "Ab1+" * 10 + "Abc=", "key [secret]"),
+        ("image sha256:" + "a1" * 32, "image sha256:" + "a1" * 32),
+    ],
+)
+def test_no_secret_shows(logged, shown):
+    found = diagnose(node(logged), "n", ['pa"ss word', "first-line\nsecond-line\n"])
+    assert found.faults[-1].endswith(f"ends in: {shown}")
+
+
+def test_a_question_that_fails_hides_no_other_answer():
+    found = diagnose(node("Error", service=CallFailed("no"), volumestatus=CallFailed("no")), "n")
+    assert found.faults == ("the container kube-apiserver has exited, and its log ends in: Error",)
+    silent = diagnose(node("", machinestatus=CallFailed("connection refused")), "n")
+    assert silent.lines("cp1") == ["cp1 does not answer"]
