@@ -111,7 +111,7 @@ def test_a_hosted_server_shares_its_disk_unless_the_autoscaler_owns_it():
     disks = {"ephemeralSize": "40GiB", "localPath": {"partition": "30GiB"}}
     sections = hetzner({"addons.localPath": {}, f"{DISKS}": disks})
     assert problems(sections) == problems(hetzner())
-    burst = {"role": "worker", "plan": "cx33", "autoscale": {"min": 0, "max": 2}, "disks": disks}
+    burst = {"role": "worker", "plan": "cx33", "min": 0, "max": 2, "disks": disks}
     told = " ".join(problems(edited(sections, {"pools.burst": burst})))
     assert "burst.disks.localPath = partition 30GiB: would lose its data whenever" in told
 

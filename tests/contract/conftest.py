@@ -73,7 +73,7 @@ def machines(request, tmp_path_factory, talosctl_on_path):
 
 @pytest.fixture
 def cluster(machines):
-    """One control plane that is up. Afterwards the stack file is as it was, if the test failed too."""
+    """One control plane that is up. The stack file is put back afterwards, come what may."""
     if not machines.is_up:
         machines.up()
     file = machines.lab.project.file

@@ -102,7 +102,7 @@ def blank(sections, partitions=None):
 def test_a_blank_machine_must_have_room():
     assert blank(edited(SHARED, {f"{DISKS}.localPath.partition": "397GiB"})) == []
     assert blank(edited(SHARED, {f"{DISKS}.localPath.partition": "400GiB"})) == [
-        "w1 at 192.0.2.21 has 497.9GiB free on /dev/sda, which is too little for "
+        "w1 at 192.0.2.121 has 497.9GiB free on /dev/sda, which is too little for "
         "disks.ephemeralSize (100GiB) and disks.localPath (400GiB). Fix: change the sizes to fit."
     ]
 
@@ -111,7 +111,7 @@ def test_a_partition_that_a_reset_left_is_used_again_or_named():
     left = layout(100, 350, wiped=("STATE", "EPHEMERAL")).partitions
     same = edited(SHARED, {f"{DISKS}.localPath.partition": "350GiB"})
     assert blank(same, left) == []
-    command = "`talosctl wipe disk sda5 --drop-partition --insecure -n 192.0.2.21`"
+    command = "`talosctl wipe disk sda5 --drop-partition --insecure -n 192.0.2.121`"
     (resized,) = blank(SHARED, left)
     assert f"or delete u-local-path with its data by {command}." in resized
     (unused,) = blank(edited(LIMITED, {f"{DISKS}.ephemeralSize": "200GiB"}), left)

@@ -154,7 +154,8 @@ def test_the_plan_names_each_step():
         "cp1: accept the new certificate authorities beside the old.",
         "w1: accept the new certificate authorities beside the old.",
         "cp1: get certificates from the new authorities.",
-        "restart each workload with a service account of its own, whose pods hold the old CA.",
+        "The cluster: restart each workload with a service account of its own, "
+        "whose pods hold the old CA.",
         "w1: get certificates from the new authorities.",
         "cp1: drop the old certificate authorities.",
         "w1: drop the old certificate authorities.",

@@ -5,6 +5,7 @@ from typing import Any
 import pulumi
 import pulumiverse_talos as talos
 
+from talos_stack.component import part
 from talos_stack.dynamic import Props
 from talos_stack.roster.generations import Generations, authorities_in, with_authorities
 from talos_stack.settings.cluster import ClusterSettings
@@ -25,7 +26,7 @@ class Keys:
             # A lower version would replace the CAs.
             own = pulumi.ResourceOptions(ignore_changes=["talosVersion"], import_=source)
             return talos.machine.Secrets(
-                name, talos_version=cluster.talos_contract, opts=opts.merge(own)
+                part(opts, name), talos_version=cluster.talos_contract, opts=opts.merge(own)
             )
 
         wanted, reached = cluster.ca_generation, known.reached or cluster.ca_generation
