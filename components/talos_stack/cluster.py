@@ -8,6 +8,7 @@ from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.component import Component
 from talos_stack.dns.resources import Dns
 from talos_stack.documents import present
+from talos_stack.handover import taken_back
 from talos_stack.platform import Platform
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
@@ -41,7 +42,8 @@ class Cluster(Component):
         # Everything that can refuse the run does so before the first resource exists.
         site, platform = site_of(stack), PlatformRendering(stack)
         history = History.of_this_stack().of_cluster(stack.name, prefix)
-        refusals = [*lost_data(stack, history), *site.refusals(stack, history)]
+        refusals = [*lost_data(stack, history), *taken_back(stack, history)]
+        refusals += site.refusals(stack, history)
         checked = preflight(spec, history, refusals)
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
@@ -97,6 +99,7 @@ class Cluster(Component):
             "dnsRecords": self.dns.records,
             **present(dnsRecordsIpv6=self.dns.ipv6_records),
             **self.site.outputs,
+            **self.platform.outputs,
         }
 
     def export(self) -> None:

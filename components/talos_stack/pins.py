@@ -5,6 +5,7 @@ Renovate finds a pin by its class's name, so write its arguments in place, with 
 
 import re
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Self
 
 
@@ -29,6 +30,17 @@ class Chart(Pin):
     """`name` is the chart's name in `repository`, or its whole `oci://` address."""
 
     repository: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class LocalChart(Chart):
+    """`name` is the folder's path from where Pulumi runs."""
+
+    folder: Path
+    digest: str
+
+    def __str__(self) -> str:
+        return self.name
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,20 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from talos_stack.addons import install as steps
-from talos_stack.addons.release import PREFIX
 from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.component import Component, part
+from talos_stack.handover import Handover, is_taken, left_alone
 from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets, BootstrapSecretsSettings
 from talos_stack.kubernetes.helm_release import HelmRelease, ReleaseSettings
 from talos_stack.kubernetes.objects import KubernetesObject, Namespace
 from talos_stack.kubernetes.providers import Bundle, Connection, ServedKinds
+from talos_stack.manifests import Manifests
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster
 from talos_stack.secrets import Generated
+
+# Types of their own let the user's releases and manifests have any name.
+_KINDS = {"": "Addon", "releases": "UserRelease", "manifests": "UserManifests"}
 
 
 class Platform(Component):
@@ -51,6 +55,8 @@ class Platform(Component):
             for name, level in stack.namespaces.items()
         }
         self.credentials: dict[str, pulumi.Input[str]] = {}
+        self.outputs: dict[str, pulumi.Input[str]] = {}
+        self.handed_over = stack.handed_over
 
         installed: dict[str, Installation] = {}
         for key, before in stack.install_order.items():
@@ -64,6 +70,8 @@ class Platform(Component):
             ]
             installed[key] = Installation(key, install, self, first)
             self.credentials |= resolver.inputs(install.credentials)
+            for name, output in resolver.inputs(install.outputs).items():
+                self.outputs[name] = pulumi.Output.unsecret(output)
         for document, after in rendering.routes:
             KubernetesObject(
                 resolver.inputs(document), self.after(*map(installed.__getitem__, after))
@@ -81,20 +89,33 @@ class Installation(Component):
     def __init__(
         self, key: str, install: steps.Install, platform: Platform, first: Sequence[pulumi.Resource]
     ) -> None:
-        # A type of their own lets the user's releases have any name.
-        kind = "UserRelease" if key.startswith(PREFIX) else "Addon"
-        name = platform.part(key.removeprefix(PREFIX))
-        super().__init__(f"talos-stack:addons:{kind}", name, platform.after(*first))
+        section, _, name = key.rpartition(".")
+        self._once = key in platform.handed_over
+        opts = platform.after(*first)
+        opts.transformations = [left_alone] if self._once else None
+        super().__init__(f"talos-stack:addons:{_KINDS[section]}", platform.part(name), opts)
         self._key, self._platform, self._inputs = key, platform, platform.resolver.inputs
         self._secret_steps = [step for step in install.steps if isinstance(step, steps.Secrets)]
-        made: dict[steps.Step | None, pulumi.Resource] = {None: self}
+        releases = {
+            step: f"{step.namespace}/{step.name}"
+            for step in install.steps
+            if isinstance(step, steps.Release)
+        }
+        taken = [step for step, one in releases.items() if is_taken(platform.history, key, one)]
+        made: dict[steps.Step | None, pulumi.Resource] = {}
         for step in install.steps:
-            made[step] = self._make(step, self.after(*(made[one] for one in step.after)))
-        self.for_pods = made[install.pods_wait_for]
+            if not (self._once and step in taken):
+                earlier = (made[one] for one in step.after if one in made)
+                made[step] = self._make(step, self.after(*earlier))
+        self.for_pods = made.get(install.pods_wait_for, self)
         """The resource that other add-ons' pods wait for."""
+        if self._once:
+            kubeconfig = platform.connection.kubeconfig
+            Handover(key, list(releases.values()), kubeconfig, self.after(*made.values()))
         self.register_outputs({})
 
     def _make(self, step: steps.Step, opts: pulumi.ResourceOptions) -> pulumi.Resource:
+        connection = self._platform.connection
         match step:
             case steps.Object():
                 return KubernetesObject(self._inputs(step.document), opts)
@@ -103,15 +124,18 @@ class Installation(Component):
             case steps.Secrets():
                 return self._secrets(step, opts)
             case steps.Bundle():
-                source = step.copy or step.release.url
-                return Bundle(step.name, source, self._platform.connection, opts, step.patches)
+                source, patches = step.copy or step.release.url, self._inputs(step.patches)
+                return Bundle(step.name, source, connection, opts, patches, self._once)
+            case steps.Manifests():
+                resolver = self._platform.resolver
+                return Manifests(step, resolver, connection.kubeconfig, opts, self._once)
             case steps.Crds():
-                return ServedKinds(step.name, step.kinds, self._platform.connection, opts)
+                return ServedKinds(step.name, step.kinds, connection, opts)
         raise TypeError(f"addons.{self._key} installs {step!r}, which is no kind of step")
 
     def _release(self, step: steps.Release, opts: pulumi.ResourceOptions) -> HelmRelease:
         before = self._platform.history.releases.get(f"{step.namespace}/{step.name}", {})
-        if _numbers(step.chart.version) < _numbers(before.get("version", "")):
+        if not self._once and _numbers(step.chart.version) < _numbers(before.get("version", "")):
             pulumi.log.warn(
                 f"The chart {step.name} is downgraded from {before['version']} to "
                 f"{step.chart.version}. Few charts can use the CRDs or data of a newer version."

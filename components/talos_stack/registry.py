@@ -97,5 +97,8 @@ DNS_PROVIDERS = Registry(
         "manual": "manual:ManualDns",
     },
 )
-ENTRIES = {"releases": "talos_stack.addons.release:ReleaseEntry"}
+ENTRIES = {
+    "releases": "talos_stack.addons.release:ReleaseEntry",
+    "manifests": "talos_stack.addons.manifests:ManifestsEntry",
+}
 """The sections in which the user names things to install, each with the class of its entries."""

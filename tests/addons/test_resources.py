@@ -23,6 +23,7 @@ from support.stacks import (
 from talos_stack.addons import ceph, flux, longhorn, tunneld
 from talos_stack.addons.authentik.blueprint import blueprint
 from talos_stack.rehearsal.audits import logins
+from talos_stack.rehearsal.kubernetes import authentik
 
 
 @pytest.fixture(scope="module")
@@ -166,7 +167,7 @@ def test_only_an_allowed_client_can_register_a_tunnel(number, prefix, bit):
 
 def entries_of_blueprint():
     stack = settings(sharing_io())
-    return logins.read(blueprint(stack, stack.addons.authentik.github, "secret"))
+    return authentik.read(blueprint(stack, stack.addons.authentik.github, "secret"))
 
 
 def verdict_of(policy, status, state, user="goauthentik.io/sources/github"):
@@ -216,8 +217,8 @@ def test_the_blueprint_fits_its_schema_and_a_misspelt_field_does_not():
     stack = settings(sharing_io())
     schema = json.loads((UPSTREAM / "authentik-blueprints/schema.json").read_text())
     text = blueprint(stack, stack.addons.authentik.github, "a: !Env b\n")
-    entries = logins.read(text)
+    entries = authentik.read(text)
     assert list(logins.misfits(entries, schema)) == []
     assert "a: !Env b\n" in [entry["attrs"].get("consumer_secret") for entry in entries]
-    (misfit,) = logins.misfits(logins.read(text.replace("user_type", "usertype")), schema)
+    (misfit,) = logins.misfits(authentik.read(text.replace("user_type", "usertype")), schema)
     assert "'usertype' was unexpected" in misfit

@@ -31,9 +31,10 @@ def test_a_talhelper_cluster_imports_and_comes_up(case, tmp_path):
     assert "Passed in" in passes("rehearse", "-s", "home", "--offline", cwd=tmp_path)
 
 
-def test_the_smallest_cluster_comes_up(tmp_path):
-    folder = copy_of("single", tmp_path)
-    assert "Passed in" in passes("rehearse", "-s", "single", "--offline", cwd=folder)
+@pytest.mark.parametrize("case", ["single", "platform"])
+def test_a_stack_comes_up_as_it_is_written(case, tmp_path):
+    folder, upstream = copy_of(case, tmp_path), f"--upstream={SHARED / 'upstream'}"
+    assert "Passed in" in passes("rehearse", "-s", case, "--offline", upstream, cwd=folder)
 
 
 def test_unlike_machines_come_up_in_one_dual_stack_cluster(tmp_path):

@@ -19,7 +19,7 @@ AUTHORITY = KeyPair.new_authority("kubernetes")
 @pytest.fixture
 def url():
     """A server that answers with the name in its client's certificate."""
-    context = AUTHORITY.issue("server", hosts=[LOOPBACK]).server_context([AUTHORITY])
+    context = AUTHORITY.issue("server", hosts=[LOOPBACK]).server_context([AUTHORITY.certificate])
 
     class Handler(socketserver.BaseRequestHandler):
         def handle(self):

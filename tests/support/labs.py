@@ -81,7 +81,7 @@ class DrivenLab(Lab):
         """The output on one line, which must hold no traceback."""
         done = self.attempt(*arguments, **options)
         assert done.returncode != 0, done.stdout.split("Diagnostics:")[-1]
-        assert "Traceback" not in done.stdout, done.stdout
+        assert "Traceback" not in done.stdout, done.stdout.split("Diagnostics:")[-1]
         return " ".join(done.stdout.split())
 
     def up(self, changes=None, *flags):

@@ -8,6 +8,7 @@ from pydantic import Field
 
 from talos_stack.addons.install import Install, Release, Step
 from talos_stack.pins import Chart
+from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.stack import AddonSettings, StackSettings
 from talos_stack.settings.values import matching
@@ -43,7 +44,7 @@ class ChartAddon(Addon):
 
     version: PinnedVersion | None = None
     """The chart's version, instead of the pinned one."""
-    values: dict[str, Any] = Field(default_factory=dict)
+    values: Values = Field(default_factory=dict)
     """Helm values, merged last."""
 
     def release(
@@ -59,7 +60,7 @@ class WorkloadAddon(Addon):
 
     version: PinnedVersion | None = None
     """The release, instead of the pinned one."""
-    values: dict[str, Any] = Field(default_factory=dict)
+    values: Values = Field(default_factory=dict)
     """Merged last into the `spec` of its main object. List items are matched by `name`."""
 
 

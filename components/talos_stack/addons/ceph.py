@@ -1,7 +1,6 @@
 """Rook Ceph on exactly the disks that the stack names: operator, drivers, then the cluster."""
 
 from collections.abc import Iterator
-from typing import Any
 
 from pydantic import Field
 
@@ -12,6 +11,7 @@ from talos_stack.documents import Document
 from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
 from talos_stack.pins import Chart
 from talos_stack.settings.addresses import ServiceRef
+from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import Endpoint, Needs
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
@@ -37,9 +37,9 @@ class Ceph(ReplicatedStorage):
     data = "every Ceph volume and bucket"
     use = "ceph"
 
-    operator_values: dict[str, Any] = Field(default_factory=dict)
+    operator_values: Values = Field(default_factory=dict)
     """Values of the chart `rook-ceph`."""
-    driver_values: dict[str, Any] = Field(default_factory=dict)
+    driver_values: Values = Field(default_factory=dict)
     """Values of the chart `ceph-csi-drivers`."""
 
     @property

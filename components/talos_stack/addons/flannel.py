@@ -1,7 +1,5 @@
 """Talos installs Flannel itself. This adds what Flannel lacks: NetworkPolicies that hold."""
 
-from typing import Any
-
 from pydantic import Field
 
 from talos_stack.addons.base import Addon, PinnedVersion
@@ -11,6 +9,7 @@ from talos_stack.documents import Document, merge, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import SYSTEM
 from talos_stack.pins import Image
+from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import FLANNEL_TUNNEL, Needs
 from talos_stack.settings.stack import StackSettings
 
@@ -26,7 +25,7 @@ class Flannel(Addon):
 
     version: PinnedVersion | None = None
     """The release of kube-network-policies, which enforces NetworkPolicies beside Flannel."""
-    values: dict[str, Any] = Field(default_factory=dict)
+    values: Values = Field(default_factory=dict)
     """Merged last into Talos's `cluster.network.cni.flannel`."""
 
     def needs(self, stack: StackSettings) -> Needs:

@@ -9,9 +9,10 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field
 
 from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.entries import keys_named, unknown_names
 from talos_stack.addons.install import GeneratedSecret, Install, Object, SecretData, Secrets
 from talos_stack.addons.workloads import digest, network_policy
-from talos_stack.documents import Document, present
+from talos_stack.documents import Document, dump, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.pins import Chart
 from talos_stack.references import Computed, address_of, secret_of
@@ -29,8 +30,15 @@ HOOK = Endpoint(
 _SYNC = "flux-system"
 _RECEIVER = "flux-receiver"
 _LOGIN = "flux-git"
+_AGE_KEY = "sops-age"
 _VARIABLES = "cluster-settings"
 _SOURCE = {"kind": "GitRepository", "name": _SYNC}
+_AGE_SECRET = Secret(
+    "fluxSopsAgeKey",
+    "a private key as `age-keygen` writes it",
+    pattern=r"(?s).*AGE-SECRET-KEY-.+",
+    example="AGE-SECRET-KEY-1{}",
+)
 
 
 def _repository(text: str) -> str:
@@ -76,6 +84,10 @@ class Flux(ChartAddon):
     """For SSH: the lines that `ssh-keyscan HOST` prints."""
     receiver: Literal["github", "gitlab", "bitbucket", "generic"] | None = None
     """Who calls the webhook. The default follows from the repository's host."""
+    sops: bool = False
+    """Lets it decrypt the repository's secrets, with the secret `fluxSopsAgeKey`."""
+    takes_over: Many[Word] = ()
+    """Add-ons and releases that the stack installs once, and then neither changes nor removes."""
 
     @property
     def over_ssh(self) -> bool:
@@ -95,23 +107,30 @@ class Flux(ChartAddon):
                 pattern=r"(?s)\s*-----BEGIN .*PRIVATE KEY-----.*",
                 example="-----BEGIN OPENSSH PRIVATE KEY-----\n{}",
             )
+        token = Secret("fluxReceiverToken", "the webhook's token", required=False)
+        taken = (key for name in self.takes_over for key in keys_named(stack, name, but=""))
         return Needs(
             after=("metadataShield",),
             namespaces={NAMESPACE: "restricted"},
-            secrets=(login, Secret("fluxReceiverToken", "the webhook's token", required=False)),
+            secrets=(login, token, *([_AGE_SECRET] if self.sops else ())),
             endpoints=(HOOK,),
+            takes_over=tuple(taken),
         )
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
         if self.over_ssh and not self.known_hosts:
             fix = f"list the lines that `ssh-keyscan {urlsplit(self.repository).hostname}` prints."
             yield Problem("addons.flux.knownHosts", NO_VALUE, "is missing, and SSH needs it", fix)
+        yield from unknown_names(stack, "addons.flux.takesOver", self.takes_over)
 
     def install(self, stack: StackSettings) -> Install:
         path = f"{NAMESPACE}/{_RECEIVER}"
         wanted: dict[str, SecretData] = {path: {"token": GeneratedSecret("fluxReceiverToken")}}
         if git_login := login(self, stack):
             wanted[f"{NAMESPACE}/{_LOGIN}"] = git_login
+        if self.sops:
+            # Flux takes an entry for an age key by the end of its name.
+            wanted[f"{NAMESPACE}/{_AGE_KEY}"] = {"age.agekey": secret_of(_AGE_SECRET.key)}
         secrets = Secrets(wanted)
         release = self.release(NAMESPACE, values(stack), after=[Object(fence())])
         source = Object(repository(self, git_login is not None), after=[release, secrets])
@@ -189,7 +208,23 @@ def kustomization(settings: Flux) -> Document:
         # Taking Flux out of the stack must not take the user's workloads along.
         deletionPolicy="Orphan",
         postBuild={"substituteFrom": [{"kind": "ConfigMap", "name": _VARIABLES}]},
+        decryption={"provider": "sops", "secretRef": {"name": _AGE_KEY}} if settings.sops else None,
+        patches=list(skipping_bootstrap()),
     )
+
+
+def skipping_bootstrap() -> Iterator[Document]:
+    """Keeps Flux from applying what `flux bootstrap` wrote into the repository over our objects.
+
+    Ours keep the name that the repository's other objects refer to. The copies are marked and not
+    taken out, since Flux would prune what it has applied before, its own CRDs too.
+    """
+    mark = {"kustomize.toolkit.fluxcd.io/ssa": "Ignore"}
+    patch = dump(manifest(Ref("v1", "Any", "any"), annotations=mark))
+    controllers = f"app.kubernetes.io/part-of=flux,app.kubernetes.io/instance={NAMESPACE}"
+    yield {"patch": patch, "target": {"labelSelector": controllers}}
+    for kind in ("GitRepository", "Kustomization"):
+        yield {"patch": patch, "target": {"kind": kind, "name": _SYNC, "namespace": NAMESPACE}}
 
 
 def receiver(settings: Flux) -> Document:

@@ -55,6 +55,18 @@ class Bundle(Step):
 
 
 @dataclass(frozen=True, eq=False)
+class Manifests(Step):
+    """The objects of the user's own files."""
+
+    name: str
+    objects: Sequence[Document]
+    files: Sequence[str]
+    namespace: str
+    """For the objects that name none."""
+    timeout: int
+
+
+@dataclass(frozen=True, eq=False)
 class Crds(Step):
     """Waits for kinds that an operator registers only once it runs."""
 
@@ -108,12 +120,15 @@ class Install:
         credentials: Mapping[str, str | Computed] | None = None,
         routes: Sequence[Document] = (),
         pods_wait_for: Step | None = None,
+        outputs: Mapping[str, Computed] | None = None,
     ) -> None:
         # Secrets come first, since other steps refer to their values.
         self.steps = _in_order(sorted(steps, key=lambda step: not isinstance(step, Secrets)))
         """The given steps and all that they come after, each behind those that it needs."""
         self.credentials = credentials or {}
         """Entries for the stack output `credentials`."""
+        self.outputs = outputs or {}
+        """Stack outputs of its own. They are public, also where a secret went into them."""
         self.routes = routes
         """HTTPRoutes for its one endpoint, where the plain route is not enough."""
         self.pods_wait_for = pods_wait_for

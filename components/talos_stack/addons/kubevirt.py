@@ -1,7 +1,5 @@
 """KubeVirt and CDI: each is an operator from its release manifest, and one object that it obeys."""
 
-from typing import Any
-
 from pydantic import Field
 
 from talos_stack.addons.base import PinnedVersion, WorkloadAddon
@@ -10,6 +8,7 @@ from talos_stack.addons.workloads import awaited, spread
 from talos_stack.documents import Document, overlay
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.pins import Manifest
+from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Text
@@ -26,7 +25,7 @@ class Kubevirt(WorkloadAddon):
     """A URL or a local file to install from, instead of the release on GitHub."""
     cdi_version: PinnedVersion | None = None
     """As `version`, for CDI."""
-    cdi_values: dict[str, Any] = Field(default_factory=dict)
+    cdi_values: Values = Field(default_factory=dict)
     """As `values`, for CDI."""
     cdi_manifest: Text | None = None
     """As `manifest`, for CDI."""

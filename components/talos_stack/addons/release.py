@@ -8,15 +8,18 @@ from pydantic import AfterValidator, Field
 from pydantic.alias_generators import to_snake
 
 from talos_stack.addons.base import Addon, PinnedVersion
+from talos_stack.addons.entries import installed_before, unknown_names
 from talos_stack.addons.install import Install, Release
+from talos_stack.addons.local_charts import ChartSource
 from talos_stack.documents import dig, merge, nest
-from talos_stack.pins import Chart
+from talos_stack.pins import Chart, LocalChart
 from talos_stack.references import secret_of
 from talos_stack.settings.addresses import API, PRIVATE_INGRESS, SLOTS, ServiceRef
 from talos_stack.settings.base import Secret, Settings
+from talos_stack.settings.named_secrets import Values, secrets_in
 from talos_stack.settings.needs import Endpoint, Needs, PodSecurity, Port
 from talos_stack.settings.pools import LabelKey, LabelValue
-from talos_stack.settings.problems import NO_VALUE, Problem, suggest
+from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import Entry, StackSettings
 from talos_stack.settings.values import Many, Name, ServedHost, Url, Whole, Word, matching
 
@@ -42,7 +45,7 @@ ValuePath = Annotated[
 SecretName = Annotated[
     str,
     matching(
-        r"(talos-stack:)?(?!(cluster|site|pools|dns|addons|releases)$)[A-Za-z][\w-]{0,39}",
+        r"(talos-stack:)?(?!(cluster|site|pools|dns|addons|releases|manifests)$)[A-Za-z][\w-]{0,39}",
         "is not the name of a secret",
         "name the key that you set with `pulumi config set --secret`, not its value.",
     ),
@@ -81,29 +84,22 @@ class ReservedFor(Settings):
 class ReleaseEntry(Entry):
     switches: ClassVar[tuple[str, ...]] = ("address", "expose")
 
-    chart: Annotated[
-        str,
-        matching(
-            r"oci://[\w.:-]+(/[\w.-]+)+|\w[\w.-]*",
-            "is not a chart",
-            "write oci://HOST/PATH/NAME with no tag, or the bare name beside `repository`.",
-        ),
-    ] = Field(examples=["oci://ghcr.io/stefanprodan/charts/podinfo"])
-    """The chart's `oci://` address, or its name in `repository`."""
+    chart: ChartSource = Field(examples=["oci://ghcr.io/stefanprodan/charts/podinfo"])
+    """The chart's `oci://` address, its name in `repository`, or its folder: `./charts/web`."""
     repository: Url | None = None
     """The chart repository, over HTTP. An `oci://` address goes whole into `chart`."""
-    version: PinnedVersion = Field(examples=["6.9.2"])
-    """The chart's exact version."""
+    version: PinnedVersion | None = Field(default=None, examples=["6.9.2"])
+    """The chart's exact version. Only a folder needs none."""
     namespace: Name | None = None
     """The default is the release's name."""
     pod_security: PodSecurity | None = None
     """The namespace's level. The default is `baseline`, or what an add-on there needs."""
-    values: dict[str, Any] = Field(default_factory=dict)
+    values: Values = Field(default_factory=dict)
     """Helm values."""
     secret_values: dict[ValuePath, SecretName] = Field(default_factory=dict)
     """Each value's dotted path, with the secret of the stack's configuration that fills it."""
     depends_on: Many[Word] = ()
-    """Releases and add-ons to install first. The network, Gateway and storage always are."""
+    """Releases, manifests and add-ons to install first, beside the network, Gateway and storage."""
     address: ReservedFor | None = None
     """Reserves an address for one of its Services."""
     expose: Many[Expose] = ()
@@ -131,16 +127,17 @@ class NamedRelease(Addon):
 
     def needs(self, stack: StackSettings) -> Needs:
         entry = self.entry
-        named = (PREFIX + one if one in stack.releases else one for one in entry.depends_on)
-        storage = stack.storage_classes.values()
         is_protected = any(one.protect for one in entry.expose)
         return Needs(
-            after=("gateway", "metadataShield", *storage, *named),
+            after=installed_before(stack, PREFIX + self.name, entry.depends_on),
             requires={"authentik": "it is to be protected"} if is_protected else {},
             namespaces={self.namespace: entry.pod_security},
-            secrets=tuple(
-                Secret(key, f"the value {path} of the release {self.name}")
-                for path, key in entry.secret_values.items()
+            secrets=(
+                *secrets_in(entry.values, PREFIX + self.name),
+                *(
+                    Secret(key, f"the value {path} of the release {self.name}")
+                    for path, key in entry.secret_values.items()
+                ),
             ),
             addresses={self.name: self._addressed(entry.address)} if entry.address else {},
             ports=tuple(
@@ -165,9 +162,17 @@ class NamedRelease(Addon):
     def install(self, stack: StackSettings) -> Install:
         entry = self.entry
         filled = (nest(keys_of(path), secret_of(key)) for path, key in entry.secret_values.items())
-        chart = Chart(entry.chart, entry.version, entry.repository)
+        chart = entry.chart
+        published = Chart(str(chart), entry.version or "", entry.repository)
         return Install(
-            Release(chart, self.namespace, entry.values, merge(*filled), self.name, entry.timeout)
+            Release(
+                published if isinstance(chart, str) else chart,
+                self.namespace,
+                entry.values,
+                merge(*filled),
+                self.name,
+                entry.timeout,
+            )
         )
 
     def _addressed(self, address: ReservedFor) -> ServiceRef:
@@ -202,23 +207,32 @@ class NamedRelease(Addon):
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
         key, entry = PREFIX + self.name, self.entry
-        addons = [one for one in stack.platform if not one.startswith(PREFIX)]
+        addons = [one for one in stack.platform if "." not in one]
         taken = {*addons, *(to_snake(one).replace("_", "-") for one in addons)}
         if self.name in taken or (entry.address and self.name in (API, *SLOTS)):
             yield Problem(key, NO_VALUE, "has a name that the platform uses", "rename it.")
         if len(self.name) > _LONGEST_NAME:
             yield Problem(key, NO_VALUE, "has too long a name for Helm", "keep to 53 characters.")
-        for name in entry.depends_on:
-            if name not in addons and name not in stack.releases:
-                known = [*addons, *(one for one in stack.releases if one != self.name)]
-                what = "is neither a release nor an add-on of this stack"
-                yield Problem(f"{key}.dependsOn", name, what, suggest(name, known))
+        yield from unknown_names(stack, f"{key}.dependsOn", entry.depends_on)
         has_private = PRIVATE_INGRESS in stack.address_plan.services
         if not has_private and any(one.gateway == "private" for one in entry.expose):
             fix = "add `gateway: {private: true}` to addons."
             yield Problem(f"{key}.expose.gateway", "private", "is not a Gateway of this stack", fix)
         yield from self._secret_paths()
         yield from self._shared_ground(stack)
+        yield from self._origin()
+
+    def _origin(self) -> Iterator[Problem]:
+        key, entry = PREFIX + self.name, self.entry
+        if isinstance(entry.chart, LocalChart):
+            for name in ("repository", "version"):
+                if (given := getattr(entry, name)) not in (None, entry.chart.version):
+                    yield Problem(f"{key}.{name}", given, "is given beside a folder", "remove it.")
+            return
+        if not entry.version:
+            yield Problem(
+                f"{key}.version", NO_VALUE, "is missing", "add it, as in `version: 6.9.2`."
+            )
         if entry.chart.startswith("oci://") and entry.repository:
             what = "is given beside an oci:// chart"
             yield Problem(f"{key}.repository", entry.repository, what, "remove it.")

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple, cast
 
 from talos_stack.addons.base import Addon
-from talos_stack.addons.install import Install, Object, Release, Secrets, Step
+from talos_stack.addons.install import Install, Manifests, Object, Release, Secrets, Step
 from talos_stack.addons.routes import SSO, route
 from talos_stack.documents import Document, dump, merge, present
 from talos_stack.kubernetes.manifests import Ref, manifest, pod_security_labels
@@ -46,6 +46,8 @@ class PlatformRendering:
         for step in self.steps:
             if isinstance(step, Object):
                 yield step.document
+            elif isinstance(step, Manifests):
+                yield from step.objects
             elif isinstance(step, Secrets):
                 for path in step.data:
                     ref = Ref("v1", "Secret", *reversed(path.split("/")))

@@ -104,7 +104,8 @@ def _discovery(rendered: NodeRendering) -> Iterator[Problem]:
 def _serving_certificates(rendered: NodeRendering) -> Iterator[Problem]:
     stack = rendered.stack
     installed = [
-        *(getattr(entry, "chart", "") for entry in stack.releases.values()),
+        *(str(getattr(entry, "chart", "")) for entry in stack.releases.values()),
+        *stack.manifests,
         *(patch for node in stack.control_planes[:1] for patch in stack.patches_of(node)),
     ]
     if re.search(r"approver|talos-cloud-controller", str(installed)):
@@ -128,6 +129,14 @@ def _denied_arguments(rendered: NodeRendering) -> Iterator[Problem]:
         for name in sorted(mapping(rendered, f"{program}.extraArgs").keys() & set(denied.split())):
             what = "is an argument that Talos sets itself, so it would not start the program"
             yield from blame(rendered, f"{program}.extraArgs.{name}", what, "remove it.")
+
+
+def _two_ways_to_log_in(rendered: NodeRendering) -> Iterator[Problem]:
+    arguments = mapping(rendered, field := "cluster.apiServer.extraArgs")
+    if "authentication-config" in arguments and any(one[:5] == "oidc-" for one in arguments):
+        what = "cannot stand beside the `oidc-` arguments, so the API server would not start"
+        fix = "keep one of the two. addons.authentik.kubernetes sets those arguments too."
+        yield from blame(rendered, f"{field}.authentication-config", what, fix)
 
 
 def _files(rendered: NodeRendering) -> Iterator[Problem]:
@@ -180,6 +189,7 @@ _HAZARDS = (
     _serving_certificates,
     _cloud_provider,
     _denied_arguments,
+    _two_ways_to_log_in,
     _files,
     _install,
     _volumes,

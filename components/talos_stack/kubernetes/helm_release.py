@@ -10,7 +10,7 @@ import pulumi_kubernetes as k8s
 from talos_stack.component import Component
 from talos_stack.documents import merge
 from talos_stack.kubernetes.objects import Namespace
-from talos_stack.pins import Chart
+from talos_stack.pins import Chart, LocalChart
 from talos_stack.settings.needs import PodSecurity
 
 
@@ -48,6 +48,8 @@ class HelmRelease(Component):
             version=chart.version,
             repository_opts={"repo": chart.repository} if chart.repository else None,
             values=merge(settings.values, settings.overrides),
+            # The provider does not look at a folder's files, so it would miss a change in them.
+            description=f"files {chart.digest}" if isinstance(chart, LocalChart) else None,
             timeout=settings.timeout,
             max_history=10,
             # Two releases of one chart would fight over its cluster-wide objects.

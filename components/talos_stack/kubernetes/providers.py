@@ -37,13 +37,15 @@ class BundleProvider(Provider):
         from talos_stack.kubernetes import bundles
         from talos_stack.kubernetes.api import KubernetesApi
 
+        if olds and news.get("once"):
+            return {"objects": olds["objects"]}
         objects = bundles.patched(bundles.load(news["source"]), load_all(news["patches"]))
         installed = [Ref.of(document) for document in objects]
         with KubernetesApi(news["kubeconfig"]) as api:
             bundles.install(api, objects, news["timeout"])
             # The same object under a newer apiVersion is not one that the release dropped.
             kept = {ref[1:] for ref in installed}
-            bundles.uninstall(api, (ref for ref in _installed(olds) if ref[1:] not in kept))
+            bundles.uninstall(api, (ref for ref in installed_in(olds) if ref[1:] not in kept))
         return {"objects": [" ".join(ref) for ref in installed]}
 
     def remove(self, props: Props) -> None:
@@ -52,18 +54,22 @@ class BundleProvider(Provider):
 
         fix = f"put {props['name']} back, run `pulumi up`, and then remove it again"
         with if_revoked(fix), KubernetesApi(props["kubeconfig"]) as api:
-            bundles.uninstall(api, _installed(props))
+            bundles.uninstall(api, installed_in(props))
 
     def observe(self, props: Props) -> Props:
         from talos_stack.kubernetes.api import KubernetesApi
 
         fix = "run `pulumi up` without `--refresh`"
         with if_revoked(fix), KubernetesApi(props["kubeconfig"]) as api:
-            return props | {"complete": all(api.get(ref) for ref in _installed(props))}
+            return props | {"complete": all(api.get(ref) for ref in installed_in(props))}
 
 
-def _installed(props: Props | None) -> list[Ref]:
+def installed_in(props: Props | None) -> list[Ref]:
     return [Ref(*line.split(" ")) for line in (props or {}).get("objects", ())]
+
+
+def _as_text(documents: Sequence[Document]) -> str:
+    return dump(*documents)
 
 
 class Bundle(pulumi.dynamic.Resource, module="talos-stack", name="Bundle"):
@@ -80,10 +86,12 @@ class Bundle(pulumi.dynamic.Resource, module="talos-stack", name="Bundle"):
         cluster: Connection,
         opts: pulumi.ResourceOptions,
         patches: Sequence[Document] = (),
+        once: bool = False,
     ) -> None:
         props = {"name": name, "source": source, "complete": True, **cluster.props}
+        props |= {"once": True} if once else {}
         # As text, since Pulumi would turn their whole numbers into fractions.
-        props["patches"] = dump(*patches)
+        props["patches"] = pulumi.Output.all(*patches).apply(_as_text) if patches else ""
         if (local := Path(source)).is_file():
             props["digest"] = hashlib.sha256(local.read_bytes()).hexdigest()
         elif "://" not in source:

@@ -22,6 +22,7 @@ exec {real} "$@"\
 def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> dict[str, str]:
     trusted = workspace.root / "ca.pem"
     trusted.write_bytes(authority.certificate)
+    workspace.environment["SSL_CERT_FILE"] = str(trusted)
     path = str(_programs(workspace)), f"{sys.prefix}/bin", os.environ.get("PATH", os.defpath)
     own_path = map(os.path.abspath, filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep)))
     return {
@@ -38,7 +39,6 @@ def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> di
         "PIP_DISABLE_PIP_VERSION_CHECK": "true",
         # An add-on of the user's own may lie on theirs.
         "PYTHONPATH": os.pathsep.join([str(Path(inject.__file__).parent), *own_path]),
-        "SSL_CERT_FILE": str(trusted),
         "no_grpc_proxy": LOOPBACK,
     }
 

@@ -15,6 +15,7 @@ from talos_stack.rehearsal import control, tools
 from talos_stack.rehearsal.coverage import Coverage
 from talos_stack.rehearsal.dns import DnsStandIn
 from talos_stack.rehearsal.environment import PROXIES, environment
+from talos_stack.rehearsal.kubernetes.authentik import Issuer
 from talos_stack.rehearsal.kubernetes.chart_server import ChartServer
 from talos_stack.rehearsal.kubernetes.cluster import Cluster
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
@@ -141,7 +142,7 @@ class Lab:
 
         control_plane = ControlPlane(self.workspace)
         helm = self.workspace.programs["helm"]
-        self.upstream = Upstream(helm, self.options.upstream, not self.options.offline)
+        self.upstream = Upstream(helm, self.options.upstream, not self.options.offline, folder)
         releases = Releases(control_plane, self.upstream, self.workspace, self.steps, self.coverage)
         self.cluster = Cluster(self.fleet, control_plane, releases, site.fronts_api, site.holds)
         self.cluster.kubelets.chores.append(partial(site.run_controllers, releases))
@@ -149,8 +150,15 @@ class Lab:
         self._downloads.serve_on(self.web)
         self.web.serve(factory.URL, partial(factory.answer, self.fleet))
         self.web.serve(control.URL, partial(control.obey, self.cluster))
+        self.issuer = Issuer(self.cluster, self.web)
         talos_api: TalosApi = self._keep(TalosApi(self.fleet, control_plane, self.workspace))
-        self.proxy.routers += [self.dns.route, self.web.route, talos_api.route, self.cluster.route]
+        self.proxy.routers += [
+            self.dns.route,
+            self.issuer.route,
+            self.web.route,
+            talos_api.route,
+            self.cluster.route,
+        ]
 
         self.talos = TalosStandIn(
             self.fleet, self.workspace, lambda: self.project.settings().cluster.node_timeout

@@ -9,7 +9,8 @@ import yaml
 from talos_stack.documents import dump, load_all
 from talos_stack.errors import StackError
 from talos_stack.settings import stack_file
-from talos_stack.settings.pulumi_yaml import PulumiResolver
+from talos_stack.settings.local_paths import files_in
+from talos_stack.settings.pulumi_yaml import PulumiResolver, local_paths
 from talos_stack.settings.stack import StackSettings, full_key
 
 _LEFT_OUT = shutil.ignore_patterns(
@@ -76,7 +77,20 @@ class Project:
                     (yaml.compose(name), yaml.compose(text)) for name, text in forced.items()
                 ]
         _anchor_patch_files(root, original.parent.resolve())
+        self._bring_local_paths(root, original.parent.resolve())
         return str(yaml.serialize(root, Dumper=_Writer, allow_unicode=True))
+
+    def _bring_local_paths(self, root: yaml.Node, source: Path) -> None:
+        """A chart or a manifest is copied whole, or read where it lies outside the project."""
+        for node in local_paths(root):
+            path = (source / node.value.strip().removeprefix("@").replace("\\", "/")).resolve()
+            if not path.is_relative_to(source):
+                node.value = str(path)
+                continue
+            for file in files_in(path):
+                copy = self.folder / file.relative_to(source)
+                copy.parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(file, copy)
 
 
 def _anchor_patch_files(node: yaml.Node, source: Path, in_patches: bool = False) -> None:

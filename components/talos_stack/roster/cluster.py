@@ -120,7 +120,10 @@ class TalosCluster(Component):
         """What add-ons may refer to."""
         pools = self._rendering.nameless_pools
         configurations = {f"configuration.{one}": self.pool_configuration(one) for one in pools}
-        return configurations | {"backup.recipient": self.backup_key.recipient}
+        return configurations | {
+            "backup.recipient": self.backup_key.recipient,
+            "kubeconfig": self.kubeconfig,
+        }
 
     def _intent(self, unchecked: set[str]) -> Props:
         wanted, machines = self._wanted, self._machines

@@ -72,6 +72,8 @@ class Needs:
     endpoints: tuple[Endpoint, ...] = ()
     protects: tuple[str, ...] = ()
     """The endpoints, by name, that it puts behind its login."""
+    takes_over: tuple[str, ...] = ()
+    """The add-ons, by key, that the stack installs once and then leaves to this one."""
     records: Mapping[str, str] = field(default_factory=dict)
     """Hosts that the wildcard does not serve, each with the purpose of its address."""
     aliases: Mapping[str, Computed] = field(default_factory=dict)

@@ -16,7 +16,7 @@ from pydantic import AfterValidator, PlainValidator
 
 from talos_stack.documents import Document, Plain, Step, dump
 from talos_stack.references import Pending
-from talos_stack.settings.patch_secrets import with_secrets
+from talos_stack.settings.named_secrets import with_secrets
 from talos_stack.settings.problems import Invalid, nearest, suggest
 from talos_stack.settings.values import Many
 from talos_stack.settings.yaml_reading import TAG, check_limits, pairs, unreadable
@@ -27,7 +27,7 @@ _SECTIONS = ("machine", "cluster", "debug", "persist", "version")
 
 
 class Typed:
-    """Marks a patch of the stack file with the YAML that it was read from."""
+    """Marks a patch or a path of the stack file with the YAML that it was read from."""
 
     node: yaml.Node
     file: Path

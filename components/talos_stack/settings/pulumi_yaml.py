@@ -2,7 +2,7 @@
 
 import copy
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +15,11 @@ from talos_stack.settings.problems import NO_VALUE, Invalid, Problem
 from talos_stack.settings.stack import NAMESPACE
 from talos_stack.settings.yaml_reading import TAG, check_limits
 
-_LARGEST_EXPANDED = 4_000_000
 _PATCH = re.compile(r"(cluster|pools\.[^.]+(\.nodes(\[\d+\])?)?)\.patches(\[\d+\])?")
+_CHART = re.compile(r"releases\.[^.]+\.chart")
+_MANIFEST = re.compile(r"manifests\.[^.]+(\.path)?(\[\d+\])?")
+# Most values lie below none of these keys, and need no closer look.
+_HOLDERS = {"patches", "chart", "manifests", f"{NAMESPACE}:manifests"}
 _PATCH_TAG, _PATCH_TAGS = f"{TAG}patch", (f"{TAG}map", f"{TAG}str")
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
@@ -47,7 +50,7 @@ class PulumiLoader(PulumiResolver, yaml.CSafeLoader):
     def __init__(self, file: Path) -> None:
         self.file = file
         text = file.read_bytes()
-        check_limits(text, _LARGEST_EXPANDED)
+        check_limits(text, most=max(4_000_000, 10 * len(text)))
         yaml.CSafeLoader.__init__(self, text)
 
     def construct_patch(self, node: yaml.Node) -> Typed:
@@ -102,15 +105,26 @@ def misreadings(root: yaml.Node) -> Iterator[Problem]:
 
 
 def mark_patches(root: yaml.Node) -> None:
-    """Tags each patch, so that it is constructed together with its node."""
+    """Tags each patch and path, so that it is constructed together with its node and file."""
+    for node in (*_found(root, _PATCH, _PATCH_TAGS), *local_paths(root)):
+        node.tag = _PATCH_TAG
+
+
+def local_paths(root: yaml.Node) -> Iterator[yaml.Node]:
+    yield from _found(root, _MANIFEST, [f"{TAG}str"])
+    charts = _found(root, _CHART, [f"{TAG}str"])
+    yield from (node for node in charts if re.match(r"\s*\.{0,2}[/\\]", node.value))
+
+
+def _found(root: yaml.Node, key: re.Pattern[str], tags: Sequence[str]) -> Iterator[yaml.Node]:
     pending: list[tuple[tuple[int | str, ...], yaml.Node]] = [((), root)]
     for path, node in pending:
-        if "patches" in path and _PATCH.fullmatch(_key(path)) and node.tag in _PATCH_TAGS:
-            node.tag = _PATCH_TAG
+        if not _HOLDERS.isdisjoint(path) and key.fullmatch(_key(path)) and node.tag in tags:
+            yield node
         elif isinstance(node, yaml.MappingNode):
             pending += [
-                (path if key.tag == f"{TAG}merge" else (*path, str(key.value)), value)
-                for key, value in node.value
+                (path if name.tag == f"{TAG}merge" else (*path, str(name.value)), value)
+                for name, value in node.value
             ]
         elif isinstance(node, yaml.SequenceNode):
             pending += [((*path, index), item) for index, item in enumerate(node.value)]

@@ -167,7 +167,7 @@ def _top_level(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[P
             what = "contains an encrypted value, which would reach the program unmarked"
             fix = (
                 f"run `{set_command(config, full_key('NAME'))}`, and write ${{secret:NAME}} in a "
-                "patch, or NAME in a release's secretValues."
+                "patch, in values or in a manifest."
             )
             yield Problem(key, NO_VALUE, what, fix)
         elif key in secrets and not encrypted:

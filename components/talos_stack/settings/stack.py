@@ -20,9 +20,9 @@ from talos_stack.settings.disks import Disk
 from talos_stack.settings.dns import API_HOST, DnsSettings
 from talos_stack.settings.images import ImageSettings, TalosImage, schematic_in
 from talos_stack.settings.layout import Layout
+from talos_stack.settings.named_secrets import secrets_in
 from talos_stack.settings.needs import Endpoint, Needs, PodSecurity
 from talos_stack.settings.networks import DualStack, NetworkPair
-from talos_stack.settings.patch_secrets import secrets_in
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.schematics import schematic, schematic_id
@@ -113,6 +113,8 @@ class StackSettings(Layout):
     """The platform."""
     releases: dict[Name, Entry] = Field(default_factory=dict)
     """Any other Helm chart, by the release's name."""
+    manifests: dict[Name, Entry] = Field(default_factory=dict)
+    """Files of Kubernetes objects, under a name of your choice."""
 
     def image_of(self, node: Node) -> TalosImage:
         own, arch = node.entry.image.model_fields_set, self.site.architecture(node)
@@ -189,7 +191,7 @@ class StackSettings(Layout):
 
     @cached_property
     def platform(self) -> dict[str, AddonSettings]:
-        """Every add-on and release that is installed, by its key."""
+        """Every add-on, release and manifest that is installed, by its key."""
         wanted = {
             key: kind for key, kind in ADDONS.items() if key in self.addons or kind.is_implied(self)
         }
@@ -231,6 +233,10 @@ class StackSettings(Layout):
             ]
             before[key] = [one for one in dict.fromkeys(wanted) if one and one in self.needs]
         return {key: before[key] for key in TopologicalSorter(before).static_order()}
+
+    @cached_property
+    def handed_over(self) -> set[str]:
+        return {key for need in self.needs.values() for key in need.takes_over}
 
     @cached_property
     def namespaces(self) -> dict[str, PodSecurity]:
@@ -335,7 +341,8 @@ class StackSettings(Layout):
             yield from secrets_in([patch.document for patch in patches])
 
     def _secrets_of(self, key: str) -> Iterable[Secret]:
-        return self.platform[key].needs(self).secrets
+        addon = self.platform[key]
+        return *secrets_in(vars(addon), setting_of(key)), *addon.needs(self).secrets
 
 
 def providers_of(service: Service) -> list[str]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from talos_stack.settings.patch_secrets import SECRET_NAME
+from talos_stack.settings.named_secrets import SECRET_NAME
 from talos_stack.settings.problems import NO_VALUE
 from talos_stack.talhelper.reading import refusal, scalars_in
 

@@ -7,17 +7,25 @@ from ipaddress import ip_network
 from typing import Any
 
 from talos_stack.addons.authentik.blueprint import GitHubLogin, blueprint
+from talos_stack.addons.authentik.kubernetes import (
+    CLIENT,
+    KEY,
+    KubernetesLogin,
+    trust,
+    user_kubeconfig,
+)
 from talos_stack.addons.base import DataAddon, Quantity
+from talos_stack.addons.cert_manager import CertManager
 from talos_stack.addons.cloud_native_pg import database, only_for
 from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
 from talos_stack.addons.routes import SSO
 from talos_stack.addons.workloads import RESTRICTED, labels_of, spread
 from talos_stack.documents import Document
 from talos_stack.pins import Chart
-from talos_stack.references import Computed, secret_of
+from talos_stack.references import Computed, fact, secret_of
 from talos_stack.settings.base import Secret
 from talos_stack.settings.needs import Needs
-from talos_stack.settings.problems import Problem, suggest
+from talos_stack.settings.problems import NO_VALUE, Problem, suggest
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Many, Word
 
@@ -41,12 +49,14 @@ class Authentik(DataAddon):
 
     chart = Chart("authentik", "2026.8.0", "https://charts.goauthentik.io")
     data = "Authentik's database"
-    switches = ("github", "protect")
+    switches = ("github", "protect", "kubernetes")
 
     github: GitHubLogin | None = None
     """Login with GitHub."""
     protect: Many[Word] = ()
     """URLs that only a user who has logged in may reach, by their keys in the output `urls`."""
+    kubernetes: KubernetesLogin | None = None
+    """Lets people use `kubectl` with their own login."""
     database_size: Quantity = "8Gi"
     """The size of each database volume. It can only grow."""
 
@@ -64,6 +74,7 @@ class Authentik(DataAddon):
             secrets=tuple(secrets),
             endpoints=(SSO,),
             protects=self.protect,
+            control_plane_patches=(trust(stack),) if self.kubernetes and stack.dns else (),
         )
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
@@ -75,11 +86,16 @@ class Authentik(DataAddon):
                 yield Problem(key, name, "is not a URL of this stack", fix)
             elif logins[name] == "machines":
                 yield Problem(key, name, "would stop working behind a login page", "remove it.")
+        if self.kubernetes:
+            yield from self.kubernetes.misspelt_roles()
+            yield from _kubernetes_problems(stack)
 
     def install(self, stack: StackSettings) -> Install:
         client_secret = secret_of("githubClientSecret") if self.github else ""
         # The secret is inside, since Authentik applies a blueprint again only if its text changes.
-        text = Computed(partial(blueprint, stack, self.github), client_secret)
+        text = Computed(
+            partial(blueprint, stack, self.github, login=self.kubernetes), client_secret
+        )
         path = f"{NAMESPACE}/{_ENVIRONMENT}"
         secrets = Secrets(
             {
@@ -91,14 +107,26 @@ class Authentik(DataAddon):
         cluster = database(stack, _DATABASE, NAMESPACE, "authentik", self.database_size)
         first = [secrets, Object(cluster, after=[fence])]
         release = self.release(NAMESPACE, values(stack, secrets.checksum), after=first)
+        for_people = Computed(partial(user_kubeconfig, stack), fact("kubeconfig"))
         return Install(
             # Its first start migrates the database, and then applies every blueprint.
             replace(release, timeout=1200),
+            *map(Object, self.kubernetes.bindings() if self.kubernetes else ()),
+            outputs={"userKubeconfig": for_people} if self.kubernetes else None,
             credentials={
                 "authentikPassword": secrets.value(path, "AUTHENTIK_BOOTSTRAP_PASSWORD"),
                 "authentikToken": secrets.value(path, "AUTHENTIK_BOOTSTRAP_TOKEN"),
             },
         )
+
+
+def _kubernetes_problems(stack: StackSettings) -> Iterator[Problem]:
+    if (cert_manager := stack.addon(CertManager)) and cert_manager.staging:
+        what = "lets nobody in, since the API server does not trust a staging certificate"
+        yield Problem(KEY, NO_VALUE, what, "remove addons.certManager.staging.", warning=True)
+    if (other := stack.endpoints.get(CLIENT)) and other.protected:
+        what = f"needs the name `{CLIENT}` in Authentik, which a protected release has"
+        yield Problem(KEY, NO_VALUE, what, "rename that release.")
 
 
 def values(stack: StackSettings, annotations: Mapping[str, Any]) -> Document:

@@ -1,10 +1,11 @@
-"""Authentik's own configuration: login with GitHub, and a proxy for each protected URL."""
+"""Authentik's own configuration: login with GitHub, a proxy for each protected URL, and OIDC."""
 
 from collections.abc import Iterator
 from typing import Annotated, Any
 
 from pydantic import Field
 
+from talos_stack.addons.authentik import kubernetes
 from talos_stack.addons.routes import SSO
 from talos_stack.documents import Document, Tagged, dump, present
 from talos_stack.settings.base import Settings
@@ -15,6 +16,8 @@ from talos_stack.settings.values import Word, matching
 _FLOW = "authentik_flows.flow"
 _SOURCE = "authentik_sources_oauth.oauthsource"
 _POLICY = "authentik_policies_expression.expressionpolicy"
+_SCOPE = "authentik_providers_oauth2.scopemapping"
+_KEY_PAIR = "authentik_crypto.certificatekeypair"
 _LOGIN_PAGE = "authentik_stages_identification.identificationstage"
 # Authentik applies its own blueprints in no order, and ours names their objects.
 _DEFAULTS = (
@@ -142,19 +145,60 @@ def _proxy(
         mode="proxy",
         external_host=stack.url_of(endpoint),
         internal_host=f"http://{service.name}.{service.namespace}.svc:{endpoint.port}",
-        authorization_flow=_find(_FLOW, "slug", "default-provider-authorization-implicit-consent"),
-        invalidation_flow=_find(_FLOW, "slug", "default-provider-invalidation-flow"),
+        **_provider_flows(),
     )
-    provider = _key_of(f"proxy-{name}")
-    application = f"application-{name}"
+    yield from _application(name, f"proxy-{name}", github)
+
+
+def _kubernetes(
+    github: GitHubLogin | None, login: kubernetes.KubernetesLogin
+) -> Iterator[Document]:
+    for group in login.groups:
+        # From then on, its members are the administrator's business.
+        yield _entry("authentik_core.group", {"name": group}) | {"state": "created"}
+    scopes = (f"goauthentik.io/providers/oauth2/scope-{one}" for one in kubernetes.SCOPES)
     yield _entry(
-        "authentik_core.application", {"slug": name}, application, name=name, provider=provider
+        "authentik_providers_oauth2.oauth2provider",
+        {"name": kubernetes.CLIENT},
+        "oidc",
+        client_type="public",
+        client_id=kubernetes.CLIENT,
+        grant_types=["authorization_code", "refresh_token"],
+        redirect_uris=[{"matching_mode": "strict", "url": one} for one in kubernetes.REDIRECTS],
+        property_mappings=[_find(_SCOPE, "managed", one) for one in scopes],
+        # With no key, tokens are signed by the client's secret, which the API server cannot check.
+        signing_key=_find(_KEY_PAIR, "name", "authentik Self-signed Certificate"),
+        # A token cannot be revoked, so this is how long a removal from a group takes.
+        access_token_validity="minutes=10",
+        refresh_token_validity="hours=12",
+        **_provider_flows(),
+    )
+    yield from _application(kubernetes.CLIENT, "oidc", github)
+
+
+def _provider_flows() -> Document:
+    authorization = "default-provider-authorization-implicit-consent"
+    return {
+        "authorization_flow": _find(_FLOW, "slug", authorization),
+        "invalidation_flow": _find(_FLOW, "slug", "default-provider-invalidation-flow"),
+    }
+
+
+def _application(name: str, provider: str, github: GitHubLogin | None) -> Iterator[Document]:
+    key = f"application-{name}"
+    yield _entry(
+        "authentik_core.application", {"slug": name}, key, name=name, provider=_key_of(provider)
     )
     if github:
-        yield _guard(application, "still-a-member")
+        yield _guard(key, "still-a-member")
 
 
-def blueprint(stack: StackSettings, github: GitHubLogin | None, client_secret: str) -> str:
+def blueprint(
+    stack: StackSettings,
+    github: GitHubLogin | None,
+    client_secret: str,
+    login: kubernetes.KubernetesLogin | None = None,
+) -> str:
     protected = [endpoint for endpoint in stack.endpoints.values() if endpoint.protected]
     defaults = [
         {
@@ -177,6 +221,7 @@ def blueprint(stack: StackSettings, github: GitHubLogin | None, client_secret: s
         *defaults,
         *(_github(github, client_secret) if github else [no_github]),
         *(entry for endpoint in protected for entry in _proxy(stack, github, endpoint)),
+        *(_kubernetes(github, login) if login else ()),
         outpost,
     ]
     return dump({"version": 1, "metadata": {"name": "talos-stack"}, "entries": entries})

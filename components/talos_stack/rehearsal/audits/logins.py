@@ -1,32 +1,23 @@
 """Authentik's blueprints, and the URLs that they protect."""
 
 import json
-from base64 import b64decode
 from collections.abc import Iterator
 from typing import Any
 from urllib.parse import urlsplit
 
 import jsonschema
-import yaml
 
-from talos_stack.documents import Document, Tagged, dig
+from talos_stack.documents import Document, Tagged
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.rehearsal.kubernetes.authentik import blueprint_entries
 from talos_stack.rehearsal.kubernetes.references import Reference
 from talos_stack.rehearsal.lab import Lab
 
 _NO_LOGIN = ("longhorn-frontend", "rook-ceph-mgr-dashboard", "-prometheus", "-alertmanager")
 
 
-class _Loader(yaml.SafeLoader):
-    pass
-
-
-for _tag in ("!Find", "!KeyOf"):
-    _Loader.add_constructor(_tag, lambda _, node: Tagged(node.tag, node.value))
-
-
 def problems(lab: Lab, _: Document) -> Iterator[str]:
-    entries = list(_entries(lab))
+    entries = list(blueprint_entries(lab.cluster))
     schema = lab.options.upstream and lab.options.upstream / "authentik-blueprints/schema.json"
     if entries and schema and schema.is_file():
         lab.coverage.note("Authentik's blueprint", "checked", "against its real schema")
@@ -51,19 +42,6 @@ def problems(lab: Lab, _: Document) -> Iterator[str]:
             for name in (backend["name"] for backend in rule.get("backendRefs", ())):
                 if name.endswith(_NO_LOGIN) or (is_protected and name != "authentik-server"):
                     yield f"{Ref.of(route)} leads to {name} with no login"
-
-
-def _entries(lab: Lab) -> Iterator[Document]:
-    if release := lab.cluster.releases.of_chart("authentik"):
-        for name in dig(release.values, "blueprints.secrets", ()):
-            secret = lab.cluster.api.get(Ref("v1", "Secret", name, release.namespace))
-            for key, text in dig(secret, "data", {}).items():
-                if key.endswith(".yaml"):
-                    yield from read(b64decode(text).decode())
-
-
-def read(blueprint: str) -> list[Document]:
-    return list(yaml.load(blueprint, _Loader)["entries"])
 
 
 def misfits(entries: list[Document], schema: Document) -> Iterator[str]:

@@ -75,7 +75,9 @@ class ChartServer:
         """With those of all add-ons, since the stack may gain one while the lab runs."""
         steps = PlatformRendering(self._stack()).steps
         pinned = {kind.chart for kind in ADDONS.values() if hasattr(kind, "chart")}
-        return pinned | {step.chart for step in steps if isinstance(step, Release)}
+        return pinned | {
+            step.chart for step in steps if isinstance(step, Release) and type(step.chart) is Chart
+        }
 
     def _pack(self, chart: Chart) -> bytes:
         header = _header(chart)

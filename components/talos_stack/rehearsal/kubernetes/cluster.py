@@ -49,6 +49,7 @@ class Cluster:
         fleet.on_change = self._report
         fleet.on_bootstrap = self._start
         fleet.on_api_server = control_plane.take_trust
+        fleet.on_arguments = control_plane.take_login
         fleet.crash_of = lambda pod: pod.crash(releases.workspace)
 
     @property

@@ -64,6 +64,8 @@ class ControlPlane:
         self._folder = workspace.root / "control-plane"
         self._servers: list[subprocess.Popen[bytes]] = []
         self._etcd = ""
+        self._flags: list[str] = []
+        self._login: list[str] = []
         self._api: KubernetesApi | None = None
         self._starting = threading.Lock()
         self._own_authority = KeyPair.new_authority("the lab")
@@ -110,6 +112,15 @@ class ControlPlane:
             self._api = api
             if self.makes_pods:
                 self._start_controllers()
+
+    def take_login(self, configuration: Configuration) -> None:
+        """Restarts the API server, where it is to trust another issuer."""
+        with self._starting:
+            if self.is_up and (login := _login_flags(configuration)) != self._login:
+                self._servers.remove(self._api_server)
+                self._workspace.stop(self._api_server)
+                self._serve_api(login)
+                wait_for("kube-apiserver to restart", self.api.check_ready, 120)
 
     def take_trust(self, trust: Trust) -> None:
         """It stands for the API server that restarted last. It reads its files as they change."""
@@ -228,5 +239,17 @@ class ControlPlane:
             "tls-sni-cert-key": "{0},{0}:{1}".format(self._folder / "own-serving", _OWN_HOST),
             "watch-cache": "false",
         }
-        arguments = (f"--{flag}={value}" for flag, value in flags.items())
-        self._servers.append(self._workspace.serve("kube-apiserver", *arguments))
+        self._flags = [f"--{flag}={value}" for flag, value in flags.items()]
+        self._serve_api(_login_flags(configuration))
+
+    def _serve_api(self, login: list[str]) -> None:
+        self._login = login
+        self._api_server = self._workspace.serve("kube-apiserver", *self._flags, *login)
+        self._servers.append(self._api_server)
+
+
+def _login_flags(configuration: Configuration) -> list[str]:
+    """Those of OIDC, but for a file that only a node would have."""
+    given = configuration.get("cluster.apiServer.extraArgs", {})
+    wanted = (name for name in given if name.startswith("oidc-") and not name.endswith("-file"))
+    return [f"--{name}={given[name]}" for name in sorted(wanted)]

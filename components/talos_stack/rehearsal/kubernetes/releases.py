@@ -64,7 +64,12 @@ class Releases:
 
     def install(self, release: Release) -> None:
         chart = self.upstream.chart(release.chart, release.version, release.repository)
-        if chart and (unknown := unknown_keys(release.values, chart)):
+        # A chart of the user's own need not list its values.
+        if (
+            chart
+            and not release.chart.startswith("./")
+            and (unknown := unknown_keys(release.values, chart))
+        ):
             raise Refusal(f"the chart {release.chart_name} has no value {', '.join(unknown)}")
         crds = self.upstream.crds(release.known.crds_in or (chart.name if chart else "-"))
         is_whole = chart is not None and (chart / "templates").is_dir()

@@ -25,6 +25,7 @@ class Upstream:
     helm: Path
     folder: Path | None = None
     may_download: bool = False
+    project: Path = Path()
 
     @cached_property
     def _index(self) -> dict[str, Document]:
@@ -33,6 +34,8 @@ class Upstream:
         return dict(load_all((self.folder / "index.yaml").read_text())[0]["components"])
 
     def chart(self, chart: str, version: str, repository: str | None) -> Path | None:
+        if chart.startswith("./"):
+            return self.project / chart
         name = chart.rpartition("/")[2]
         if self.folder:
             listed = [key for key, entry in self._index.items() if entry.get("chart") == name]

@@ -19,6 +19,7 @@ _RELEASE = {
     **dict.fromkeys(("takeOwnership?", "skipAwait?"), bool),
     "repositoryOpts?": {"repo": str},
     "values?": dict,
+    "description?": str,
 }
 _IMMUTABLE = {
     "DaemonSet": ("spec.selector",),

@@ -146,7 +146,7 @@ class TalosStandIn:
     def _send(self, inputs: Document, *arguments: str, sent: str = "") -> str:
         """Like the real one, it first tries whether the node is in maintenance mode."""
         node, client = inputs["node"], _talosconfig(inputs | {"clusterName": "lab"})["talosConfig"]
-        target = "--talosconfig=client", "-n", node, "-e", inputs.get("endpoint", node)
+        target = "--talosconfig=client", "-n", node, "-e", inputs.get("endpoint") or node
 
         def attempt() -> str:
             with self.workspace.files(client=client, sent=sent) as folder:

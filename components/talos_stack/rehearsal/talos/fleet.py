@@ -47,6 +47,7 @@ class Fleet:
         self.on_bootstrap: Callable[[Machine, bytes | None], None] = lambda *_: None
         self.on_api_server: Callable[[Trust], None] = lambda _: None
         """Told the CAs of each kube-apiserver that restarts with other ones."""
+        self.on_arguments: Callable[[Configuration], None] = lambda _: None
         self._lock = threading.RLock()
         self._last_count = ""
 
@@ -317,6 +318,8 @@ class Fleet:
         if pods and (trust := machine.config.kubernetes_trust) != machine.pki.api_server:
             self.on_api_server(trust)
             machine.pki.api_server = trust
+        if pods and not machine.crashes:
+            self.on_arguments(machine.config)
         machine.running_pods = pods
         for name, reason in machine.crashes.items():
             self.steps.record("defect", machine.label, f"{name} does not start: {reason}")

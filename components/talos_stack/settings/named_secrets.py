@@ -1,14 +1,17 @@
-"""`${secret:NAME}` in a patch."""
+"""`${secret:NAME}` in a patch, in values or in a manifest."""
 
 import re
 from collections.abc import Iterator
+from typing import Annotated, Any
 
-from talos_stack.documents import Document, leaves
+from pydantic import AfterValidator
+
+from talos_stack.documents import leaves
 from talos_stack.references import Pending, Reference, references_in
 from talos_stack.settings.base import Secret
 from talos_stack.settings.problems import Invalid
 
-SECRET_NAME = r"(?!(cluster|site|pools|dns|addons|releases)$)[A-Za-z][\w-]{0,63}"
+SECRET_NAME = r"(?!(cluster|site|pools|dns|addons|releases|manifests)$)[A-Za-z][\w-]{0,63}"
 _USE = re.compile(r"(\$?\$\{secret:[^}]*\}?)")
 # Talos checks the form of some fields. By the field's name: a placeholder, and a rehearsal's value.
 _FORMS = {
@@ -37,6 +40,16 @@ def with_secrets(text: str, field: str) -> str:
     return Pending(*parts)
 
 
+def with_secrets_in(value: Any, field: str = "") -> Any:
+    if isinstance(value, dict):
+        if any("${secret:" in str(key) for key in value):
+            raise Invalid("has a secret in a key", "use secrets only in values.")
+        return {key: with_secrets_in(inner, str(key)) for key, inner in value.items()}
+    if isinstance(value, list):
+        return [with_secrets_in(item, field) for item in value]
+    return with_secrets(value, field) if type(value) is str else value
+
+
 def _placeholder(name: str, field: str) -> str:
     for fields, (form, _) in _FORMS.items():
         if re.fullmatch(fields, field):
@@ -44,11 +57,14 @@ def _placeholder(name: str, field: str) -> str:
     return f"placeholder-{name}"
 
 
-def secrets_in(patches: list[Document]) -> Iterator[Secret]:
-    for path, value in leaves(patches):
+def secrets_in(documents: Any, where: str = "a patch") -> Iterator[Secret]:
+    for path, value in leaves(documents):
         for reference in references_in(value):
             field = next(step for step in reversed(path) if isinstance(step, str))
             stands_alone = value == str(reference)
             forms = (form for fields, (_, form) in _FORMS.items() if re.fullmatch(fields, field))
             example = next(forms, "{:.40}") if stands_alone else "{:.40}"
-            yield Secret(reference.name, f"the value of `{field}` in a patch", example=example)
+            yield Secret(reference.name, f"the value of `{field}` in {where}", example=example)
+
+
+Values = Annotated[dict[str, Any], AfterValidator(with_secrets_in)]

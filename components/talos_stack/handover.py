@@ -1,0 +1,92 @@
+"""Add-ons that are installed once and then left to another tool. State names these classes.
+
+Ignoring changes is not enough for a Helm release: after a refresh, the provider would undo the
+other tool's upgrade. So a release leaves the state as soon as someone else has upgraded it.
+"""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+import pulumi
+
+from talos_stack.component import part
+from talos_stack.dynamic import Props, Provider
+from talos_stack.errors import StackError
+from talos_stack.kubernetes.manifests import Ref
+
+if TYPE_CHECKING:
+    from talos_stack.roster.history import History
+    from talos_stack.settings.stack import StackSettings
+
+_KIND = "pulumi-python:dynamic/talos-stack:Handover"
+
+
+class HandoverProvider(Provider):
+    computed = ("revisions",)
+
+    def converge(self, olds: Props | None, news: Props) -> Props:
+        known = olds["revisions"] if olds else {}
+        new = (one for one in news["releases"] if one not in known)
+        return {"revisions": known | {one: _revision(news["kubeconfig"], one) for one in new}}
+
+
+class Handover(pulumi.dynamic.Resource, module="talos-stack", name="Handover"):
+    """Records that an add-on has been installed, and at which revision each of its releases is."""
+
+    def __init__(
+        self,
+        key: str,
+        releases: Sequence[str],
+        kubeconfig: pulumi.Output[str],
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        props = {"name": key, "releases": releases, "kubeconfig": kubeconfig}
+        secret = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
+        super().__init__(HandoverProvider(), part(opts, key), props, opts.merge(secret))
+
+
+def left_alone(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:
+    """For each resource of such an add-on. Our dynamic ones are told `once` instead."""
+    is_frozen = args.type_.startswith("kubernetes:")
+    kept = pulumi.ResourceOptions(
+        retain_on_delete=isinstance(args.resource, pulumi.CustomResource) or None,
+        ignore_changes=["*"] if is_frozen else None,
+    )
+    return pulumi.ResourceTransformationResult(args.props, args.opts.merge(kept))
+
+
+def is_taken(history: "History", key: str, release: str) -> bool:
+    """Whether the other tool has upgraded the release, given as `namespace/name`."""
+    handover = history.every(_KIND).get(key)
+    if not handover or release not in handover["revisions"]:
+        return False
+    if release not in history.releases:
+        return True
+    # A preview must work while the cluster is down.
+    with suppress(StackError):
+        return bool(_revision(handover["kubeconfig"], release) != handover["revisions"][release])
+    return False
+
+
+def taken_back(stack: "StackSettings", history: "History") -> Iterator[str]:
+    """The refusals for releases that the stack would install a second time."""
+    for key, handover in history.every(_KIND).items():
+        is_wanted = key in stack.platform and key not in stack.handed_over
+        for release in handover["revisions"] if is_wanted else ():
+            if release not in history.releases:
+                yield (
+                    f"The release {release} belongs to Flux by now, and cannot be taken back. "
+                    f"Fix: put {key} back into addons.flux.takesOver."
+                )
+
+
+def _revision(kubeconfig: str, release: str) -> int:
+    from talos_stack.kubernetes.api import KubernetesApi
+
+    namespace, name = release.split("/")
+    with KubernetesApi(kubeconfig) as api:
+        found = api.list(
+            Ref("v1", "Secret", "", namespace), labelSelector=f"owner=helm,name={name}"
+        )
+    return max((int(one["metadata"]["labels"]["version"]) for one in found), default=0)

@@ -1,0 +1,27 @@
+"""Files and folders that a stack file names. A path starts from the stack file's folder."""
+
+from pathlib import Path
+
+from talos_stack.settings.patches import Typed
+from talos_stack.settings.problems import Invalid, nearest
+
+
+def existing_path(given: object) -> Path:
+    if not isinstance(given, str | Path) or not (text := str(given).strip()).isprintable():
+        raise Invalid("is not a path", "write it as in ./apps.")
+    if not text or "://" in text:
+        raise Invalid("is not a local path", "save the file beside the stack file, and name it.")
+    folder = given.file.parent if isinstance(given, Typed) else Path()
+    path = folder / text.removeprefix("@").replace("\\", "/")
+    if len(text) > 255 or not path.exists():
+        meant = nearest(path.name, (one.name for one in path.parent.glob("[!.]*")))
+        fix = f"did you mean `{meant}`?" if meant else "give its path from the stack file's folder."
+        raise Invalid("does not exist", fix)
+    return path
+
+
+def files_in(path: Path) -> list[Path]:
+    """Returns the file itself, or all that lie below the folder and are not hidden."""
+    found = sorted(path.rglob("*")) if path.is_dir() else [path]
+    shown = (one for one in found if "/." not in f"/{one.relative_to(path)}".removesuffix("/."))
+    return [one for one in shown if one.is_file()]

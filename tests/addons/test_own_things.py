@@ -1,0 +1,180 @@
+"""Manifests, local charts, secrets in values, Flux and people, as they are read and rendered."""
+
+import subprocess
+
+import pytest
+import yaml
+
+from support import stacks
+from support.graph import Graph
+from support.labs import cli
+from support.stacks import PODINFO, homelab, problems, settings, sharing_io
+from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.documents import dump, load_all
+from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.settings import stack_file
+
+MAP = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"
+SECRET = "{apiVersion: v1, kind: Secret, metadata: {name: a}, %s}"
+CHART = {"web/Chart.yaml": "apiVersion: v2\nname: web\nversion: 1.10\n"}
+FLUX = {"addons.flux.repository": "https://git.example.com/fleet"}
+PEOPLE = {"addons.authentik.kubernetes.groups": {"Ops team": "cluster-admin", "a": "view"}}
+
+
+@pytest.fixture
+def write(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def write(files):
+        for name, content in files.items():
+            (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+            (tmp_path / name).write_bytes(content if type(content) is bytes else content.encode())
+
+    return write
+
+
+def objects(sections):
+    return {str(Ref.of(one)): one for one in PlatformRendering(settings(sections)).objects()}
+
+
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"app/a.yaml": MAP}, "apps: does not exist. Fix: did you mean `app`?"),
+        ({"apps/a.yaml": "a: [\n"}, "holds a.yaml, which is not valid YAML at line 2"),
+        ({"apps/a.yaml": b"a: \xff"}, "holds a.yaml, which is not UTF-8 text"),
+        ({"apps/a.yaml": "a: &a [*a]"}, "has the alias *a inside its own anchor"),
+        ({"apps/a.yaml": "- 1"}, "has an object with no valid `apiVersion`"),
+        ({"apps/a.yaml": "a: !Ref b"}, "holds a.yaml, which is not valid YAML at line 1"),
+        ({"apps/a.yaml": MAP.replace("name: a", "name: ../a")}, "no valid `metadata.name`"),
+        ({"apps/a.yaml": MAP.replace("name", "generateName")}, "no valid `metadata.name`"),
+        ({"apps/a.yaml": SECRET % "sops: {mac: x}"}, "is encrypted by SOPS. Fix: decrypt it"),
+        ({"apps/a.yaml": SECRET % "data: {a: '${secret:b}'}"}, "move it to `stringData`"),
+        ({"apps/a.yaml": SECRET % "stringData: {a: '${secret:}'}"}, "names no secret"),
+        ({"apps/a.yaml": SECRET % "stringData: {a: hunter2}"}, "holds Secret a in clear text"),
+        ({"apps/kustomization.yaml": "{}"}, "save what `kubectl kustomize` prints"),
+        ({"apps/Chart.yaml": "{}"}, "name the folder as the `chart` of a release"),
+        ({"apps/a.yaml": MAP, "apps/b/c.yml": MAP}, "manifests.own: holds ConfigMap a twice"),
+        ({"apps/README.md": "-"}, "warning: manifests.own.path = apps: holds no object"),
+    ],
+)
+def test_a_mistake_in_a_manifest_is_one_message(write, files, message):
+    write(files)
+    (told,) = problems(homelab({"manifests.own": "apps"}))
+    assert message in told
+    assert "hunter2" not in told
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"manifests": {"a": "a.yaml", "b": "a.yaml"}}, "holds ConfigMap a as manifests.a does"),
+        ({"manifests.a": "https://example.com/a.yaml"}, "is not a local path. Fix: save the file"),
+        ({"manifests.a": {"path": "a.yaml", "dependsOn": "cilum"}}, "did you mean `cilium`?"),
+        ({"manifests.a": {"path": "a.yaml", "dependsOn": "a"}}, "a -> a: is a cycle"),
+        ({"releases.web.chart": "./wep"}, "./wep: does not exist. Fix: did you mean `web`?"),
+        ({"releases.web.chart": "./"}, "has no Chart.yaml"),
+        ({"releases.web.chart": "charts/web"}, "or ./FOLDER."),
+        ({"releases.web": {"chart": "./web", "version": "2.0.0"}}, "is given beside a folder"),
+        ({"releases.web.chart": PODINFO["chart"]}, "releases.web.version: is missing"),
+        ({"addons.cilium.values": {"${secret:a}": 1}}, "has a secret in a key"),
+        (FLUX | {"addons.flux.takesOver": "cilum"}, "takesOver = cilum: is not a release"),
+    ],
+)
+def test_a_mistake_in_the_stack_file_is_one_message(write, changes, message):
+    write({"a.yaml": MAP} | CHART)
+    (told,) = problems(homelab(changes))
+    assert message in told
+
+
+def test_a_manifest_is_read_as_kubectl_reads_it(write):
+    text = (
+        "---\r\n# Nothing.\r\n---\r\napiVersion: v1\r\nkind: List\r\nitems:\r\n"
+        "- {apiVersion: a/v1, kind: B, metadata: {name: c}, spec: [yes, off, 0644, 0o644, 12:30, "
+        "2026-01-02, 1e3, =, é]}\r\n"
+    )
+    write({"apps/a.yaml": text.encode("utf-8-sig"), "apps/.git/b.yaml": "- no object"})
+    spec = objects(homelab({"manifests.own": "apps"}))["B c"]["spec"]
+    assert spec == [True, False, 420, 420, "12:30", "2026-01-02", 1000, "=", "é"]
+
+
+def test_paths_start_from_the_stack_files_folder_and_a_chart_changes_with_its_files(
+    write, tmp_path
+):
+    changes = {"manifests.own": ["a.yaml"], "releases.web.chart": "./web"}
+    stacks.project(tmp_path / "there", homelab(changes))
+
+    def chart(files):
+        write({f"there/{name}": text for name, text in files.items()})
+        stack = stack_file.read_file(tmp_path / "there/Pulumi.test.yaml").settings
+        return stack.releases["web"].chart
+
+    first = chart({"a.yaml": MAP, "web/templates/a.yaml": "a\n"} | CHART)
+    assert (first.name, first.version) == ("./there/web", "1.10")
+    assert chart({"web/templates/a.yaml": "a\r\n"}) == first
+    assert chart({"web/templates/a.yaml": "b\n"}) != first
+
+
+def test_a_secret_reaches_every_kind_of_values_as_text_and_stays_secret():
+    tricky, named = "a: 'b'\n#${secret:c}", {"note": "is ${secret:word}"}
+    paths = ("addons.cilium", "addons.etcdBackup", "addons.multus", "releases.web")
+    changes = {"addons.multus": {}, "addons.etcdBackup.bucket": "etcd", "releases.web": PODINFO}
+    changes |= {f"{path}.values": named for path in paths}
+    graph = Graph(homelab(changes), secrets={"word": tricky})
+    holders = [one for one in graph.resources.values() if "#${secret:c}" in str(one.inputs)]
+    assert sorted(one.kind for one in holders) == ["Bundle", "CronJob", "Release", "Release"]
+    for one in holders:
+        (key,) = (key for key, value in one.inputs.items() if "#${secret:c}" in str(value))
+        assert key in one.secret_inputs
+    assert graph.values("web") == {"note": f"is {tricky}"}
+
+
+def test_flux_gets_its_age_key():
+    made = objects(homelab(FLUX | {"addons.flux.sops": True}))
+    name = made["Kustomization flux-system/flux-system"]["spec"]["decryption"]["secretRef"]["name"]
+    assert made[f"Secret flux-system/{name}"]["stringData"] == {
+        "age.agekey": "${secret:fluxSopsAgeKey}"
+    }
+
+
+def test_flux_skips_what_bootstrap_wrote_and_nothing_else(write):
+    def flux(kind, name, **more):
+        return manifest(Ref("x.toolkit.fluxcd.io/v1", kind, name, "flux-system"), **more)
+
+    labels = {"app.kubernetes.io/part-of": "flux", "app.kubernetes.io/instance": "flux-system"}
+    bootstrap = [
+        manifest(Ref("v1", "Namespace", "flux-system"), labels=labels),
+        manifest(Ref("apps/v1", "Deployment", "source-controller", "flux-system"), labels=labels),
+        *(flux(kind, "flux-system") for kind in ("GitRepository", "Kustomization")),
+    ]
+    own = [flux("Kustomization", "apps"), flux("GitRepository", "flux-system-extras")]
+    patches = objects(homelab(FLUX))["Kustomization flux-system/flux-system"]["spec"]["patches"]
+    kustomization = {"resources": ["all.yaml"], "patches": patches}
+    write({"all.yaml": dump(*bootstrap, *own), "kustomization.yaml": dump(kustomization)})
+    built = load_all(subprocess.check_output(["kubectl", "kustomize"], text=True))
+    skipped = [one for one in built if "kustomize.toolkit.fluxcd.io/ssa" in str(one)]
+    assert sorted(map(Ref.of, skipped)) == sorted(map(Ref.of, bootstrap))
+    assert len(built) == len(bootstrap + own)
+
+
+def test_each_group_is_bound_under_a_prefix_and_a_misspelt_role_is_named():
+    binding = objects(sharing_io(PEOPLE))["ClusterRoleBinding authentik:cluster-admin"]
+    assert [one["name"] for one in binding["subjects"]] == ["authentik:Ops team"]
+    told = problems(sharing_io({"addons.authentik.kubernetes.groups.a": "clusteradmin"}))
+    assert any("groups.a = clusteradmin: is not a role that Kubernetes" in one for one in told)
+
+
+def test_a_second_way_to_log_in_is_refused_and_an_argument_of_ours_can_be_changed(tmp_path):
+    def arguments(given):
+        patch = {"cluster": {"apiServer": {"extraArgs": given}}}
+        return stacks.project(tmp_path, sharing_io(PEOPLE | {"cluster.patches": [patch]}))
+
+    said = cli("check", "-s", "test", cwd=arguments({"authentication-config": "/a"})).stdout
+    assert "cannot stand beside the `oidc-` arguments" in said
+    cli("render", "-s", "test", "--to", "out", cwd=arguments({"oidc-username-claim": "sub"}))
+    texts = (one.read_text() for one in (tmp_path / "out/nodes").iterdir())
+    clusters = (next(yaml.safe_load_all(text))["cluster"] for text in texts)
+    flags = [one["apiServer"]["extraArgs"] for one in clusters if "apiServer" in one]
+    assert {(one["oidc-client-id"], one["oidc-username-claim"]) for one in flags} == {
+        ("kubernetes", "sub")
+    }
