@@ -30,6 +30,8 @@ ALLOWED = {
         "update Release rook-ceph-cluster",
         # Authentik's worker applies our blueprint until that succeeds.
         "update Release authentik",
+        # Flux skips what `flux bootstrap` wrote into a repository.
+        "update Kustomization flux-system/flux-system",
         # Public tunnels are kept from the domain's cookies.
         "update HTTPRoute tunneld/any.try",
     ],

@@ -113,6 +113,8 @@ class KubernetesApi:
         if answer.is_success:
             return decoded
         message = dig(decoded, "message", f"{path} answered {answer.status_code}")
-        if answer.status_code >= 500 or answer.status_code == 429:
+        # An apply of a field that the kind lacks is answered as an error of the server's own.
+        is_misfit = "failed to create typed patch object" in message
+        if (answer.status_code >= 500 and not is_misfit) or answer.status_code == 429:
             raise NotYet(message)
         raise NotFound(message) if answer.status_code == 404 else Refused(message)
