@@ -16,7 +16,7 @@ from markdown_it import MarkdownIt
 import talos_stack
 from support.configurations import findings
 from support.labs import TALOS_STACK, DrivenLab, cli
-from support.stacks import ROOT, example, homelab
+from support.stacks import ROOT, example, homelab, project
 from talos_stack.documents import merge
 from talos_stack.rehearsal.lab import Lab, LabOptions
 
@@ -81,7 +81,7 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
 def test_the_page_on_components_has_every_argument():
     text = (ROOT / "docs/components.md").read_text()
     sections = dict(re.findall(r"(?ms)^#+ (\w+)$(.*?)(?=^#|\Z)", text))
-    for name in " ".join(talos_stack._EXPORTS.values()).split():
+    for name in talos_stack._exports():
         if is_dataclass(kind := getattr(talos_stack, name)) and name not in NOT_OF_COMPONENTS:
             cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", sections[name]))
             assert set(re.findall(r"\w+", cells)) == {one.name for one in fields(kind)}, name
@@ -106,9 +106,16 @@ def test_a_command_that_needs_the_world_has_its_options(line):
     [one for page in PAGES for one in blocks(page) if one.info.startswith("yaml ")],
     ids=lambda one: one.info,
 )
-def test_settings_are_valid_on_top_of_their_example(block):
+def test_settings_are_valid_on_top_of_their_example(block, tmp_path):
+    """Any further words name the manifests that the settings expect."""
+    _, stack, *files = block.info.split()
     shown = {key.partition(":")[2]: one for key, one in yaml.safe_load(block.content).items()}
-    assert findings(merge(example(block.info.split()[1]), shown)) == []
+    folder = project(tmp_path, merge(example(stack), shown))
+    for number, name in enumerate(files):
+        manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"n{number}"}}
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_text(yaml.safe_dump(manifest))
+    assert findings(folder / "Pulumi.test.yaml") == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda one: one.name)
