@@ -9,6 +9,7 @@ from talos_stack.component import Component
 from talos_stack.dns.resources import Dns
 from talos_stack.documents import present
 from talos_stack.handover import taken_back
+from talos_stack.parallelism import warn_of_a_queue
 from talos_stack.platform import Platform
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
@@ -45,6 +46,7 @@ class Cluster(Component):
         refusals = [*lost_data(stack, history), *taken_back(stack, history)]
         refusals += site.refusals(stack, history)
         checked = preflight(spec, history, refusals)
+        warn_of_a_queue(stack, history)
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
         guard, factory = DataGuard(stack, self.after()), ImageFactory(self.after())

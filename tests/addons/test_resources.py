@@ -51,7 +51,7 @@ def graph():
         ("CiliumLoadBalancerIPPool reserved-dns", "Service powerdns/powerdns"),
         ("Release cilium", "Release rook-ceph"),
         ("Release kube-prometheus-stack", "Release podinfo"),
-        ("DataGuard data", "ConfigurationApply node1"),
+        ("DataGuard data", "Roster roster"),
     ],
 )
 def test_a_step_waits_for_what_it_needs(graph, first, then):

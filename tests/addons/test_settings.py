@@ -28,7 +28,7 @@ MISTAKES = [
     ),
     (
         {"releases.a": PODINFO | {"dependsOn": "cert-manager"}},
-        "is neither a release nor an add-on of this stack. Fix: did you mean `certManager`?",
+        "is not a release, manifest or add-on of this stack. Fix: did you mean `certManager`?",
     ),
     (
         {"releases.a": PODINFO | {"expose": EXPOSED}, "releases.b": PODINFO | {"expose": EXPOSED}},

@@ -7,11 +7,10 @@ import pytest
 
 from support.stacks import GONE
 from talos_stack.documents import dig, dump, load_all
-from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.api import KubernetesApi, Refused
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.nodes import Nodes
 from talos_stack.rehearsal.plugins import talos_secrets
-from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.talos import offline
 from talos_stack.talos.command import CallFailed
 from talos_stack.talos.diagnosis import diagnose
@@ -237,9 +236,30 @@ def test_a_backup_is_restored(cluster, tmp_path):
         assert (api.get(before) is not None, api.get(after)) == (True, None)
 
 
+def test_a_rotation_revokes_the_old_clients(cluster):
+    lab, address = cluster.lab, cluster.first
+    old, before = lab.outputs(), cluster.talosctl.boot_id(address)
+    cluster.up({"cluster.caGeneration": 2})
+    cluster.base, new = lab.project.file.read_text(), lab.outputs()
+    assert cluster.talosctl.boot_id(address) == before
+    assert node_names(cluster) == ["cp1"]
+
+    # The old clients are given the new servers' authorities, so that it is the servers that refuse.
+    stale, fresh = (load_all(one["talosconfig"])[0] for one in (old, new))
+    stale["contexts"]["test"]["ca"] = fresh["contexts"]["test"]["ca"]
+    with pytest.raises(CallFailed, match="code = Unavailable"):
+        Talosctl(dump(stale)).version(address)
+    stale, fresh = (load_all(one["kubeconfig"])[0] for one in (old, new))
+    with (
+        KubernetesApi(dump(stale | {"clusters": fresh["clusters"]})) as api,
+        pytest.raises(Refused, match="Unauthorized"),
+    ):
+        Nodes(api).every()
+
+
 def test_a_running_cluster_is_taken_over(cluster):
     lab, before = cluster.lab, cluster.talosctl.boot_id(cluster.first)
-    bundle = talos_secrets.to_file(revealed(cluster.keys()["machineSecrets"]))
+    bundle = talos_secrets.to_file(cluster.keys())
     (lab.project.folder / "secrets.yaml").write_text(dump(bundle))
     lab.pulumi("stack", "rm", "--yes", "--force", "--preserve-config")
     lab.pulumi("stack", "init", lab.stack_name)

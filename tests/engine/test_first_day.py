@@ -44,6 +44,13 @@ def test_all_that_stops_a_run_is_told_before_anything_is_made(empty):
     assert "Fix: check it, and the secret equinix-metal:authToken." in output
 
 
+def test_a_run_says_when_its_machines_would_queue(empty):
+    empty.edit({"pools.workers": {"role": "worker", "plan": "c3.small.x86", "count": 39}})
+    advice = "takes 8 steps at a time, so 40 new machines will queue. Fix: run `pulumi up"
+    assert f"{advice} --parallel 72`." in empty.succeeds("preview", "--parallel=8")
+    assert "will queue" not in empty.succeeds("preview")
+
+
 def test_one_up_brings_it_up(lab):
     assert lab.problems() == []
     assert [one.subject for one in lab.steps.events("bootstrap")] == ["node1"]

@@ -139,7 +139,7 @@ def test_a_program_has_two_talos_clusters():
         "east-roster": "east",
         "west-roster": "west",
     }
-    assert len(graph.of_kind("ConfigurationApply")) == 10
+    assert [len(one.inputs["patches"]) for one in graph.of_kind("Roster")] == [5, 5]
 
 
 def test_a_stack_that_is_built_in_python_lists_all_its_problems():

@@ -16,19 +16,19 @@ def graph():
 
 
 def patches_of(graph, node):
-    texts = graph[f"ConfigurationApply {node}"].inputs["configPatches"]
+    texts = graph["Roster roster"].inputs["patches"][node]
     return [document for text in texts for document in load_all(text)]
 
 
 @pytest.mark.parametrize(
     ("first", "then"),
     [
-        ("BgpSession node2", "ConfigurationApply node2"),
-        ("ReservedIpBlock api", "ConfigurationApply node2"),
+        ("BgpSession node2", "Roster roster"),
+        ("ReservedIpBlock api", "Roster roster"),
         ("PowerDnsZone zone", "PowerDnsKey tsig-key"),
         ("PowerDnsKey tsig-key", "DnsRecord k8s"),
         ("Device node3", "DnsRecord node3"),
-        ("ConfigurationApply node3", "Roster roster"),
+        ("Intent intent", "Roster roster"),
         ("Roster roster", "kubernetes kubernetes"),
         ("Bundle gateway-api", "Release cilium"),
         ("Release cilium", "ServedKinds cilium"),
@@ -49,8 +49,7 @@ def test_a_step_waits_for_what_it_needs(graph, first, then):
     ("one", "other"),
     [
         ("Device node1", "Device node2"),
-        ("ConfigurationApply node1", "ConfigurationApply node2"),
-        ("DnsRecord node1", "ConfigurationApply node1"),
+        ("DnsRecord node1", "Roster roster"),
         ("DnsRecord k8s", "Roster roster"),
         ("ReservedIpBlock api", "Device node1"),
     ],
@@ -77,16 +76,16 @@ def test_what_cannot_be_made_again_is_protected(graph):
     }
 
 
-def test_a_worker_takes_at_most_six_resources(graph):
+def test_a_worker_takes_at_most_four_resources(graph):
     workers = {"role": "worker", "plan": "c3.small.x86"}
     few, more = (Graph(equinix({"pools.workers": workers | {"count": count}})) for count in (1, 3))
-    assert more.count - few.count <= 2 * 6
+    assert more.count - few.count <= 2 * 4
     assert len(more.calls) - len(few.calls) == 2
 
 
 def test_removing_a_node_changes_no_other():
     before, after = Graph(homelab()), Graph(homelab({"pools.workers.nodes.0": GONE}))
-    assert set(before.resources) - set(after.resources) == {"ConfigurationApply w1", "DnsRecord w1"}
+    assert set(before.resources) - set(after.resources) == {"DnsRecord w1"}
     changed = {
         label for label, one in after.resources.items() if one.inputs != before[label].inputs
     }
@@ -121,7 +120,7 @@ def test_the_endpoint_is_a_url_of_the_address_that_the_vip_holds(graph):
         "169.254.255.2/32",
     ]
     assert all(route["gateway"].startswith("10.0.") for route in bond["routes"])
-    assert "configPatches" in graph["ConfigurationApply node1"].secret_inputs
+    assert "patches" in graph["Roster roster"].secret_inputs
 
 
 def test_an_empty_neighbor_list_is_asked_for_again_and_then_named():

@@ -22,10 +22,10 @@ def graph(sections):
     return Graph(sections)
 
 
-def test_each_node_is_configured_once_and_before_the_roster(sections, graph):
+def test_each_node_is_configured_by_the_roster_alone(sections, graph):
     names = [node.name for node in settings(sections).nodes]
-    assert sorted(one.name for one in graph.of_kind("ConfigurationApply")) == sorted(names)
-    assert {f"ConfigurationApply {name}" for name in names} <= graph.before("Roster roster")
+    assert graph.of_kind("ConfigurationApply") == []
+    assert sorted(graph["Roster roster"].inputs["patches"]) == sorted(names)
     addresses = graph["Roster roster"].inputs["addresses"].values()
     assert len(set(addresses)) == len(names)
 
@@ -34,14 +34,18 @@ def test_control_planes_alone_hold_the_api_address(sections, graph):
     generated = next(args for token, args in graph.calls if token.startswith("talos:machine"))
     address = re.fullmatch(r"https://(.+):6443", generated["clusterEndpoint"])[1]
     for node in settings(sections).nodes:
-        patches = "".join(graph[f"ConfigurationApply {node.name}"].inputs["configPatches"])
+        patches = "".join(graph["Roster roster"].inputs["patches"][node.name])
         assert (f'"{address}"' in patches) == node.is_control_plane
 
 
 def test_machines_come_up_side_by_side(sections, graph):
-    first, second = (f"ConfigurationApply {one.name}" for one in settings(sections).nodes[:2])
-    assert first not in graph.before(second)
-    assert second not in graph.before(first)
+    first, second = (
+        {label for label in graph.resources if node.name in re.split(r"[ /]", label)}
+        for node in settings(sections).nodes[:2]
+    )
+    assert first and second
+    assert all(first.isdisjoint(graph.before(one)) for one in second)
+    assert all(second.isdisjoint(graph.before(one)) for one in first)
 
 
 def test_a_node_takes_at_most_six_resources_and_its_removal_changes_no_other(sections, graph):

@@ -9,6 +9,7 @@ import pytest
 
 from support.labs import DrivenLab
 from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.roster.history import History
 from talos_stack.talos.command import CallFailed
 from talos_stack.talos.talosctl import Talosctl
 from talos_stack.waiting import NotYet, wait_for
@@ -63,8 +64,7 @@ class Target:
 
     def keys(self):
         exported = json.loads(self.lab.pulumi("stack", "export", "--show-secrets"))
-        found = exported["deployment"]["resources"]
-        return [one["outputs"] for one in found if one["type"].endswith(":Secrets")][-1]
+        return History.of_export(exported["deployment"]["resources"]).generations.machine_secrets
 
     def until(self, what, condition):
         def check():

@@ -63,7 +63,9 @@ class DrivenLab(Lab):
         self.mark = self.steps.now()
         if arguments[0] in ("up", "destroy", "refresh"):
             arguments += ("--yes",)
-        command = "pulumi", *arguments, "--non-interactive", "--color=never", "--parallel=64"
+        # A later `--parallel` among the arguments wins.
+        command = "pulumi", arguments[0], "--parallel=64", *arguments[1:], "--non-interactive"
+        command += ("--color=never",)
         done = self.run(*command, stderr=subprocess.STDOUT, **options)
         with (self.workspace.logs / "pulumi.log").open("a") as log:
             log.write(done.stdout)

@@ -1,5 +1,6 @@
 """Fills a lab with all that a saved state describes, under the IDs and addresses that it names."""
 
+import json
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -96,6 +97,13 @@ class Replay:
     def _schematic(self, outputs):
         factory.register(self._lab.fleet, outputs["schematic"])
 
+    def _configure(self, name, role, boot_address):
+        machine = self._lab.fleet.at(boot_address or self._roster["addresses"][name])
+        until(lambda: machine.stage is Stage.MAINTENANCE)
+        parts = self._roster["configurations"][role], self._roster["patches"][name]
+        self._lab.fleet.configure(machine, Configuration(patched(*parts, self._lab.workspace)))
+        self._configured.append(machine)
+
     def _node(self, outputs):
         machine = self._lab.fleet.at(outputs["node"])
         until(lambda: machine.stage is Stage.MAINTENANCE)
@@ -108,8 +116,11 @@ class Replay:
         self._lab.fleet.configure(machine, Configuration(text))
         self._configured.append(machine)
 
-    def _cluster(self, _):
+    def _cluster(self, outputs):
         lab = self._lab
+        # From release 0.2.0 on, the roster sends each first configuration too.
+        for node in json.loads(outputs.get("state", "{}")).get("nodes", ()):
+            self._configure(node["name"], node["role"], node.get("boot_address"))
         until(lambda: all(machine.works for machine in self._configured))
         lab.fleet.bootstrap(next(one for one in self._configured if one.is_control_plane))
         until(lambda: lab.cluster.control_plane.is_up)

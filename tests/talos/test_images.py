@@ -60,5 +60,4 @@ def test_each_schematic_is_registered_once_and_before_its_nodes():
     }
     graph = Graph(homelab(changes))
     plain, own = sorted(graph.of_kind("Schematic"), key=lambda one: "i915" in str(one.inputs))
-    assert own.label in graph.before("ConfigurationApply w1")
-    assert plain.label in graph.before("ConfigurationApply cp1")
+    assert {own.label, plain.label} <= graph.before("Roster roster")

@@ -16,6 +16,7 @@ from talos_stack.kubernetes.restarts import restart_api_clients
 from talos_stack.operations.live import LiveStack
 from talos_stack.roster.observer import ask_etcd
 from talos_stack.roster.state import Node
+from talos_stack.talos.diagnosis import explained
 from talos_stack.waiting import NotYet, in_parallel, progress, wait_for
 
 _DIGEST = 32
@@ -55,6 +56,10 @@ def unseal(live: LiveStack, name: str, content: bytes) -> bytes:
 
 def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
     talosctl, seconds = live.talosctl, live.settings.cluster.node_timeout
+    addresses = {node.name: node.address for node in nodes}
+    secrets = live.history().roster.get("secrets", {}).values()
+    explain = partial(explained, talosctl=talosctl, addresses=addresses, secrets=secrets)
+    wait = partial(wait_for, seconds=seconds, explain=explain)
 
     def wipe(node: Node) -> None:
         def is_back() -> None:
@@ -64,7 +69,7 @@ def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
         before = talosctl.boot_id(node.address)
         progress(f"Wiping etcd on {node.name}")
         talosctl.reset(node.address, "EPHEMERAL")
-        wait_for(f"{node.name} to come back", is_back, seconds)
+        wait(f"{node.name} to come back", is_back)
 
     def all_healthy() -> None:
         etcd = ask_etcd(talosctl, nodes)
@@ -76,10 +81,10 @@ def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(snapshot)
         recover = partial(talosctl.recover, nodes[0].address, Path(file.name))
-        wait_for(f"{nodes[0].name} to take the snapshot", recover, seconds)
-    wait_for("etcd's members", all_healthy, seconds)
+        wait(f"{nodes[0].name} to take the snapshot", recover)
+    wait("etcd's members", all_healthy)
     with KubernetesApi(talosctl.kubeconfig(nodes[0].address)) as api:
-        wait_for("the Kubernetes API", api.check_ready, seconds)
+        wait("the Kubernetes API", api.check_ready)
         if authority := _newer_authority(live, snapshot):
             progress("The snapshot is older than the Kubernetes CA, so workloads are restarted")
             restart_api_clients(api, authority, seconds)

@@ -9,9 +9,9 @@ from typing import TypeVar
 from talos_stack.kubernetes.nodes import Nodes
 from talos_stack.roster.observer import Observer
 from talos_stack.roster.state import ClusterState, Node
-from talos_stack.talos.diagnosis import diagnose
+from talos_stack.talos.diagnosis import explained
 from talos_stack.talos.talosctl import Talosctl
-from talos_stack.waiting import NotYet, in_parallel, wait_for
+from talos_stack.waiting import NotYet, wait_for
 
 Result = TypeVar("Result")
 _MOST_ASKED = 10
@@ -43,10 +43,8 @@ class Clients:
         """Asks the nodes that the wait is about, and the control planes, which all waits need."""
         words = set(re.findall(r"[\w.-]*\w", f"{what} {reason}"))
         named = [node for node in self.wanted.nodes if node.name in words][:_MOST_ASKED]
-        asked = list(dict.fromkeys((*named, *self.wanted.control_planes)))
-        found = in_parallel(lambda one: diagnose(self.talosctl, one.address, self.secrets), asked)
-        told = (node for node in asked if node in named or not found[node].is_well)
-        return "\n  ".join([reason, *(line for one in told for line in found[one].lines(one.name))])
+        asked = {node.name: node.address for node in (*named, *self.wanted.control_planes)}
+        return explained(reason, self.talosctl, asked, self.secrets, words)
 
     def check_ready(self, node: Node) -> None:
         for reason in self.nodes.unready([node.name]).values():

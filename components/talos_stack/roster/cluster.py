@@ -85,24 +85,17 @@ class TalosCluster(Component):
         roles = sorted({node.pool.role for node in stack.nodes})
         self._configurations = {role: self._configuration(role) for role in roles}
         self._wanted = wanted_state(rendering)
-        # A node that was taken over has had its first configuration from someone else.
+        intent = Intent(self._intent(), protected)
+        # Release 0.1.0 had the provider send each first configuration. Those resources stay.
         sent = history.every("talos:machine/configurationApply:ConfigurationApply")
-        new = {n.name for n in self._wanted.nodes if not history.record.node(n.name)}
-        new = set() if self._wanted.is_adopting else new - sent.keys()
-        intent = Intent(self._intent(new - checked.answering), protected)
-        # In a rotation the roster installs new nodes, since only it knows which CAs will do.
-        new = set() if self._keys.is_rotating else new
-        self.nodes = {
-            name: self._node(one, intent, name in new or name in sent)
-            for name, one in rendering.nodes.items()
-        }
+        self.nodes = {name: self._node(one, name in sent) for name, one in rendering.nodes.items()}
         self.backup_key = BackupKey(protected)
-        after_nodes = pulumi.ResourceOptions(depends_on=list(self.nodes.values()))
-        self.roster = Roster(self._roster(intent), protected.merge(after_nodes))
+        images = [one for n in stack.nodes for one in self._factory.register(stack.image_of(n))]
+        first = pulumi.ResourceOptions(depends_on=[*self.nodes.values(), *dict.fromkeys(images)])
+        self.roster = Roster(self._roster(intent), protected.merge(first))
         if not self._wanted.resets_machines:
             hold_deletions(history.record, machines, intent, self.roster)
 
-        # After the roster, which installs a first control plane that the provider could not.
         # The provider fetches one only once, so each generation of the CAs has its own.
         kubeconfig = talos.cluster.Kubeconfig(
             self.part(f"kubeconfig{self._keys.suffix}"),
@@ -125,9 +118,8 @@ class TalosCluster(Component):
             "kubeconfig": self.kubeconfig,
         }
 
-    def _intent(self, unchecked: set[str]) -> Props:
+    def _intent(self) -> Props:
         wanted, machines = self._wanted, self._machines
-        nodes = tuple(one for one in wanted.nodes if one.name in unchecked and one.disks)
         return {
             "name": wanted.name,
             # A takeover that failed must leave the cluster to its owner.
@@ -139,7 +131,6 @@ class TalosCluster(Component):
                 node.name: {"role": node.role, "address": machines[node.name].address}
                 for node in wanted.nodes
             },
-            "unchecked": stored.as_text(replace(wanted, nodes=nodes)) if nodes else "",
             "talosconfig": self.talosconfig,
             **self._keys.rotation,
         }
@@ -204,7 +195,7 @@ class TalosCluster(Component):
         generated = explained(generated, f"Cannot generate the {role} configuration")
         return pulumi.Output.secret(generated.machine_configuration)
 
-    def _node(self, rendered: NodeRendering, intent: Intent, is_ours: bool) -> TalosNode:
+    def _node(self, rendered: NodeRendering, was_sent: bool) -> TalosNode:
         node = rendered.node
         machine = self._machines[node.name]
         settings = NodeSettings(
@@ -213,17 +204,16 @@ class TalosCluster(Component):
             self._client,
             self._resolver.resolve(rendered.patches, machine.facts),
             once=True,
-            running=not is_ours,
+            by_roster=not was_sent,
         )
-        first = [intent, *self._factory.register(rendered.stack.image_of(node))]
-        return TalosNode(self.part(node.name), settings, self.after(*first))
+        return TalosNode(self.part(node.name), settings, self.after())
 
 
 def _machine(rendered: NodeRendering, given: Machine | None) -> Machine:
     """All that it brings must be part of the rendering, or the plan could not show it."""
     name, site = rendered.node.name, rendered.stack.site
+    address, boot_address = site.addresses_of(rendered.node)
     if given is None:
-        address, boot_address = site.addresses_of(rendered.node)
         if not address:
             raise pulumi.RunError(f"The node {name} has no machine. Fix: add it to `machines`.")
         return Machine(pulumi.Output.from_input(address), pulumi.Output.from_input(boot_address))
@@ -233,6 +223,8 @@ def _machine(rendered: NodeRendering, given: Machine | None) -> Machine:
             f"The machine of {name} brings patches or routes that the site {site.provider} does "
             "not expect. Fix: give them to the node as patches, in the stack's pools."
         )
+    if given.boot_address is not None and not address:
+        given = replace(given, facts={stored.BOOT_ADDRESS: given.boot_address, **given.facts})
     if not takes_routes:
         return given
     routes = given.bgp_routes.apply(lambda by_interface: [*chain(*by_interface.values())])

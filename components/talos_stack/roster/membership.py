@@ -6,7 +6,7 @@ from talos_stack.kubernetes import ceph, longhorn
 from talos_stack.roster import operations as op
 from talos_stack.roster.clients import Clients
 from talos_stack.roster.state import Node
-from talos_stack.talos.talosctl import attempt
+from talos_stack.talos.talosctl import CallFailed, attempt
 from talos_stack.waiting import NotYet
 
 
@@ -16,8 +16,16 @@ def install(clients: Clients, operation: op.Install, node: Node) -> None:
         configuration = rotation.at(operation.stages[operation.nodes.index(node)], configuration)
 
     def apply() -> None:
-        if not clients.talosctl.answers(node.address):
+        try:
             clients.talosctl.install(node.boots_at, configuration)
+        except CallFailed as failure:
+            if "InvalidArgument" in str(failure):
+                fix = f"correct it, or boot the machine from Talos {clients.wanted.talos}"
+                told = f"{node.name} refused its configuration: {failure}. Fix: {fix}."
+                raise StackError(told) from None
+            # An earlier try may have configured it, and lost the answer.
+            if not clients.talosctl.answers(node.address):
+                raise
 
     clients.wait(f"{node.name} to take its configuration", apply)
 

@@ -151,6 +151,10 @@ class Observer:
         with suppress(CallFailed):
             if self._talosctl:
                 return self._running(self._talosctl, node, is_suspect, seen)
+        if self._talosctl and self.record.is_new(node) and not node.disks:
+            # A hosted site has just made it to order, so there is nothing to hold it to.
+            is_blank = self._talosctl.in_maintenance(node.boots_at)
+            return Machine(Reach.BLANK if is_blank else Reach.SILENT)
         with suppress(CallFailed):
             hardware = Inventory.ask(node.boots_at, brief=True, partitions=node.has_layout)
             return Machine(Reach.BLANK, hardware=hardware)

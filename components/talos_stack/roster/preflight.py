@@ -22,8 +22,6 @@ class Checked(NamedTuple):
 
     rendering: Rendering
     history: History
-    answering: frozenset[str]
-    """The nodes whose machines have answered, and fit their configurations."""
 
 
 def preflight(spec: ClusterSpec, history: History, refusals: Sequence[str] = ()) -> Checked:
@@ -33,17 +31,17 @@ def preflight(spec: ClusterSpec, history: History, refusals: Sequence[str] = ())
     texts = dict(history.roster.get("secrets", {}))
     texts |= spec.secrets.texts if isinstance(spec.secrets, StackSecrets) else {}
     try:
-        return Checked(rendering, history, _show(Forecast(rendering, history, texts.get), refusals))
+        _show(Forecast(rendering, history, texts.get), refusals)
     except StackError as error:
         raise pulumi.RunError(str(error)) from None
+    return Checked(rendering, history)
 
 
-def _show(forecast: Forecast, refusals: Sequence[str]) -> frozenset[str]:
+def _show(forecast: Forecast, refusals: Sequence[str]) -> None:
     if forecast.is_at_rest:
         _refuse(refusals)
-        return frozenset()
+        return
 
-    from talos_stack.roster.observation import Reach
     from talos_stack.roster.plan import plan
     from talos_stack.roster.refusals import blind_changes
     from talos_stack.roster.situation import Situation
@@ -56,8 +54,6 @@ def _show(forecast: Forecast, refusals: Sequence[str]) -> frozenset[str]:
     _refuse([*refusals, *planned.refusals, *(() if pulumi.runtime.is_dry_run() else unsafe)])
     if lines := [*planned.lines(), *unsafe]:
         pulumi.log.info("\n".join([HEADING, *(f"- {line}" for line in lines)]))
-    answering = (Reach.RUNNING, Reach.BLANK)
-    return frozenset(n.name for n in forecast.wanted.nodes if seen.machine(n).reach in answering)
 
 
 def _refuse(reasons: Sequence[str]) -> None:

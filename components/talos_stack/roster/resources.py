@@ -12,7 +12,6 @@ import pulumi
 
 from talos_stack.component import part
 from talos_stack.dynamic import Props, Provider
-from talos_stack.errors import StackError
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.waiting import in_parallel, progress
 
@@ -101,7 +100,7 @@ class RosterProvider(Provider):
 
 
 class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
-    """The list of nodes. It bootstraps them once, makes every later change, and resets them."""
+    """The list of nodes. It installs them, makes every later change, and resets them."""
 
     revision: pulumi.Output[float]
 
@@ -114,11 +113,9 @@ class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
 
 class IntentProvider(Provider):
     computed = ("revision", "departed")
-    ignored = ("unchecked", "rotation")
+    ignored = ("rotation",)
 
     def converge(self, olds: Props | None, news: Props) -> Props:
-        if news["unchecked"]:
-            _check_machines(news)
         if olds is None:
             return {"revision": 1, "departed": []}
         is_edit = any(olds[key] != news[key] for key in ("digest", "nodes"))
@@ -156,32 +153,6 @@ class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
         opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
         outputs = dict.fromkeys(IntentProvider.computed)
         super().__init__(IntentProvider(), part(opts, "intent"), props | outputs, opts)
-
-
-def _check_machines(props: Props) -> None:
-    """Holds each new machine to its configuration, where it did not answer as the run began."""
-    from talos_stack.roster import stored
-    from talos_stack.roster.hardware import mismatches
-    from talos_stack.talos.inventory import Inventory
-    from talos_stack.waiting import wait_for
-
-    addresses = {name: entry["address"] for name, entry in props["nodes"].items()}
-    state = stored.state_in({"state": props["unchecked"], "addresses": addresses, "facts": {}})
-    talosctl = _talosctl(props)
-
-    def problems(node: "Node") -> list[str]:
-        def ask() -> list[str]:
-            # An earlier run may have configured it, and lost the answer.
-            if talosctl.answers(node.address):
-                return []
-            machine = Inventory.ask(node.boots_at, brief=True, partitions=node.has_layout)
-            return list(mismatches(node, machine, state))
-
-        what = f"{node.name} to answer in maintenance mode at {node.boots_at}"
-        return wait_for(what, ask, state.timeout)
-
-    if found := [line for lines in in_parallel(problems, state.nodes).values() for line in lines]:
-        raise StackError("\n".join(found))
 
 
 def _rotation(props: Props) -> "Rotation | None":

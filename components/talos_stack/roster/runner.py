@@ -22,8 +22,8 @@ _VOLUME_SECONDS = 180
 def converge(clients: Clients, also: Collection[str] = ()) -> Plan:
     """Plans and runs until nothing is left to do. `also` names more nodes to ask in depth."""
     observer, last = clients.observer, None
+    _await_new_machines(clients)
     while True:
-        _await_new_machines(clients)
         planned = plan(observer.record, observer.wanted, observer.everything(also))
         if planned.operations == last:
             raise StackError(f"This was done, and is still to do: {planned.operations[0]}")
@@ -44,6 +44,8 @@ def run(clients: Clients, planned: Plan, to_the_end: bool = False) -> bool:
         if not isinstance(operation, op.Verify | op.Stop):
             progress(str(operation))
         _carry_out(clients, operation)
+        if isinstance(operation, op.Remove) and operation.is_replaced:
+            _await_new_machines(clients)
         if operation.ends_the_plan and not to_the_end:
             return False
     return True
@@ -72,12 +74,13 @@ def _await_new_machines(clients: Clients) -> None:
 
     def await_machine(node: Node) -> None:
         def answers() -> None:
-            if talosctl.answers(node.address) or talosctl.in_maintenance(node.boots_at):
+            if talosctl.in_maintenance(node.boots_at) or talosctl.answers(node.address):
                 return
             if node.name not in moved or not _old_machine_answers(clients, node):
-                raise NotYet(f"nothing answers at {node.address}")
+                places = " or ".join(dict.fromkeys((node.boots_at, node.address)))
+                raise NotYet(f"nothing answers at {places}")
 
-        clients.wait(f"{node.name} to install Talos and boot", answers)
+        clients.wait(f"{node.name} to boot Talos", answers)
 
     def await_replacement(node: Node) -> None:
         # One that never boots must not hold up the repair of others. Its own join names it.

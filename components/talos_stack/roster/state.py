@@ -91,8 +91,6 @@ class ClusterState:
     resets_machines: bool = False
     is_adopting: bool = False
     allows_downgrade: bool = False
-    has_late_documents: bool = False
-    """Whether a node's first configuration lacks documents that the provider cannot read."""
     ca_generation: int = 1
     format: int = FORMAT
 
@@ -150,7 +148,7 @@ class Record:
         """Whether the node has to be asked for its configuration."""
         if not self.is_settled or wanted.is_adopting or self.is_rotated_by(wanted):
             return True
-        return self.has_changed(node) if self.node(node.name) else wanted.has_late_documents
+        return self.has_changed(node)
 
     def may_install(self, node: Node) -> bool:
         """A boot address may be another machine's by now, unless the user has just named it."""

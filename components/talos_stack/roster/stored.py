@@ -12,6 +12,8 @@ from talos_stack.roster.state import FORMAT, ClusterState, Node, Record, Store
 from talos_stack.settings.values import Version
 
 Props = Mapping[str, Any]
+BOOT_ADDRESS = "bootAddress"
+"""The fact by which a machine from outside the stack file says where it answers at first."""
 _LONGHORN_VOLUME = "UserVolumeConfig/longhorn.provisioning.grow"
 
 
@@ -44,6 +46,7 @@ def with_machines(
         replace(
             node,
             address=node.address or addresses.get(node.name, ""),
+            boot_address=node.boot_address or facts.get(node.name, {}).get(BOOT_ADDRESS, ""),
             machine=facts.get(node.name, {}).get("serverId", ""),
         )
         for node in state.nodes

@@ -7,7 +7,6 @@ from talos_stack.addons.local_path import LocalPath
 from talos_stack.addons.storage import ReplicatedStorage, ceph_devices
 from talos_stack.documents import dump, present
 from talos_stack.roster.state import ClusterState, Node, Store
-from talos_stack.talos import kinds
 from talos_stack.talos.rendering import NodeRendering, Rendering
 
 
@@ -23,9 +22,6 @@ def wanted_state(rendering: Rendering) -> ClusterState:
     versions = f"{cluster.talos_contract} {cluster.kubernetes_version}"
     shared = {name: f"{versions} {dump(*role.patches)}" for name, role in rendering.roles.items()}
     workloads = {node.name for node in stack.workload_nodes}
-    documents = (
-        patch.document for rendered in rendering.nodes.values() for patch in rendered.given
-    )
     return ClusterState(
         stack.name,
         cluster.talos_version,
@@ -52,7 +48,6 @@ def wanted_state(rendering: Rendering) -> ClusterState:
         is_adopting=cluster.import_secrets is not None,
         allows_downgrade=cluster.allow_downgrade,
         ca_generation=cluster.ca_generation,
-        has_late_documents=any(kinds.is_newer_than(kinds.PROVIDER_SERIES, d) for d in documents),
     )
 
 

@@ -2,13 +2,14 @@
 
 import json
 import re
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from talos_stack.documents import dig
 from talos_stack.talos.command import CallFailed
 from talos_stack.talos.talosctl import Talosctl
+from talos_stack.waiting import in_parallel
 
 _PATIENCE = 10
 _LONGEST = 600
@@ -53,6 +54,19 @@ def diagnose(talosctl: Talosctl, address: str, secrets: Collection[str] = ()) ->
         with suppress(CallFailed):
             faults.extend(found)
     return Diagnosis(stage, tuple(_masked(one, secrets)[:_LONGEST] for one in faults))
+
+
+def explained(
+    reason: str,
+    talosctl: Talosctl,
+    addresses: Mapping[str, str],
+    secrets: Collection[str],
+    named: Collection[str] = (),
+) -> str:
+    """Why a wait is stuck, with a report on each of these nodes that is unwell or `named`."""
+    found = in_parallel(lambda name: diagnose(talosctl, addresses[name], secrets), addresses)
+    told = (name for name in addresses if name in named or not found[name].is_well)
+    return "\n  ".join([reason, *(line for name in told for line in found[name].lines(name))])
 
 
 def _services(ask: Callable[..., str]) -> Iterator[str]:

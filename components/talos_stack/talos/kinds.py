@@ -27,8 +27,6 @@ _KINDS = {
 }
 FIRST_SERIES = {f"{name}Config": one for one, names in _KINDS.items() for name in names.split()}
 OLDEST_SERIES = min(_KINDS)
-# The Talos provider reads patches with this series of Talos's own library.
-PROVIDER_SERIES = (1, 13)
 
 # Talos refuses each of these documents while the older field that it replaces is set.
 REPLACED_FIELDS = {

@@ -10,7 +10,6 @@ import pulumiverse_talos as talos
 
 from talos_stack.component import Component
 from talos_stack.documents import Document, dump
-from talos_stack.talos import kinds
 
 _INPUTS = ["node", "clientConfiguration", "machineConfigurationInput", "configPatches", "applyMode"]
 
@@ -62,8 +61,8 @@ class NodeSettings:
     """Sends only the first configuration, and leaves later ones to a roster."""
     staged: bool = False
     """For a node that already runs: the configuration waits for its next boot."""
-    running: bool = False
-    """For a node that a roster has taken over: nothing is sent."""
+    by_roster: bool = False
+    """Sends nothing, since a `TalosCluster`'s roster sends its `patches`."""
 
 
 class TalosNode(Component):
@@ -81,12 +80,9 @@ class TalosNode(Component):
         self.patches: pulumi.Output[list[str]] = pulumi.Output.secret(
             self.documents.apply(lambda each: [dump(one) for one in each])
         )
-        first: pulumi.Output[list[str]] = pulumi.Output.secret(
-            self.documents.apply(_for_the_provider)
-        )
         self.address = machine.address
         self.register_outputs({"address": self.address})
-        if settings.running:
+        if settings.by_roster:
             return
         # No `timeouts`: the plugin's bridge fails on a partly set one, and a whole one is untried.
         talos.machine.ConfigurationApply(
@@ -94,7 +90,7 @@ class TalosNode(Component):
             node=machine.boot_address or machine.address,
             client_configuration=settings.client_configuration,
             machine_configuration_input=pulumi.Output.secret(settings.configuration),
-            config_patches=first,
+            config_patches=self.patches,
             apply_mode="staged" if settings.staged else "auto",
             opts=pulumi.ResourceOptions(
                 parent=self, ignore_changes=_INPUTS if settings.once else []
@@ -114,8 +110,3 @@ def _as_patches(routes: Mapping[str, list[Document]]) -> list[Document]:
     # This form adds to a link that the platform has configured. A LinkConfig would replace it.
     links = [{"interface": name, "routes": each} for name, each in routes.items()]
     return [{"machine": {"network": {"interfaces": links}}}] if links else []
-
-
-def _for_the_provider(documents: Sequence[Document]) -> list[str]:
-    """It refuses a kind that is newer than itself. The roster sends those once the node is up."""
-    return [dump(one) for one in documents if not kinds.is_newer_than(kinds.PROVIDER_SERIES, one)]

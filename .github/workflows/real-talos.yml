@@ -1,0 +1,56 @@
+# Runs the contract suite on official Talos images, in virtual machines, with the real plugins.
+name: Real Talos
+
+on:
+  schedule:
+    - cron: "17 3 * * 1"
+  workflow_dispatch:
+
+permissions: {}
+
+jobs:
+  contract:
+    runs-on: ubuntu-latest
+    timeout-minutes: 180
+    permissions:
+      contents: read
+    strategy:
+      fail-fast: false
+      matrix:
+        include:
+          - { boot: v1.12.6, upgrade: v1.13.9 }
+          - { boot: v1.13.8, upgrade: v1.13.9 }
+    env:
+      BOOT: ${{ matrix.boot }}
+      UPGRADE_TALOS: ${{ matrix.upgrade }}
+      UPGRADE_KUBERNETES: v1.34.3
+      MACHINES: 10.5.0.2 10.5.0.3 10.5.0.4
+      API_ADDRESS: 10.5.0.50
+    steps:
+      - uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
+        with:
+          persist-credentials: false
+      - uses: ./.github/actions/setup
+      - name: Install QEMU, and the talosctl of the newer Talos
+        env:
+          GH_TOKEN: ${{ github.token }}
+        run: |
+          sudo apt-get update -qq
+          sudo apt-get install -y -qq --no-install-recommends qemu-system-x86 ovmf
+          mkdir "$RUNNER_TEMP/bin" && cd "$RUNNER_TEMP/bin"
+          gh release download "$UPGRADE_TALOS" -R siderolabs/talos -p talosctl-linux-amd64 -p sha256sum.txt
+          sha256sum --check --ignore-missing sha256sum.txt
+          install talosctl-linux-amd64 talosctl
+          echo "$PWD" >> "$GITHUB_PATH"
+      - name: Boot three machines into maintenance mode
+        working-directory: ${{ runner.temp }}
+        run: |
+          sudo --preserve-env=HOME "$(command -v talosctl)" cluster create qemu \
+            --presets iso,maintenance --talos-version "$BOOT" --controlplanes 3 --workers 0
+          for address in $MACHINES; do
+            timeout 300 sh -c "until talosctl get disks --insecure -n $address; do sleep 5; done"
+          done
+      - run: echo wipe | make test-real
+      - name: Show the machines' consoles
+        if: failure()
+        run: sudo sh -c "tail -n 200 $HOME/.talos/clusters/*/*.log"
