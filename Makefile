@@ -26,7 +26,7 @@ lint: .venv/installed
 
 test: setup lint
 	@$(BIN)/python tests/support/programs.py
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist loadfile
+	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
 
 # It asks before it wipes the machines. docs/virtual-machines.md has the other variables.
 test-real: setup

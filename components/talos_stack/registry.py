@@ -32,7 +32,7 @@ class Registry(Mapping[str, Any]):
     def __getitem__(self, key: str) -> Any:
         target = self._targets[key]
         try:
-            return resolve_name(target)
+            return _resolve(target)
         except (ImportError, AttributeError) as error:
             raise StackError(
                 f"`{key}` cannot be loaded from {target}: {error}. Fix: repair or uninstall the "
@@ -46,7 +46,7 @@ class Registry(Mapping[str, Any]):
         return len(self._targets)
 
 
-_entry_points = cache(entry_points)
+_entry_points, _resolve = cache(entry_points), cache(resolve_name)
 
 
 # In the order in which their Talos patches are applied, and their storage is preferred.

@@ -1,7 +1,9 @@
 """The environment of a command in the lab: the lab's programs, its state and its proxy."""
 
+import json
 import os
 import sys
+from importlib.metadata import distributions
 from pathlib import Path
 from shlex import join, quote
 
@@ -37,10 +39,21 @@ def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> di
         "PULUMI_IGNORE_AMBIENT_PLUGINS": "true",
         "AWS_EC2_METADATA_DISABLED": "true",
         "PIP_DISABLE_PIP_VERSION_CHECK": "true",
+        "PIP_LIST": str(_package_list(workspace)),
         # An add-on of the user's own may lie on theirs.
         "PYTHONPATH": os.pathsep.join([str(Path(inject.__file__).parent), *own_path]),
         "no_grpc_proxy": LOOPBACK,
     }
+
+
+def _package_list(workspace: Workspace) -> Path:
+    """What `pip list` would say, from which Pulumi learns the plugins that it needs."""
+    listed = [
+        {"name": one.name, "version": one.version, "location": str(one.locate_file(""))}
+        for one in distributions()
+    ]
+    (file := workspace.root / "packages.json").write_text(json.dumps(listed))
+    return file
 
 
 def _programs(workspace: Workspace) -> Path:

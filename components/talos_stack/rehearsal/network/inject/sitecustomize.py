@@ -1,7 +1,8 @@
-"""Loaded by every Python in the lab: sends plain TCP, such as DNS updates, through the proxy."""
+"""Loaded by every Python in the lab. It sends plain TCP, such as DNS updates, through the proxy."""
 
 import os
 import socket
+import sys
 from typing import Any
 
 _PROXY = ("127.0.0.1", int(os.environ["https_proxy"].rpartition(":")[2]))
@@ -23,3 +24,9 @@ def _through_proxy(address: tuple[str, int], *args: Any, **kwargs: Any) -> socke
 
 
 socket.create_connection = _through_proxy  # type: ignore[assignment]
+
+# Pulumi asks this at every preview and run. It takes a second, and the lab knows the answer.
+if sys.orig_argv[1:] == ["-m", "pip", "list", "-v", "--format", "json"] and os.getenv("PIP_LIST"):
+    with open(os.environ["PIP_LIST"], "rb") as _answer:  # noqa: PTH123
+        os.write(1, _answer.read())
+    os._exit(0)
