@@ -1,21 +1,22 @@
 """`make bench`: speed as ratios measured in one run, with peak memory."""
 
 import os
-import statistics
+import shutil
+import subprocess
 import sys
 import tempfile
-import threading
-import time
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import replace
+from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
-import psutil
+import yaml
 
 from support.labs import DrivenLab, cli
+from support.measuring import peak_memory, seconds
 from support.plans import healthy, state_of
-from support.stacks import UPSTREAM_IF_THERE, edited, lean, project, sharing_io
+from support.stacks import ROOT, UPSTREAM_IF_THERE, edited, homelab, lean, project, sharing_io
 from talos_stack.rehearsal import tools
 from talos_stack.roster.plan import plan as make_plan
 from talos_stack.roster.state import Record
@@ -52,84 +53,121 @@ def with_nodes(count):
     return sharing_io({"pools.workers": workers} if count > 3 else {})
 
 
+def with_own_machines(count):
+    workers = [{"name": f"w{n}", "address": f"192.0.2.{20 + n}"} for n in range(count - 3)]
+    sections = homelab({"pools.workers.nodes": workers})
+    if not workers:
+        del sections["pools"]["workers"]
+    return sections
+
+
 @contextmanager
-def lab_of(count):
+def lab_of(sections):
+    """With none of the tests' savings, so that Pulumi does all that it does for a user."""
+    options = {"thrifty": False, "node_timeout": 900, "environment": {"PIP_LIST": ""}}
     with (
         tempfile.TemporaryDirectory() as folder,
-        DrivenLab(Path(folder), with_nodes(count), thrifty=False, node_timeout=900) as lab,
+        DrivenLab(Path(folder), sections, **options) as lab,
     ):
         yield lab
 
 
-def seconds(work, rounds=1):
-    times = []
-    for _ in range(rounds):
-        start = time.perf_counter()
-        work()
-        times.append(time.perf_counter() - start)
-    return statistics.median(times)
+def first_up(lab, parallel):
+    for step, delay in DELAYS.items():
+        lab.steps.slow(step, delay)
+    took = seconds(lambda: lab.pulumi("up", "--yes", "--skip-preview", f"--parallel={parallel}"))
+    for step in DELAYS:
+        lab.steps.slow(step, 0)
+    return took
 
 
-@contextmanager
-def peak_memory():
-    """The largest sum of resident memory over this process and all below it, in GB."""
-    done, samples = threading.Event(), [0]
-
-    def sample():
-        while not done.wait(1):
-            with suppress(psutil.Error):
-                family = [psutil.Process(), *psutil.Process().children(recursive=True)]
-                samples.append(sum(one.memory_info().rss for one in family))
-
-    threading.Thread(target=sample).start()
-    try:
-        yield lambda: max(samples) / 1e9
-    finally:
-        done.set()
+def no_change(lab, rounds=ROUNDS):
+    return seconds(lambda: lab.pulumi("preview", "--expect-no-changes"), rounds)
 
 
-def first_up(count, parallel):
-    with lab_of(count) as lab:
-        for step, delay in DELAYS.items():
-            lab.steps.slow(step, delay)
-        return seconds(
-            lambda: lab.pulumi("up", "--yes", "--skip-preview", f"--parallel={parallel}")
-        )
-
-
-def no_change(lab):
-    return seconds(lambda: lab.pulumi("preview", "--expect-no-changes"), ROUNDS)
+def state_size(lab):
+    return len(lab.pulumi("stack", "export")) / 1e3
 
 
 def up():
-    chain, three = sum(DELAYS[step] for step in CHAIN), first_up(3, 64)
+    def measured(count):
+        with lab_of(with_nodes(count)) as lab, peak_memory() as peak:
+            # As many as the run itself asks for.
+            took = first_up(lab, max(64, count + 32))
+            return took, peak(), no_change(lab, 3), state_size(lab)
+
+    chain, (three, _, preview, state) = sum(DELAYS[step] for step in CHAIN), measured(3)
     yield "First `up`, against its longest chain of delays", three, chain, "s", 1.15
-    yield "The same with 30 nodes, against 3", first_up(30, 64), three, "s", 1.3
-
-
-def serial():
-    chain = sum(DELAYS[step] for step in CHAIN)
-    yield "First `up` with `--parallel 1`, against that chain", first_up(3, 1), chain, "s", None
+    many, memory, large_preview, large_state = measured(300)
+    yield "The same with 300 nodes, against 3", many, three, "s", 2
+    yield "Peak memory of that run, against its budget", memory, 3, "GB", 1
+    yield "No-change preview with 300 nodes, against 3", large_preview, preview, "s", 4
+    each = (large_state - state) / 297
+    yield "State for each worker on Equinix, against its budget", each, 20, "kB", 1
 
 
 def preview():
-    with lab_of(3) as lab:
-        lab.up()
+    with lab_of(with_nodes(3)) as lab:
+        lab.up(None, "--skip-preview")
         ours = no_change(lab)
         (lab.project.folder / "__main__.py").write_text("import pulumi\n")
         lab.pulumi("stack", "init", "empty")
         lab.pulumi("up", "--yes")
-        yield "No-change preview, against an empty program", ours, no_change(lab), "s", 4
+        yield "No-change preview, against an empty program", ours, no_change(lab), "s", 2.5
 
 
 def size():
-    found = []
-    for count in (100, 10):
-        with lab_of(count) as lab:
-            lab.up()
-            found.append((no_change(lab), len(lab.pulumi("stack", "export")) / 1e6))
-    yield "No-change preview with 100 nodes, against 10", found[0][0], found[1][0], "s", 10
-    yield "State with 100 nodes, against 10", found[0][1], found[1][1], "MB", 10
+    def measured(count):
+        with lab_of(with_own_machines(count)) as lab:
+            lab.up(None, "--skip-preview")
+            state = state_size(lab)
+            took = seconds(lambda: lab.up({"pools.control.nodes.0.labels": {"rack": "a"}}))
+            assert lab.happened("configure") == ["configure cp1"]
+            return took, state
+
+    (few, state), (many, large_state) = measured(3), measured(100)
+    yield "Changing one node's label among 100, against 3", many, few, "s", 2
+    each = (large_state - state) / 97
+    yield "State for each worker on own machines, against its budget", each, 20, "kB", 1
+
+
+def render():
+    if not shutil.which("talhelper"):
+        print("`render` was not measured, since there is no talhelper on PATH.", file=sys.stderr)
+        return
+    nodes = [
+        {
+            "hostname": f"node{n}",
+            "ipAddress": f"192.0.2.{10 + n}",
+            "controlPlane": n < 3,
+            "installDisk": "/dev/sda",
+            "networkInterfaces": [
+                {
+                    "interface": "eth0",
+                    "addresses": [f"192.0.2.{10 + n}/24"],
+                    "routes": [{"network": "0.0.0.0/0", "gateway": "192.0.2.1"}],
+                }
+            ],
+        }
+        for n in range(100)
+    ]
+    versions = {"talosVersion": "v1.12.6", "kubernetesVersion": "v1.34.3"}
+    cluster = {"clusterName": "test", "endpoint": "https://192.0.2.10:6443", "nodes": nodes}
+    with tempfile.TemporaryDirectory() as folder:
+        talhelper = partial(subprocess.run, cwd=folder, check=True, capture_output=True)
+        Path(folder, "talconfig.yaml").write_text(yaml.safe_dump(cluster | versions))
+        cli("import", "talconfig.yaml", "-s", "test", cwd=folder, check=True)
+        Path(folder, "talsecret.yaml").write_bytes(talhelper(["talhelper", "gensecret"]).stdout)
+        peer = seconds(partial(talhelper, ["talhelper", "genconfig", "--offline-mode"]), ROUNDS)
+        command = "render", "-s", "test", "--to", "out"
+        ours = seconds(partial(cli, *command, cwd=folder, check=True), ROUNDS)
+    yield "`render` of 100 nodes, against `talhelper genconfig`", ours, peer, "s", 1
+
+
+def serial():
+    with lab_of(with_nodes(3)) as lab:
+        took, chain = first_up(lab, 1), sum(DELAYS[step] for step in CHAIN)
+    yield "First `up` with `--parallel 1`, against that chain", took, chain, "s", None
 
 
 def check():
@@ -173,10 +211,7 @@ def with_addresses(state):
 def upgrade():
     workers = [{"name": f"w{n}", "address": f"192.0.2.{20 + n}"} for n in range(1, 10)]
     sections = lean({"pools.workers.nodes": workers})
-    with (
-        tempfile.TemporaryDirectory() as folder,
-        DrivenLab(Path(folder), sections, thrifty=False, node_timeout=900) as lab,
-    ):
+    with lab_of(sections) as lab:
         lab.up(None, "--skip-preview")
         for step, delay in UPGRADE_DELAYS.items():
             lab.steps.slow(step, delay)
@@ -189,21 +224,24 @@ def upgrade():
 def rehearsal():
     source = ["--upstream", UPSTREAM_IF_THERE] if UPSTREAM_IF_THERE else ["--offline"]
     took = seconds(lambda: cli("rehearse", "-s", "sharing-io", *source, check=True))
-    yield "A whole rehearsal, against its budget", took, 150, "s", 1
+    yield "A whole rehearsal, against its budget", took, 40, "s", 1
+
+
+def tests():
+    run = partial(subprocess.run, ["make", "test"], cwd=ROOT, check=True, capture_output=True)
+    yield "`make test`, against its budget", seconds(run), 720, "s", 1
 
 
 def main(names):
     os.environ["PATH"] += os.pathsep + str(tools.install())
-    print("| Measure | Measured | Ratio | Target | Peak memory |\n|---|---|---|---|---|")
+    print("| Measure | Measured | Ratio | Target |\n|---|---|---|---|")
     missed = False
-    for measure in (up, preview, check, plan, upgrade, rehearsal, size, serial):
-        if names and measure.__name__ not in names:
-            continue
-        with peak_memory() as peak:
-            for title, ours, base, unit, target in measure():
-                missed |= bool(target and ours / base > target)
-                figures = f"{ours:.2f} {unit} / {base:.2f} {unit} | {ours / base:.2f}"
-                print(f"| {title} | {figures} | {target or 'none'} | {peak():.1f} GB |", flush=True)
+    usual = (up, preview, size, check, render, plan, upgrade, rehearsal, tests)
+    for measure in [one for one in (*usual, serial) if one.__name__ in names] or usual:
+        for title, ours, base, unit, target in measure():
+            missed |= bool(target and ours / base > target)
+            figures = f"{ours:.2f} {unit} / {base:.2f} {unit} | {ours / base:.2f}"
+            print(f"| {title} | {figures} | {target or 'none'} |", flush=True)
     sys.exit("A target was missed." if missed else 0)
 
 
