@@ -26,7 +26,8 @@ lint: .venv/installed
 
 test: setup lint
 	@$(BIN)/python tests/support/programs.py
-	$(BIN)/pytest -n 4 --dist loadfile --no-loadscope-reorder
+	@$(BIN)/python -m compileall -q components
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
 
 # It asks before it wipes the machines. docs/virtual-machines.md has the other variables.
 test-real: setup

@@ -70,6 +70,7 @@ def test_a_running_node_answers_every_question(cluster):
     (member,) = talosctl.etcd_members(address)
     assert member[1:] == ("cp1", address, False)
     assert talosctl.leads_etcd(address)
+    assert talosctl.etcd_state(address) == "Running"
     versions = talosctl.static_pod_versions(address)
     assert versions.keys() == PODS
     assert all("talos.dev/config-version" in one for one in versions.values())

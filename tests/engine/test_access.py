@@ -28,7 +28,7 @@ def lab(tmp_path_factory):
     """A cluster that has been rotated. `seen` holds what happened on the way."""
     sections = homelab(DAY_ONE | TWO_NODES | {"addons": ADDONS})
     with DrivenLab(tmp_path_factory.mktemp("lab"), sections) as lab:
-        lab.up()
+        lab.up(None, "--skip-preview")
         lab.first, lab.snapshot = lab.outputs(), tmp_path_factory.mktemp("snapshots") / "before"
         deploy(lab, OPERATOR, "operator")
         deploy(lab, WEB, "default")

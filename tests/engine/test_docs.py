@@ -54,7 +54,7 @@ def test_commands_run_in_the_lab(tmp_path):
     everything = script("sh lab", *pages)
     assert len(everything) == len(script("sh lab", *PAGES))
     with DrivenLab(tmp_path, homelab({"addons": {}}), "homelab") as lab:
-        lab.up()
+        lab.up(None, "--skip-preview")
         done = lab.run("bash", "-exo", "pipefail", "-c", everything)
     assert done.returncode == 0, done.stderr
     assert "### Stack `homelab`: no changes" in done.stdout

@@ -3,10 +3,11 @@
 import json
 import re
 from contextlib import closing
+from unittest.mock import patch
 
 import pytest
 
-from support.labs import DrivenLab
+from support.labs import DrivenLab, until
 from support.s3 import S3
 from support.stacks import DAY_ONE, GONE, homelab, lean
 from talos_stack.documents import dump
@@ -72,6 +73,23 @@ def test_nothing_is_wiped_unasked_or_for_a_damaged_snapshot(lab, tmp_path):
     damaged = lab.tool("restore", "-s", "test", "--yes", tmp_path / "cut")
     assert "is not a whole etcd snapshot: its checksum does not match" in damaged.stderr
     assert lab.happened("reset") == []
+
+
+def test_a_node_that_joins_the_old_etcd_again_is_wiped_once_more(lab):
+    assert lab.tool("backup").returncode == 0
+    reset, wiped = lab.fleet.reset, []
+
+    def late(machine, *arguments):
+        if machine.label != "cp2":
+            cp2 = lab.fleet.labelled("cp2")
+            until(lambda: wiped and cp2.etcd_id)
+        reset(machine, *arguments)
+        wiped.append(machine.label)
+
+    with patch.object(lab.fleet, "reset", late):
+        code, said = lab.told("restore", "--yes")
+    assert code == 0, said
+    assert wiped.count("cp2") == 2
 
 
 def test_a_lost_quorum_is_restored_with_what_was_written_before(lab):

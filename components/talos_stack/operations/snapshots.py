@@ -76,7 +76,17 @@ def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
         if etcd.faults or etcd.fault:
             raise NotYet(etcd.fault or etcd.sick)
 
+    def has_data(node: Node) -> bool:
+        def state() -> str:
+            if (found := talosctl.etcd_state(node.address)) not in ("Preparing", "Running"):
+                raise NotYet(f"its service is {found.lower()}")
+            return found
+
+        return wait(f"etcd on {node.name} to start", state) == "Running"
+
     in_parallel(wipe, nodes)
+    # One that was back before the others went down has joined the old cluster again.
+    in_parallel(wipe, [node for node, found in in_parallel(has_data, nodes).items() if found])
     progress(f"Starting etcd from the snapshot on {nodes[0].name}")
     with tempfile.NamedTemporaryFile(buffering=0) as file:
         file.write(snapshot)

@@ -75,6 +75,11 @@ class Talosctl:
             raise CallFailed(errors)
         return member == leader
 
+    def etcd_state(self, address: str) -> str:
+        """That of its service, which is `Preparing` for as long as it has no data."""
+        found = re.search(r"(?m)^\S+ +etcd +(\w+)", self.run(address, "service").stdout)
+        return found[1] if found else "Waiting"
+
     def bootstrap(self, address: str) -> None:
         try:
             self.run(address, "bootstrap")

@@ -7,6 +7,7 @@ from talos_stack.documents import Document
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.machine import Machine
 
+_NO_QUORUM = "Health check failed: context deadline exceeded"
 _RESTARTING = (
     "Error running Containerd(kubelet), going to restart forever: "
     'task "kubelet" failed: exit code 1'
@@ -17,13 +18,15 @@ def services(machine: Machine, has_etcd: bool) -> Document:
     well = "Running", "Health check successful"
     states = {"apid": well, "kubelet": well if machine.runs_kubelet else ("Waiting", _RESTARTING)}
     if machine.is_control_plane:
-        states["etcd"] = well if has_etcd else ("Preparing", "Running pre state")
+        # With data it starts, quorum or not. Without, it waits to join or to be bootstrapped.
+        without = ("Running", _NO_QUORUM) if machine.etcd_id else ("Preparing", "Running pre state")
+        states["etcd"] = well if has_etcd else without
     listed = [
         {
             "id": name,
             "state": state,
             "events": {"events": [{"msg": event, "ts": {"seconds": int(time.time())}}]},
-            "health": {"healthy": state == "Running", "unknown": state != "Running"},
+            "health": {"healthy": (state, event) == well, "unknown": state != "Running"},
         }
         for name, (state, event) in sorted(states.items())
     ]
