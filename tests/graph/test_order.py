@@ -2,6 +2,7 @@
 
 import re
 
+import grpc
 import pulumi
 import pytest
 
@@ -131,6 +132,26 @@ def test_an_empty_neighbor_list_is_asked_for_again_and_then_named():
     with pytest.raises(pulumi.RunError, match=message):
         Graph(sections, answers=empty)
     assert len(asked) > 1
+
+
+def test_the_state_is_read_again_if_the_engine_was_writing_it():
+    asked = []
+
+    class HalfWritten(grpc.RpcError):
+        def code(self):
+            return grpc.StatusCode.UNKNOWN
+
+        def details(self):
+            return "failed to load checkpoint: EOF"
+
+    def read():
+        asked.append(1)
+        if len(asked) == 1:
+            raise HalfWritten
+        return {"outputs": {}}
+
+    assert Graph(homelab(), answers={"readStackResourceOutputs": read}).of_kind("Roster")
+    assert len(asked) == 2
 
 
 def test_a_project_without_bgp_is_named():

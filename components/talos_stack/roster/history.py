@@ -35,10 +35,7 @@ class History:
         if is_own_backend and _has_no_deployment(name):
             return cls()
         # The engine's own function, which needs no resource and so works with `--target` too.
-        answer = pulumi.runtime.invoke(
-            "pulumi:pulumi:readStackResourceOutputs", {"stackName": name}
-        )
-        found = dig(answer.value, "outputs", {})
+        found = dig(_ask_engine("readStackResourceOutputs", stackName=name), "outputs", {})
         return cls({urn: one.get("outputs") or {} for urn, one in found.items()})
 
     @classmethod
@@ -111,11 +108,26 @@ class History:
         return replace(record, rotating_to=self.generations.unfinished)
 
 
-def _has_no_deployment(stack: str) -> bool:
-    """The engine crashes when it is asked for the resources of such a stack."""
+def _ask_engine(function: str, **arguments: str) -> Any:
     import pulumi
 
-    answer = pulumi.runtime.invoke("pulumi:pulumi:readStackOutputs", {"name": stack}).value
+    from talos_stack.waiting import NotYet, wait_for
+
+    def ask() -> Any:
+        try:
+            return pulumi.runtime.invoke(f"pulumi:pulumi:{function}", arguments).value
+        except Exception as error:
+            # The engine may be writing the state at this very moment.
+            if "failed to load checkpoint" in str(error):
+                raise NotYet(str(error)) from None
+            raise
+
+    return wait_for("the engine to read this stack's state", ask, 10)
+
+
+def _has_no_deployment(stack: str) -> bool:
+    """The engine crashes when it is asked for the resources of such a stack."""
+    answer = _ask_engine("readStackOutputs", name=stack)
     # Only the engine repeats the name. A program under mocks has no backend to ask.
     if not dig(answer, "name") or dig(answer, "outputs"):
         return False
