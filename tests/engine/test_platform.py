@@ -67,7 +67,7 @@ def test_the_gates_see_a_degraded_longhorn_volume(lab):
 def test_storage_is_not_taken_out_unasked(lab):
     before = lab.project.file.read_text()
     lab.edit({"addons.longhorn": GONE, "addons.authentik.protect": []})
-    assert "Taking out addons.longhorn would destroy every Longhorn volume" in lab.fails("up")
+    assert "Removing addons.longhorn would destroy every Longhorn volume" in lab.fails("up")
     assert lab.happened("uninstall", "configure", "upgrade", "release", "object") == []
     lab.project.file.write_text(before)
 

@@ -102,7 +102,7 @@ def test_a_lost_quorum_is_restored_with_what_was_written_before(lab):
     (roster,) = (one["urn"] for one in lab.resources() if one["urn"].endswith("Roster::roster"))
     lab.succeeds("refresh", "--target", roster)
     assert "or run `talos-stack restore`" in lab.fails("up")
-    assert len(lab.steps.events("bootstrap")) == 1
+    assert lab.happened("bootstrap") == []
 
     restored = lab.tool("restore", "-s", "test", given="test\n")
     assert restored.returncode == 0, restored.stderr

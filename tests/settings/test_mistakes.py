@@ -2,8 +2,18 @@
 
 import pytest
 
-from support.stacks import GONE, PODINFO, dual_stack, equinix, homelab, problems, reading
+from support.stacks import (
+    GONE,
+    PODINFO,
+    dual_stack,
+    equinix,
+    homelab,
+    namespaced,
+    problems,
+    reading,
+)
 from talos_stack.settings.problems import SettingsError
+from talos_stack.settings.reading import StackConfig, read
 
 MISTAKES = {
     "misspelt key": (
@@ -231,6 +241,16 @@ def test_a_secret_under_a_wrong_key_is_not_echoed():
     (message,) = problems(homelab({"dns.tsigSecret": "hunter2"}))
     assert message.startswith("error: dns.tsigSecret: is not a setting.")
     assert "hunter2" not in message
+
+
+@pytest.mark.parametrize(("name", "level"), [("password", "warning"), ("bgpPasword", "error")])
+def test_a_secret_that_is_left_over_stops_nothing_but_a_misspelt_one_does(name, level):
+    config = StackConfig("test", namespaced(homelab()), frozenset([f"talos-stack:{name}"]))
+    (problem,) = (" ".join(str(one).split()) for one in read(config).problems)
+    assert problem == (
+        f"{level}: talos-stack:{name}: is a secret that nothing uses. Fix: did you mean "
+        f"`bgpPassword`? If not, run `pulumi config rm talos-stack:{name} -s test`."
+    )
 
 
 @pytest.mark.parametrize("role", ["Control-Plane", "CONTROLPLANE", "control_plane", "controlPlane"])

@@ -28,7 +28,7 @@ from talos_stack.rehearsal.talos.machine import Stage
 def lab_of(saved, folder):
     options = {"environment": PASSPHRASE, "secrets": saved.secrets}
     with DrivenLab(folder, saved.sections, saved.stack, **options) as lab:
-        lab.pulumi("stack", "import", given=saved.text)
+        lab.pulumi("stack", "import", given=saved.with_a_fit_client())
         Replay(lab, revealed(saved.resources)).run()
         yield lab
 

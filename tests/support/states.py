@@ -13,7 +13,10 @@ from pathlib import Path
 import yaml
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
+from talos_stack.rehearsal.certificates import KeyPair, is_for_clients
 from talos_stack.rehearsal.lab import Lab, LabOptions
+from talos_stack.rehearsal.plugins.model import revealed
+from talos_stack.rehearsal.plugins.talos_secrets import client_of
 from talos_stack.settings.stack_file import stacks_in
 
 ROOT = Path(__file__).parents[2]
@@ -56,13 +59,34 @@ class SavedState:
         return {key.removeprefix("talos-stack:"): one for key, one in config.items()}
 
     @cached_property
+    def _key(self):
+        salt = json.loads(self.text)["deployment"]["secrets_providers"]["state"]["salt"]
+        (passphrase,) = PASSPHRASE.values()
+        salt = b64decode(salt.split(":")[1])
+        return AESGCM(hashlib.pbkdf2_hmac("sha256", passphrase.encode(), salt, 1_000_000))
+
+    @cached_property
     def resources(self):
         """Each after those that it depends on, with its secrets in clear text."""
-        deployment = json.loads(self.text)["deployment"]
-        salt = b64decode(deployment["secrets_providers"]["state"]["salt"].split(":")[1])
-        (passphrase,) = PASSPHRASE.values()
-        key = AESGCM(hashlib.pbkdf2_hmac("sha256", passphrase.encode(), salt, 1_000_000))
-        return _decrypted(deployment["resources"], key)
+        return _decrypted(json.loads(self.text)["deployment"]["resources"], self._key)
+
+    def with_a_fit_client(self):
+        """The text to import. The lab of 0.1.0 made a client certificate that Talos refuses.
+
+        The real provider never did, so one like the provider's takes its place.
+        """
+        (keys,) = (one["outputs"] for one in self.resources if one["type"].endswith(":Secrets"))
+        old = [keys["clientConfiguration"][f"client{part}"] for part in ("Certificate", "Key")]
+        if is_for_clients((client := KeyPair.decode(*old)).parsed):
+            return self.text
+
+        def opened(found):
+            value = _decrypted({"ciphertext": found[1]}, self._key)
+            return f'"plaintext": {json.dumps(json.dumps(value))}'
+
+        new = revealed(client_of(keys["machineSecrets"], max(client.days_left, 1)))
+        text = re.sub(r'"ciphertext": "(.+?)"', opened, self.text)
+        return text.replace(old[0], new["clientCertificate"]).replace(old[1], new["clientKey"])
 
     @property
     def secrets(self):

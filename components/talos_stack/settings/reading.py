@@ -181,10 +181,13 @@ def _top_level(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[P
             if foreign and not meant:
                 fix = f"did you mean `{foreign}`? Run `{set_command(config, foreign)}`."
                 yield Problem(key, NO_VALUE, "is not a setting", fix)
-            elif encrypted and not meant:
+            elif encrypted:
                 fix = f"run `pulumi config rm {key} -s {config.stack}`."
                 fix = fix if config.has_file else "leave it out of `secrets`."
-                yield Problem(key, NO_VALUE, "is a secret that nothing uses", fix, warning=True)
+                fix = f"did you mean `{meant}`? If not, {fix}" if meant else fix
+                # Only a slip of the keys is an error. A like name may be left from an old patch.
+                is_slip = bool(meant and nearest(name, [meant], cutoff=0.88))
+                yield Problem(key, NO_VALUE, "is a secret that nothing uses", fix, not is_slip)
             else:
                 fix = suggest(name, [meant] if meant else StackSettings.fields_by_key())
                 # Text at this level is most likely a secret.
