@@ -3,7 +3,7 @@ STACK ?= sharing-io
 BIN := .venv/bin
 UPSTREAM := $(if $(wildcard ../shared/upstream),--upstream ../shared/upstream)
 
-.PHONY: setup rehearse test test-real lint docs bench
+.PHONY: setup rehearse test test-long test-real lint docs bench
 
 setup: .venv/installed
 	@$(BIN)/talos-stack tools >/dev/null
@@ -24,10 +24,14 @@ lint: .venv/installed
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-logo
 
-test: setup lint
+test: lint
+test: MARKS := not long
+test-long: MARKS := long
+# The tests also wait, so three of them keep two cores busy.
+test test-long: setup
 	@$(BIN)/python tests/support/programs.py
 	@$(BIN)/python -m compileall -q components
-	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder
+	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "$(MARKS)" $(OPTIONS)
 
 # It asks before it wipes the machines. docs/virtual-machines.md has the other variables.
 test-real: setup

@@ -11,7 +11,7 @@ concurrency:
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 30
+    timeout-minutes: 90
     permissions:
       contents: read
     steps:
@@ -19,3 +19,4 @@ jobs:
         with:
           persist-credentials: false
       - run: .ci/run
+      - run: make test-long

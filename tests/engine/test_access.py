@@ -12,6 +12,8 @@ from talos_stack.kubernetes.providers import BundleProvider
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
 
+pytestmark = pytest.mark.long
+
 OPERATOR, WEB = (Ref("apps/v1", "Deployment", name, "default") for name in ("operator", "web"))
 TWO_NODES = {f"pools.{node}": GONE for node in ("control.nodes.2", "control.nodes.1")} | {
     "pools.workers.nodes.1": GONE

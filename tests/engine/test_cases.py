@@ -26,17 +26,20 @@ def passes(*command, cwd):
 
 
 @pytest.mark.parametrize("case", sorted(one.name for one in CASES.glob("talconfigs/*")))
+@pytest.mark.long
 def test_a_talhelper_cluster_imports_and_comes_up(case, tmp_path):
     passes("import", CASES / "talconfigs" / case / "talconfig.yaml", "-s", "home", cwd=tmp_path)
     assert "Passed in" in passes("rehearse", "-s", "home", "--offline", cwd=tmp_path)
 
 
 @pytest.mark.parametrize("case", ["single", "platform"])
+@pytest.mark.long
 def test_a_stack_comes_up_as_it_is_written(case, tmp_path):
     folder, upstream = copy_of(case, tmp_path), f"--upstream={SHARED / 'upstream'}"
     assert "Passed in" in passes("rehearse", "-s", case, "--offline", upstream, cwd=folder)
 
 
+@pytest.mark.long
 def test_unlike_machines_come_up_in_one_dual_stack_cluster(tmp_path):
     folder = copy_of("mixed", tmp_path)
     tuning = folder / "patches/tuning.yaml"

@@ -49,6 +49,7 @@ def test_commands_run_in_an_empty_folder(page, tmp_path):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.long
 def test_commands_run_in_the_lab(tmp_path):
     pages = (ROOT / "docs" / name for name in ("team.md", "day-two.md", "rehearsal.md"))
     everything = script("sh lab", *pages)
@@ -60,6 +61,7 @@ def test_commands_run_in_the_lab(tmp_path):
     assert "### Stack `homelab`: no changes" in done.stdout
 
 
+@pytest.mark.long
 def test_the_tutorial_prints_what_it_shows(tmp_path):
     steps = blocks(ROOT / "docs/tutorial.md")
     assert [page.name for page in PAGES if script("text", page)] == ["tutorial.md"]

@@ -13,6 +13,8 @@ from support.stacks import GONE, ROOT, equinix, project, single_node
 from support.two_labs import joined
 from talos_stack.kubernetes.manifests import Ref
 
+pytestmark = pytest.mark.long
+
 EXAMPLES = ROOT / "examples"
 
 

@@ -10,6 +10,8 @@ from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.audits import secrecy
 from talos_stack.rehearsal.dns.zones import RecordSet
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):

@@ -16,6 +16,8 @@ from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.rehearsal.talos.configuration import Configuration
 
+pytestmark = pytest.mark.long
+
 CONTROL, WORKERS = "pools.control.nodes", "pools.workers.nodes"
 BURST = {"role": "worker", "plan": "cpx32", "min": 0, "max": 3, "labels": {"a": "b"}}
 OPTIONS = {

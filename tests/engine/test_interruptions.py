@@ -7,9 +7,13 @@ import threading
 from collections import Counter
 from contextlib import suppress
 
+import pytest
+
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, equinix
 from talos_stack.rehearsal.steps import Fault
+
+pytestmark = pytest.mark.long
 
 # In the order in which a first `up` meets them. These stall, rather than fail, until healed.
 STALLING = ("bgp-neighbors", "install", "api", "crds")

@@ -8,6 +8,8 @@ from talos_stack.documents import dig
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.rehearsal.talos.machine import Stage
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):

@@ -1,9 +1,13 @@
 """A machine with one disk, which Talos, Longhorn and `localPath` share."""
 
+import pytest
+
 from support.labs import DrivenLab
 from support.stacks import UPSTREAM_IF_THERE, lean
 from talos_stack.kubernetes import local_path
 from talos_stack.kubernetes.manifests import Ref, manifest
+
+pytestmark = pytest.mark.long
 
 DISKS = "pools.control.disks"
 GIB = 2**30

@@ -8,6 +8,8 @@ from talos_stack.documents import dig, dump, load_all
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal import audits
 
+pytestmark = pytest.mark.long
+
 PASSWORD = "it's: #2 ${b}"
 WIDGET = Ref("example.com/v1", "Widget", "first", "shop")
 CLAIM = Ref("v1", "PersistentVolumeClaim", "data", "shop")

@@ -11,6 +11,8 @@ from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
 
+pytestmark = pytest.mark.long
+
 
 @pytest.fixture(scope="module")
 def shared_lab(tmp_path_factory):

@@ -8,6 +8,8 @@ from talos_stack.documents import talos_document
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
 
+pytestmark = pytest.mark.long
+
 CONTROL_PLANES = "cp1", "cp2", "cp3"
 PATCHES = "pools.control.patches"
 

@@ -17,6 +17,8 @@ from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.steps import Fault
 
+pytestmark = pytest.mark.long
+
 BACKUP = {"addons.etcdBackup": {"bucket": "backups", "endpoint": "http://s3.example.com:8333"}}
 BEFORE, AFTER = (Ref("v1", "ConfigMap", name, "default") for name in ("before", "after"))
 

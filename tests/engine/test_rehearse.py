@@ -16,7 +16,7 @@ from talos_stack.settings.stack_file import stacks_in
 UPSTREAM = ["--upstream", stacks.UPSTREAM] if stacks.UPSTREAM_IF_THERE else []
 
 
-@pytest.mark.parametrize("stack", stacks_in(stacks.ROOT))
+@pytest.mark.parametrize("stack", stacks.long_but(stacks_in(stacks.ROOT), "homelab"))
 def test_an_example_comes_up_in_one_run_under_random_delays(stack, tmp_path):
     options = "--offline", "--jitter=0.6", "--seed=7", "--json", tmp_path / "report.json"
     done = cli("rehearse", "-s", stack, *options, *UPSTREAM)
@@ -34,6 +34,7 @@ def test_an_example_comes_up_in_one_run_under_random_delays(stack, tmp_path):
     assert "Passed in" in done.stdout
 
 
+@pytest.mark.long
 def test_a_failure_names_its_step_and_keeps_the_logs(tmp_path):
     folder = stacks.project(tmp_path, stacks.single_node({"addons.gatewayApi.manifest": "x.yaml"}))
     (folder / "x.yaml").write_text("not: objects")
@@ -59,6 +60,7 @@ def test_a_command_runs_in_a_scrubbed_copy_and_gives_its_status(tmp_path):
     assert not (folder / "scribble").exists()
 
 
+@pytest.mark.long
 def test_ctrl_c_leaves_no_process_and_no_folder(tmp_path):
     folder = stacks.project(tmp_path, stacks.single_node())
     command = [TALOS_STACK, "rehearse", "-s", "test", "--offline"]

@@ -8,6 +8,7 @@ import dill
 import pytest
 
 from support import replay, states
+from support.stacks import long_but
 from support.waits import until
 from talos_stack.dynamic import Provider
 from talos_stack.rehearsal.certificates import KeyPair
@@ -78,7 +79,7 @@ def unexpected(changes, saved):
     return sorted(one for one in changes if not any(fnmatchcase(one, it) for it in allowed))
 
 
-@pytest.mark.parametrize("saved", states.released(), ids=str)
+@pytest.mark.parametrize("saved", long_but(states.released(), "sharing-io"), ids=str)
 def test_up_reboots_and_replaces_nothing(saved, tmp_path):
     with replay.lab_of(saved, tmp_path) as lab:
         before = [(one, one.config.text) for one in lab.fleet.machines if one.configuration]
@@ -94,6 +95,7 @@ def half_failed(run):
     return states.SavedState(states.FOLDER / "0.1.0-failed" / run / "homelab.json.gz")
 
 
+@pytest.mark.long
 def test_a_first_up_that_failed_before_the_bootstrap_is_finished(tmp_path):
     with replay.lab_of(half_failed("first-up"), tmp_path) as lab:
         assert "cp1: start etcd, and so a new cluster." in lab.up()
@@ -101,6 +103,7 @@ def test_a_first_up_that_failed_before_the_bootstrap_is_finished(tmp_path):
         lab.assert_is_healthy()
 
 
+@pytest.mark.long
 def test_an_upgrade_that_failed_after_its_first_node_goes_on_from_there(tmp_path):
     with replay.lab_of(half_failed("upgrade"), tmp_path) as lab:
         first, version = lab.fleet.labelled("cp1"), lab.setting("cluster.talosVersion")

@@ -10,6 +10,8 @@ from support.s3 import S3
 from support.stacks import GONE, single_node
 from talos_stack.rehearsal import audits
 
+pytestmark = pytest.mark.long
+
 LAYER_2 = {"site.bgp": GONE, "site.addresses": GONE, "site.loadBalancerRange": "192.0.2.240/29"}
 
 

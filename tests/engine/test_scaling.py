@@ -10,6 +10,8 @@ from support.stacks import DAY_ONE, equinix
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
 
+pytestmark = pytest.mark.long
+
 NODES = "pools.control.nodes"
 NEW_NAMES = (f"node{number}" for number in count(4))
 

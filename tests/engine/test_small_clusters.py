@@ -1,9 +1,13 @@
 """What needs a cluster of its own: a first `up` that goes wrong, and other versions of Talos."""
 
+import pytest
+
 from support.labs import DrivenLab, until
 from support.stacks import lean
 from talos_stack.rehearsal.talos.machine import Stage
 from talos_stack.rehearsal.workspace import write_script
+
+pytestmark = pytest.mark.long
 
 ENV = {"machine": {"env": {"A": "1"}}}
 

@@ -12,6 +12,8 @@ from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.nodes import Nodes
 from talos_stack.rehearsal.steps import Fault
 
+pytestmark = pytest.mark.long
+
 NODES = "pools.workers.nodes"
 STORES = "longhorn", "ceph"
 NUMBERS = count(1)

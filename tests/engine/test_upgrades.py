@@ -8,6 +8,8 @@ from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.settings.values import Version
 
+pytestmark = pytest.mark.long
+
 CEPH = {"addons.ceph": {}, "pools.control.disks.ceph": "/dev/sdb"}
 
 

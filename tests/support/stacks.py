@@ -24,6 +24,14 @@ needs_upstream = pytest.mark.skipif(
 UPSTREAM_IF_THERE = UPSTREAM if UPSTREAM.is_dir() else None
 
 
+def long_but(cases, stack):
+    """Parameters of a test, of which `make test` runs only those of one stack."""
+    return [
+        pytest.param(one, marks=() if str(one).endswith(stack) else pytest.mark.long)
+        for one in cases
+    ]
+
+
 def example(name, changes=None):
     config = yaml.safe_load((ROOT / f"Pulumi.{name}.yaml").read_text())["config"]
     return edited({key.partition(":")[2]: value for key, value in config.items()}, changes)
