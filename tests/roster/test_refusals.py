@@ -6,7 +6,7 @@ import pytest
 
 from support.graph import Graph
 from support.plans import healthy, planned, state_of
-from support.stacks import GONE, OTHER_NETWORK, equinix, homelab, single_node
+from support.stacks import GONE, OTHER_NETWORK, edited, equinix, homelab, single_node
 from talos_stack.kubernetes.longhorn import Volume
 from talos_stack.roster.observation import Kubelet, Machine, Observation, Reach
 from talos_stack.roster.plan import plan
@@ -132,6 +132,22 @@ def test_copies_never_become_fewer_unasked():
         "w3: move its Longhorn copies to the other nodes, keeping at most 2 of each.",
         "w3: remove it: drain, reset it.",
     ]
+
+
+def test_a_dead_node_with_the_only_copy_of_a_volume_is_not_removed():
+    one_copy = LONGHORN | {"addons.longhorn": {"replicas": 1}}
+    before = state_of(homelab(one_copy))
+    after = state_of(edited(homelab(one_copy), {"pools.workers.nodes.2": GONE}))
+    seen, there = healthy(before, after), frozenset({"w3"})
+    seen = replace(
+        seen,
+        machines={**seen.machines, W3["address"]: Machine(Reach.SILENT)},
+        volumes=(Volume("pvc-1", 1, there, there, "faulted"),),
+    )
+    assert plan(Record(before), after, seen).refusals == (
+        "The Longhorn volume pvc-1 has no copy but on w3, which does not answer. "
+        "Fix: bring it back, delete the volume, or set addons.longhorn.destroyData.",
+    )
 
 
 def test_a_batch_leaves_each_volume_a_copy():
