@@ -69,8 +69,9 @@ class DrivenLab(Lab):
         done = self.run(*command, stderr=subprocess.STDOUT, **options)
         with (self.workspace.logs / "pulumi.log").open("a") as log:
             log.write(done.stdout)
-        # pytest shows this where a test fails.
-        print(*command, done.stdout.split("Diagnostics:")[-1].partition("Outputs:")[0][-3000:])
+        # pytest shows this where a test fails, and it stays out of the benchmark's table.
+        diagnostics = done.stdout.split("Diagnostics:")[-1].partition("Outputs:")[0]
+        print(*command, diagnostics[-3000:], file=sys.stderr)
         return done
 
     def succeeds(self, *arguments, **options):
