@@ -23,6 +23,8 @@ n k8s.io └─ kube-system/kube-apiserver-a:kube-apiserver:01 image 0 CONTAINER
 n k8s.io └─ kube-system/kube-scheduler-a:kube-scheduler:02 image 0 CONTAINER_EXITED
 n k8s.io └─ kube-system/kube-scheduler-a:kube-scheduler:03 image 7 CONTAINER_RUNNING
 """
+STARTED = "Started task kubelet (PID 1334) for container kubelet"
+CRASH = 'Error running Containerd(kubelet), going to restart forever: exit code 1 (last log "no")'
 VOLUMES = {
     "STATE": {"phase": "ready"},
     "IMAGECACHE": {"phase": "missing"},
@@ -49,8 +51,9 @@ def node(last_line, **more):
     return SimpleNamespace(
         get=lambda _, kind, **__: answer(kind),
         run=lambda _, *words, **__: SimpleNamespace(
-            stdout=answer(words[-1] if words[0] == "logs" else words[0])
+            stdout=answer(words[-1] if words[0] == "logs" else " ".join(words).split(" --")[0])
         ),
+        in_maintenance=lambda _: True,
     )
 
 
@@ -63,6 +66,28 @@ def test_it_names_the_stage_and_each_thing_that_is_unwell():
         "cp1: the volume u-longhorn is failed (no disks matched selector for volume)",
         "cp1: the container kube-apiserver has exited, and its log ends in: Error: bad flag",
     ]
+
+
+@pytest.mark.parametrize(
+    ("before", "told"),
+    [
+        (f"[Waiting]: {CRASH}", f"has crashed and is starting again ({CRASH})"),
+        ("[Preparing]: Creating service runner", f"is unhealthy ({STARTED})"),
+    ],
+)
+def test_a_service_that_has_just_started_is_judged_by_the_event_before(before, told):
+    listed = f"n   kubelet   Running   Fail   14s ago   {STARTED}\n"
+    events = f"EVENTS   [Running]: {STARTED} (14s ago)\n         {before} (19s ago)\n"
+    events += f"         [Waiting]: {CRASH} (2h3m1s ago)\n"
+    found = diagnose(node("", service=listed, **{"service kubelet": events}), "n")
+    assert found.faults[0] == f"the service kubelet {told}"
+
+
+def test_a_machine_that_is_blank_again_points_to_its_console():
+    refused = CallFailed("x509: certificate signed by unknown authority")
+    stage, fault = diagnose(node("", machinestatus=refused), "n").lines("cp1")
+    assert stage == "cp1 is in the stage `maintenance`"
+    assert fault.endswith("its console says why it could not install")
 
 
 @pytest.mark.parametrize(

@@ -14,6 +14,8 @@ from talos_stack.waiting import in_parallel
 _PATIENCE = 10
 _LONGEST = 600
 _CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
+# Talos reboots after a failed installation, and keeps neither the configuration nor the log.
+_BLANK = "it has no configuration. If it had taken one, its console says why it could not install"
 # What the container runtime writes in front of each line of a container's log.
 _LOG_PREFIX = re.compile(r"^\S+: (\S+ std(out|err) [FP] ?)?")
 # A password in a URL, a join token, and a key or another long token in Base64.
@@ -48,7 +50,7 @@ def diagnose(talosctl: Talosctl, address: str, secrets: Collection[str] = ()) ->
     except CallFailed as failure:
         # A machine in maintenance mode has a certificate of its own making.
         is_blank = "certificate" in str(failure) and talosctl.in_maintenance(address)
-        return Diagnosis("maintenance" if is_blank else "")
+        return Diagnosis("maintenance", (_BLANK,)) if is_blank else Diagnosis("")
     faults: list[str] = []
     for found in (_services(ask), _volumes(talosctl, address), _containers(ask)):
         with suppress(CallFailed):
@@ -74,11 +76,19 @@ def _services(ask: Callable[..., str]) -> Iterator[str]:
     for row in re.findall(r"(?m)^\S+ +\S+ +\w+ +(?:OK|Fail|\?) .*", ask("service")):
         _, name, state, health, rest = row.split(maxsplit=4)
         event = rest.partition("ago")[2].strip()
-        if health == "Fail" or state not in ("Running", "Finished", "Skipped"):
+        if health != "OK" and event.startswith("Started") and (crash := _last_crash(ask, name)):
+            yield f"the service {name} has crashed and is starting again ({crash})"
+        elif health == "Fail" or state not in ("Running", "Finished", "Skipped"):
             condition = "unhealthy" if state == "Running" else state.lower()
             has_crashed = state == "Failed" or "going to restart" in event
             log = _last_line(ask, name) if has_crashed else ""
             yield f"the service {name} is {condition} ({event}){log}"
+
+
+def _last_crash(ask: Callable[..., str], service: str) -> str:
+    """A service that keeps crashing is starting for most of the time, and looks innocent then."""
+    events = re.findall(r"(?m)^(?:EVENTS)? +\[\w+\]: (.*) \(\S+ ago\)$", ask("service", service))
+    return next((one for one in events[1:2] if "going to restart" in one), "")
 
 
 def _volumes(talosctl: Talosctl, address: str) -> Iterator[str]:
