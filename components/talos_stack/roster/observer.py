@@ -188,8 +188,9 @@ class Observer:
 
 
 def compare(live: str, wanted: str) -> tuple[Difference, ...]:
-    if found := differences(live, wanted):
-        # Another release of Talos may have spelt the same configuration in another way.
+    found = differences(live, wanted)
+    if any(one.field != "machine.install.image" for one in found):
+        # Another release of Talos may have spelt any other field in another way.
         with suppress(CallFailed):
             return differences(offline.assemble(live, ["version: v1alpha1"]), wanted)
     return found
