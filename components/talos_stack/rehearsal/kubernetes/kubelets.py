@@ -27,6 +27,7 @@ class Kubelets:
     ) -> None:
         self._fleet, self._control_plane, self._has_cni = fleet, control_plane, has_cni
         self._told: dict[str, Document] = {}
+        self._made: dict[Machine, tuple[object, Document]] = {}
         self._registered: set[str] = set()
         self._mirrors = MirrorPods(control_plane)
         self._lock = threading.Lock()
@@ -56,7 +57,11 @@ class Kubelets:
             self._mirrors.report(working.values())
 
     def _tell(self, machine: Machine) -> None:
-        api, node = self._control_plane.api, self._node(machine)
+        # Every node is looked at in each tick, and making its object anew would slow a large lab.
+        causes = machine.network, machine.boot_id, machine.annotates_schematic, self._has_cni()
+        if machine not in self._made or self._made[machine][0] != causes:
+            self._made[machine] = causes, self._node(machine)
+        api, node = self._control_plane.api, self._made[machine][1]
         if self._told.get(machine.name) == node:
             return
         ref = Ref.of(node)

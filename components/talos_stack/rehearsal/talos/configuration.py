@@ -77,11 +77,11 @@ class Configuration:
     def of_kind(self, *kinds: str) -> list[Document]:
         return [document for document in self.documents if document.get("kind") in kinds]
 
-    @property
+    @cached_property
     def is_control_plane(self) -> bool:
         return bool(self.get("machine.type") == "controlplane")
 
-    @property
+    @cached_property
     def hostname(self) -> str | None:
         named = (one.get("hostname") for one in self.of_kind("HostnameConfig"))
         found: str | None = next(named, None) or self.get("machine.network.hostname")

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from ipaddress import (
     IPv4Address,
     IPv4Interface,
@@ -85,6 +86,11 @@ class Network:
     @property
     def addresses(self) -> list[Interface]:
         return [address for link in self.links.values() for address in link.addresses]
+
+    @cached_property
+    def address_texts(self) -> list[str]:
+        """Asked for only once the links are set up."""
+        return [str(one.ip) for one in self.addresses]
 
     def holds_vip(self, address: str) -> bool:
         """Neighbours find a VIP by ARP, so it must lie in the network of its link."""

@@ -150,7 +150,7 @@ class Machine:
 
     @property
     def addresses(self) -> list[str]:
-        return [str(interface.ip) for interface in self.interfaces] or [self.boot_address]
+        return self.network.address_texts or [self.boot_address]
 
     def addresses_within(self, setting: str) -> list[Address]:
         """The addresses that a list of subnets in its configuration picks, the lowest first."""

@@ -14,10 +14,10 @@ class Disks:
         self._copying: dict[Hashable, bool] = {}
         self._lost: set[str] = set()
 
-    def machine(self, node: str) -> Machine | None:
-        named = (one for one in list(self._fleet.machines) if one.configuration)
-        found = [one for one in named if one.name == node]
-        return max(found, key=lambda one: one.works, default=None)
+    def machines(self) -> dict[str, Machine]:
+        """By their nodes' names. Of two with one name, it takes the first that works."""
+        named = (one for one in self._fleet.machines[::-1] if one.configuration)
+        return {one.name: one for one in sorted(named, key=lambda one: one.works)}
 
     def exists(self, machine: Machine) -> bool:
         """False once the machine was released, or was reset and so left the cluster."""

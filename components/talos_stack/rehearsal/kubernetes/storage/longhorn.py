@@ -101,11 +101,13 @@ class Longhorn:
         for name in kubernetes.keys() - own.keys():
             spec = {"name": name, "allowScheduling": True, "evictionRequested": False}
             own[name] = api.apply(manifest(self._ref("Node", name), spec=spec), "longhorn")
-        return {name: self._reconcile_node(one, kubernetes.get(name)) for name, one in own.items()}
+        machines = self.disks.machines()
+        return {n: self._reconcile_node(own[n], kubernetes.get(n), machines.get(n)) for n in own}
 
-    def _reconcile_node(self, own: Document, kubernetes: Document | None) -> _Node:
+    def _reconcile_node(
+        self, own: Document, kubernetes: Document | None, machine: Machine | None
+    ) -> _Node:
         ref, spec = Ref.of(own), own["spec"]
-        machine = self.disks.machine(ref.name)
         is_ready = bool(kubernetes and machine and machine.works)
         reason = (
             "" if is_ready else "KubernetesNodeNotReady" if kubernetes else "KubernetesNodeGone"
@@ -176,7 +178,7 @@ class Longhorn:
             name for name, one in nodes.items() if one.takes_replicas and name not in taken
         )
         for node in free[: max(0, wanted - len(counted))] if has_source or is_new else ():
-            if machine := self.disks.machine(node):
+            if machine := self.disks.machines().get(node):
                 name = f"{volume}-r-{next(self._numbers)}"
                 self._replicas.append(
                     _Replica(name, volume, node, machine, machine.boot_id, is_new)

@@ -77,10 +77,11 @@ class Rook:
         self, spec: Document, nodes: dict[str, Document]
     ) -> Iterator[tuple[str, Machine]]:
         tolerated = {one.get("key") for one in dig(spec, "placement.all.tolerations", ())}
+        machines = self.disks.machines()
         for name, node in nodes.items():
             taints = {one["key"] for one in dig(node, "spec.taints", ())}
             is_open = taints <= tolerated and not dig(node, "spec.unschedulable")
-            if is_open and (machine := self.disks.machine(name)) and machine.works:
+            if is_open and (machine := machines.get(name)) and machine.works:
                 yield name, machine
 
     def _make_osds(
