@@ -1,5 +1,6 @@
 """One Equinix cluster on the real engine, from nothing to nothing."""
 
+import json
 import re
 
 import pytest
@@ -9,6 +10,7 @@ from support.stacks import DAY_ONE, equinix
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.audits import secrecy
 from talos_stack.rehearsal.dns.zones import RecordSet
+from talos_stack.roster.packing import packed
 
 pytestmark = pytest.mark.long
 
@@ -77,7 +79,7 @@ def test_the_audit_knows_the_secrets_that_the_plugins_made(lab):
             lab.fleet.machines[0].config.get, ("cluster.ca.key", "machine.token", "cluster.secret")
         ),
     ]
-    for secret in made:
+    for secret in (*made, json.dumps(packed(made[0]))):
         with lab.workspace.files(left=secret):
             (leak,) = secrecy.leaks(lab, {})
         assert leak.endswith("left holds a secret in clear text")

@@ -6,7 +6,7 @@ import grpc
 import pulumi
 import pytest
 
-from support.graph import Graph
+from support.graph import NEIGHBOR, Graph
 from support.stacks import GONE, equinix, homelab
 from talos_stack.documents import load_all
 
@@ -132,6 +132,16 @@ def test_an_empty_neighbor_list_is_asked_for_again_and_then_named():
     with pytest.raises(pulumi.RunError, match=message):
         Graph(sections, answers=empty)
     assert len(asked) > 1
+
+
+def test_a_node_with_other_peers_than_the_first_stops_the_run():
+    systems = iter((65530, 65530, 65531))
+
+    def answer():
+        return {"bgpNeighbors": [NEIGHBOR | {"peerAs": next(systems)}]}
+
+    with pytest.raises(pulumi.RunError, match="Equinix gave the nodes different BGP peers"):
+        Graph(equinix(), answers={"getDeviceBgpNeighbors": answer})
 
 
 def test_the_state_is_read_again_if_the_engine_was_writing_it():

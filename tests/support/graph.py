@@ -15,6 +15,7 @@ from talos_stack import Cluster
 from talos_stack.documents import load_all
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.talos.factory import schematic_id
+from talos_stack.roster.packing import unpacked
 from talos_stack.tracebacks import tell_once
 
 _PAIR = {"cert": "cert", "key": "key"}
@@ -27,7 +28,7 @@ _SECRETS = {
     },
     "clientConfiguration": {"caCertificate": "ca", "clientCertificate": "crt", "clientKey": "key"},
 }
-_NEIGHBOR = {
+NEIGHBOR = {
     "addressFamily": 4,
     "customerAs": 65000,
     "peerAs": 65530,
@@ -90,7 +91,7 @@ class _World(pulumi.runtime.Mocks):
         return {
             "readStackResourceOutputs": {"outputs": {}},
             "getProject": {"bgpConfigs": [{"status": "enabled"}]},
-            "getDeviceBgpNeighbors": {"bgpNeighbors": [_NEIGHBOR]},
+            "getDeviceBgpNeighbors": {"bgpNeighbors": [NEIGHBOR]},
             "getConfiguration": {
                 "machineConfiguration": "version: v1alpha1",
                 "talosConfig": "talosconfig",
@@ -109,7 +110,7 @@ class _Monitor(mocks.MockMonitor):
         secret = {key for key, value in inputs.items() if rpc.is_rpc_secret(value)}
         kind = request.type.rpartition(":")[2]
         self.registered[response.urn] = Registered(
-            kind, request.name, revealed(inputs), secret, request
+            kind, request.name, unpacked(revealed(inputs)), secret, request
         )
         return response
 

@@ -22,6 +22,7 @@ from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.configuration import Configuration, patched
 from talos_stack.rehearsal.talos.machine import Stage
+from talos_stack.roster.packing import unpacked
 
 
 @contextmanager
@@ -39,7 +40,7 @@ class Replay:
     def __init__(self, lab, resources):
         self._lab, self._resources = lab, resources
         self._plugins = {name: make() for name, make in lab.site.plugins().items()}
-        rosters = (one["outputs"] for one in resources if one["type"].endswith(":Roster"))
+        rosters = (unpacked(one["outputs"]) for one in resources if one["type"].endswith(":Roster"))
         self._roster = next(rosters, None)
         self._configured = []
 

@@ -20,6 +20,7 @@ from talos_stack.roster import stored
 from talos_stack.roster.deletions import hold_deletions
 from talos_stack.roster.history import History
 from talos_stack.roster.keys import Keys
+from talos_stack.roster.packing import packed
 from talos_stack.roster.preflight import Checked, preflight
 from talos_stack.roster.resources import Intent, Roster
 from talos_stack.roster.wanted import wanted_state
@@ -137,11 +138,13 @@ class TalosCluster(Component):
 
     def _roster(self, intent: Intent) -> Props:
         rendering = self._rendering
+        facts = {name: dict(one.facts) for name, one in self._machines.items() if one.facts}
+        patches = {name: one.patches for name, one in self.nodes.items()}
         return {
             "name": self._wanted.name,
             "state": stored.as_text(self._wanted),
             "addresses": {name: one.address for name, one in self._machines.items()},
-            "facts": {name: dict(one.facts) for name, one in self._machines.items() if one.facts},
+            "facts": pulumi.Output.from_input(facts).apply(packed),
             "revision": intent.revision,
             "departed": intent.departed,
             # The revision cannot tell the first try of an edit from a later one.
@@ -150,7 +153,7 @@ class TalosCluster(Component):
             "roleFields": {name: fields(one.patches) for name, one in rendering.roles.items()},
             "nodeFields": {name: fields(one.patches) for name, one in rendering.nodes.items()},
             "configurations": pulumi.Output.secret(self._configurations),
-            "patches": pulumi.Output.secret({n: one.patches for n, one in self.nodes.items()}),
+            "patches": pulumi.Output.secret(patches).apply(packed),
             "secrets": pulumi.Output.secret(
                 {one.name: self._resolver.secrets[one.name] for one in rendering.secrets}
             ),

@@ -13,6 +13,7 @@ import pulumi
 from talos_stack.component import part
 from talos_stack.dynamic import Props, Provider
 from talos_stack.kubernetes.leftovers import remove_copies_of
+from talos_stack.roster.packing import unpacked
 from talos_stack.waiting import in_parallel, progress
 
 if TYPE_CHECKING:
@@ -22,14 +23,20 @@ if TYPE_CHECKING:
 
 # A change of any other prop, such as a renewed certificate, needs no node.
 _CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", "patches")
+# A preview shows these from the inputs, so the outputs need no copy of them.
+_ONLY_SHOWN = dict.fromkeys(("roleFields", "nodeFields"))
 
 
 class RosterProvider(Provider):
-    ignored = ("wasSettled", "rotation")
+    ignored = ("wasSettled", "rotation", *_ONLY_SHOWN)
 
-    def converge(self, olds: Props | None, news: Props) -> Props | None:
+    def diff(self, _id: str, _olds: Props, _news: Props) -> pulumi.dynamic.DiffResult:
+        return super().diff(_id, unpacked(_olds), unpacked(_news))
+
+    def converge(self, olds: Props | None, news: Props) -> Props:
+        olds, news = olds and unpacked(olds), unpacked(news)
         if olds and all(olds.get(key) == news[key] for key in _CALLS_FOR_WORK):
-            return None
+            return _ONLY_SHOWN
         from talos_stack.roster import runner, stored
         from talos_stack.roster.clients import Clients
         from talos_stack.roster.observer import Observer
@@ -66,7 +73,8 @@ class RosterProvider(Provider):
             return stale if node.name in behind else node
 
         # A node that is behind makes the outputs differ from the inputs, and so the next run come.
-        return {"state": stored.as_text(replace(wanted, nodes=tuple(map(reached, wanted.nodes))))}
+        state = replace(wanted, nodes=tuple(map(reached, wanted.nodes)))
+        return {"state": stored.as_text(state), **_ONLY_SHOWN}
 
     def observe(self, props: Props) -> Props:
         from talos_stack.roster import stored

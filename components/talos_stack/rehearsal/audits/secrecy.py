@@ -1,7 +1,9 @@
 """Secrets in clear text."""
 
 import json
-from base64 import b64encode
+import re
+import zlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterator
 
 from talos_stack.documents import Document
@@ -18,5 +20,7 @@ def leaks(lab: Lab, _: Document) -> Iterator[str]:
     for folder in ("state", "logs", "tmp", "project"):
         for file in (lab.workspace.root / folder).rglob("*"):
             content = file.read_bytes() if file.is_file() else b""
+            for compressed in set(re.findall(rb'"zlib:([\w+/=]+)"', content)):
+                content += zlib.decompress(b64decode(compressed))
             if any(form in content for form in forms):
                 yield f"{file.relative_to(lab.workspace.root)} holds a secret in clear text"

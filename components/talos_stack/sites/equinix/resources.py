@@ -118,7 +118,7 @@ class Equinix(Site):
     def prepare(self) -> None:
         assert isinstance(self.stack.site, EquinixSettings)
         self.settings = self.stack.site
-        self._neighbors: list[pulumi.Output[Document]] = []
+        self._first_neighbor: pulumi.Output[Document] | None = None
         project = metal.get_project_output(
             project_id=self.settings.project_id, opts=pulumi.InvokeOptions(parent=self)
         )
@@ -158,15 +158,17 @@ class Equinix(Site):
         )
         seconds = min(_NEIGHBOR_SECONDS, self.stack.cluster.node_timeout)
         neighbor = _neighbor_of(node.name, session, seconds)
-        self._neighbors.append(neighbor)
+        if self._first_neighbor is None:
+            self._first_neighbor = neighbor
+        neighbor = pulumi.Output.all(self._first_neighbor, neighbor).apply(_peering_as_the_first)
         gateway = device.networks.apply(lambda found: self._private_gateway(node.name, found))
         return Machine(device.access_public_ipv4, bgp_neighbors=_reached_by(gateway, neighbor))
 
     def facts(self) -> dict[str, pulumi.Input[Any]]:
-        neighbors = pulumi.Output.all(*self._neighbors)
-        password = self._neighbors[0].apply(lambda neighbor: neighbor.get("md5Password") or "")
+        assert self._first_neighbor is not None, "a stack has a node"
+        password = self._first_neighbor.apply(lambda neighbor: neighbor.get("md5Password") or "")
         return {
-            "bgp.peering": neighbors.apply(_shared_peering),
+            "bgp.peering": self._first_neighbor.apply(peering_of),
             "bgp.password": pulumi.Output.secret(password),
         }
 
@@ -190,8 +192,9 @@ class Equinix(Site):
         return str(private.gateway)
 
 
-def _shared_peering(neighbors: Sequence[Document]) -> Peering:
-    peerings = {peering_of(neighbor) for neighbor in neighbors}
-    if len(peerings) > 1:
-        raise pulumi.RunError(f"Equinix gave the nodes different BGP peers: {peerings}.")
-    return peerings.pop()
+def _peering_as_the_first(neighbors: Sequence[Document]) -> Document:
+    """One BGP configuration serves all nodes, so no node may start with other peers."""
+    first, own = map(peering_of, neighbors)
+    if own != first:
+        raise pulumi.RunError(f"Equinix gave the nodes different BGP peers: {first} and {own}.")
+    return neighbors[1]
