@@ -83,6 +83,13 @@ def test_a_service_that_has_just_started_is_judged_by_the_event_before(before, t
     assert found.faults[0] == f"the service kubelet {told}"
 
 
+def test_the_volumes_of_a_machine_that_is_installing_are_no_fault():
+    failed = {"STATE": {"phase": "failed", "errorMessage": "no such attribute(s): system_disk"}}
+    answers = {"volumestatus": failed, "service": "", "containers": ""}
+    found = diagnose(node("", machinestatus={"machine": {"stage": "installing"}}, **answers), "n")
+    assert found.lines("cp1") == ["cp1 is in the stage `installing`"]
+
+
 def test_a_machine_that_is_blank_again_points_to_its_console():
     refused = CallFailed("x509: certificate signed by unknown authority")
     stage, fault = diagnose(node("", machinestatus=refused), "n").lines("cp1")

@@ -52,7 +52,9 @@ def diagnose(talosctl: Talosctl, address: str, secrets: Collection[str] = ()) ->
         is_blank = "certificate" in str(failure) and talosctl.in_maintenance(address)
         return Diagnosis("maintenance", (_BLANK,)) if is_blank else Diagnosis("")
     faults: list[str] = []
-    for found in (_services(ask), _volumes(talosctl, address), _containers(ask)):
+    # Until there is a system disk, Talos calls its own volumes failed.
+    volumes = () if stage == "installing" else _volumes(talosctl, address)
+    for found in (_services(ask), volumes, _containers(ask)):
         with suppress(CallFailed):
             faults.extend(found)
     return Diagnosis(stage, tuple(_masked(one, secrets)[:_LONGEST] for one in faults))
