@@ -53,6 +53,8 @@ RENEWALS = [
     f"update {kind} *"
     for kind in ("Secrets", "Kubeconfig", "Intent", "Roster", "kubernetes", "Bundle", "ServedKinds")
 ]
+# What `make test` runs: the last release of each layout of the roster's props but today's.
+QUICK = ("0.1.0/sharing-io", "0.2.0/sharing-io")
 DISRUPTIVE = (
     *("down", "install", "upgrade", "upgrade-k8s", "bootstrap", "leave-etcd", "reset"),
     *("machine", "write-image", "release-machine", "address", "uninstall"),
@@ -79,7 +81,7 @@ def unexpected(changes, saved):
     return sorted(one for one in changes if not any(fnmatchcase(one, it) for it in allowed))
 
 
-@pytest.mark.parametrize("saved", long_but(states.released(), "sharing-io"), ids=str)
+@pytest.mark.parametrize("saved", long_but(states.released(), QUICK), ids=str)
 def test_up_reboots_and_replaces_nothing(saved, tmp_path):
     with replay.lab_of(saved, tmp_path) as lab:
         before = [(one, one.config.text) for one in lab.fleet.machines if one.configuration]

@@ -24,10 +24,10 @@ needs_upstream = pytest.mark.skipif(
 UPSTREAM_IF_THERE = UPSTREAM if UPSTREAM.is_dir() else None
 
 
-def long_but(cases, stack):
-    """Parameters of a test, of which `make test` runs only those of one stack."""
+def long_but(cases, quick):
+    """Parameters of a test, of which `make test` runs only those whose names end in `quick`."""
     return [
-        pytest.param(one, marks=() if str(one).endswith(stack) else pytest.mark.long)
+        pytest.param(one, marks=() if str(one).endswith(quick) else pytest.mark.long)
         for one in cases
     ]
 
