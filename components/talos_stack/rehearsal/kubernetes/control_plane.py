@@ -84,8 +84,10 @@ class ControlPlane:
 
     @property
     def api(self) -> KubernetesApi:
-        assert self._api, "etcd has not been bootstrapped"
-        return self._api
+        # A restore may stop it in the middle of a tick, which must outlive that.
+        if (api := self._api) is None:
+            raise NotYet("etcd has not been bootstrapped")
+        return api
 
     def set_status(self, ref: Ref, status: Document) -> None:
         self.api.patch(ref, {"status": status}, "status")
