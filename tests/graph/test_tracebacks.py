@@ -6,7 +6,7 @@ import sys
 import pytest
 
 START = """
-import asyncio, os, signal, threading, time
+import asyncio, signal, threading, time
 import pulumi
 from talos_stack import functions, tracebacks
 
@@ -19,8 +19,10 @@ tracebacks.hide_needless()
 WHILE_EXITING = """
 def interrupt():
     threading.main_thread().join()
-    os.kill(os.getpid(), signal.SIGINT)
-    time.sleep(600)
+    # Python misses a signal that comes just before its main thread blocks.
+    while True:
+        signal.pthread_kill(threading.main_thread().ident, signal.SIGINT)
+        time.sleep(5)
 
 threading.Thread(target=interrupt).start()
 """
