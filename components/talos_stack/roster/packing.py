@@ -16,11 +16,13 @@ def packed(value: object) -> str:
     return _MARK + b64encode(zlib.compress(json.dumps(value).encode())).decode()
 
 
+def unpack(value: Any) -> Any:
+    """A value that is not packed, as those of release 0.2.0, comes back as it is."""
+    if isinstance(value, str) and value.startswith(_MARK):
+        return json.loads(zlib.decompress(b64decode(value.removeprefix(_MARK))))
+    return value
+
+
 def unpacked(props: Mapping[str, Any]) -> dict[str, Any]:
     """Compare props only in this form, since two builds of zlib may pack one value differently."""
-    return {
-        key: json.loads(zlib.decompress(b64decode(value.removeprefix(_MARK))))
-        if isinstance(value, str) and value.startswith(_MARK)
-        else value
-        for key, value in props.items()
-    }
+    return {key: unpack(value) for key, value in props.items()}

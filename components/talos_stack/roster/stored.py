@@ -8,7 +8,7 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from talos_stack.errors import StackError
-from talos_stack.roster.packing import unpacked
+from talos_stack.roster.packing import unpack
 from talos_stack.roster.state import FORMAT, ClusterState, Node, Record, Store
 from talos_stack.settings.values import Version
 
@@ -58,7 +58,7 @@ def with_machines(
 def facts_in(props: Props) -> Mapping[str, Props]:
     """What the site has told of each machine."""
     if "state" in props:
-        return dict(unpacked(props)["facts"])
+        return dict(unpack(props["facts"]))
     return {name: _facts_from_format_1(fields) for name, fields in props["nodeFields"].items()}
 
 
