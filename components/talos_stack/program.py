@@ -1,5 +1,7 @@
 """The start of a run: the stack's settings and secrets, or every reason why it cannot start."""
 
+import atexit
+import gc
 import json
 import os
 import subprocess
@@ -25,6 +27,7 @@ from talos_stack.spec import ClusterSpec
 
 def load_stack() -> ClusterSpec:
     """Read the selected stack. It fails with all of its problems before any resource exists."""
+    _prepare_process()
     given = runtime_config.get_config_env() | runtime_config.CONFIG.get()
     decrypted = {key: text for key, text in given.items() if runtime_config.is_config_secret(key)}
     values = {key: _decoded(text) for key, text in given.items() if key not in decrypted}
@@ -42,15 +45,23 @@ def build_stack(
     name: str, *, secrets: Mapping[str, pulumi.Input[str]] | None = None, **sections: Any
 ) -> ClusterSpec:
     """A stack with no file. Each section is a settings object, or a dict as in a stack file."""
+    _prepare_process()
     given = {full_key(key): one for key, one in (secrets or {}).items()}
     values = {full_key(key): one for key, one in sections.items()}
     with _plain_errors():
         return _checked(StackConfig(name, values, frozenset(given), has_file=False), given)
 
 
+def _prepare_process() -> None:
+    tracebacks.hide_needless()
+    # Pulumi keeps hundreds of objects for each node until the end, so looking for garbage as often
+    # as Python does would take a third of the program's time, and find little.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
 @contextmanager
 def _plain_errors() -> Iterator[None]:
-    tracebacks.hide_needless()
     try:
         yield
     except StackError as error:

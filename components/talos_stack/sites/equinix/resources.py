@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from ipaddress import IPv4Address
 from typing import Any
@@ -64,13 +64,22 @@ def first_boot(stack: StackSettings) -> str:
     return "#!talos\n" + dump(*firewall.documents([only_admins]))
 
 
-def peering_of(neighbor: Document) -> Peering:
-    return Peering(
+@dataclass(frozen=True)
+class _Routers:
+    """A server's BGP neighbors. In a mapping, each of their fields would cost an Output."""
+
+    peering: Peering
+    password: str = field(repr=False)
+
+
+def _routers_in(neighbor: Document) -> _Routers:
+    peering = Peering(
         local_asn=int(neighbor["customerAs"]),
         peers=tuple((peer, int(neighbor["peerAs"])) for peer in sorted(neighbor["peerIps"])),
         multihop=neighbor["multihop"],
         has_password=neighbor["md5Enabled"],
     )
+    return _Routers(peering, neighbor.get("md5Password") or "")
 
 
 def equinix_bgp_neighbors(
@@ -78,17 +87,17 @@ def equinix_bgp_neighbors(
 ) -> pulumi.Output[list[BgpNeighbor]]:
     """For a `Machine`. It waits for them, since Equinix lists them a while after the session."""
     gateway = device.networks.apply(lambda networks: _private(networks).gateway)
-    neighbor = _neighbor_of(device.pulumi_resource_name, session, _NEIGHBOR_SECONDS)
-    return _reached_by(gateway, neighbor)
+    routers = _routers_of(device.pulumi_resource_name, session, _NEIGHBOR_SECONDS)
+    return _reached_by(gateway, routers)
 
 
 def _reached_by(
-    gateway: pulumi.Output[str], neighbor: pulumi.Output[Document]
+    gateway: pulumi.Output[str], routers: pulumi.Output[_Routers]
 ) -> pulumi.Output[list[BgpNeighbor]]:
-    return neighbor.apply(lambda one: [BgpNeighbor(ip, gateway) for ip in sorted(one["peerIps"])])
+    return routers.apply(lambda one: [BgpNeighbor(ip, gateway) for ip, _ in one.peering.peers])
 
 
-def _neighbor_of(name: str, session: metal.BgpSession, seconds: int) -> pulumi.Output[Document]:
+def _routers_of(name: str, session: metal.BgpSession, seconds: int) -> pulumi.Output[_Routers]:
     options = pulumi.InvokeOptions(parent=session, version=version("pulumi-equinix-metal"))
 
     async def read(device_id: str) -> Document:
@@ -98,16 +107,16 @@ def _neighbor_of(name: str, session: metal.BgpSession, seconds: int) -> pulumi.O
                 return dict(neighbor)
         raise waiting.NotYet("Equinix lists none, though the BGP session exists")
 
-    async def wait(ids: Sequence[str]) -> Document:
+    async def wait(ids: Sequence[str]) -> _Routers:
         retry = tenacity.AsyncRetrying(**waiting.policy(f"the BGP neighbors of {name}", seconds))
         try:
-            return dict(await retry(read, ids[0]))
+            return _routers_in(await retry(read, ids[0]))
         except StackError as error:
             raise pulumi.RunError(f"{error}. Run `pulumi up` again.") from None
 
     # Through the session's ID, since this SDK's functions ignore `depends_on`.
-    neighbor: pulumi.Output[Document] = pulumi.Output.all(session.device_id, session.id).apply(wait)
-    return explained(neighbor, f"Cannot read the BGP neighbors of {name}")
+    routers: pulumi.Output[_Routers] = pulumi.Output.all(session.device_id, session.id).apply(wait)
+    return explained(routers, f"Cannot read the BGP neighbors of {name}")
 
 
 def _private(networks: Sequence[Any]) -> Any:
@@ -118,7 +127,7 @@ class Equinix(Site):
     def prepare(self) -> None:
         assert isinstance(self.stack.site, EquinixSettings)
         self.settings = self.stack.site
-        self._first_neighbor: pulumi.Output[Document] | None = None
+        self._first_routers: pulumi.Output[_Routers] | None = None
         project = metal.get_project_output(
             project_id=self.settings.project_id, opts=pulumi.InvokeOptions(parent=self)
         )
@@ -157,19 +166,18 @@ class Equinix(Site):
             opts=pulumi.ResourceOptions(parent=self),
         )
         seconds = min(_NEIGHBOR_SECONDS, self.stack.cluster.node_timeout)
-        neighbor = _neighbor_of(node.name, session, seconds)
-        if self._first_neighbor is None:
-            self._first_neighbor = neighbor
-        neighbor = pulumi.Output.all(self._first_neighbor, neighbor).apply(_peering_as_the_first)
+        routers = _routers_of(node.name, session, seconds)
+        if self._first_routers is None:
+            self._first_routers = routers
+        routers = pulumi.Output.all(self._first_routers, routers).apply(_peering_as_the_first)
         gateway = device.networks.apply(lambda found: self._private_gateway(node.name, found))
-        return Machine(device.access_public_ipv4, bgp_neighbors=_reached_by(gateway, neighbor))
+        return Machine(device.access_public_ipv4, bgp_neighbors=_reached_by(gateway, routers))
 
     def facts(self) -> dict[str, pulumi.Input[Any]]:
-        assert self._first_neighbor is not None, "a stack has a node"
-        password = self._first_neighbor.apply(lambda neighbor: neighbor.get("md5Password") or "")
+        assert self._first_routers is not None, "a stack has a node"
         return {
-            "bgp.peering": self._first_neighbor.apply(peering_of),
-            "bgp.password": pulumi.Output.secret(password),
+            "bgp.peering": self._first_routers.apply(lambda one: one.peering),
+            "bgp.password": pulumi.Output.secret(self._first_routers.apply(lambda it: it.password)),
         }
 
     def _with_bgp(self, project: Any) -> str:
@@ -192,9 +200,9 @@ class Equinix(Site):
         return str(private.gateway)
 
 
-def _peering_as_the_first(neighbors: Sequence[Document]) -> Document:
+def _peering_as_the_first(routers: Sequence[_Routers]) -> _Routers:
     """One BGP configuration serves all nodes, so no node may start with other peers."""
-    first, own = map(peering_of, neighbors)
+    first, own = (one.peering for one in routers)
     if own != first:
         raise pulumi.RunError(f"Equinix gave the nodes different BGP peers: {first} and {own}.")
-    return neighbors[1]
+    return routers[1]
