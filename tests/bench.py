@@ -81,8 +81,8 @@ def first_up(lab, parallel):
     return took
 
 
-def no_change(lab, rounds=ROUNDS):
-    return seconds(lambda: lab.pulumi("preview", "--expect-no-changes"), rounds)
+def no_change(lab):
+    return seconds(lambda: lab.pulumi("preview", "--expect-no-changes"), ROUNDS)
 
 
 def state_size(lab):
@@ -94,14 +94,13 @@ def up():
         with lab_of(with_nodes(count)) as lab, peak_memory() as peak:
             # As many as the run itself asks for.
             took = first_up(lab, max(64, count + 32))
-            return took, peak(), no_change(lab, 3), state_size(lab)
+            return took, peak(), state_size(lab)
 
-    chain, (three, _, preview, state) = sum(DELAYS[step] for step in CHAIN), measured(3)
+    chain, (three, _, state) = sum(DELAYS[step] for step in CHAIN), measured(3)
     yield "First `up`, against its longest chain of delays", three, chain, "s", 1.15
-    many, memory, large_preview, large_state = measured(300)
+    many, memory, large_state = measured(300)
     yield "The same with 300 nodes, against 3", many, three, "s", 2
     yield "Peak memory of that run, against its budget", memory, 3, "GB", 1
-    yield "No-change preview with 300 nodes, against 3", large_preview, preview, "s", 4
     each = (large_state - state) / 297
     yield "State for each worker on Equinix, against its budget", each, 20, "kB", 1
 
@@ -114,6 +113,11 @@ def preview():
         lab.pulumi("stack", "init", "empty")
         lab.pulumi("up", "--yes")
         yield "No-change preview, against an empty program", ours, no_change(lab), "s", 2.5
+    with lab_of(with_nodes(300)) as lab:
+        # This run is not measured, and the lab has no machine to lose track of.
+        unsaved = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
+        lab.succeeds("up", "--skip-preview", "--parallel=332", env=lab.environment | unsaved)
+        yield "No-change preview with 300 nodes, against 3", no_change(lab), ours, "s", 4
 
 
 def size():

@@ -114,7 +114,8 @@ class Kubelets:
 
     def _tick(self) -> None:
         steps = self._fleet.steps
-        while not steps.closed.wait(_TICK):
+        # The chores list every node, which in a large lab would leave them no rest.
+        while not steps.closed.wait(_TICK * max(1, len(self._fleet.machines) / 50)):
             with suppress(StackError):
                 if self._control_plane.is_up:
                     self.report()
