@@ -79,6 +79,7 @@ def test_the_audit_knows_the_secrets_that_the_plugins_made(lab):
             lab.fleet.machines[0].config.get, ("cluster.ca.key", "machine.token", "cluster.secret")
         ),
     ]
+    assert set(made) <= lab.every_secret()
     for secret in (*made, json.dumps(packed(made[0]))):
         with lab.workspace.files(left=secret):
             (leak,) = secrecy.leaks(lab, {})
@@ -128,6 +129,7 @@ def test_preview_and_destroy_need_no_cluster(empty):
     assert "No control plane answers, so the nodes, etcd and the storage could not be" in output
     lab.project.file.write_text(good)
     lab.up({"cluster.deletionProtection": False})
+    lab.every_secret()
     lab.succeeds("destroy")
     assert lab.resources() == []
     assert lab.problems(audits.AFTERWARDS) == []

@@ -99,6 +99,7 @@ def test_a_change_in_a_file_is_previewed_and_applied_and_what_has_gone_is_pruned
     lab.up({"manifests": GONE}, "--skip-preview")
     assert [api.get(one) for one in (WIDGET, LOGIN, SETTINGS)] == [None] * 3
     assert api.get(CRD)
+    lab.every_secret()
     assert list(audits.secrecy.leaks(lab, {})) == []
 
 

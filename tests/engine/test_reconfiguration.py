@@ -47,7 +47,7 @@ def test_etcds_arguments_take_effect_by_one_reboot_after_another(lab):
     assert f"- `{field}`: unset → `4294967296`, on cp1, cp2, cp3" in summary
     line = f"cp2: change {field} (added), with a drain and a reboot."
     assert line in summary
-    assert not any(secret in summary for secret in lab.handed_out)
+    assert not any(secret in summary for secret in lab.every_secret())
 
     assert line in lab.up()
     assert lab.happened("down", "reboot") == in_turn(*CONTROL_PLANES)
@@ -125,7 +125,7 @@ def test_a_secret_in_a_patch_reaches_the_node_when_it_changes_and_is_shown_nowhe
         assert lab.happened("configure") == ["configure w1"]
         assert lab.fleet.labelled("w1").config.get(path) == f"Bearer {value}"
         shown += lab.pulumi("stack", "export")
-        assert not any(secret in shown for secret in lab.handed_out)
+        assert not any(secret in shown for secret in lab.every_secret())
     lab.assert_is_healthy()
 
 

@@ -12,6 +12,7 @@ from support import stacks
 from talos_stack.documents import dig
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal import audits
+from talos_stack.rehearsal.audits.state import learn_from_state
 from talos_stack.rehearsal.lab import Lab, LabOptions
 from talos_stack.rehearsal.steps import STEPS
 from talos_stack.rehearsal.talos.devices import Card, Drive
@@ -143,7 +144,13 @@ class DrivenLab(Lab):
         assert self.steps.events("unsafe") == []
         assert len(self.steps.events("bootstrap")) == 1
 
+    def every_secret(self):
+        """With those that the plugins made, which the secrecy audit then looks for too."""
+        learn_from_state(self)
+        return self.handed_out
+
     def destroy(self):
+        self.every_secret()
         self.pulumi("state", "unprotect", "--all", "--yes")
         return self.succeeds("destroy")
 
