@@ -68,6 +68,7 @@ def test_a_backup_lands_in_the_bucket_encrypted(lab):
 
 
 def test_nothing_is_wiped_unasked_or_for_a_damaged_snapshot(lab, tmp_path):
+    assert lab.tool("backup").returncode == 0
     declined = lab.tool("restore", "-s", "test", given="yes\n")
     assert "This wipes etcd and all else under /var on cp1, cp2, cp3." in declined.stdout
     assert declined.stderr == "Nothing was changed.\n"
