@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from support.stacks import GONE
-from talos_stack.documents import dig, dump, load_all
+from talos_stack.documents import dig, dump, load_all, talos_document
 from talos_stack.kubernetes.api import KubernetesApi, Refused
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.nodes import Nodes
@@ -20,6 +20,12 @@ from talos_stack.talos.talosctl import Talosctl, attempt
 PODS = {"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
 LABEL = {"machine": {"nodeLabels": {"contract": "kept"}}}
 NEEDS_A_REBOOT = {"cluster": {"etcd": {"extraArgs": {"quota-backend-bytes": "4294967296"}}}}
+ONLY_STRANGERS = talos_document(
+    "NetworkRuleConfig",
+    name="only-strangers",
+    portSelector={"ports": [50000], "protocol": "tcp"},
+    ingress=[{"subnet": "203.0.113.0/24"}],
+)
 # These have no test of their own, since the program calls them in the tests of its journey.
 IN_THE_JOURNEY = {
     *("reboot", "upgrade", "upgrade_kubernetes", "recover", "snapshot", "leave_etcd"),
@@ -157,8 +163,9 @@ def test_a_bad_api_server_flag_is_named_and_can_be_taken_back(cluster):
 
 def test_a_lock_out_is_rolled_back(cluster):
     lab = cluster.lab
-    timeout = max(8, lab.options.node_timeout // 10)
-    lab.edit({"cluster.adminCidrs": ["203.0.113.0/24"], "cluster.nodeTimeout": timeout})
+    # Not by `adminCidrs`, since the tests may run in the nodes' subnet, which is always let in.
+    lab.edit(cluster.patches(ONLY_STRANGERS) | {"cluster.firewall": False})
+    lab.edit({"cluster.nodeTimeout": max(8, lab.options.node_timeout // 10)})
     assert "and has rolled it back" in lab.fails("up")
     assert "203.0.113.0/24" not in cluster.talosctl.configuration(cluster.first).active
 
