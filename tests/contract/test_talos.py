@@ -201,6 +201,8 @@ def test_control_planes_come_one_at_a_time_and_go(cluster):
     nodes = [one | {"name": f"cp{number}"} for number, one in enumerate(entries, 1)]
     for count in (2, 3):
         cluster.up({"pools.control.nodes": nodes[:count]})
+        with cluster.kubernetes() as api:
+            assert api.get(Ref("v1", "Pod", f"kube-apiserver-cp{count}", "kube-system"))
     talosctl = cluster.talosctl
     members = {one.name: one for one in talosctl.etcd_members(cluster.first)}
     assert {name: one.is_learner for name, one in members.items()} == dict.fromkeys(members, False)

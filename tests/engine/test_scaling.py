@@ -57,6 +57,19 @@ def test_additions_come_first_and_no_flag_deletes_a_machine_before_its_removal(l
     lab.assert_is_healthy()
 
 
+def test_no_control_plane_leaves_before_the_new_one_has_an_api_server(lab):
+    (old, *staying), new = lab.setting(NODES), next(NEW_NAMES)
+    lab.steps.fail(Fault("static-pods", new))
+    # The second run finds the new node ready and in etcd, and has to wait all the same.
+    for _ in range(2):
+        assert f"to join: {new} has no API server yet" in lab.stopped({NODES: [*staying, new]})
+        assert lab.happened("leave-etcd") == []
+    lab.steps.heal()
+    lab.up()
+    assert lab.happened("leave-etcd") == [f"leave-etcd {old}"]
+    lab.assert_is_healthy()
+
+
 def test_a_dead_control_plane_blocks_other_removals_and_is_replaced_by_changing_its_line(lab):
     dead, second, third = lab.setting(NODES)
     assert lab.tool("lab", "off", dead).returncode == 0

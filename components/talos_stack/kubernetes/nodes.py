@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.api import KubernetesApi, NotFound
 from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.settings.addresses import CONTROL_PLANE
 from talos_stack.settings.pools import Taint
 from talos_stack.waiting import NotYet, wait_for
 
@@ -47,10 +48,16 @@ class Nodes:
                 too_early and "NetworkPluginNotReady" in message
             ):
                 reasons[name] = f"is not ready ({message})"
-        for pod in self._system_pods("tier=control-plane"):
+        pods = {pod["metadata"]["name"]: pod for pod in self._system_pods("tier=control-plane")}
+        for title, pod in pods.items():
             name = dig(pod, "spec.nodeName")
             if name in names and readiness(pod).get("status") != "True":
-                reasons.setdefault(name, f"has the pod {pod['metadata']['name']} not ready")
+                reasons.setdefault(name, f"has the pod {title} not ready")
+        # Talos starts these pods only once etcd is healthy, and by then the Node may be ready.
+        for name in names:
+            is_control_plane = CONTROL_PLANE in dig(nodes, (name, "metadata", "labels"), {})
+            if is_control_plane and f"kube-apiserver-{name}" not in pods:
+                reasons.setdefault(name, "has no API server yet")
         return reasons
 
     def api_server_versions(self) -> set[str]:

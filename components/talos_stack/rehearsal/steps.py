@@ -28,7 +28,7 @@ STEPS = {
     "release": "charts installed",
     "crds": "operators registered CRDs",
     "object": "objects applied",
-    "static-pods": "control plane pods restarted",
+    "static-pods": "control plane pods started",
     "pull": "installer images pulled",
     "copy-data": "storage copied data",
     "failover": "Ceph monitors replaced",

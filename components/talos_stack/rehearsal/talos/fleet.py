@@ -17,7 +17,7 @@ from talos_stack.rehearsal.talos.membership import Membership
 
 # Long enough for a caller that does not wait to run into a node that is down.
 _SHORTEST_BOOT = 0.3
-# Long enough for a caller that does not wait to find the old pods still ready.
+# Long enough for a caller that does not wait to find the old pods still ready, or none yet.
 _SHORTEST_POD_RESTART = 1.5
 TRY_SECONDS = 60
 _WHOLE_DISK = ("EPHEMERAL", "STATE", "the system")
@@ -92,9 +92,10 @@ class Fleet:
         """Makes a change, lets etcd react, and records how many of its members are up."""
         with self._lock:
             yield
+            earlier = set(self.etcd.members)
             self.etcd.admit(self.machines)
             for member in self.etcd.up:
-                self._render_pods(member.machine)
+                self._render_pods(member.machine, has_just_joined=member.id not in earlier)
             self._renew_certificates()
             count = f"{len(self.etcd.up)}/{len(self.etcd.members)}"
             if self.etcd.members and count != self._last_count:
@@ -300,14 +301,14 @@ class Fleet:
         timer.daemon = True
         timer.start()
 
-    def _render_pods(self, machine: Machine) -> None:
+    def _render_pods(self, machine: Machine, has_just_joined: bool) -> None:
         def restart() -> None:
             with self.changing():
                 self._start_pods(machine)
 
         before = machine.rendered_pods
         machine.rendered_pods = static_pods.rendered(machine.config, before)
-        if not before:
+        if not (before or has_just_joined):
             self._start_pods(machine)
         elif machine.rendered_pods != before:
             self.steps.later("static-pods", machine.label, restart, _SHORTEST_POD_RESTART)
