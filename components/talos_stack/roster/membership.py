@@ -65,6 +65,8 @@ def rejoin(clients: Clients, node: Node) -> None:
             f"{node.address} --graceful=false --reboot --system-labels-to-wipe=EPHEMERAL`, which "
             "wipes all under /var there, and then `pulumi up`."
         ) from None
+    # Only a node that is ready is uncordoned.
+    clients.wait(f"{node.name} to be ready", lambda: clients.check_ready(node))
 
 
 def _check_members(clients: Clients, nodes: tuple[Node, ...]) -> None:
