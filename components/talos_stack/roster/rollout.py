@@ -141,12 +141,13 @@ def _try_network(clients: Clients, operation: op.Configure, node: Node, wanted: 
         # Talos shows the saved configuration only after an apply. With it, a later run can tell
         # that a trial was cut short.
         talosctl.configure(node.address, live.active, "no-reboot")
+    # This is asked first, since the trial may cut Kubernetes off too.
+    listens = not (operation.is_repair or operation.is_quiet or clients.nodes.unready([node.name]))
     seconds = min(_LONGEST_TRIAL, clients.wanted.timeout)
     started = time.monotonic()
     # A lock-out may swallow the answer.
     with suppress(CallFailed):
         talosctl.configure(node.address, trial, "try", f"--timeout={seconds}s")
-    listens = not (operation.is_repair or operation.is_quiet or clients.nodes.unready([node.name]))
     try:
         wait_for(node.name, _settling(clients, node, listens), seconds * 2 / 3)
         # Once the timer has run out, an apply would put the changes back with no guard.
