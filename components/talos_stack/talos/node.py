@@ -73,9 +73,17 @@ class TalosNode(Component):
     ) -> None:
         super().__init__("talos-stack:talos:TalosNode", name, opts)
         machine = settings.machine
-        documents = machine.patches if settings.patches is None else settings.patches
-        both = pulumi.Output.all(machine.bgp_routes.apply(_as_patches), documents)
-        self.documents: pulumi.Output[Sequence[Document]] = both.apply(lambda it: [*it[0], *it[1]])
+        given = machine.patches if settings.patches is None else settings.patches
+        own: pulumi.Output[Any]
+        if settings.by_roster and isinstance(given, pulumi.Output):
+            # A roster's patches hold no further Outputs. To look for some would slow a large fleet.
+            own = given
+        else:
+            own = pulumi.Output.from_input(given)
+        routes = machine.bgp_routes.apply(_as_patches)
+        self.documents: pulumi.Output[Sequence[Document]] = routes.apply(
+            lambda first: own.apply(lambda rest: [*first, *rest])
+        )
         # The provider does not treat patches as secret, and one may hold a token.
         self.patches: pulumi.Output[list[str]] = pulumi.Output.secret(
             self.documents.apply(lambda each: [dump(one) for one in each])
