@@ -154,10 +154,10 @@ def test_the_reboot_command_drains_and_takes_one_node_at_a_time(lab):
 def test_control_planes_renamed_in_place_are_refused_under_every_flag(lab):
     nodes = [one | {"name": f"new-{one['name']}"} for one in lab.setting("pools.control.nodes")]
     (roster,) = (one["urn"] for one in lab.resources() if one["urn"].endswith("::roster"))
-    before = {one["urn"] for one in lab.resources()}
+    before = sorted(one["urn"] for one in lab.resources())
     for flags in ([], ["--continue-on-error"], ["--target", "**::new-cp1", "--target", roster]):
         output = lab.refused({"pools.control.nodes": nodes}, "up", "--skip-preview", *flags)
         assert "new-cp1 takes the address 192.0.2.11 of cp1, which is still running" in output
         assert "Nothing was changed." in output
         assert lab.touched() == []
-    assert {one["urn"] for one in lab.resources()} == before
+    assert sorted(one["urn"] for one in lab.resources()) == before
