@@ -18,6 +18,8 @@ from talos_stack.rehearsal.steps import Refusal
 MARK = "TALOS_STACK_LAB"
 # Ends the server when our end of the pipe closes, so that not even SIGKILL leaves it running.
 _TETHER = '"$@" </dev/null & read -r _; kill -9 $!; wait'
+# The lab's Go programs are short-lived, so they may trade some memory for time.
+_LESS_COLLECTING = {"GOGC": "400", "GOMEMLIMIT": "1GiB"}
 
 
 class Workspace:
@@ -30,6 +32,7 @@ class Workspace:
             "HOME": str(self.folder("home")),
             "TMPDIR": str(self.folder("tmp")),
             "PATH": os.defpath,
+            **_LESS_COLLECTING,
         }
         """What every process gets. Nothing of the user's own environment is in it."""
         self._servers: list[subprocess.Popen[bytes]] = []
