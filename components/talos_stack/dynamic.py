@@ -1,4 +1,4 @@
-"""The shell that our dynamic providers share.
+"""The shell that our dynamic resources and their providers share.
 
 State names each provider by its module and class, and `destroy` loads it by that name. A provider
 therefore never moves, and holds no attributes.
@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any, ClassVar
 
-from pulumi import dynamic
+from pulumi import ResourceOptions, dynamic
 
 from talos_stack.errors import StackError
 
@@ -26,6 +26,8 @@ class Provider(dynamic.ResourceProvider):
     """Outputs that are not inputs."""
     ignored: ClassVar[tuple[str, ...]] = ()
     """Inputs whose change alone is no reason for an update."""
+    secret: ClassVar[tuple[str, ...]] = ()
+    """Props that are secret as outputs too."""
 
     def identify(self, props: Props) -> str:
         return str(props["name"])
@@ -65,6 +67,21 @@ class Provider(dynamic.ResourceProvider):
         with _plain_errors():
             observed = self.observe(props)
         return dynamic.ReadResult("", {}) if observed is None else dynamic.ReadResult(id_, observed)
+
+
+class Resource(dynamic.Resource):
+    """A subclass gives the name of its type in the state, and its provider."""
+
+    _made_by: ClassVar[type[Provider]]
+
+    def __init_subclass__(cls, name: str, provider: type[Provider]) -> None:
+        super().__init_subclass__(module="talos-stack", name=name)
+        cls._made_by = provider
+
+    def __init__(self, name: str, props: Props, opts: ResourceOptions) -> None:
+        secret = [key for key in self._made_by.secret if key in props]
+        opts = opts.merge(ResourceOptions(additional_secret_outputs=secret))
+        super().__init__(self._made_by(), name, dict(props), opts)
 
 
 @contextmanager

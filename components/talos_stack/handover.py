@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import pulumi
 
 from talos_stack.component import part
-from talos_stack.dynamic import Props, Provider
+from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.manifests import Ref
 
@@ -24,6 +24,7 @@ _KIND = "pulumi-python:dynamic/talos-stack:Handover"
 
 class HandoverProvider(Provider):
     computed = ("revisions",)
+    secret = ("kubeconfig",)
 
     def converge(self, olds: Props | None, news: Props) -> Props:
         known = olds["revisions"] if olds else {}
@@ -31,7 +32,7 @@ class HandoverProvider(Provider):
         return {"revisions": known | {one: _revision(news["kubeconfig"], one) for one in new}}
 
 
-class Handover(pulumi.dynamic.Resource, module="talos-stack", name="Handover"):
+class Handover(Resource, name="Handover", provider=HandoverProvider):
     """Records that an add-on has been installed, and at which revision each of its releases is."""
 
     def __init__(
@@ -42,8 +43,7 @@ class Handover(pulumi.dynamic.Resource, module="talos-stack", name="Handover"):
         opts: pulumi.ResourceOptions,
     ) -> None:
         props = {"name": key, "releases": releases, "kubeconfig": kubeconfig}
-        secret = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
-        super().__init__(HandoverProvider(), part(opts, key), props, opts.merge(secret))
+        super().__init__(part(opts, key), props, opts)
 
 
 def left_alone(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:

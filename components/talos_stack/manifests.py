@@ -8,10 +8,9 @@ import pulumi
 
 from talos_stack.component import part
 from talos_stack.documents import dump, load_all
-from talos_stack.dynamic import Props
+from talos_stack.dynamic import Props, Resource
 from talos_stack.kubernetes.manifests import Ref
-from talos_stack.kubernetes.providers import BundleProvider, installed_in
-from talos_stack.kubernetes.revoked import if_revoked
+from talos_stack.kubernetes.providers import BundleProvider, connected, installed_in
 
 if TYPE_CHECKING:
     from talos_stack.addons.install import Manifests as Step
@@ -26,7 +25,6 @@ class ManifestsProvider(BundleProvider):
     def converge(self, olds: Props | None, news: Props) -> Props:
         from talos_stack.addons.manifest_files import objects_in
         from talos_stack.kubernetes import own_objects
-        from talos_stack.kubernetes.api import KubernetesApi
 
         if olds and news["once"]:
             return {"objects": olds["objects"]}
@@ -34,21 +32,20 @@ class ManifestsProvider(BundleProvider):
         objects = [one for one in read if one["kind"] == _CRD]
         objects += (load_all(news["texts"][name])[0] for name in news["order"])
         name, seconds = news["name"], news["timeout"]
-        with KubernetesApi(news["kubeconfig"]) as api:
+        with connected(news) as api:
             applied = own_objects.apply(api, name, objects, news["namespace"], seconds)
             own_objects.prune(api, name, installed_in(olds), applied, seconds)
         return {"objects": [" ".join(ref) for ref in applied.values()]}
 
     def remove(self, props: Props) -> None:
         from talos_stack.kubernetes import own_objects
-        from talos_stack.kubernetes.api import KubernetesApi
 
         fix = f"put manifests.{props['name']} back, run `pulumi up`, and then remove it again"
-        with if_revoked(fix), KubernetesApi(props["kubeconfig"]) as api:
+        with connected(props, if_revoked=fix) as api:
             own_objects.prune(api, props["name"], installed_in(props), (), props["timeout"])
 
 
-class Manifests(pulumi.dynamic.Resource, module="talos-stack", name="Manifests"):
+class Manifests(Resource, name="Manifests", provider=ManifestsProvider):
     """Each object is an input, so a preview shows what changes. Of a CRD only a digest is kept."""
 
     def __init__(
@@ -82,5 +79,4 @@ class Manifests(pulumi.dynamic.Resource, module="talos-stack", name="Manifests")
             "kubeconfig": kubeconfig,
             "timeout": step.timeout,
         }
-        secret = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
-        super().__init__(ManifestsProvider(), part(opts, step.name), props, opts.merge(secret))
+        super().__init__(part(opts, step.name), props, opts)

@@ -1,6 +1,5 @@
 """Everything inside the cluster, installed in the order that the add-ons declare."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -135,7 +134,7 @@ class Installation(Component):
 
     def _release(self, step: steps.Release, opts: pulumi.ResourceOptions) -> HelmRelease:
         before = self._platform.history.releases.get(f"{step.namespace}/{step.name}", {})
-        if not self._once and _numbers(step.chart.version) < _numbers(before.get("version", "")):
+        if not self._once and step.chart.numbers < step.chart.at(before.get("version")).numbers:
             pulumi.log.warn(
                 f"The chart {step.name} is downgraded from {before['version']} to "
                 f"{step.chart.version}. Few charts can use the CRDs or data of a newer version."
@@ -165,7 +164,3 @@ class Installation(Component):
         for path, values in made.values.items():
             resolver.generated.update({f"{path}/{key}": one for key, one in values.items()})
         return made
-
-
-def _numbers(version: str) -> list[int]:
-    return [int(number) for number in re.findall(r"\d+", version)[:3]]

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import pulumi
 
 from talos_stack.component import part
-from talos_stack.dynamic import Provider
+from talos_stack.dynamic import Provider, Resource
 
 # The process that runs dynamic providers loads this module, and needs no settings.
 if TYPE_CHECKING:
@@ -18,7 +18,7 @@ class SafeguardProvider(Provider):
     pass
 
 
-class Safeguard(pulumi.dynamic.Resource, module="talos-stack", name="Safeguard"):
+class Safeguard(Resource, name="Safeguard", provider=SafeguardProvider):
     """Makes a refused `destroy` delete nothing.
 
     With `--skip-preview`, the engine notices `protect` only on reaching the resource, by which
@@ -34,12 +34,7 @@ class Safeguard(pulumi.dynamic.Resource, module="talos-stack", name="Safeguard")
         guard = pulumi.ResourceOptions(
             depends_on=everything, protect=stack.cluster.deletion_protection
         )
-        super().__init__(
-            SafeguardProvider(),
-            part(opts, "deletion-protection"),
-            {"name": stack.name},
-            opts.merge(guard),
-        )
+        super().__init__(part(opts, "deletion-protection"), {"name": stack.name}, opts.merge(guard))
 
 
 def lost_data(stack: "StackSettings", history: "History") -> Iterator[str]:
@@ -57,10 +52,10 @@ class DataGuardProvider(Provider):
     pass
 
 
-class DataGuard(pulumi.dynamic.Resource, module="talos-stack", name="DataGuard"):
+class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
     """Remembers which add-ons hold data, so that a stack file which has lost one is refused."""
 
     def __init__(self, stack: "StackSettings", opts: pulumi.ResourceOptions) -> None:
         kept = {key: data for key, addon in stack.platform.items() if (data := addon.kept_data)}
         props = {"name": stack.name, "installed": list(stack.platform), "kept": kept}
-        super().__init__(DataGuardProvider(), part(opts, "data"), props, opts)
+        super().__init__(part(opts, "data"), props, opts)

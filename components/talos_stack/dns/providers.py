@@ -5,11 +5,8 @@ Each imports its client only when it has work to do, which keeps previews quick.
 
 from typing import TYPE_CHECKING
 
-import pulumi
-
-from talos_stack.component import part
 from talos_stack.dns.ownership import ForeignRecord
-from talos_stack.dynamic import Props, Provider
+from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
 from talos_stack.registry import DNS_PROVIDERS
 from talos_stack.waiting import progress
@@ -37,6 +34,7 @@ def _zone(props: Props) -> "ZoneClient":
 
 class ZoneProvider(Provider):
     replaced_by = ("name",)
+    secret = ("apiKey",)
 
     def converge(self, olds: Props | None, news: Props) -> None:
         _api(news).put_zone(news["name"], news["nameservers"], news["owner"])
@@ -57,6 +55,7 @@ class ZoneProvider(Provider):
 
 class UpdateKeyProvider(Provider):
     replaced_by = ("name", "zone")
+    secret = ("apiKey", "secret")
 
     def converge(self, olds: Props | None, news: Props) -> None:
         key = news["zone"], news["name"], news["algorithm"], news["secret"]
@@ -72,6 +71,7 @@ class UpdateKeyProvider(Provider):
 
 class RecordProvider(Provider):
     replaced_by = ("name", "zone", "provider", "type")
+    secret = ("secret",)
 
     def converge(self, olds: Props | None, news: Props) -> None:
         try:
@@ -92,21 +92,13 @@ class RecordProvider(Provider):
         return props | {"served": addresses, "ttl": ttl}
 
 
-class PowerDnsZone(pulumi.dynamic.Resource, module="talos-stack", name="PowerDnsZone"):
-    def __init__(self, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(ZoneProvider(), part(opts, "zone"), dict(props), opts)
+class PowerDnsZone(Resource, name="PowerDnsZone", provider=ZoneProvider):
+    """A zone that the stack has made."""
 
 
-class PowerDnsKey(pulumi.dynamic.Resource, module="talos-stack", name="PowerDnsKey"):
-    def __init__(self, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(
-            UpdateKeyProvider(), part(opts, "tsig-key"), {**props, "mayUpdate": True}, opts
-        )
+class PowerDnsKey(Resource, name="PowerDnsKey", provider=UpdateKeyProvider):
+    """A TSIG key, and its right to update the zone."""
 
 
-class DnsRecord(pulumi.dynamic.Resource, module="talos-stack", name="DnsRecord"):
-    def __init__(self, host: str, props: pulumi.Inputs, opts: pulumi.ResourceOptions) -> None:
-        inputs = {**props, "host": host, "served": [props["address"]]}
-        # No host name has a slash in it.
-        name = f"{host}/ipv6" if props.get("type") == "AAAA" else host
-        super().__init__(RecordProvider(), part(opts, name), inputs, opts)
+class DnsRecord(Resource, name="DnsRecord", provider=RecordProvider):
+    """One address record, or an alias."""

@@ -44,7 +44,9 @@ class Dns(Component):
         if isinstance(settings, ManagedDns) and settings.writes(host):
             props = {
                 "name": name,
+                "host": host,
                 "address": address,
+                "served": [address],
                 "ttl": _AUTOMATIC_TTL if kind == "CNAME" else settings.ttl,
                 "overwrite": host in settings.overwrite,
                 "owner": self.owner,
@@ -53,7 +55,8 @@ class Dns(Component):
                 **settings.connection(),
                 **({} if kind == "A" else {"type": kind}),
             }
-            DnsRecord(host, props, self.after().merge(_secret("secret")))
+            # No host name has a slash in it.
+            DnsRecord(self.part(f"{host}/ipv6" if kind == "AAAA" else host), props, self.after())
 
 
 def make_powerdns_zone(dns: Dns, settings: PowerDns, secrets: Secrets) -> pulumi.Output[str]:
@@ -63,7 +66,7 @@ def make_powerdns_zone(dns: Dns, settings: PowerDns, secrets: Secrets) -> pulumi
     if settings.create_zone:
         zone = {"name": settings.zone_name, "nameservers": list(settings.nameservers)}
         props = {**api, **zone, "owner": dns.owner}
-        zones.append(PowerDnsZone(props, dns.after().merge(_secret("apiKey"))))
+        zones.append(PowerDnsZone(dns.part("zone"), props, dns.after()))
     generated = Generated(secrets.get(settings.secret_key), length=32, base64=True)
     secret = generated.make(dns.part("tsig-secret"), dns.after())
     key = {
@@ -71,11 +74,8 @@ def make_powerdns_zone(dns: Dns, settings: PowerDns, secrets: Secrets) -> pulumi
         "zone": settings.zone_name,
         "algorithm": settings.tsig_algorithm,
         "secret": secret,
+        "mayUpdate": True,
         **({} if settings.create_zone else {"shared": True}),
     }
-    made = PowerDnsKey({**api, **key}, dns.after(*zones).merge(_secret("apiKey", "secret")))
+    made = PowerDnsKey(dns.part("tsig-key"), {**api, **key}, dns.after(*zones))
     return pulumi.Output.all(secret, made.urn).apply(lambda both: str(both[0]))
-
-
-def _secret(*outputs: str) -> pulumi.ResourceOptions:
-    return pulumi.ResourceOptions(additional_secret_outputs=list(outputs))

@@ -56,6 +56,18 @@ class KubernetesApi:
             return dict(self.request("GET", self.path(ref)))
         return None
 
+    def find(self, ref: Ref) -> Document | None:
+        """As `get`, for a kind whose CRD may be missing."""
+        with suppress(UnknownKind):
+            return self.get(ref)
+        return None
+
+    def every(self, ref: Ref) -> list[Document]:
+        """As `list`, for a kind whose CRD may be missing."""
+        with suppress(UnknownKind, NotFound):
+            return self.list(ref)
+        return []
+
     def list(self, ref: Ref, **query: str) -> list[Document]:
         items = self.request("GET", self.path(ref), params=query)["items"]
         return [{"apiVersion": ref.api_version, "kind": ref.kind} | item for item in items]

@@ -5,12 +5,11 @@ Every function may be called again after an interruption, and raises `NotYet` wh
 
 import json
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from dataclasses import asdict, dataclass, field, replace
 
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes import ceph_jobs, ceph_pools
-from talos_stack.kubernetes.api import KubernetesApi, NotFound, UnknownKind
+from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
 from talos_stack.waiting import NotYet
@@ -187,9 +186,7 @@ def _entry(cluster: Document, node: str) -> Document | None:
 
 
 def _cluster(api: KubernetesApi) -> Document | None:
-    with suppress(UnknownKind, NotFound):
-        return next(iter(api.list(Ref("ceph.rook.io/v1", "CephCluster", "", CEPH_NAMESPACE))), None)
-    return None
+    return next(iter(api.every(Ref("ceph.rook.io/v1", "CephCluster", "", CEPH_NAMESPACE))), None)
 
 
 def _deployments(api: KubernetesApi, selector: str) -> list[Document]:

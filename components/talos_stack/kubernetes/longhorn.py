@@ -9,7 +9,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import KubernetesApi, NotFound, Refused, UnknownKind
+from talos_stack.kubernetes.api import KubernetesApi, NotFound, Refused
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
 from talos_stack.kubernetes.nodes import Nodes, readiness
@@ -31,13 +31,13 @@ class Volume:
 
 
 def volumes(api: KubernetesApi) -> tuple[Volume, ...]:
-    if not (found := _every(api, "Volume")):
+    if not (found := api.every(_ref("Volume"))):
         return ()
     # A detached volume's replica still looks healthy after its node has died.
     nodes = Nodes(api).every()
     ready = {name for name, node in nodes.items() if readiness(node).get("status") == "True"}
     placed, healthy = defaultdict(set), defaultdict(set)
-    for replica in _every(api, "Replica"):
+    for replica in api.every(_ref("Replica")):
         if node := dig(replica, "spec.nodeID"):
             placed[replica["spec"]["volumeName"]].add(node)
             if node in ready and _is_healthy(replica):
@@ -57,12 +57,12 @@ def volumes(api: KubernetesApi) -> tuple[Volume, ...]:
 
 def evicting(api: KubernetesApi) -> frozenset[str]:
     """The nodes whose eviction we requested, and not someone in Longhorn's dashboard."""
-    return frozenset(_name(one) for one in _every(api, "Node") if _mark_of(one))
+    return frozenset(_name(one) for one in api.every(_ref("Node")) if _mark_of(one))
 
 
 def evict(api: KubernetesApi, node: str, most_copies: int | None, is_alive: bool) -> None:
     """For a dead node, the caller has checked that each volume has a copy elsewhere."""
-    if (holder := _get(api, "Node", node)) is None:
+    if (holder := api.find(_ref("Node", node))) is None:
         return
     here = [one for one in volumes(api) if node in one.nodes]
     too_many = {
@@ -90,7 +90,7 @@ def evict(api: KubernetesApi, node: str, most_copies: int | None, is_alive: bool
 
 
 def cancel_eviction(api: KubernetesApi, node: str) -> None:
-    if mark := _mark_of(_get(api, "Node", node)):
+    if mark := _mark_of(api.find(_ref("Node", node))):
         for name, copies in mark["copies"].items():
             _set_copies(api, name, copies)
         _change(api, node, None, allowScheduling=mark["allowScheduling"], evictionRequested=False)
@@ -98,7 +98,7 @@ def cancel_eviction(api: KubernetesApi, node: str) -> None:
 
 def forget(api: KubernetesApi, node: str) -> None:
     """Deletes Longhorn's record of a node, once Kubernetes's Node is gone."""
-    if (holder := _get(api, "Node", node)) is None:
+    if (holder := api.find(_ref("Node", node))) is None:
         return
     if _on_node(api, "Replica", node) or _on_node(api, "Engine", node):
         # Longhorn refuses to delete it. A later machine of this name must not be evicted.
@@ -148,7 +148,7 @@ def _mark_of(holder: Document | None) -> Document | None:
 
 
 def _on_node(api: KubernetesApi, kind: str, node: str) -> list[Document]:
-    here = (one for one in _every(api, kind) if dig(one, "spec.nodeID") == node)
+    here = (one for one in api.every(_ref(kind)) if dig(one, "spec.nodeID") == node)
     return [one for one in here if not _is_being_deleted(one)]
 
 
@@ -158,15 +158,3 @@ def _name(thing: Document) -> str:
 
 def _ref(kind: str, name: str = "") -> Ref:
     return Ref("longhorn.io/v1beta2", kind, name, LONGHORN_NAMESPACE)
-
-
-def _get(api: KubernetesApi, kind: str, name: str) -> Document | None:
-    with suppress(UnknownKind):
-        return api.get(_ref(kind, name))
-    return None
-
-
-def _every(api: KubernetesApi, kind: str) -> list[Document]:
-    with suppress(UnknownKind, NotFound):
-        return api.list(_ref(kind))
-    return []

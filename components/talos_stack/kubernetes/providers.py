@@ -4,20 +4,23 @@ Each imports its client only when it has work to do, which keeps previews quick.
 """
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import pulumi
 
 from talos_stack.component import part
 from talos_stack.documents import Document, dump, load_all
-from talos_stack.dynamic import Props, Provider
+from talos_stack.dynamic import Props, Provider, Resource
+from talos_stack.errors import StackError
 from talos_stack.kubernetes.manifests import Ref
-from talos_stack.kubernetes.revoked import if_revoked
 from talos_stack.waiting import wait_for
 
-_SECRET = pulumi.ResourceOptions(additional_secret_outputs=["kubeconfig"])
+if TYPE_CHECKING:
+    from talos_stack.kubernetes.api import KubernetesApi
 
 
 @dataclass(frozen=True)
@@ -30,18 +33,33 @@ class Connection:
         return {"kubeconfig": self.kubeconfig, "timeout": self.timeout}
 
 
+@contextmanager
+def connected(props: Props, if_revoked: str = "") -> Iterator["KubernetesApi"]:
+    """A refresh or a deletion has only the state's kubeconfig, which a rotation may have voided."""
+    from talos_stack.kubernetes.api import KubernetesApi
+
+    try:
+        with KubernetesApi(props["kubeconfig"]) as api:
+            yield api
+    except StackError as error:
+        if not if_revoked or "CERTIFICATE_VERIFY_FAILED" not in str(error):
+            raise
+        cause = "The kubeconfig in the state may be from before cluster.caGeneration was raised"
+        raise StackError(f"{error}. {cause}. Fix: {if_revoked}.") from None
+
+
 class BundleProvider(Provider):
     computed = ("objects",)
+    secret = ("kubeconfig",)
 
     def converge(self, olds: Props | None, news: Props) -> Props:
         from talos_stack.kubernetes import bundles
-        from talos_stack.kubernetes.api import KubernetesApi
 
         if olds and news.get("once"):
             return {"objects": olds["objects"]}
         objects = bundles.patched(bundles.load(news["source"]), load_all(news["patches"]))
         installed = [Ref.of(document) for document in objects]
-        with KubernetesApi(news["kubeconfig"]) as api:
+        with connected(news) as api:
             bundles.install(api, objects, news["timeout"])
             # The same object under a newer apiVersion is not one that the release dropped.
             kept = {ref[1:] for ref in installed}
@@ -50,17 +68,14 @@ class BundleProvider(Provider):
 
     def remove(self, props: Props) -> None:
         from talos_stack.kubernetes import bundles
-        from talos_stack.kubernetes.api import KubernetesApi
 
         fix = f"put {props['name']} back, run `pulumi up`, and then remove it again"
-        with if_revoked(fix), KubernetesApi(props["kubeconfig"]) as api:
+        with connected(props, if_revoked=fix) as api:
             bundles.uninstall(api, installed_in(props))
 
     def observe(self, props: Props) -> Props:
-        from talos_stack.kubernetes.api import KubernetesApi
-
         fix = "run `pulumi up` without `--refresh`"
-        with if_revoked(fix), KubernetesApi(props["kubeconfig"]) as api:
+        with connected(props, if_revoked=fix) as api:
             return props | {"complete": all(api.get(ref) for ref in installed_in(props))}
 
 
@@ -68,11 +83,7 @@ def installed_in(props: Props | None) -> list[Ref]:
     return [Ref(*line.split(" ")) for line in (props or {}).get("objects", ())]
 
 
-def _as_text(documents: Sequence[Document]) -> str:
-    return dump(*documents)
-
-
-class Bundle(pulumi.dynamic.Resource, module="talos-stack", name="Bundle"):
+class Bundle(Resource, name="Bundle", provider=BundleProvider):
     """A release manifest, applied on the server's side.
 
     The provider's `ConfigFile` cannot be previewed before the cluster exists on the oldest engine
@@ -91,25 +102,25 @@ class Bundle(pulumi.dynamic.Resource, module="talos-stack", name="Bundle"):
         props = {"name": name, "source": source, "complete": True, **cluster.props}
         props |= {"once": True} if once else {}
         # As text, since Pulumi would turn their whole numbers into fractions.
-        props["patches"] = pulumi.Output.all(*patches).apply(_as_text) if patches else ""
+        props["patches"] = pulumi.Output.all(*patches).apply(lambda p: dump(*p)) if patches else ""
         if (local := Path(source)).is_file():
             props["digest"] = hashlib.sha256(local.read_bytes()).hexdigest()
         elif "://" not in source:
             raise pulumi.RunError(f"manifest = {source}: is neither a URL nor a file that exists.")
-        super().__init__(BundleProvider(), part(opts, name), props, opts.merge(_SECRET))
+        super().__init__(part(opts, name), props, opts)
 
 
 class ServedKindsProvider(Provider):
-    def converge(self, olds: Props | None, news: Props) -> None:
-        from talos_stack.kubernetes.api import KubernetesApi
+    secret = ("kubeconfig",)
 
+    def converge(self, olds: Props | None, news: Props) -> None:
         kinds = [Ref(*kind.split(" ")) for kind in news["kinds"]]
-        with KubernetesApi(news["kubeconfig"]) as api:
+        with connected(news) as api:
             what = f"{news['name']} to register its CRDs"
             wait_for(what, lambda: api.check_serves(kinds), news["timeout"])
 
 
-class ServedKinds(pulumi.dynamic.Resource, module="talos-stack", name="ServedKinds"):
+class ServedKinds(Resource, name="ServedKinds", provider=ServedKindsProvider):
     """Waits for CRDs that an operator registers only once it runs."""
 
     def __init__(
@@ -117,4 +128,4 @@ class ServedKinds(pulumi.dynamic.Resource, module="talos-stack", name="ServedKin
     ) -> None:
         names = sorted({f"{kind.api_version} {kind.kind}" for kind in kinds})
         props = {"name": name, "kinds": names, **cluster.props}
-        super().__init__(ServedKindsProvider(), part(opts, name), props, opts.merge(_SECRET))
+        super().__init__(part(opts, name), props, opts)

@@ -54,7 +54,7 @@ def _access(name: str) -> Iterator[Finding]:
     """Whether a cluster that is up lets this machine in."""
     try:
         live = LiveStack.open(name)
-        state = live.history().record.state
+        state = live.history.record.state
         nodes = state.control_planes if state else []
         answers = in_parallel(lambda node: live.talosctl.answers(node.address), nodes)
     except StackError:

@@ -50,24 +50,21 @@ class LiveStack:
     @cached_property
     def talosctl(self) -> Talosctl:
         """The output is behind from the start of a rotation until a whole run has succeeded."""
-        generations = self.history().generations
+        generations = self.history.generations
         if generations.rotation:
             return for_any_stage(generations.rotation)
         if not generations.rotated_to or not generations.machine_secrets:
             return Talosctl(self.outputs["talosconfig"])
         return Talosctl(offline.talosconfig(from_provider(generations.machine_secrets)))
 
-    def history(self) -> History:
-        return self._history
-
     @cached_property
-    def _history(self) -> History:
+    def history(self) -> History:
         exported = json.loads(pulumi("stack", "export", "--show-secrets", "-s", self.name))
         everything = History.of_export(exported["deployment"].get("resources", ()))
         return everything.of_cluster(self.settings.name)
 
     def forecast(self) -> Forecast:
-        return Forecast(Rendering(self.settings), self.history(), self.secret)
+        return Forecast(Rendering(self.settings), self.history, self.secret)
 
     def secret(self, key: str) -> str:
         answer = pulumi("config", "get", "--json", full_key(key), "-s", self.name)

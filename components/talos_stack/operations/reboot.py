@@ -16,7 +16,7 @@ from talos_stack.settings.problems import suggest
 
 
 def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
-    history = live.history()
+    history = live.history
     if not (state := history.record.state):
         raise StackError(f"The stack {live.name} is not up. Run `pulumi up -s {live.name}` first.")
     state = replace(state, timeout=live.settings.cluster.node_timeout, is_adopting=False)

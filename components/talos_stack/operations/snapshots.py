@@ -57,7 +57,7 @@ def unseal(live: LiveStack, name: str, content: bytes) -> bytes:
 def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
     talosctl, seconds = live.talosctl, live.settings.cluster.node_timeout
     addresses = {node.name: node.address for node in nodes}
-    secrets = live.history().roster.get("secrets", {}).values()
+    secrets = live.history.roster.get("secrets", {}).values()
     explain = partial(explained, talosctl=talosctl, addresses=addresses, secrets=secrets)
     wait = partial(wait_for, seconds=seconds, explain=explain)
 
@@ -102,7 +102,7 @@ def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
 
 def _newer_authority(live: LiveStack, snapshot: bytes) -> str | None:
     """Pods may start with the CA that the snapshot holds for them, before Kubernetes renews it."""
-    generations = live.history().generations
+    generations = live.history.generations
     # The `up` that finishes a rotation sees to the pods.
     if generations.unfinished or not generations.rotated_to:
         return None

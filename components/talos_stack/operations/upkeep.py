@@ -1,7 +1,6 @@
 """What `status` says of the work that add-ons do by themselves: backups and certificates."""
 
 from collections.abc import Iterator
-from contextlib import suppress
 from datetime import UTC, datetime, timedelta
 from typing import NamedTuple
 
@@ -9,7 +8,7 @@ from talos_stack.addons.buckets import longest_pause
 from talos_stack.addons.etcd_backup import CRON_JOB, EtcdBackup
 from talos_stack.documents import Document, dig
 from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi, NotFound, UnknownKind
+from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.operations.live import LiveStack
 
@@ -37,9 +36,8 @@ def upkeep(live: LiveStack, api: KubernetesApi | None) -> Iterator[Fact | str]:
             yield from backup_age(max(snapshots, default=None), settings.schedule, job, now)
         yield from backup_job_faults(job)
     if api and live.settings.has("certificates"):
-        with suppress(UnknownKind, NotFound):
-            for certificate in api.list(Ref("cert-manager.io/v1", "Certificate")):
-                yield from certificate_faults(certificate, now)
+        for certificate in api.every(Ref("cert-manager.io/v1", "Certificate")):
+            yield from certificate_faults(certificate, now)
 
 
 def backup_age(

@@ -68,14 +68,6 @@ class Workspace:
             raise Refusal((done.stderr or done.stdout).strip(), "INVALID_ARGUMENT")
         return done
 
-    def objection(self, program: str, *arguments: str) -> str | None:
-        """The last line that the program says, if it fails."""
-        try:
-            self.complete(program, *arguments)
-        except Refusal as refusal:
-            return str(refusal).rpartition("\n")[2]
-        return None
-
     @cached_property
     def talosctl_series(self) -> tuple[int, int]:
         major, minor, *_ = tools.version_of("talosctl", self.programs["talosctl"])

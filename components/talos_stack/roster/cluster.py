@@ -22,7 +22,7 @@ from talos_stack.roster.history import History
 from talos_stack.roster.keys import Keys
 from talos_stack.roster.packing import packed
 from talos_stack.roster.preflight import Checked, preflight
-from talos_stack.roster.resources import Intent, Roster
+from talos_stack.roster.resources import Intent, IntentProvider, Roster
 from talos_stack.roster.wanted import wanted_state
 from talos_stack.settings.routing import PEER_ROUTES
 from talos_stack.spec import ClusterSpec
@@ -86,14 +86,14 @@ class TalosCluster(Component):
         roles = sorted({node.pool.role for node in stack.nodes})
         self._configurations = {role: self._configuration(role) for role in roles}
         self._wanted = wanted_state(rendering)
-        intent = Intent(self._intent(), protected)
+        intent = Intent(self.part("intent"), self._intent(), protected)
         # Release 0.1.0 had the provider send each first configuration. Those resources stay.
         sent = history.every("talos:machine/configurationApply:ConfigurationApply")
         self.nodes = {name: self._node(one, name in sent) for name, one in rendering.nodes.items()}
         self.backup_key = BackupKey(protected)
         images = [one for n in stack.nodes for one in self._factory.register(stack.image_of(n))]
         first = pulumi.ResourceOptions(depends_on=[*self.nodes.values(), *dict.fromkeys(images)])
-        self.roster = Roster(self._roster(intent), protected.merge(first))
+        self.roster = Roster(self.part("roster"), self._roster(intent), protected.merge(first))
         if not self._wanted.resets_machines:
             hold_deletions(history.record, machines, intent, self.roster)
 
@@ -134,6 +134,7 @@ class TalosCluster(Component):
             },
             "talosconfig": self.talosconfig,
             **self._keys.rotation,
+            **dict.fromkeys(IntentProvider.computed),
         }
 
     def _roster(self, intent: Intent) -> Props:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pulumi
 
-from talos_stack.component import part
-from talos_stack.dynamic import Props, Provider
+from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.roster.packing import unpacked
 from talos_stack.waiting import in_parallel, progress
@@ -29,6 +28,7 @@ _ONLY_SHOWN = dict.fromkeys(("roleFields", "nodeFields"))
 
 class RosterProvider(Provider):
     ignored = ("wasSettled", "rotation", *_ONLY_SHOWN)
+    secret = ("talosconfig", "configurations", "patches", "secrets", "serverDeleter", "rotation")
 
     def diff(self, _id: str, _olds: Props, _news: Props) -> pulumi.dynamic.DiffResult:
         return super().diff(_id, unpacked(_olds), unpacked(_news))
@@ -107,21 +107,16 @@ class RosterProvider(Provider):
                     progress(f"warning: {name} was not reset, so wipe it before reuse: {reason}")
 
 
-class Roster(pulumi.dynamic.Resource, module="talos-stack", name="Roster"):
+class Roster(Resource, name="Roster", provider=RosterProvider):
     """The list of nodes. It installs them, makes every later change, and resets them."""
 
     revision: pulumi.Output[float]
-
-    def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        secret = ["talosconfig", "configurations", "patches", "secrets", "serverDeleter"]
-        secret += props.keys() & {"rotation"}
-        opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
-        super().__init__(RosterProvider(), part(opts, "roster"), props, opts)
 
 
 class IntentProvider(Provider):
     computed = ("revision", "departed")
     ignored = ("rotation",)
+    secret = ("talosconfig", "rotation")
 
     def converge(self, olds: Props | None, news: Props) -> Props:
         if olds is None:
@@ -144,7 +139,7 @@ class IntentProvider(Provider):
             _reset(props, {n: one["address"] for n, one in props["nodes"].items()})
 
 
-class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
+class Intent(Resource, name="Intent", provider=IntentProvider):
     """What an `up` is about to do, recorded before it touches a node.
 
     A failed run leaves no trace in the roster. Through this, the roster still learns that an edit
@@ -155,12 +150,6 @@ class Intent(pulumi.dynamic.Resource, module="talos-stack", name="Intent"):
     revision: pulumi.Output[float]
     departed: pulumi.Output[list[Any]]
     nodes: pulumi.Output[dict[str, Props]]
-
-    def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        secret = ["talosconfig", *props.keys() & {"rotation"}]
-        opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=secret))
-        outputs = dict.fromkeys(IntentProvider.computed)
-        super().__init__(IntentProvider(), part(opts, "intent"), props | outputs, opts)
 
 
 def _rotation(props: Props) -> "Rotation | None":

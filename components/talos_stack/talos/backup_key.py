@@ -3,11 +3,12 @@
 import pulumi
 
 from talos_stack.component import part
-from talos_stack.dynamic import Props, Provider
+from talos_stack.dynamic import Props, Provider, Resource
 
 
 class BackupKeyProvider(Provider):
     computed = ("identity", "recipient")
+    secret = ("identity",)
 
     def converge(self, olds: Props | None, news: Props) -> Props:
         if olds:
@@ -18,13 +19,12 @@ class BackupKeyProvider(Provider):
         return {"identity": str(identity), "recipient": str(identity.to_public())}
 
 
-class BackupKey(pulumi.dynamic.Resource, module="talos-stack", name="BackupKey"):
+class BackupKey(Resource, name="BackupKey", provider=BackupKeyProvider):
     """An age key. It may live in the state: a snapshot is of no use without the CAs there."""
 
     identity: pulumi.Output[str]
     recipient: pulumi.Output[str]
 
     def __init__(self, opts: pulumi.ResourceOptions) -> None:
-        opts = opts.merge(pulumi.ResourceOptions(additional_secret_outputs=["identity"]))
         props = {"name": "age", **dict.fromkeys(BackupKeyProvider.computed)}
-        super().__init__(BackupKeyProvider(), part(opts, "backup-key"), props, opts)
+        super().__init__(part(opts, "backup-key"), props, opts)

@@ -1,11 +1,10 @@
 """The Kubernetes cluster as a whole: who reaches it, and what it takes to run anything in it."""
 
 from collections.abc import Callable
-from contextlib import suppress
 from urllib.parse import urlsplit
 
 from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import KubernetesApi, UnknownKind
+from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.bundles import served_kinds
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal.kubernetes import operators
@@ -57,9 +56,7 @@ class Cluster:
         return self.control_plane.api
 
     def every(self, api_version: str, kind: str) -> list[Document]:
-        with suppress(UnknownKind):
-            return self.api.list(Ref(api_version, kind))
-        return []
+        return self.api.every(Ref(api_version, kind))
 
     def route(self, host: str, port: int) -> Route | None:
         is_fronted = self._fronts_api(host, port)

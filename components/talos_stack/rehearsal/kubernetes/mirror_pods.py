@@ -1,7 +1,6 @@
 """The copies of their static pods that the kubelets keep in the API."""
 
 from collections.abc import Iterable
-from contextlib import suppress
 
 from talos_stack.kubernetes.api import NotFound
 from talos_stack.kubernetes.manifests import Ref
@@ -30,7 +29,7 @@ class MirrorPods:
             if key in running:
                 continue
             if self._control_plane.api.get(Ref("v1", "Node", key[0])) is None:
-                self._delete(_ref(key[0], pod))
+                self._control_plane.api.delete(_ref(key[0], pod), gracePeriodSeconds=0)
                 del self._told[key]
             elif was_ready:
                 self._set_ready(key[0], pod, False)
@@ -51,7 +50,7 @@ class MirrorPods:
         }
         mirror["metadata"]["annotations"]["kubernetes.io/config.mirror"] = "lab"
         mirror["spec"]["nodeName"] = node
-        self._delete(ref)
+        api.delete(ref, gracePeriodSeconds=0)
         api.request("POST", api.path(ref._replace(name="")), mirror)
         return True
 
@@ -63,11 +62,6 @@ class MirrorPods:
             self._told.pop((node, pod.name), None)
         else:
             self._told[node, pod.name] = pod, is_ready
-
-    def _delete(self, ref: Ref) -> None:
-        api = self._control_plane.api
-        with suppress(NotFound):
-            api.request("DELETE", api.path(ref), params={"gracePeriodSeconds": 0})
 
 
 def _ref(node: str, pod: StaticPod) -> Ref:

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 from talos_stack.documents import Document, dig, mappings_in
-from talos_stack.kubernetes.api import KubernetesApi, UnknownKind
+from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
 
 _GATEWAY_API = "gateway.networking.k8s.io/v1"
@@ -53,11 +53,7 @@ class Reference(NamedTuple):
         return self.target.kind in ("Secret", "ConfigMap") and self.field != "certificateRefs"
 
     def problem(self, api: KubernetesApi) -> str | None:
-        try:
-            found = api.get(self.target)
-        except UnknownKind:
-            found = None
-        if found is None:
+        if (found := api.find(self.target)) is None:
             return f"names {self.target}, which does not exist"
         parts = [
             *found.get("data", ()),

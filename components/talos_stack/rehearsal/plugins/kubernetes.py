@@ -6,7 +6,7 @@ from pulumi.runtime import rpc
 
 from talos_stack.documents import Document, dig, load_all
 from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi, UnknownKind
+from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.cluster import Cluster
 from talos_stack.rehearsal.kubernetes.releases import Release
@@ -114,10 +114,7 @@ class KubernetesPlugin(Plugin):
             cluster.uninstall(release)
 
     def _exists(self, ref: Ref) -> bool:
-        try:
-            return self._reached().api.get(ref) is not None
-        except UnknownKind:
-            return False
+        return self._reached().api.find(ref) is not None
 
     def _create(self, is_patch: bool, inputs: Document) -> tuple[str, Document]:
         ref = Ref.of(inputs)

@@ -23,9 +23,9 @@ from talos_stack.settings.stack import StackSettings
 _STAND_INS = Registry(
     "talos_stack.rehearsal.sites",
     {
-        "equinix-metal": "equinix:SITE",
-        "hetzner": "hetzner:SITE",
-        "own-machines": "own_machines:SITE",
+        "equinix-metal": "equinix:Equinix",
+        "hetzner": "hetzner:Hetzner",
+        "own-machines": "own_machines:OwnMachines",
     },
 )
 

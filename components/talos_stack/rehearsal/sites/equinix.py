@@ -197,6 +197,3 @@ class Equinix(SiteStandIn):
             *(f"server {machine.label}" for machine in self.devices.values()),
             *(f"address {address}" for address in self.blocks.values()),
         ]
-
-
-SITE = Equinix

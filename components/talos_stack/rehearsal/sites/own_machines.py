@@ -90,6 +90,3 @@ class OwnMachines(SiteStandIn):
         return [
             f"{one.label} is still configured" for one in self.fleet.machines if one.configuration
         ]
-
-
-SITE = OwnMachines

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from talos_stack.documents import Document
+from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.workspace import Workspace
 
@@ -55,9 +56,12 @@ class StaticPod:
         """What the real program has against its flags, where the lab has that program."""
         # Feature gates come and go with each release, and the lab has only one.
         flags = [one for one in self.flags if not one.startswith("--feature-gates=")]
-        if not flags or self.name not in workspace.programs:
-            return None
-        return workspace.objection(self.name, "--version", *flags)
+        try:
+            if flags and self.name in workspace.programs:
+                workspace.run(self.name, "--version", *flags)
+        except Refusal as refusal:
+            return str(refusal).rpartition("\n")[2]
+        return None
 
 
 def rendered(configuration: Configuration, before: Mapping[str, StaticPod]) -> dict[str, StaticPod]:

@@ -56,5 +56,5 @@ class HetznerLoadBalancer:
             opts=opts.merge(keep),
         )
         token = pulumi.Output.secret(self.token)
-        BalancerProtection({"name": name, "balancer": balancer.id, "token": token}, opts)
+        BalancerProtection(name, {"name": name, "balancer": balancer.id, "token": token}, opts)
         return balancer.ipv4

@@ -40,5 +40,6 @@ def place(
         ).id
         for name in dict.fromkeys(names.values())
     }
-    RetiredGroups({"name": stack.name, "token": token, "current": list(groups.values())}, opts)
+    props = {"name": stack.name, "token": token, "current": list(groups.values())}
+    RetiredGroups(part(opts, "retired-groups"), props, opts)
     return {node: groups[name].apply(int) for node, name in names.items()}

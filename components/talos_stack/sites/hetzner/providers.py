@@ -4,10 +4,7 @@ from collections.abc import Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-import pulumi
-
-from talos_stack.component import part
-from talos_stack.dynamic import Props, Provider
+from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
 from talos_stack.waiting import wait_for
 
@@ -15,7 +12,6 @@ if TYPE_CHECKING:
     from talos_stack.sites.hetzner.api import HetznerApi
 
 LABEL = "talos-stack"
-_SECRET = pulumi.ResourceOptions(additional_secret_outputs=["token"])
 _SECONDS_TO_DELETE = 300
 
 
@@ -33,7 +29,11 @@ def _in_group(group: str) -> str:
     return f"hcloud/node-group={group}"
 
 
-class PreflightProvider(Provider):
+class _WithToken(Provider):
+    secret = ("token",)
+
+
+class PreflightProvider(_WithToken):
     def converge(self, olds: Props | None, news: Props) -> None:
         api = _api(news)
         api.check_may_write()
@@ -47,14 +47,11 @@ class PreflightProvider(Provider):
         _api(props).delete_empty_groups(_of_stack(props))
 
 
-class Preflight(pulumi.dynamic.Resource, module="talos-stack", name="HetznerPreflight"):
+class Preflight(Resource, name="HetznerPreflight", provider=PreflightProvider):
     """Checks the token and the plans before anything is ordered.
 
     It therefore goes last, and then deletes the placement groups, which outlive their resources.
     """
-
-    def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(PreflightProvider(), part(opts, "preflight"), props, opts.merge(_SECRET))
 
 
 def abandoned_pools(autoscaled: Props, kept: Collection[str]) -> Iterator[str]:
@@ -66,21 +63,18 @@ def abandoned_pools(autoscaled: Props, kept: Collection[str]) -> Iterator[str]:
             )
 
 
-class AutoscaledProvider(Provider):
+class AutoscaledProvider(_WithToken):
     def remove(self, props: Props) -> None:
         for pool, group in props["groups"].items():
             delete = partial(_api(props).delete_servers, _in_group(group))
             wait_for(f"the servers of {pool} to go", delete, _SECONDS_TO_DELETE)
 
 
-class Autoscaled(pulumi.dynamic.Resource, module="talos-stack", name="HetznerAutoscaled"):
+class Autoscaled(Resource, name="HetznerAutoscaled", provider=AutoscaledProvider):
     """The servers that the autoscaler makes. `destroy` deletes them once it can make no more."""
 
-    def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(AutoscaledProvider(), part(opts, "autoscaled"), props, opts.merge(_SECRET))
 
-
-class BalancerProtectionProvider(Provider):
+class BalancerProtectionProvider(_WithToken):
     replaced_by = ("balancer",)
 
     def converge(self, olds: Props | None, news: Props) -> None:
@@ -91,28 +85,20 @@ class BalancerProtectionProvider(Provider):
 
 
 class BalancerProtection(
-    pulumi.dynamic.Resource, module="talos-stack", name="HetznerBalancerProtection"
+    Resource, name="HetznerBalancerProtection", provider=BalancerProtectionProvider
 ):
     """Keeps the cloud controller from deleting a load balancer along with its Service.
 
     The provider can protect one too, but then cannot delete it.
     """
 
-    def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(BalancerProtectionProvider(), props["name"], props, opts.merge(_SECRET))
 
-
-class RetiredGroupsProvider(Provider):
+class RetiredGroupsProvider(_WithToken):
     def converge(self, olds: Props | None, news: Props) -> None:
         # Those that only now leave the stack are still in the state.
         kept = {*news["current"], *(olds["current"] if olds else ())}
         _api(news).delete_empty_groups(_of_stack(news), but=kept)
 
 
-class RetiredGroups(pulumi.dynamic.Resource, module="talos-stack", name="HetznerRetiredGroups"):
+class RetiredGroups(Resource, name="HetznerRetiredGroups", provider=RetiredGroupsProvider):
     """Deletes the placement groups that the stack no longer fills, once they are empty."""
-
-    def __init__(self, props: Props, opts: pulumi.ResourceOptions) -> None:
-        super().__init__(
-            RetiredGroupsProvider(), part(opts, "retired-groups"), props, opts.merge(_SECRET)
-        )

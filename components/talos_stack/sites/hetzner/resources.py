@@ -71,7 +71,9 @@ class Hetzner(Site):
         self.rescue = Rescue(name, self._child)
         self._group_of = place(self.stack, self.token, self._child)
         props = {"name": name, "token": self.token, "groups": groups}
-        self._autoscaled = Autoscaled(props, self.after(self._subnet, self.firewall))
+        self._autoscaled = Autoscaled(
+            self.part("autoscaled"), props, self.after(self._subnet, self.firewall)
+        )
 
     def address_source(self, purpose: str) -> HetznerFloatingIp | HetznerLoadBalancer:
         location, name = self.settings.location, f"{self.stack.name}-{purpose}"
@@ -145,7 +147,7 @@ class Hetzner(Site):
                 plan = self.settings.seed_plan(kind)
                 servers[self._seed_name(kind)] = [f"site.seedPlans.{kind}", plan]
         props = {"name": self.stack.name, "token": self.token, "location": self.settings.location}
-        return Preflight(props | {"servers": servers}, self.after())
+        return Preflight(self.part("preflight"), props | {"servers": servers}, self.after())
 
     def _server(
         self, name: str, plan: str, snapshot: int | None, group: pulumi.Output[int] | None

@@ -99,6 +99,3 @@ class Hetzner(SiteStandIn):
 
     def leftovers(self) -> list[str]:
         return [f"{one['kind']} {one['name']}" for one in self.cloud.things.values()]
-
-
-SITE = Hetzner
