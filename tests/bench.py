@@ -14,7 +14,7 @@ from pathlib import Path
 import yaml
 
 from support.labs import DrivenLab, cli
-from support.measuring import peak_memory, seconds
+from support.measuring import in_turns, peak_memory, seconds
 from support.plans import healthy, state_of
 from support.stacks import ROOT, UPSTREAM_IF_THERE, edited, homelab, lean, project, sharing_io
 from talos_stack.rehearsal import tools
@@ -63,8 +63,9 @@ def with_own_machines(count):
 
 @contextmanager
 def lab_of(sections):
-    """With none of the tests' savings, so that Pulumi does all that it does for a user."""
-    options = {"thrifty": False, "node_timeout": 900, "environment": {"PIP_LIST": ""}}
+    """With none of the lab's savings, so that Pulumi does all that it does for a user."""
+    as_usual = {"PIP_LIST": "", "GOGC": "100", "GOMEMLIMIT": "off"}
+    options = {"thrifty": False, "node_timeout": 900, "environment": as_usual}
     with (
         tempfile.TemporaryDirectory() as folder,
         DrivenLab(Path(folder), sections, **options) as lab,
@@ -81,8 +82,8 @@ def first_up(lab, parallel):
     return took
 
 
-def no_change(lab):
-    return seconds(lambda: lab.pulumi("preview", "--expect-no-changes"), ROUNDS)
+def no_change(lab, *flags):
+    return partial(lab.pulumi, "preview", "--expect-no-changes", *flags)
 
 
 def state_size(lab):
@@ -108,16 +109,20 @@ def up():
 def preview():
     with lab_of(with_nodes(3)) as lab:
         lab.up(None, "--skip-preview")
-        ours = no_change(lab)
-        (lab.project.folder / "__main__.py").write_text("import pulumi\n")
-        lab.pulumi("stack", "init", "empty")
-        lab.pulumi("up", "--yes")
-        yield "No-change preview, against an empty program", ours, no_change(lab), "s", 2.5
+        folder = lab.workspace.folder("empty")
+        shutil.copy(lab.project.folder / "Pulumi.yaml", folder)
+        (folder / "__main__.py").write_text("import pulumi\n")
+        there = "--cwd", str(folder)
+        lab.pulumi("stack", "init", "empty", *there)
+        lab.pulumi("up", "--yes", *there)
+        ours, empty = in_turns(no_change(lab), no_change(lab, *there), rounds=3 * ROUNDS)
+        yield "No-change preview, against an empty program", ours, empty, "s", 2.5
     with lab_of(with_nodes(300)) as lab:
         # This run is not measured, and the lab has no machine to lose track of.
         unsaved = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
         lab.succeeds("up", "--skip-preview", "--parallel=332", env=lab.environment | unsaved)
-        yield "No-change preview with 300 nodes, against 3", no_change(lab), ours, "s", 4
+        many = seconds(no_change(lab), ROUNDS)
+        yield "No-change preview with 300 nodes, against 3", many, ours, "s", 4
 
 
 def size():
@@ -227,7 +232,7 @@ def upgrade():
 
 def rehearsal():
     source = ["--upstream", UPSTREAM_IF_THERE] if UPSTREAM_IF_THERE else ["--offline"]
-    took = seconds(lambda: cli("rehearse", "-s", "sharing-io", *source, check=True))
+    took = seconds(lambda: cli("rehearse", "-s", "sharing-io", *source, check=True), ROUNDS)
     yield "A whole rehearsal, against its budget", took, 40, "s", 1
 
 

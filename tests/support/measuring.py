@@ -17,6 +17,12 @@ def seconds(work, rounds=1):
     return statistics.median(times)
 
 
+def in_turns(*works, rounds):
+    """Each one's median. They take turns, since a shared machine's speed drifts."""
+    times = [[seconds(work) for work in works] for _ in range(rounds)]
+    return [statistics.median(each) for each in zip(*times, strict=True)]
+
+
 @contextmanager
 def peak_memory():
     """The most that this process and all below it held at once, in GB. Shared pages count once."""
