@@ -1,5 +1,6 @@
 """Running the `talosctl` on PATH, with no secret in its arguments or in a file that has a name."""
 
+import os
 import re
 import subprocess
 import tempfile
@@ -52,6 +53,8 @@ def talosctl(
                     encoding="utf-8",
                     timeout=timeout,
                     pass_fds=descriptors,
+                    # It would spend a fifth of a short call on collecting garbage.
+                    env={"GOGC": "400", **os.environ},
                 )
         except FileNotFoundError:
             raise NotInstalled("`talosctl` is not on PATH. Install it, then run again.") from None
