@@ -237,8 +237,12 @@ def rehearsal():
 
 
 def tests():
-    run = partial(subprocess.run, ["make", "test"], cwd=ROOT, check=True, capture_output=True)
-    yield "`make test`, against its budget", seconds(run), 720, "s", 1
+    def make(target):
+        return partial(subprocess.run, ["make", target], cwd=ROOT, check=True, capture_output=True)
+
+    quick = seconds(make("test"))
+    yield "`make test`, against its budget", quick, 720, "s", 1
+    yield "The same with `make test-long`", quick + seconds(make("test-long")), 720, "s", 1
 
 
 def main(names):
