@@ -9,7 +9,7 @@ from talos_stack.component import Component
 from talos_stack.dns.resources import Dns
 from talos_stack.documents import present
 from talos_stack.handover import taken_back
-from talos_stack.parallelism import warn_of_a_queue
+from talos_stack.parallelism import let_the_engine_start, warn_of_a_queue
 from talos_stack.platform import Platform
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
@@ -50,6 +50,7 @@ class Cluster(Component):
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
         guard, factory = DataGuard(stack, self.after()), ImageFactory(self.after())
+        let_the_engine_start()
 
         self.site = site(stack, secrets, factory, history, self.after())
         self.addresses = self.site.addresses
