@@ -117,12 +117,14 @@ def preview():
         lab.pulumi("up", "--yes", *there)
         ours, empty = in_turns(no_change(lab), no_change(lab, *there), rounds=3 * ROUNDS)
         yield "No-change preview, against an empty program", ours, empty, "s", 2.5
-    with lab_of(with_nodes(300)) as lab:
-        # This run is not measured, and the lab has no machine to lose track of.
-        unsaved = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
-        lab.succeeds("up", "--skip-preview", "--parallel=332", env=lab.environment | unsaved)
-        many = seconds(no_change(lab), ROUNDS)
-        yield "No-change preview with 300 nodes, against 3", many, ours, "s", 4
+
+        with lab_of(with_nodes(300)) as large:
+            # This run is not measured, and the lab has no machine to lose track of.
+            unsaved = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
+            environment = large.environment | unsaved
+            large.succeeds("up", "--skip-preview", "--parallel=332", env=environment)
+            many, few = in_turns(no_change(large), no_change(lab), rounds=ROUNDS)
+            yield "No-change preview with 300 nodes, against 3", many, few, "s", 4
 
 
 def size():
