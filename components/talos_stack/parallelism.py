@@ -1,25 +1,13 @@
-"""Keeps the engine's work parallel, and says so when its limit on steps will slow a run down."""
-
-import asyncio
+"""Says at the start of a run that Pulumi's limit on parallel steps will slow it down."""
 
 import pulumi
 from pulumi.runtime.settings import SETTINGS
-from pulumi.runtime.sync_await import _sync_await
 
 from talos_stack.roster.history import History
 from talos_stack.settings.stack import StackSettings
 
 # Records, addresses and objects run beside the slow steps, and need room too.
 _SPARE = 32
-
-
-def let_the_engine_start() -> None:
-    """Sends the resources so far, so that their providers start while we describe the rest.
-
-    Pulumi sends nothing until the program waits. This wait is for a time and not for a resource,
-    which might itself wait for a machine.
-    """
-    _sync_await(asyncio.sleep(0.03))
 
 
 def warn_of_a_queue(stack: StackSettings, history: History) -> None:

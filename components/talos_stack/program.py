@@ -1,7 +1,5 @@
 """The start of a run: the stack's settings and secrets, or every reason why it cannot start."""
 
-import atexit
-import gc
 import json
 import os
 import subprocess
@@ -13,7 +11,7 @@ from typing import Any
 import pulumi
 from pulumi.runtime import config as runtime_config
 
-from talos_stack import tracebacks
+from talos_stack import sdk_tuning, tracebacks
 from talos_stack.checking import examine
 from talos_stack.errors import StackError
 from talos_stack.secrets import StackSecrets
@@ -54,10 +52,8 @@ def build_stack(
 
 def _prepare_process() -> None:
     tracebacks.hide_needless()
-    # Pulumi keeps hundreds of objects for each node until the end, so looking for garbage as often
-    # as Python does would take a third of the program's time, and find little.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    sdk_tuning.collect_garbage_seldom()
+    sdk_tuning.skip_debug_messages()
 
 
 @contextmanager

@@ -1,0 +1,38 @@
+"""Spares a run the time that Pulumi's Python SDK would waste. docs/speed.md has the figures."""
+
+import asyncio
+import atexit
+import gc
+import os
+from importlib import import_module
+from types import SimpleNamespace
+
+import pulumi
+from pulumi.runtime.sync_await import _sync_await
+
+
+def collect_garbage_seldom() -> None:
+    """The SDK keeps hundreds of objects for each node until the end, so there is little to find."""
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
+def skip_debug_messages() -> None:
+    """For each resource the SDK sends about five, and stops until the engine has taken each.
+
+    It cannot know whether the user passed `--debug`. The program's own messages are still sent.
+    """
+    if os.environ.get("TALOS_STACK_DEBUG"):
+        return
+    quiet_log = SimpleNamespace(**vars(pulumi.log) | {"debug": lambda *_, **__: None})
+    for module in ("invoke", "resource", "rpc_manager"):
+        vars(import_module(f"pulumi.runtime.{module}"))["log"] = quiet_log
+
+
+def let_the_engine_start() -> None:
+    """Sends the resources so far, so that their providers start while we describe the rest.
+
+    The SDK sends nothing until the program waits. This wait is for a time and not for a resource,
+    which might itself wait for a machine.
+    """
+    _sync_await(asyncio.sleep(0.03))
