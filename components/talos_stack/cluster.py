@@ -16,7 +16,6 @@ from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
 from talos_stack.roster.history import History
 from talos_stack.roster.preflight import preflight
 from talos_stack.safeguard import DataGuard, Safeguard, lost_data
-from talos_stack.sdk_tuning import let_the_engine_start
 from talos_stack.secrets import Secrets
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import site_of
@@ -51,7 +50,6 @@ class Cluster(Component):
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
         guard, factory = DataGuard(stack, self.after()), ImageFactory(self.after())
-        let_the_engine_start()
 
         self.site = site(stack, secrets, factory, history, self.after())
         self.addresses = self.site.addresses

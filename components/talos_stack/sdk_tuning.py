@@ -1,6 +1,5 @@
 """Spares a run the time that Pulumi's Python SDK would waste. docs/speed.md has the figures."""
 
-import asyncio
 import atexit
 import gc
 import os
@@ -8,7 +7,6 @@ from importlib import import_module
 from types import SimpleNamespace
 
 import pulumi
-from pulumi.runtime.sync_await import _sync_await
 
 
 def collect_garbage_seldom() -> None:
@@ -27,12 +25,3 @@ def skip_debug_messages() -> None:
     quiet_log = SimpleNamespace(**vars(pulumi.log) | {"debug": lambda *_, **__: None})
     for module in ("invoke", "resource", "rpc_manager"):
         vars(import_module(f"pulumi.runtime.{module}"))["log"] = quiet_log
-
-
-def let_the_engine_start() -> None:
-    """Sends the resources so far, so that their providers start while we describe the rest.
-
-    The SDK sends nothing until the program waits. This wait is for a time and not for a resource,
-    which might itself wait for a machine.
-    """
-    _sync_await(asyncio.sleep(0.03))
