@@ -9,12 +9,13 @@ import yaml
 from support.labs import DrivenLab
 from support.stacks import homelab, problems
 from talos_stack.documents import dump, load_all
+from talos_stack.operations.discovery import survey
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.configuration import Configuration, Image, patched
 from talos_stack.rehearsal.talos.devices import Card, Drive
 from talos_stack.rehearsal.talos.machine import Stage
 from talos_stack.talos.inventory import Inventory
-from talos_stack.talos.talosctl import Talosctl
+from talos_stack.talos.talosctl import CallFailed, Talosctl
 
 STICK = Drive("/dev/sda", "STICK", size=8 * 10**9, transport="usb")
 CDROM = Drive("/dev/sr0", size=10**8, readonly=True, cdrom=True)
@@ -22,6 +23,8 @@ NVME = Drive("/dev/nvme0n1", "0123", "ACME\nrole: \x1b[2Jworker", 256 * 10**9, t
 HDD = Drive("/dev/sdb", wwid="naa.5000", size=4 * 10**12, rotational=True)
 SPARE = Card("eth9", "12:34:56:12:34:56", {"driver": "igc", "link_state": False})
 PLAIN, BOARD, RUNNING, STICK_ONLY = "192.0.2.11", "192.0.2.12", "192.0.2.13", "192.0.2.121"
+GRPC = 'connection error: desc = "{}"'
+READ, WRITE = (f"{verb} tcp 192.0.2.2:41000->{RUNNING}:50000: {verb}" for verb in ("read", "write"))
 
 
 @pytest.fixture(scope="module")
@@ -114,6 +117,42 @@ def test_a_usb_disk_is_never_chosen_and_each_silent_machine_is_named(lab):
     configured, silent = done.stderr.splitlines()
     assert configured.startswith("192.0.2.13 is configured already")
     assert silent.startswith("192.0.2.99 does not answer in maintenance mode")
+
+
+def advice_for(monkeypatch, description):
+    def ask(address):
+        raise CallFailed(f"rpc error: code = Unavailable desc = {description}")
+
+    monkeypatch.setattr(Inventory, "ask", ask)
+    _, (advice,) = survey([RUNNING])
+    return advice
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        GRPC.format("error reading server preface: remote error: tls: certificate required"),
+        GRPC.format("error reading server preface: EOF"),
+        GRPC.format(f"error reading server preface: {READ}: connection reset by peer"),
+        GRPC.format(f"transport: failed to write client preface: {WRITE}: broken pipe"),
+        f"{WRITE}: broken pipe",
+        f"{WRITE}: connection reset by peer",
+    ],
+)
+def test_a_configured_machine_is_known_whenever_its_refusal_arrives(monkeypatch, description):
+    assert advice_for(monkeypatch, description).startswith("192.0.2.13 is configured already")
+
+
+@pytest.mark.parametrize(
+    "description",
+    [
+        GRPC.format("transport: Error while dialing: connect: connection refused"),
+        GRPC.format(f"transport: authentication handshake failed: {WRITE}: broken pipe"),
+        f"error reading from server: {READ}: connection reset by peer",
+    ],
+)
+def test_a_connection_cut_at_another_moment_is_no_reason_for_a_reset(monkeypatch, description):
+    assert advice_for(monkeypatch, description).startswith("192.0.2.13 does not answer")
 
 
 def test_only_addresses_are_asked(lab):

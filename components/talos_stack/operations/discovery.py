@@ -44,8 +44,9 @@ def pool_text(machines: Mapping[str, Inventory], role: str | None) -> str:
 
 
 def _explained(address: str, failure: CallFailed) -> str:
-    # In TLS 1.3 the refusal follows the handshake, so the client may see only the hang-up.
-    if re.search("certificate required|server preface: EOF|broken pipe", str(failure)):
+    # In TLS 1.3 the refusal follows the handshake, and races the greetings that open HTTP/2.
+    # Its wording varies, so the step that failed tells: a preface, or the write between the two.
+    if re.search("certificate required|(client|server) preface|desc = write tcp", str(failure)):
         return (
             f"{address} is configured already, so it answers only to its own cluster's "
             "talosconfig. Reset it, or boot it from a Talos image with its disk wiped."
