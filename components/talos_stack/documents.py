@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing import Any
 
 import yaml
+from yaml.constructor import SafeConstructor
+
+from talos_stack.yaml_parsing import compose_all
 
 Document = dict[str, Any]
 Step = str | int
@@ -49,12 +52,12 @@ _Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 _Dumper.add_representer(Tagged, _Dumper.represent_tagged)
 
 
-class _Loader(yaml.CSafeLoader):
+class _Constructor(SafeConstructor):
     """Leaves dates and a lone `=` as text, as Talos and Kubernetes do."""
 
 
 for _kind in ("timestamp", "value"):
-    _Loader.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
+    _Constructor.add_constructor(f"tag:yaml.org,2002:{_kind}", lambda _, node: node.value)
 
 
 def dump(*documents: Mapping[str, Any]) -> str:
@@ -62,7 +65,8 @@ def dump(*documents: Mapping[str, Any]) -> str:
 
 
 def load_all(text: str) -> list[Document]:
-    return [document for document in yaml.load_all(text, _Loader) if document]
+    documents = map(_Constructor().construct_document, compose_all(text))
+    return [document for document in documents if document]
 
 
 def merge(*layers: Mapping[str, Any]) -> Document:

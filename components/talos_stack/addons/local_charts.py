@@ -9,11 +9,11 @@ from typing import Annotated
 import yaml
 from pydantic import PlainValidator
 
-from talos_stack.documents import dig
 from talos_stack.pins import LocalChart
 from talos_stack.settings.local_paths import existing_path, files_in
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.yaml_reading import unreadable
+from talos_stack.yaml_parsing import compose_all, read_bytes
 
 
 def _chart(given: object) -> str | LocalChart:
@@ -33,7 +33,7 @@ def _local(folder: Path) -> LocalChart:
         raise Invalid("has no Chart.yaml", "name the folder that holds that file.")
     digest = hashlib.sha256()
     try:
-        header = yaml.load((folder / "Chart.yaml").read_bytes(), yaml.CBaseLoader)
+        version = _version_in(folder / "Chart.yaml")
         for file in files_in(folder):
             digest.update(f"{file.relative_to(folder)}\0".encode())
             # Git may change the ends of lines from one checkout to the next.
@@ -43,10 +43,18 @@ def _local(folder: Path) -> LocalChart:
         raise Invalid(
             f"has a Chart.yaml or another file that {invalid.what}", invalid.fix
         ) from None
-    if not (version := dig(header, "version")):
+    if not version:
         raise Invalid("has a Chart.yaml with no version", "add `version: 0.1.0` to it.")
     name = f"./{os.path.relpath(folder)}"
-    return LocalChart(name, str(version), folder=folder, digest=digest.hexdigest()[:16])
+    return LocalChart(name, version, folder=folder, digest=digest.hexdigest()[:16])
+
+
+def _version_in(file: Path) -> str:
+    """The version as it was typed, so that 1.10 does not become 1.1."""
+    header = next(compose_all(read_bytes(file)), None)
+    entries = header.value if isinstance(header, yaml.MappingNode) else ()
+    version = next((value for key, value in reversed(entries) if key.value == "version"), None)
+    return version.value if isinstance(version, yaml.ScalarNode) else ""
 
 
 ChartSource = Annotated[str | LocalChart, PlainValidator(_chart, json_schema_input_type=str)]

@@ -14,8 +14,9 @@ from talos_stack.references import references_in
 from talos_stack.settings.local_paths import existing_path, files_in
 from talos_stack.settings.named_secrets import with_secrets_in
 from talos_stack.settings.problems import Invalid
-from talos_stack.settings.pulumi_yaml import PulumiLoader
-from talos_stack.settings.yaml_reading import TAG, unreadable
+from talos_stack.settings.pulumi_yaml import PulumiConstructor, PulumiResolver
+from talos_stack.settings.yaml_reading import unreadable
+from talos_stack.yaml_parsing import TAG, compose_all, read_bytes
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SWITCH = re.compile(r"(?:[yY]|[yY]es|YES|[nN]|[nN]o|NO|[oO]n|ON|[oO]ff|OFF)$")
@@ -25,12 +26,16 @@ _FOR_OTHER_TOOLS = {
 }
 
 
-class _Loader(PulumiLoader):
+class _Resolver(PulumiResolver):
     """Kubernetes has an older Go parser than Pulumi, in which `yes` and `off` are switches."""
 
 
-_Loader.add_implicit_resolver(f"{TAG}bool", _SWITCH, None)
-_Loader.add_constructor(f"{TAG}bool", lambda _, node: is_on(node.value))
+class _Constructor(PulumiConstructor):
+    pass
+
+
+_Resolver.add_implicit_resolver(f"{TAG}bool", _SWITCH, None)
+_Constructor.add_constructor(f"{TAG}bool", lambda _, node: is_on(node.value))
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,8 @@ class ManifestFiles:
 
 def objects_in(file: Path) -> list[Document]:
     try:
-        documents = yaml.load_all(file, _Loader)  # type: ignore[arg-type]
+        roots = compose_all(read_bytes(file), _Resolver)
+        documents = map(_Constructor(file).construct_document, roots)
         return [_checked(one) for document in documents for one in _unpacked(document)]
     except (yaml.YAMLError, OSError, Invalid) as error:
         invalid = unreadable(error)

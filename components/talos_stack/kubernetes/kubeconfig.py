@@ -5,15 +5,14 @@ import ssl
 import tempfile
 from base64 import b64decode
 
-import yaml
 from cryptography.hazmat.primitives import serialization
 
-from talos_stack.documents import Document
+from talos_stack.documents import Document, load_all
 
 
 def server_and_tls(kubeconfig: str) -> tuple[str, ssl.SSLContext]:
     """The current context's URL, and a TLS context with its CA and its user's certificate."""
-    config = yaml.safe_load(kubeconfig)
+    config = load_all(kubeconfig)[0]
     current = _entry(config, "context", config["current-context"])
     cluster, user = (_entry(config, kind, current[kind]) for kind in ("cluster", "user"))
     authorities = b64decode(cluster["certificate-authority-data"]).decode()

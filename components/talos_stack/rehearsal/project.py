@@ -12,6 +12,7 @@ from talos_stack.settings import stack_file
 from talos_stack.settings.local_paths import files_in
 from talos_stack.settings.pulumi_yaml import PulumiResolver, local_paths
 from talos_stack.settings.stack import StackSettings, full_key
+from talos_stack.yaml_parsing import compose_all
 
 _LEFT_OUT = shutil.ignore_patterns(
     *(".*", "node_modules", "__pycache__", "Pulumi.*.yaml"),
@@ -62,7 +63,7 @@ class Project:
 
     def _defused(self, original: Path, node_timeout: int) -> str:
         """Edited as YAML nodes, so that Pulumi still reads each value as the user typed it."""
-        root = stack_file.compose(original)[1]
+        root = stack_file.compose(original)
         root.value = [(key, value) for key, value in root.value if key.value == "config"]
         config = root.value[0][1]
         config.value = [
@@ -70,12 +71,10 @@ class Project:
         ]
         for key, section in config.value:
             if full_key(key.value) == full_key("cluster"):
-                forced = {"allowLocalState": "true", "nodeTimeout": str(node_timeout)}
+                forced = {"allowLocalState": True, "nodeTimeout": node_timeout}
                 dropped = (*forced, "importSecrets")
                 section.value = [pair for pair in section.value if pair[0].value not in dropped]
-                section.value += [
-                    (yaml.compose(name), yaml.compose(text)) for name, text in forced.items()
-                ]
+                section.value += next(compose_all(dump(forced))).value
         _anchor_patch_files(root, original.parent.resolve())
         self._bring_local_paths(root, original.parent.resolve())
         return str(yaml.serialize(root, Dumper=_Writer, allow_unicode=True))

@@ -19,7 +19,8 @@ from talos_stack.references import Pending
 from talos_stack.settings.named_secrets import with_secrets
 from talos_stack.settings.problems import Invalid, nearest, suggest
 from talos_stack.settings.values import Many
-from talos_stack.settings.yaml_reading import TAG, check_limits, pairs, unreadable
+from talos_stack.settings.yaml_reading import pairs, unreadable
+from talos_stack.yaml_parsing import TAG, compose_all
 
 LARGEST_FILE = 1_000_000
 _MOST_DOCUMENTS = 500
@@ -112,8 +113,7 @@ def _text_of(path: Path) -> bytes:
 @lru_cache(maxsize=256)
 def _parse(text: str | bytes, file: str | None, first_line: int) -> list[Patch]:
     try:
-        check_limits(text, most=10_000 + 20 * len(text))
-        nodes = list(yaml.compose_all(text, yaml.CSafeLoader))
+        nodes = list(compose_all(text))
     except (yaml.YAMLError, UnicodeError) as error:
         raise unreadable(error, first_line) from None
     return [_patch(node, file, first_line) for node in nodes if node.tag != f"{TAG}null"]
@@ -168,14 +168,8 @@ def _value(node: yaml.Node, field: str, first_line: int) -> Any:
     if node.tag == f"{TAG}null":
         return None
     text = with_secrets(node.value, field)
-    is_quoted = bool(getattr(node, "style", None)) or _is_tagged_as_text(node)
+    is_quoted = bool(getattr(node, "style", None))
     return text if is_quoted or text is not node.value else Plain(text)
-
-
-def _is_tagged_as_text(node: yaml.Node) -> bool:
-    """`!!str 1.10` takes more room in the file than its value does."""
-    room = node.end_mark.column - node.start_mark.column
-    return node.tag == f"{TAG}str" and room >= len(f"!!str {node.value}")
 
 
 def _flattened(entries: Any) -> tuple[Patch, ...]:

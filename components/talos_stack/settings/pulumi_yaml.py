@@ -8,12 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import yaml
+from yaml.constructor import SafeConstructor
 
 from talos_stack.settings.explain import dotted
 from talos_stack.settings.patches import Typed, TypedMapping, TypedText
 from talos_stack.settings.problems import NO_VALUE, Invalid, Problem
 from talos_stack.settings.stack import NAMESPACE
-from talos_stack.settings.yaml_reading import TAG, check_limits
+from talos_stack.yaml_parsing import TAG
 
 _PATCH = re.compile(r"(cluster|pools\.[^.]+(\.nodes(\[\d+\])?)?)\.patches(\[\d+\])?")
 _CHART = re.compile(r"releases\.[^.]+\.chart")
@@ -44,14 +45,10 @@ for _kind, _pattern in _PLAIN_SCALARS.items():
     PulumiResolver.add_implicit_resolver(TAG + _kind, re.compile(f"(?:{_pattern})$"), None)
 
 
-class PulumiLoader(PulumiResolver, yaml.CSafeLoader):
-    yaml_implicit_resolvers = PulumiResolver.yaml_implicit_resolvers
-
+class PulumiConstructor(SafeConstructor):
     def __init__(self, file: Path) -> None:
+        super().__init__()
         self.file = file
-        text = file.read_bytes()
-        check_limits(text, most=max(4_000_000, 10 * len(text)))
-        yaml.CSafeLoader.__init__(self, text)
 
     def construct_patch(self, node: yaml.Node) -> Typed:
         """What Pulumi makes of it, with the node from which Talos's own reading is taken."""
@@ -83,9 +80,9 @@ def _number(text: str) -> int | float:
 
 
 for _kind in ("int", "float"):
-    PulumiLoader.add_constructor(TAG + _kind, lambda _, node: _number(node.value))
-PulumiLoader.add_constructor(_PATCH_TAG, PulumiLoader.construct_patch)
-PulumiLoader.add_constructor(TAG + "timestamp", lambda _, node: node.value)
+    PulumiConstructor.add_constructor(TAG + _kind, lambda _, node: _number(node.value))
+PulumiConstructor.add_constructor(_PATCH_TAG, lambda own, node: own.construct_patch(node))
+PulumiConstructor.add_constructor(TAG + "timestamp", lambda _, node: node.value)
 
 
 def misreadings(root: yaml.Node) -> Iterator[Problem]:

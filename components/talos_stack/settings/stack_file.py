@@ -9,10 +9,16 @@ import yaml
 
 from talos_stack.documents import mappings_in
 from talos_stack.settings.problems import NO_VALUE, Invalid, Problem, SettingsError, suggest
-from talos_stack.settings.pulumi_yaml import PulumiLoader, mark_patches, misreadings
+from talos_stack.settings.pulumi_yaml import (
+    PulumiConstructor,
+    PulumiResolver,
+    mark_patches,
+    misreadings,
+)
 from talos_stack.settings.reading import Reading, StackConfig, read
 from talos_stack.settings.stack import StackSettings, full_key
 from talos_stack.settings.yaml_reading import unreadable
+from talos_stack.yaml_parsing import compose_all
 
 LARGEST_FILE = 1_000_000
 # Pulumi hands the configuration over in one environment variable, and Linux limits its size.
@@ -42,11 +48,11 @@ def read_file(path: Path) -> Reading:
 
 def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
     """The file's configuration, and the problems that only its text shows."""
-    loader, root = compose(path)
+    root = compose(path)
     try:
         problems = list(misreadings(root))
         mark_patches(root)
-        document = loader.construct_document(root)
+        document = PulumiConstructor(path).construct_document(root)
     except (yaml.YAMLError, Invalid) as error:
         raise _unreadable(path, error) from None
     if not isinstance(document, dict) or not isinstance(document.get("config"), dict):
@@ -63,7 +69,7 @@ def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
     return StackConfig(_stack_name(path), values, secret_keys), problems
 
 
-def compose(path: Path) -> tuple[PulumiLoader, yaml.Node]:
+def compose(path: Path) -> yaml.Node:
     if not path.is_file():
         stacks = stacks_in(path.parent)
         fix = suggest(_stack_name(path), stacks) if stacks else "run this in the project's folder."
@@ -72,13 +78,14 @@ def compose(path: Path) -> tuple[PulumiLoader, yaml.Node]:
         what = f"has {size:,} bytes, and the limit is 1 MB"
         raise _refusal(path, what, "move large Helm values into a chart of their own.")
     try:
-        loader = PulumiLoader(path)
-        root = loader.get_single_node()
-    except (yaml.YAMLError, Invalid, OSError) as error:
+        roots = list(compose_all(path.read_bytes(), PulumiResolver))
+    except (yaml.YAMLError, OSError) as error:
         raise _unreadable(path, error) from None
-    if root is None:
+    if not roots:
         raise _refusal(path, "is empty", "start from one of the example stack files.")
-    return loader, root
+    if len(roots) > 1:
+        raise _refusal(path, "has more than one YAML document", "remove the `---` between them.")
+    return roots[0]
 
 
 def _stack_name(path: Path) -> str:

@@ -9,10 +9,10 @@ import yaml
 
 from talos_stack.documents import Plain
 from talos_stack.settings.problems import NO_VALUE, Invalid, Problem, SettingsError
-from talos_stack.settings.yaml_reading import check_limits, pairs, unreadable
+from talos_stack.settings.yaml_reading import pairs, unreadable
+from talos_stack.yaml_parsing import compose_all, scalar_tokens
 
 _LARGEST_FILE = 5_000_000
-_LARGEST_EXPANDED = 6_000_000
 
 
 def refusal(key: str, value: object, what: str, fix: str) -> SettingsError:
@@ -33,16 +33,14 @@ def read_text(path: Path, key: str) -> str:
 def documents_in(text: str, key: str) -> list[Any]:
     """Mappings, lists and text, with aliases and merge keys expanded."""
     with _explained(key):
-        check_limits(text, _LARGEST_EXPANDED)
-        return [one for root in yaml.compose_all(text, yaml.CSafeLoader) if (one := _value(root))]
+        return [document for root in compose_all(text) if (document := _value(root))]
 
 
 def scalars_in(text: str, key: str) -> Iterator[tuple[int, int, bool]]:
     """Where each key and value starts and ends, and whether it is without quotes."""
     with _explained(key):
-        for token in yaml.scan(text, yaml.CSafeLoader):
-            if isinstance(token, yaml.ScalarToken):
-                yield token.start_mark.index, token.end_mark.index, token.plain
+        for token in scalar_tokens(text):
+            yield token.start_mark.index, token.end_mark.index, token.plain
 
 
 @contextmanager

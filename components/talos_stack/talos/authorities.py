@@ -7,6 +7,7 @@ from enum import IntEnum
 import yaml
 
 from talos_stack.documents import dig, load_all
+from talos_stack.yaml_parsing import compose_all
 
 Authorities = Mapping[str, Mapping[str, str]]
 """The `cert` and `key` of the Talos CA, `os`, and of the Kubernetes CA, `k8s`, in Base64."""
@@ -37,7 +38,7 @@ class Rotation:
     def at(self, stage: Stage, configuration: str) -> str:
         """The configuration with the CAs of that stage. CAs that a patch accepts stay accepted."""
         # As nodes, so that every scalar stays as Talos wrote it.
-        composed = yaml.compose_all(configuration, yaml.CSafeLoader)
+        composed = compose_all(configuration)
         documents = [one for one in composed if isinstance(one, yaml.MappingNode)]
         main = next(one for one in documents if _get(one, "machine"))
         (machine,) = _get(main, "machine")

@@ -13,6 +13,7 @@ import yaml
 from talos_stack.capabilities import Capabilities
 from talos_stack.documents import dig, load_all
 from talos_stack.talos.merging import outline_of
+from talos_stack.yaml_parsing import compose_all
 
 _NETWORK_KINDS = re.compile(
     r"(Link|LinkAlias|DummyLink|Bond|Bridge|VLAN|VRF|Veth|Wireguard|DHCPv[46]|Ethernet|Resolver"
@@ -137,7 +138,7 @@ def with_network_of(live: str, wanted: str) -> str:
 
     def mappings(text: str) -> list[yaml.MappingNode]:
         # As YAML nodes, so that every scalar stays as Talos wrote it.
-        nodes = yaml.compose_all(text, yaml.CSafeLoader)
+        nodes = compose_all(text)
         return [one for one in nodes if isinstance(one, yaml.MappingNode)]
 
     def machine(documents: list[yaml.MappingNode]) -> yaml.Node:

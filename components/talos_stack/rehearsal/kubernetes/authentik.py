@@ -7,22 +7,23 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 
-import yaml
 from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
+from yaml.constructor import SafeConstructor
 
 from talos_stack.documents import Document, Tagged, dig
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.rehearsal.kubernetes.cluster import Cluster
 from talos_stack.rehearsal.network.web import Answer, Request, Web
+from talos_stack.yaml_parsing import compose_all
 
 
-class _Loader(yaml.SafeLoader):
+class _Constructor(SafeConstructor):
     pass
 
 
 for _tag in ("!Find", "!KeyOf"):
-    _Loader.add_constructor(_tag, lambda _, node: Tagged(node.tag, node.value))
+    _Constructor.add_constructor(_tag, lambda _, node: Tagged(node.tag, node.value))
 
 
 def blueprint_entries(cluster: Cluster) -> Iterator[Document]:
@@ -35,7 +36,8 @@ def blueprint_entries(cluster: Cluster) -> Iterator[Document]:
 
 
 def read(blueprint: str) -> list[Document]:
-    return list(yaml.load(blueprint, _Loader)["entries"])
+    (root,) = compose_all(blueprint)
+    return list(_Constructor().construct_document(root)["entries"])
 
 
 @dataclass

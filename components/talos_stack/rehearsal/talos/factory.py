@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from talos_stack.documents import Document, dig
+from talos_stack.documents import Document, dig, load_all
 from talos_stack.rehearsal.network.web import Answer, Request
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.fleet import Fleet
@@ -49,7 +49,7 @@ def schematic_id(schematic: Document) -> str:
 
 
 def register(fleet: Fleet, text: str) -> str:
-    schematic = _decoded(yaml.safe_load(text), _SCHEMATIC)
+    schematic = _decoded(next(iter(load_all(text)), {}), _SCHEMATIC)
     identity = schematic_id(schematic)
     with fleet.steps.run("schematic", identity[:12]):
         fleet.schematics[identity] = schematic
