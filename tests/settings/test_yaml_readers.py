@@ -89,6 +89,7 @@ READERS = {
     "patch": told_of("cluster.patches", "@Chart.yaml"),
     "manifest": told_of("manifests.own", "copy.yaml"),
     "chart": told_of("releases.web.chart", "./"),
+    "values": told_of("addons.cilium.values", "@Chart.yaml"),
     "talhelper": told_by(lambda file: documents_in(file.read_text(), file.name)),
     "release manifest": told_by(lambda file: bundles.load(str(file))),
     "what a program prints": told_by(lambda file: load_all(file.read_text())),

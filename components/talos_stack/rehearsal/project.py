@@ -9,7 +9,7 @@ import yaml
 from talos_stack.documents import dump, load_all
 from talos_stack.errors import StackError
 from talos_stack.settings import stack_file
-from talos_stack.settings.local_paths import files_in
+from talos_stack.settings.local_paths import files_in, path_in
 from talos_stack.settings.pulumi_yaml import PulumiResolver, local_paths
 from talos_stack.settings.stack import StackSettings, full_key
 from talos_stack.yaml_parsing import compose_all
@@ -80,12 +80,16 @@ class Project:
         return str(yaml.serialize(root, Dumper=_Writer, allow_unicode=True))
 
     def _bring_local_paths(self, root: yaml.Node, source: Path) -> None:
-        """A chart or a manifest is copied whole, or read where it lies outside the project."""
-        for node in local_paths(root):
-            path = (source / node.value.strip().removeprefix("@").replace("\\", "/")).resolve()
+        """A chart, a manifest or a values file is copied, or read where it lies if outside."""
+        for node in set(local_paths(root)):
+            path = (source / path_in(node.value)).resolve()
+            mark = "@" if node.value.strip().startswith("@") else ""
             if not path.is_relative_to(source):
-                node.value = str(path)
+                node.value = f"{mark}{path}"
                 continue
+            if mark:
+                # The way there may lead through a link or a folder that the copy does not have.
+                node.value = f"{mark}{path.relative_to(source)}"
             for file in files_in(path):
                 copy = self.folder / file.relative_to(source)
                 copy.parent.mkdir(parents=True, exist_ok=True)

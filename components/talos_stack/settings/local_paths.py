@@ -2,8 +2,8 @@
 
 from pathlib import Path
 
-from talos_stack.settings.patches import Typed
 from talos_stack.settings.problems import Invalid, nearest
+from talos_stack.settings.yaml_reading import Typed
 
 
 def existing_path(given: object) -> Path:
@@ -12,12 +12,16 @@ def existing_path(given: object) -> Path:
     if not text or "://" in text:
         raise Invalid("is not a local path", "save the file beside the stack file, and name it.")
     folder = given.file.parent if isinstance(given, Typed) else Path()
-    path = folder / text.removeprefix("@").replace("\\", "/")
+    path = folder / path_in(text)
     if len(text) > 255 or not path.exists():
         meant = nearest(path.name, (one.name for one in path.parent.glob("[!.]*")))
         fix = f"did you mean `{meant}`?" if meant else "give its path from the stack file's folder."
         raise Invalid("does not exist", fix)
     return path
+
+
+def path_in(text: str) -> str:
+    return text.strip().removeprefix("@").strip().replace("\\", "/")
 
 
 def files_in(path: Path) -> list[Path]:

@@ -4,12 +4,13 @@ import re
 from collections.abc import Iterator
 from typing import Annotated, Any
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
 from talos_stack.documents import leaves
 from talos_stack.references import Pending, Reference, references_in
 from talos_stack.settings.base import Secret
 from talos_stack.settings.problems import Invalid
+from talos_stack.settings.values_files import merged_layers
 
 SECRET_NAME = r"(?!(cluster|site|pools|dns|addons|releases|manifests)$)[A-Za-z][\w-]{0,63}"
 _USE = re.compile(r"(\$?\$\{secret:[^}]*\}?)")
@@ -67,4 +68,9 @@ def secrets_in(documents: Any, where: str = "a patch") -> Iterator[Secret]:
             yield Secret(reference.name, f"the value of `{field}` in {where}", example=example)
 
 
-Values = Annotated[dict[str, Any], AfterValidator(with_secrets_in)]
+Values = Annotated[
+    dict[str, Any],
+    AfterValidator(with_secrets_in),
+    BeforeValidator(merged_layers),
+    WithJsonSchema({"type": ["object", "string", "array"]}),
+]

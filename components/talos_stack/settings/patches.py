@@ -19,27 +19,12 @@ from talos_stack.references import Pending
 from talos_stack.settings.named_secrets import with_secrets
 from talos_stack.settings.problems import Invalid, nearest, suggest
 from talos_stack.settings.values import Many
-from talos_stack.settings.yaml_reading import pairs, unreadable
+from talos_stack.settings.yaml_reading import Typed, TypedMapping, TypedText, pairs, unreadable
 from talos_stack.yaml_parsing import TAG, compose_all
 
 LARGEST_FILE = 1_000_000
 _MOST_DOCUMENTS = 500
 _SECTIONS = ("machine", "cluster", "debug", "persist", "version")
-
-
-class Typed:
-    """Marks a patch or a path of the stack file with the YAML that it was read from."""
-
-    node: yaml.Node
-    file: Path
-
-
-class TypedMapping(Typed, dict[str, Any]):
-    pass
-
-
-class TypedText(Typed, str):
-    pass
 
 
 @dataclass(frozen=True)

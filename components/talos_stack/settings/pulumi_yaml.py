@@ -10,10 +10,13 @@ from typing import Any
 import yaml
 from yaml.constructor import SafeConstructor
 
+from talos_stack.documents import Step
 from talos_stack.settings.explain import dotted
-from talos_stack.settings.patches import Typed, TypedMapping, TypedText
+from talos_stack.settings.helm_yaml import SWITCHES
 from talos_stack.settings.problems import NO_VALUE, Invalid, Problem
 from talos_stack.settings.stack import NAMESPACE
+from talos_stack.settings.values_files import is_in_values
+from talos_stack.settings.yaml_reading import Typed, TypedMapping, TypedText
 from talos_stack.yaml_parsing import TAG
 
 _PATCH = re.compile(r"(cluster|pools\.[^.]+(\.nodes(\[\d+\])?)?)\.patches(\[\d+\])?")
@@ -81,13 +84,13 @@ def _number(text: str) -> int | float:
 
 for _kind in ("int", "float"):
     PulumiConstructor.add_constructor(TAG + _kind, lambda _, node: _number(node.value))
-PulumiConstructor.add_constructor(_PATCH_TAG, lambda own, node: own.construct_patch(node))
+PulumiConstructor.add_constructor(_PATCH_TAG, PulumiConstructor.construct_patch)  # type: ignore[type-var]
 PulumiConstructor.add_constructor(TAG + "timestamp", lambda _, node: node.value)
 
 
 def misreadings(root: yaml.Node) -> Iterator[Problem]:
     """Keys given twice, and values that Pulumi would silently change."""
-    pending: list[tuple[tuple[int | str, ...], yaml.Node]] = [((), root)]
+    pending: list[tuple[tuple[Step, ...], yaml.Node]] = [((), root)]
     for path, node in pending:
         if isinstance(node, yaml.MappingNode):
             yield from _repeated_keys(path, node)
@@ -101,6 +104,16 @@ def misreadings(root: yaml.Node) -> Iterator[Problem]:
             yield replace(problem, what=rewritten, warning=True) if is_patch else problem
 
 
+def ambiguous_switches(root: yaml.Node) -> Iterator[Problem]:
+    """A bare `no` in values would reach a chart as text, which its templates take for true."""
+    for path, node in _texts_in_values(root):
+        if node.value in SWITCHES and not getattr(node, "style", None):
+            switch = str(SWITCHES[node.value]).lower()
+            what = f"is text to Pulumi, but {switch} to Helm and Kubernetes"
+            fix = f'write {switch} for the switch, or "{node.value}" in quotes for the text.'
+            yield Problem(dotted(path), node.value, what, fix)
+
+
 def mark_patches(root: yaml.Node) -> None:
     """Tags each patch and path, so that it is constructed together with its node and file."""
     for node in (*_found(root, _PATCH, _PATCH_TAGS), *local_paths(root)):
@@ -111,27 +124,47 @@ def local_paths(root: yaml.Node) -> Iterator[yaml.Node]:
     yield from _found(root, _MANIFEST, [f"{TAG}str"])
     charts = _found(root, _CHART, [f"{TAG}str"])
     yield from (node for node in charts if re.match(r"\s*\.{0,2}[/\\]", node.value))
+    for path, node in _texts_in_values(root):
+        is_layer = len(path) == 3 or (len(path) == 4 and isinstance(path[3], int))
+        if is_layer and node.value.strip().startswith("@"):
+            yield node
+
+
+def _texts_in_values(root: yaml.Node) -> Iterator[tuple[tuple[Step, ...], yaml.Node]]:
+    """Each path starts with the name of its section."""
+    for path, node in _walk(root):
+        if node.tag == f"{TAG}str" and len(path) > 3 and path[0] == "config":
+            setting = (str(path[1]).removeprefix(f"{NAMESPACE}:"), *path[2:])
+            if is_in_values(setting):
+                yield setting, node
 
 
 def _found(root: yaml.Node, key: re.Pattern[str], tags: Sequence[str]) -> Iterator[yaml.Node]:
-    pending: list[tuple[tuple[int | str, ...], yaml.Node]] = [((), root)]
-    for path, node in pending:
+    for path, node in _walk(root):
         if not _HOLDERS.isdisjoint(path) and key.fullmatch(_key(path)) and node.tag in tags:
             yield node
-        elif isinstance(node, yaml.MappingNode):
-            pending += [
-                (path if name.tag == f"{TAG}merge" else (*path, str(name.value)), value)
-                for name, value in node.value
-            ]
-        elif isinstance(node, yaml.SequenceNode):
+
+
+def _walk(root: yaml.Node) -> Iterator[tuple[tuple[Step, ...], yaml.Node]]:
+    """Every node with its path. What `<<` merges in has the path that it ends up at."""
+    pending: list[tuple[tuple[Step, ...], yaml.Node]] = [((), root)]
+    for path, node in pending:
+        yield path, node
+        if isinstance(node, yaml.SequenceNode):
             pending += [((*path, index), item) for index, item in enumerate(node.value)]
+        for name, value in node.value if isinstance(node, yaml.MappingNode) else ():
+            if name.tag != f"{TAG}merge":
+                pending.append(((*path, str(name.value)), value))
+            else:
+                merged = value.value if isinstance(value, yaml.SequenceNode) else [value]
+                pending += [(path, mapping) for mapping in merged]
 
 
-def _key(path: tuple[int | str, ...]) -> str:
+def _key(path: tuple[Step, ...]) -> str:
     return dotted(path).removeprefix("config.").removeprefix(f"{NAMESPACE}:")
 
 
-def _repeated_keys(path: tuple[int | str, ...], node: yaml.MappingNode) -> Iterator[Problem]:
+def _repeated_keys(path: tuple[Step, ...], node: yaml.MappingNode) -> Iterator[Problem]:
     lines: dict[str, int] = {}
     for key, _ in node.value:
         name, line = str(key.value), key.start_mark.line + 1

@@ -21,6 +21,7 @@ from talos_stack.settings.rules.nodes import too_many_nodes
 from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.stack import NAMESPACE, Addons, StackSettings, full_key, short_key
 from talos_stack.settings.values import Name
+from talos_stack.settings.values_files import unread_documents
 
 _PROVIDERS = {"site": SITES, "dns": DNS_PROVIDERS}
 
@@ -95,6 +96,7 @@ def read(config: StackConfig) -> Reading:
             stack.__dict__.pop(section, None)
     problems += [*_top_level(config, stack.secrets()), *broken_rules(stack)]
     problems += while_valid(_turned_off, sections, stack)
+    problems += unread_documents(sections)
     return Reading(
         config.file_name, problems, stack.with_secrets(map(short_key, config.secret_keys))
     )

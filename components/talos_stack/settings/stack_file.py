@@ -12,6 +12,7 @@ from talos_stack.settings.problems import NO_VALUE, Invalid, Problem, SettingsEr
 from talos_stack.settings.pulumi_yaml import (
     PulumiConstructor,
     PulumiResolver,
+    ambiguous_switches,
     mark_patches,
     misreadings,
 )
@@ -50,7 +51,7 @@ def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
     """The file's configuration, and the problems that only its text shows."""
     root = compose(path)
     try:
-        problems = list(misreadings(root))
+        problems = [*misreadings(root), *ambiguous_switches(root)]
         mark_patches(root)
         document = PulumiConstructor(path).construct_document(root)
     except (yaml.YAMLError, Invalid) as error:
@@ -76,7 +77,7 @@ def compose(path: Path) -> yaml.Node:
         raise _refusal(path, "does not exist", fix)
     if (size := path.stat().st_size) > LARGEST_FILE:
         what = f"has {size:,} bytes, and the limit is 1 MB"
-        raise _refusal(path, what, "move large Helm values into a chart of their own.")
+        raise _refusal(path, what, 'move large Helm values into a file: "@values.yaml".')
     try:
         roots = list(compose_all(path.read_bytes(), PulumiResolver))
     except (yaml.YAMLError, OSError) as error:
@@ -100,7 +101,7 @@ def _too_large_to_pass(entries: dict[str, Any]) -> Iterator[Problem]:
     encoded = {key: json.dumps(value, separators=(",", ":")) for key, value in entries.items()}
     if (size := len(json.dumps(encoded))) > LARGEST_CONFIG:
         what = f"takes {size // 1024} kB, and on Linux Pulumi can pass a program only 128 kB"
-        fix = "move what nodes share onto their pool, or large Helm values into a chart."
+        fix = 'move what nodes share onto their pool, or large values into a file: "@values.yaml".'
         yield Problem("config", NO_VALUE, what, fix)
 
 

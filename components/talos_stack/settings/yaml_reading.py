@@ -1,11 +1,28 @@
-"""What all readers of the user's YAML share: merge keys and error messages."""
+"""What all readers of the user's YAML share: origins, merge keys and error messages."""
 
 from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
 
 import yaml
 
 from talos_stack.settings.problems import Invalid
 from talos_stack.yaml_parsing import TAG, OverLimit
+
+
+class Typed:
+    """Marks a patch or a path of the stack file with the YAML that it was read from."""
+
+    node: yaml.Node
+    file: Path
+
+
+class TypedMapping(Typed, dict[str, Any]):
+    pass
+
+
+class TypedText(Typed, str):
+    pass
 
 
 def unreadable(error: Exception, first_line: int = 1) -> Invalid:
