@@ -1,9 +1,10 @@
 PYTHON ?= python3
 STACK ?= sharing-io
 BIN := .venv/bin
+SANDBOX := PYTHONPATH=$(CURDIR)/tests $(BIN)/python -m support.real_nodes.sandbox
 UPSTREAM := $(if $(wildcard ../shared/upstream),--upstream ../shared/upstream)
 
-.PHONY: setup rehearse test test-long test-real lint docs bench
+.PHONY: setup rehearse test test-long test-platform test-real lint docs bench
 
 setup: .venv/installed
 	@$(BIN)/talos-stack tools >/dev/null
@@ -25,13 +26,17 @@ lint: .venv/installed
 	$(BIN)/lint-imports --no-logo
 
 test: lint
-test: MARKS := not long
+test: MARKS := not long and not real_nodes
 test-long: MARKS := long
 # The tests also wait, so three of them keep two cores busy.
 test test-long: setup
 	@$(BIN)/python tests/support/programs.py
 	@$(BIN)/python -m compileall -q components
 	$(BIN)/pytest -n 3 --dist loadfile --no-loadscope-reorder -m "$(MARKS)" $(OPTIONS)
+
+# It needs root. docs/real-nodes.md says what else, and a test skips where something is missing.
+test-platform: setup
+	$(SANDBOX) $(BIN)/pytest tests/real_nodes $(OPTIONS)
 
 # It asks before it wipes the machines. docs/virtual-machines.md has the other variables.
 test-real: setup

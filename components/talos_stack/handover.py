@@ -16,6 +16,7 @@ from talos_stack.errors import StackError
 from talos_stack.kubernetes.manifests import Ref
 
 if TYPE_CHECKING:
+    from talos_stack.addons.install import Release
     from talos_stack.roster.history import History
     from talos_stack.settings.stack import StackSettings
 
@@ -67,6 +68,18 @@ def is_taken(history: "History", key: str, release: str) -> bool:
     with suppress(StackError):
         return bool(_revision(handover["kubeconfig"], release) != handover["revisions"][release])
     return False
+
+
+def warn_of_a_second_release(history: "History", key: str, release: "Release") -> None:
+    """Flux never takes the release over while its HelmRelease points at another."""
+    if not (handover := history.every(_KIND).get(key)):
+        return
+    from talos_stack.addons.flux_handover import HELM_RELEASE, second_releases
+    from talos_stack.kubernetes.api import KubernetesApi
+
+    with suppress(StackError), KubernetesApi(handover["kubeconfig"]) as api:
+        for fault in second_releases(api.every(HELM_RELEASE), release.path, release.chart.name):
+            pulumi.log.warn(fault)
 
 
 def taken_back(stack: "StackSettings", history: "History") -> Iterator[str]:

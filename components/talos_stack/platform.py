@@ -9,7 +9,7 @@ import pulumi_kubernetes as k8s
 from talos_stack.addons import install as steps
 from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.component import Component, part
-from talos_stack.handover import Handover, is_taken, left_alone
+from talos_stack.handover import Handover, is_taken, left_alone, warn_of_a_second_release
 from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets, BootstrapSecretsSettings
 from talos_stack.kubernetes.helm_release import HelmRelease, ReleaseSettings
 from talos_stack.kubernetes.objects import KubernetesObject, Namespace
@@ -95,12 +95,10 @@ class Installation(Component):
         super().__init__(f"talos-stack:addons:{_KINDS[section]}", platform.part(name), opts)
         self._key, self._platform, self._inputs = key, platform, platform.resolver.inputs
         self._secret_steps = [step for step in install.steps if isinstance(step, steps.Secrets)]
-        releases = {
-            step: f"{step.namespace}/{step.name}"
-            for step in install.steps
-            if isinstance(step, steps.Release)
-        }
-        taken = [step for step, one in releases.items() if is_taken(platform.history, key, one)]
+        releases = [step for step in install.steps if isinstance(step, steps.Release)]
+        taken = [step for step in releases if is_taken(platform.history, key, step.path)]
+        for release in (step for step in releases if step not in taken):
+            warn_of_a_second_release(platform.history, key, release)
         made: dict[steps.Step | None, pulumi.Resource] = {}
         for step in install.steps:
             if not (self._once and step in taken):
@@ -110,7 +108,7 @@ class Installation(Component):
         """The resource that other add-ons' pods wait for."""
         if self._once:
             kubeconfig = platform.connection.kubeconfig
-            Handover(key, list(releases.values()), kubeconfig, self.after(*made.values()))
+            Handover(key, [step.path for step in releases], kubeconfig, self.after(*made.values()))
         self.register_outputs({})
 
     def _make(self, step: steps.Step, opts: pulumi.ResourceOptions) -> pulumi.Resource:
@@ -133,7 +131,7 @@ class Installation(Component):
         raise TypeError(f"addons.{self._key} installs {step!r}, which is no kind of step")
 
     def _release(self, step: steps.Release, opts: pulumi.ResourceOptions) -> HelmRelease:
-        before = self._platform.history.releases.get(f"{step.namespace}/{step.name}", {})
+        before = self._platform.history.releases.get(step.path, {})
         if not self._once and step.chart.numbers < step.chart.at(before.get("version")).numbers:
             pulumi.log.warn(
                 f"The chart {step.name} is downgraded from {before['version']} to "

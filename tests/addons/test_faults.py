@@ -9,10 +9,10 @@ import pytest
 from support.graph import Graph
 from support.stacks import dual_stack, edited, equinix, homelab, problems, settings, sharing_io
 from talos_stack.addons.authentik import addon as authentik
+from talos_stack.addons.health import backups, certificates
 from talos_stack.addons.install import Object, Release
 from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.documents import dig
-from talos_stack.operations import upkeep
 
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
 
@@ -152,16 +152,16 @@ def ago(**length):
 def test_status_shows_the_newest_backups_age_and_objects_to_an_old_one(schedule, hours, said):
     newest = hours and (NOW - timedelta(hours=hours), "a.age")
     job = {"metadata": {"creationTimestamp": ago(days=9)}}
-    fact, *faults = upkeep.backup_age(newest, schedule, job, NOW)
-    assert [fact.text, *(one.partition(". ")[0] for one in faults)] == said
+    faults = backups.overdue("etcd", newest and newest[0], schedule, job, NOW)
+    assert [backups.age(newest, NOW), *(one.partition(". ")[0] for one in faults)] == said
 
 
 def test_status_names_a_backup_job_that_failed():
     status = {"lastScheduleTime": ago(hours=1), "lastSuccessfulTime": ago(hours=7)}
-    (fault,) = upkeep.backup_job_faults({"status": status})
+    (fault,) = backups.job_faults("etcd", {"status": status})
     assert fault.startswith("The etcd backup of 2026-06-01 11:00 UTC failed.")
     for well in ({"active": [{"name": "job"}]}, {"lastSuccessfulTime": ago(minutes=59)}):
-        assert list(upkeep.backup_job_faults({"status": status | well})) == []
+        assert list(backups.job_faults("etcd", {"status": status | well})) == []
 
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}], "notAfter": ago(days=-20)}
@@ -184,5 +184,5 @@ ISSUING = {"type": "Issuing", "status": "False", "message": "rate limited"}
 def test_status_names_a_certificate_that_is_not_in_order(status, said):
     header = {"apiVersion": "cert-manager.io/v1", "kind": "Certificate"}
     certificate = header | {"metadata": {"name": "b", "namespace": "a"}, "status": status}
-    for fault, words in zip(upkeep.certificate_faults(certificate, NOW), said, strict=True):
+    for fault, words in zip(certificates.certificate_faults(certificate, NOW), said, strict=True):
         assert fault.startswith(f"The certificate a/b {words}")

@@ -1,11 +1,12 @@
 """The classes that add-ons derive from."""
 
 from abc import abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
+from talos_stack.addons.checks import Check
 from talos_stack.addons.install import Install, Release, Step
 from talos_stack.pins import Chart
 from talos_stack.settings.named_secrets import Values
@@ -37,6 +38,10 @@ class Addon(AddonSettings):
 
     @abstractmethod
     def install(self, stack: StackSettings) -> Install: ...
+
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        """What `talos-stack verify` asks of the running cluster."""
+        yield from ()
 
 
 class ChartAddon(Addon):

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.challenges import challenge_for, with_own_certificates
+from talos_stack.addons.checks import Check
+from talos_stack.addons.health.certificates import are_issued
 from talos_stack.addons.install import Install, Object, Secrets
 from talos_stack.addons.routes import GATEWAY
 from talos_stack.documents import Document, present
@@ -63,8 +65,11 @@ class CertManager(ChartAddon):
             what = f"takes a certificate for each host, and {_MOST_CERTIFICATES} is the most"
             yield Problem("dns.provider", stack.dns.provider, what, fix)
 
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        yield Check("certificates", lambda cluster: are_issued(cluster, issuer_name(self)))
+
     def install(self, stack: StackSettings) -> Install:
-        release = self.release(NAMESPACE, values() | _self_check(stack))
+        release = self.release(NAMESPACE, values(stack) | _self_check(stack))
         if not isinstance(stack.dns, ManagedDns):
             return Install(Object(issuer(self, http_solver()), after=[release]))
         solver = stack.dns.solver(fact("dns.secret"))
@@ -74,13 +79,14 @@ class CertManager(ChartAddon):
         return Install(Object(wildcard(self, stack), after=[made]))
 
 
-def values() -> Document:
+def values(stack: StackSettings) -> Document:
     return {
         "crds": {"enabled": True},
         "config": {
             "apiVersion": "controller.config.cert-manager.io/v1alpha1",
             "kind": "ControllerConfiguration",
-            "gatewayAPI": {"enabled": True},
+            # With this on, cert-manager does not start unless the Gateway API's CRDs are there.
+            "gatewayAPI": {"enabled": "gatewayApi" in stack.platform},
         },
     }
 
@@ -112,12 +118,12 @@ def issuer(settings: CertManager, *solvers: Document) -> Document:
 
 
 def http_solver() -> Document:
-    gateway = {
-        "kind": "Gateway",
-        "name": GATEWAY.name,
-        "namespace": GATEWAY.namespace,
-        "sectionName": "http",
-    }
+    """Its routes attach to every listener that admits them.
+
+    Port 80 admits only those of the Gateway's own namespace. For a Certificate in any other,
+    Let's Encrypt follows the redirect to HTTPS, where it does not check the certificate.
+    """
+    gateway = {"kind": "Gateway", "name": GATEWAY.name, "namespace": GATEWAY.namespace}
     return {"http01": {"gatewayHTTPRoute": {"parentRefs": [gateway]}}}
 
 

@@ -13,8 +13,13 @@ def keys_named(stack: StackSettings, name: str, but: str) -> list[str]:
     return [key for key in own if key != but] or own or [name]
 
 
-def installed_before(stack: StackSettings, key: str, names: Sequence[str]) -> tuple[str, ...]:
-    named = (one for name in names for one in keys_named(stack, name, but=key))
+def installed_before(
+    stack: StackSettings, key: str, names: Sequence[str], foundation: bool = False
+) -> tuple[str, ...]:
+    named = (other for name in names for other in keys_named(stack, name, but=key))
+    if foundation:
+        addons = ((name, addon) for name, addon in stack.platform.items() if "." not in name)
+        return *(name for name, addon in addons if addon.needs(stack).foundation), *named
     return "gateway", "metadataShield", *stack.storage_classes.values(), *named
 
 

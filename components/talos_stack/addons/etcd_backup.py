@@ -1,9 +1,13 @@
 """Sidero's talos-backup on a schedule, with a Talos identity that can only take snapshots."""
 
+from collections.abc import Iterator
+
 from pydantic import Field
 
 from talos_stack.addons.base import WorkloadAddon
 from talos_stack.addons.buckets import SECRETS, BucketName, Schedule, credentials
+from talos_stack.addons.checks import Check
+from talos_stack.addons.health.backups import etcd_is_backed_up
 from talos_stack.addons.install import Crds, Install, Object, Secrets
 from talos_stack.addons.workloads import RESTRICTED, variables
 from talos_stack.documents import Document, overlay, present
@@ -56,6 +60,9 @@ class EtcdBackup(WorkloadAddon):
                 {"machine": {"features": {"kubernetesTalosAPIAccess": access}}},
             ),
         )
+
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        yield Check("backups", lambda cluster: etcd_is_backed_up(cluster, CRON_JOB, self.schedule))
 
     def install(self, stack: StackSettings) -> Install:
         account = manifest(_IDENTITY, spec={"roles": ["os:etcd:backup"]})

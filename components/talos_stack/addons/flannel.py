@@ -1,19 +1,28 @@
 """Talos installs Flannel itself. This adds what Flannel lacks: NetworkPolicies that hold."""
 
+from collections.abc import Iterator
+
 from pydantic import Field
 
 from talos_stack.addons.base import Addon, PinnedVersion
-from talos_stack.addons.install import Install, Object
+from talos_stack.addons.install import Bundle, Install, Object, Step
 from talos_stack.addons.workloads import workload
 from talos_stack.documents import Document, merge, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Image
+from talos_stack.pins import Image, Manifest
 from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import FLANNEL_TUNNEL, Needs
+from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 
 IMAGE = Image("registry.k8s.io/networking/kube-network-policies", "v1.1.1")
+POLICY_API = Manifest(
+    "kubernetes-sigs/network-policy-api",
+    "v0.2.0",
+    "config/crd/standard/policy.networking.k8s.io_clusternetworkpolicies.yaml",
+)
+CLUSTER_POLICY = Ref("policy.networking.k8s.io/v1alpha2", "ClusterNetworkPolicy")
 _NAME = "kube-network-policies"
 _RBAC = "rbac.authorization.k8s.io"
 
@@ -45,16 +54,28 @@ class Flannel(Addon):
             ports=(FLANNEL_TUNNEL,),
         )
 
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        if stack.site.metadata_addresses and IMAGE.at(self.version).numbers < (1,):
+            what = "is too old for the policy that keeps pods from the metadata service"
+            yield Problem("addons.flannel.version", self.version, what, "use 1.0.0 or later.")
+
     def install(self, stack: StackSettings) -> Install:
-        return Install(Object(enforcer(self), after=[Object(one) for one in permissions()]))
+        # Only a ClusterNetworkPolicy can deny the metadata service without allowing the rest.
+        cluster_wide = bool(stack.site.metadata_addresses)
+        first: list[Step] = [Object(document) for document in permissions(cluster_wide)]
+        first += [Bundle("network-policy-api", POLICY_API)] if cluster_wide else []
+        return Install(Object(enforcer(self, cluster_wide), after=first))
 
 
-def permissions() -> list[Document]:
+def permissions(cluster_wide: bool) -> list[Document]:
     read = ["get", "list", "watch"]
     rules = [
         {"apiGroups": [""], "resources": ["pods", "nodes", "namespaces"], "verbs": read},
         {"apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "verbs": read},
     ]
+    if cluster_wide:
+        group = CLUSTER_POLICY.api_version.partition("/")[0]
+        rules.append({"apiGroups": [group], "resources": ["clusternetworkpolicies"], "verbs": read})
     return [
         manifest(Ref("v1", "ServiceAccount", _NAME, SYSTEM)),
         manifest(Ref(f"{_RBAC}/v1", "ClusterRole", _NAME), rules=rules),
@@ -66,10 +87,10 @@ def permissions() -> list[Document]:
     ]
 
 
-def enforcer(settings: Flannel) -> Document:
+def enforcer(settings: Flannel, cluster_wide: bool) -> Document:
     container = {
         "name": _NAME,
-        "image": str(IMAGE.at(settings.version)),
+        "image": f"{IMAGE.at(settings.version)}{'-npa-v1alpha2' if cluster_wide else ''}",
         "command": ["/bin/netpol", "--hostname-override=$(NODE)"],
         "env": [{"name": "NODE", "valueFrom": {"fieldRef": {"fieldPath": "spec.nodeName"}}}],
         "resources": {"requests": {"cpu": "100m", "memory": "50Mi"}},

@@ -9,8 +9,19 @@ from urllib.parse import urlsplit
 from pydantic import BeforeValidator, Field
 
 from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.checks import Check, RunningCluster, fail_on
 from talos_stack.addons.entries import keys_named, unknown_names
-from talos_stack.addons.install import GeneratedSecret, Install, Object, SecretData, Secrets
+from talos_stack.addons.flux_handover import HELM_RELEASE, second_releases
+from talos_stack.addons.health.sync import is_in_sync
+from talos_stack.addons.install import (
+    GeneratedSecret,
+    Install,
+    Object,
+    Release,
+    SecretData,
+    Secrets,
+)
+from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.addons.workloads import digest, network_policy
 from talos_stack.documents import Document, dump, present
 from talos_stack.kubernetes.manifests import Ref, manifest
@@ -86,6 +97,9 @@ class Flux(ChartAddon):
     """Who calls the webhook. The default follows from the repository's host."""
     sops: bool = False
     """Lets it decrypt the repository's secrets, with the secret `fluxSopsAgeKey`."""
+    substitute: bool = False
+    """Has Flux replace `${DOMAIN}` and the other variables in the repository's manifests. It then
+    also empties any other `${NAME}` in them, and turns `$$` into `$`."""
     takes_over: Many[Word] = ()
     """Add-ons and releases that the stack installs once, and then neither changes nor removes."""
 
@@ -123,6 +137,12 @@ class Flux(ChartAddon):
             yield Problem("addons.flux.knownHosts", NO_VALUE, "is missing, and SSH needs it", fix)
         yield from unknown_names(stack, "addons.flux.takesOver", self.takes_over)
 
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        source, root = Ref.of(repository(self, False)), Ref.of(kustomization(self))
+        yield Check("sync", lambda cluster: is_in_sync(cluster, source, root))
+        if self.takes_over:
+            yield Check("handover", partial(_takes_over_in_place, stack))
+
     def install(self, stack: StackSettings) -> Install:
         path = f"{NAMESPACE}/{_RECEIVER}"
         wanted: dict[str, SecretData] = {path: {"token": GeneratedSecret("fluxReceiverToken")}}
@@ -143,6 +163,18 @@ class Flux(ChartAddon):
             Object(receiver(self), after=[source]),
             credentials=credentials,
         )
+
+
+def _takes_over_in_place(stack: StackSettings, cluster: RunningCluster) -> str:
+    helm_releases, installs = cluster.every(HELM_RELEASE), PlatformRendering(stack).installs
+    fail_on(
+        fault
+        for key in sorted(stack.handed_over)
+        for step in installs[key].steps
+        if isinstance(step, Release)
+        for fault in second_releases(helm_releases, step.path, step.chart.name)
+    )
+    return "No HelmRelease installs a second copy of what the stack has left to Flux."
 
 
 def _object(group: str, kind: str, name: str, **spec: object) -> Document:
@@ -196,6 +228,7 @@ def repository(settings: Flux, is_private: bool) -> Document:
 
 
 def kustomization(settings: Flux) -> Document:
+    variables = {"kind": "ConfigMap", "name": _VARIABLES}
     return _object(
         "kustomize",
         "Kustomization",
@@ -207,7 +240,7 @@ def kustomization(settings: Flux) -> Document:
         prune=True,
         # Taking Flux out of the stack must not take the user's workloads along.
         deletionPolicy="Orphan",
-        postBuild={"substituteFrom": [{"kind": "ConfigMap", "name": _VARIABLES}]},
+        postBuild={"substituteFrom": [variables]} if settings.substitute else None,
         decryption={"provider": "sops", "secretRef": {"name": _AGE_KEY}} if settings.sops else None,
         patches=list(skipping_bootstrap()),
     )
@@ -219,12 +252,22 @@ def skipping_bootstrap() -> Iterator[Document]:
     Ours keep the name that the repository's other objects refer to. The copies are marked and not
     taken out, since Flux would prune what it has applied before, its own CRDs too.
     """
-    mark = {"kustomize.toolkit.fluxcd.io/ssa": "Ignore"}
-    patch = dump(manifest(Ref("v1", "Any", "any"), annotations=mark))
+
+    def marked(policy: str, **target: str) -> Document:
+        mark = {"kustomize.toolkit.fluxcd.io/ssa": policy}
+        return {
+            "patch": dump(manifest(Ref("v1", "Any", "any"), annotations=mark)),
+            "target": target,
+        }
+
     controllers = f"app.kubernetes.io/part-of=flux,app.kubernetes.io/instance={NAMESPACE}"
-    yield {"patch": patch, "target": {"labelSelector": controllers}}
+    yield marked("Ignore", labelSelector=controllers)
+    # Flux applies nothing else until every ClusterRole and CRD exists, also one that it ignores.
+    # The chart names its roles differently, and may lack a CRD of the repository's.
+    yield marked("Override", kind="ClusterRole", labelSelector=controllers)
+    yield marked("IfNotPresent", kind="CustomResourceDefinition", labelSelector=controllers)
     for kind in ("GitRepository", "Kustomization"):
-        yield {"patch": patch, "target": {"kind": kind, "name": _SYNC, "namespace": NAMESPACE}}
+        yield marked("Ignore", kind=kind, name=_SYNC, namespace=NAMESPACE)
 
 
 def receiver(settings: Flux) -> Document:

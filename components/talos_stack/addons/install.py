@@ -42,6 +42,10 @@ class Release(Step):
         """By default that of its chart, which keeps the names of its objects short."""
         return self.own_name or self.chart.name.rpartition("/")[2]
 
+    @property
+    def path(self) -> str:
+        return f"{self.namespace}/{self.name}"
+
 
 @dataclass(frozen=True, eq=False)
 class Bundle(Step):

@@ -9,6 +9,7 @@ from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
 
 NAMESPACE = "istio-system"
+_STATUS_PORT = 15021
 BASE = Chart("base", "1.30.3", "https://blob.istio.io/istio-release/charts")
 
 
@@ -29,9 +30,13 @@ class Istio(ChartAddon):
 def values(stack: StackSettings) -> Document:
     proxy = {
         "deployment": {"spec": {"replicas": spread(stack)}},
-        # Local keeps the client's address, and needs an announcer that follows the pods.
         "service": {
-            "spec": {"externalTrafficPolicy": "Local" if stack.site.announces else "Cluster"}
+            "spec": {
+                # Local keeps the client's address, and needs an announcer that follows the pods.
+                "externalTrafficPolicy": "Local" if stack.site.announces else "Cluster",
+                # Istio would also publish the proxy's status port on the Gateway's address.
+                "ports": [{"port": _STATUS_PORT, "$patch": "delete"}],
+            }
         },
     }
     return {

@@ -1,5 +1,6 @@
 """Keeps pods from the site's metadata service. The cloud's own controllers still reach it."""
 
+from talos_stack.addons import flannel
 from talos_stack.addons.base import Addon
 from talos_stack.addons.cilium import CLUSTER_POLICY
 from talos_stack.addons.install import Install, Object
@@ -23,13 +24,15 @@ class MetadataShield(Addon):
         return bool(stack.site.metadata_addresses)
 
     def needs(self, stack: StackSettings) -> Needs:
-        return Needs(after=("cilium",))
+        return Needs(after=("cilium", "flannel"))
 
     def install(self, stack: StackSettings) -> Install:
         ranges = [f"{address}/32" for address in stack.site.metadata_addresses]
         if stack.cni == "cilium":
             return Install(Object(everywhere(ranges)))
-        # Kubernetes's own policies end at a namespace, so this covers those that the stack knows.
+        if "flannel" in stack.addons:
+            return Install(Object(before_other_policies(ranges)))
+        # All that an unknown pod network may enforce is a NetworkPolicy in each known namespace.
         namespaces = sorted({"default", *stack.namespaces} - {SYSTEM})
         return Install(*(Object(within(name, ranges)) for name in namespaces))
 
@@ -44,6 +47,18 @@ def everywhere(ranges: list[str]) -> Document:
         "egressDeny": [{"toCIDR": ranges}],
     }
     return manifest(CLUSTER_POLICY._replace(name=_NAME), spec=spec)
+
+
+def before_other_policies(ranges: list[str]) -> Document:
+    """It only denies. Every other connection is left to the user's own policies."""
+    outside = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [SYSTEM]}
+    spec = {
+        "tier": "Admin",
+        "priority": 0,
+        "subject": {"namespaces": {"matchExpressions": [outside]}},
+        "egress": [{"name": _NAME, "action": "Deny", "to": [{"networks": ranges}]}],
+    }
+    return manifest(flannel.CLUSTER_POLICY._replace(name=_NAME), spec=spec)
 
 
 def within(namespace: str, ranges: list[str]) -> Document:

@@ -20,7 +20,7 @@ from talos_stack.settings.named_secrets import Values, secrets_in
 from talos_stack.settings.needs import Endpoint, Needs, PodSecurity, Port
 from talos_stack.settings.pools import LabelKey, LabelValue
 from talos_stack.settings.problems import NO_VALUE, Problem
-from talos_stack.settings.stack import Entry, StackSettings
+from talos_stack.settings.stack import Entry, StackSettings, providers_of
 from talos_stack.settings.values import Many, Name, ServedHost, Url, Whole, Word, matching
 
 PREFIX = "releases."
@@ -100,6 +100,9 @@ class ReleaseEntry(Entry):
     """Each value's dotted path, with the secret of the stack's configuration that fills it."""
     depends_on: Many[Word] = ()
     """Releases, manifests and add-ons to install first, beside the network, Gateway and storage."""
+    foundation: bool | None = None
+    """Installs it right after the pod network, before the other add-ons, which may need it. The
+    default is on for the chart `coredns`, where that waits for nothing else."""
     address: ReservedFor | None = None
     """Reserves an address for one of its Services."""
     expose: Many[Expose] = ()
@@ -125,11 +128,21 @@ class NamedRelease(Addon):
     def namespace(self) -> str:
         return self.entry.namespace or self.name
 
+    @property
+    def is_foundation(self) -> bool:
+        entry = self.entry
+        if entry.foundation is not None:
+            return entry.foundation
+        # One that waits for an address or for another entry cannot come first.
+        can_be_first = not entry.address and set(entry.depends_on) <= {*providers_of("podNetwork")}
+        return can_be_first and str(entry.chart).rpartition("/")[2] == "coredns"
+
     def needs(self, stack: StackSettings) -> Needs:
         entry = self.entry
         is_protected = any(one.protect for one in entry.expose)
         return Needs(
-            after=installed_before(stack, PREFIX + self.name, entry.depends_on),
+            after=installed_before(stack, PREFIX + self.name, entry.depends_on, self.is_foundation),
+            foundation=self.is_foundation,
             requires={"authentik": "it is to be protected"} if is_protected else {},
             namespaces={self.namespace: entry.pod_security},
             secrets=(
@@ -218,6 +231,9 @@ class NamedRelease(Addon):
         if not has_private and any(one.gateway == "private" for one in entry.expose):
             fix = "add `gateway: {private: true}` to addons."
             yield Problem(f"{key}.expose.gateway", "private", "is not a Gateway of this stack", fix)
+        if entry.foundation and entry.address:
+            what = "would wait for its address before anything can hand one out"
+            yield Problem(f"{key}.foundation", True, what, "remove it, or remove `address`.")
         yield from self._secret_paths()
         yield from self._shared_ground(stack)
         yield from self._origin()

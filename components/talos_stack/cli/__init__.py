@@ -7,6 +7,7 @@ from typing import cast
 import typer
 
 from talos_stack.cli import check, discover, importing, lab, operate, project, rehearse, review
+from talos_stack.cli.verify import verify
 from talos_stack.errors import StackError
 
 app = typer.Typer(
@@ -26,6 +27,7 @@ for command in (
     review.summary,
     review.graph,
     operate.status,
+    verify,
     operate.reboot,
     operate.backup,
     operate.restore,

@@ -62,10 +62,10 @@ class KubernetesApi:
             return self.get(ref)
         return None
 
-    def every(self, ref: Ref) -> list[Document]:
+    def every(self, ref: Ref, **query: str) -> list[Document]:
         """As `list`, for a kind whose CRD may be missing."""
         with suppress(UnknownKind, NotFound):
-            return self.list(ref)
+            return self.list(ref, **query)
         return []
 
     def list(self, ref: Ref, **query: str) -> list[Document]:

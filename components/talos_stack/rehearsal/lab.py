@@ -64,6 +64,8 @@ class LabOptions:
 
 
 class Lab:
+    control_plane_type, cluster_type = ControlPlane, Cluster
+
     def __init__(self, source: Path, stack: str, options: LabOptions) -> None:
         self.stack_name = stack.rpartition("/")[2]
         self.options = options
@@ -140,11 +142,13 @@ class Lab:
         for url, service in site.services().items():
             self.web.serve(url, service)
 
-        control_plane = ControlPlane(self.workspace)
+        control_plane = self.control_plane_type(self.workspace)
         helm = self.workspace.programs["helm"]
         self.upstream = Upstream(helm, self.options.upstream, not self.options.offline, folder)
         releases = Releases(control_plane, self.upstream, self.workspace, self.steps, self.coverage)
-        self.cluster = Cluster(self.fleet, control_plane, releases, site.fronts_api, site.holds)
+        self.cluster = self.cluster_type(
+            self.fleet, control_plane, releases, site.fronts_api, site.holds
+        )
         self.cluster.kubelets.chores.append(partial(site.run_controllers, releases))
         self._downloads = Downloads(self.upstream, self.coverage, self.project.settings)
         self._downloads.serve_on(self.web)

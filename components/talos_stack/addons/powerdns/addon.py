@@ -2,12 +2,15 @@
 
 import json
 from collections.abc import Iterator, Mapping
+from functools import partial
 from importlib.resources import files
 from typing import Any
 
 from pydantic import Field
 
 from talos_stack.addons.base import Quantity, WorkloadAddon
+from talos_stack.addons.checks import Check
+from talos_stack.addons.health.zones import are_served
 from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
 from talos_stack.addons.powerdns.records import Zones
 from talos_stack.addons.routes import ANNOUNCERS
@@ -64,6 +67,9 @@ class Powerdns(WorkloadAddon):
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
         for zone, served in self.zones.items():
             yield from served.problems(zone)
+
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        yield Check("zones", partial(are_served, stack, DNS, self.zones))
 
     def install(self, stack: StackSettings) -> Install:
         path = f"{NAMESPACE}/{_NAME}"

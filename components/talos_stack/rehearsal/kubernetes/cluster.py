@@ -26,6 +26,8 @@ _TIMED_OUT = "timed out waiting for the condition"
 
 
 class Cluster:
+    kubelets_type = Kubelets
+
     def __init__(
         self,
         fleet: Fleet,
@@ -35,7 +37,7 @@ class Cluster:
         holds: Callable[[Machine, str], bool],
     ) -> None:
         self.fleet, self.control_plane, self.releases = fleet, control_plane, releases
-        self.kubelets = Kubelets(fleet, control_plane, self.has_cni)
+        self.kubelets = self.kubelets_type(fleet, control_plane, self.has_cni)
         self.objects: dict[Ref, Document] = {}
         """What the stack applied through the provider."""
         self.complaints: list[str] = []

@@ -69,7 +69,7 @@ class Kubelets:
             # A kubelet registers, and sets its taints, only as it starts.
             if machine.boot_id in self._registered:
                 return
-            bare = manifest(ref, spec=_at_registration(machine), status=node["status"])
+            bare = manifest(ref, spec=at_registration(machine), status=node["status"])
             api.request("POST", api.path(Ref("v1", "Node")), bare)
         elif machine.is_control_plane:
             self._retaint(known, node["spec"]["taints"])
@@ -151,6 +151,6 @@ def _own_taints(machine: Machine) -> list[Document]:
     return [_OWN_TAINT] if machine.is_control_plane and not runs_workloads else []
 
 
-def _at_registration(machine: Machine) -> Document:
+def at_registration(machine: Machine) -> Document:
     given = machine.config.get("machine.kubelet.extraConfig.registerWithTaints", ())
     return {"taints": [*given, *_own_taints(machine)]}

@@ -48,7 +48,7 @@ class Web:
         self._context = cache(
             lambda host: self.authority.issue(host, hosts=[host]).server_context()
         )
-        self._server = Server(_handler(self._services))
+        self._server = Server(handler_for(self._services))
         self.port = self._server.port
 
     def serve(self, url: str, service: Service) -> None:
@@ -66,7 +66,7 @@ class Web:
         self._server.close()
 
 
-def _handler(services: Mapping[str, Service]) -> type[BaseHTTPRequestHandler]:
+def handler_for(services: Mapping[str, Service]) -> type[BaseHTTPRequestHandler]:
     class Handler(BaseHTTPRequestHandler):
         def answer(self) -> None:
             url = urlsplit(self.path)

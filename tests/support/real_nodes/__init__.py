@@ -1,0 +1,1 @@
+"""The lab with real kubelets. Its nodes are sets of namespaces, and need no virtual machine."""
