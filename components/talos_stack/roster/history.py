@@ -1,17 +1,15 @@
 """What a stack's state holds, read before the program registers its first resource."""
 
-import json
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
-from talos_stack import engine
-from talos_stack.documents import Document, dig
+from talos_stack.documents import Document
 from talos_stack.roster import stored
 from talos_stack.roster.generations import Generations
 from talos_stack.roster.state import Record
+from talos_stack.roster.state_reading import outputs_in_export, outputs_in_this_stack
 
 _OUR_SECRETS = "TalosCluster$talos:machine/secrets:Secrets::"
 _DYNAMIC = "pulumi-python:dynamic/talos-stack:"
@@ -26,23 +24,12 @@ class History:
 
     @classmethod
     def of_this_stack(cls) -> "History":
-        import pulumi
-
-        stack, organization = pulumi.get_stack(), pulumi.get_organization()
-        # A backend of one's own has no organizations, and its older layout no projects either.
-        is_own_backend = organization == "organization"
-        name = stack if is_own_backend else f"{organization}/{pulumi.get_project()}/{stack}"
-        if is_own_backend and _has_no_deployment(name):
-            return cls()
-        # The engine's own function, which needs no resource and so works with `--target` too.
-        found = dig(_ask_engine("readStackResourceOutputs", stackName=name), "outputs", {})
-        return cls({urn: one.get("outputs") or {} for urn, one in found.items()})
+        return cls(outputs_in_this_stack())
 
     @classmethod
     def of_export(cls, resources: Iterable[Document]) -> "History":
         """From `pulumi stack export --show-secrets`."""
-        alive = (one for one in resources if not one.get("delete"))
-        return cls({one["urn"]: _revealed(one.get("outputs") or {}) for one in alive})
+        return cls(outputs_in_export(resources))
 
     def of_cluster(self, name: str, prefix: str = "") -> "History":
         """A cluster keeps the prefix that it was made with, also if its component is renamed."""
@@ -106,39 +93,3 @@ class History:
             values = {name: one.get("values") or {} for name, one in self.releases.items()}
             record = replace(record, state=stored.with_stores(record.state, values))
         return replace(record, rotating_to=self.generations.unfinished)
-
-
-def _ask_engine(function: str, **arguments: str) -> Any:
-    import pulumi
-
-    from talos_stack.waiting import NotYet, wait_for
-
-    def ask() -> Any:
-        try:
-            return pulumi.runtime.invoke(f"pulumi:pulumi:{function}", arguments).value
-        except Exception as error:
-            # The engine may be writing the state at this very moment.
-            if "failed to load checkpoint" in str(error):
-                raise NotYet(str(error)) from None
-            raise
-
-    return wait_for("the engine to read this stack's state", ask, 10)
-
-
-def _has_no_deployment(stack: str) -> bool:
-    """The engine crashes when it is asked for the resources of such a stack."""
-    answer = _ask_engine("readStackOutputs", name=stack)
-    # Only the engine repeats the name. A program under mocks has no backend to ask.
-    if not dig(answer, "name") or dig(answer, "outputs"):
-        return False
-    # A first run that failed leaves resources, and no outputs.
-    exported = json.loads(engine.pulumi("stack", "export", "--stack", stack))
-    return not dig(exported, "deployment.resources")
-
-
-def _revealed(value: Any) -> Any:
-    if isinstance(value, dict) and "plaintext" in value and len(value) == 2:
-        return _revealed(json.loads(value["plaintext"]))
-    if isinstance(value, dict):
-        return {key: _revealed(inner) for key, inner in value.items()}
-    return [_revealed(item) for item in value] if isinstance(value, list) else value
