@@ -1,5 +1,7 @@
 """The user's manifests and charts, what Flux takes over, and people's logins."""
 
+import json
+
 import pytest
 
 from support.labs import DrivenLab, until
@@ -101,6 +103,21 @@ def test_a_change_in_a_file_is_previewed_and_applied_and_what_has_gone_is_pruned
     assert api.get(CRD)
     lab.every_secret()
     assert list(audits.secrecy.leaks(lab, {})) == []
+
+
+def test_a_values_file_reaches_the_chart_and_null_removes_a_default(lab):
+    template = "{apiVersion: v1, kind: ConfigMap, metadata: {name: web}, data: {v: %s}}"
+    files = {
+        "web/templates/secrets.yaml": template % "{{ toJson .Values | quote }}",
+        "web/values.yaml": "{probe: {path: /, port: 80}, debug: true, limit: 1}",
+        "web.yaml": "debug: no\nprobe: {path: ~}\ntoken: ${secret:password}\n",
+    }
+    write(lab.project.folder, files)
+    lab.edit({"releases.web.values": ["@web.yaml", {"limit": None}]})
+    lab.up(None, "--skip-preview")
+    seen = json.loads(version_of(lab, "web"))
+    assert seen == {"debug": False, "probe": {"port": 80}, "token": PASSWORD}
+    lab.succeeds("preview", "--expect-no-changes")
 
 
 def test_what_flux_takes_over_is_never_changed_or_uninstalled(lab):
