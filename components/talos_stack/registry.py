@@ -54,6 +54,7 @@ ADDONS = Registry(
     "talos_stack.addons",
     {
         "gatewayApi": "gateway_api:GatewayApi",
+        "prometheusCrds": "prometheus_crds:PrometheusCrds",
         "cilium": "cilium:Cilium",
         "flannel": "flannel:Flannel",
         "metallb": "metallb:Metallb",

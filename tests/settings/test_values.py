@@ -198,7 +198,7 @@ def test_each_setting_takes_a_file_with_secrets_from_the_stack_files_folder(exam
 def test_null_reaches_the_provider_and_takes_the_place_of_our_own_value():
     assert Graph(homelab()).values("cilium")["k8sServiceHost"] == "localhost"
     write("values.yaml", "ipam:\n  mode:\nhubble: ~\n")
-    sections = homelab({"addons.cilium.values": "@values.yaml"})
+    sections = homelab({"addons.cilium.values": "@values.yaml", "cluster.firewall": False})
     sent = Graph(sections)["Release cilium"].request.object["values"]
     assert (sent["ipam"]["mode"], sent["hubble"]) == (None, None)
 

@@ -6,8 +6,10 @@ from typing import Annotated, Any, ClassVar
 
 from pydantic import Field
 
+from talos_stack.addons.chart_values import ChartValues
 from talos_stack.addons.checks import Check
 from talos_stack.addons.install import Install, Release, Step
+from talos_stack.addons.lists import with_our_lists
 from talos_stack.pins import Chart
 from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.problems import Invalid
@@ -50,14 +52,22 @@ class ChartAddon(Addon):
     version: PinnedVersion | None = None
     """The chart's version, instead of the pinned one."""
     values: Values = Field(default_factory=dict)
-    """Helm values, merged last."""
+    """Helm values, merged last. A list is [joined](values.md#lists) with the stack's own."""
+
+    @property
+    def installed_version(self) -> str:
+        return self.chart.at(self.version).version
+
+    def chart_values(self, key: str, ours: Mapping[str, Any] | None = None) -> ChartValues:
+        """The user's values over these. `key` is the add-on's place in the stack file."""
+        return ChartValues(f"{key}.values", ours or {}, self.values)
 
     def release(
         self, namespace: str, values: Mapping[str, Any] | None = None, after: Sequence[Step] = ()
     ) -> Release:
-        """Its chart at the user's version, with the user's values over these."""
-        chart = self.chart.at(self.version)
-        return Release(chart, namespace, values or {}, self.values, after=after)
+        """Its chart at the user's version, with the user's values over these and lists joined."""
+        chart, overrides = self.chart.at(self.version), with_our_lists(values, self.values)
+        return Release(chart, namespace, values or {}, overrides, after=after)
 
 
 class WorkloadAddon(Addon):

@@ -4,10 +4,13 @@ from collections.abc import Iterator
 
 from pydantic import Field
 
+from talos_stack.addons.ceph_values import VOLUME_LISTS, CephValues, class_of
+from talos_stack.addons.chart_values import ChartValues, entries_of, is_true
 from talos_stack.addons.install import Install, Release
+from talos_stack.addons.lists import joined, with_our_lists
 from talos_stack.addons.storage import ReplicatedStorage, ceph_devices, holders
 from talos_stack.addons.workloads import spread, tolerations
-from talos_stack.documents import Document
+from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
 from talos_stack.pins import Chart
 from talos_stack.settings.addresses import ServiceRef
@@ -15,6 +18,7 @@ from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import Endpoint, Needs
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.versions import KUBERNETES, WorksWith
 
 OPERATOR = Chart("rook-ceph", "v1.20.6", "https://charts.rook.io/release")
 DRIVERS = Chart("ceph-csi-drivers", "1.0.4", "https://ceph.github.io/ceph-csi-operator")
@@ -25,6 +29,11 @@ _OLD_KEY_WARNINGS = (
     "AUTH_INSECURE_KEYS_CREATABLE",
     "AUTH_INSECURE_ROTATING_SERVICE_KEY_TYPE",
 )
+_VOLUME_CLASSES = {
+    "cephBlockPools": ("ceph-blockpool", "ceph-block"),
+    "cephFileSystems": ("ceph-filesystem", "ceph-filesystem"),
+}
+_PROVISIONER_SECRET = "csi.storage.k8s.io/provisioner-secret-name"
 
 
 class Ceph(ReplicatedStorage):
@@ -34,6 +43,17 @@ class Ceph(ReplicatedStorage):
     """
 
     chart = Chart("rook-ceph-cluster", "v1.20.6", "https://charts.rook.io/release")
+    works_with = (
+        WorksWith(
+            KUBERNETES,
+            "Rook supports no other",
+            oldest="1.31",
+            newest="1.36",
+            since="1.20",
+            until="1.20",
+            warning=True,
+        ),
+    )
     data = "every Ceph volume and bucket"
     use = "ceph"
 
@@ -44,14 +64,35 @@ class Ceph(ReplicatedStorage):
 
     @property
     def storage_classes(self) -> tuple[str, ...]:
-        return ("ceph-block", "ceph-filesystem")
+        ours = {
+            path: [{"name": pool, "storageClass": {"enabled": True, "name": name}}]
+            for path, (pool, name) in _VOLUME_CLASSES.items()
+        }
+        final = joined(ours, self.values)
+        entries = [entry for path in VOLUME_LISTS for entry in entries_of(final[path])]
+        # The first is the stack's default, so one that the user has marked as such leads.
+        entries.sort(key=lambda entry: not is_true(dig(entry, "storageClass.isDefault")))
+        return tuple(filter(None, map(class_of, entries)))
+
+    def _final_values(self, stack: StackSettings) -> CephValues:
+        return CephValues(
+            self.chart_values("addons.ceph", cluster_values(self, stack)),
+            ChartValues("addons.ceph.operatorValues", {}, self.operator_values),
+            ChartValues("addons.ceph.driverValues", driver_values(stack), self.driver_values),
+        )
 
     def needs(self, stack: StackSettings) -> Needs:
-        dashboard = ServiceRef(CEPH_NAMESPACE, "rook-ceph-mgr-dashboard")
+        final, service = self._final_values(stack), "rook-ceph-mgr-dashboard"
+        # Its own password gives full control of every disk, so that is not enough.
+        dashboard = Endpoint(
+            "ceph", "ceph", ServiceRef(CEPH_NAMESPACE, service), final.dashboard_port, login="none"
+        )
+        nbd = {"machine": {"kernel": {"modules": [{"name": "nbd"}]}}}
         return Needs(
             namespaces={CEPH_NAMESPACE: "privileged"},
-            # Its own password gives full control of every disk, so that is not enough.
-            endpoints=(Endpoint("ceph", "ceph", dashboard, 7000, login="none"),),
+            endpoints=(dashboard,) if final.has_dashboard else (),
+            ports=tuple(final.ports()),
+            talos_patches=(nbd,) if final.mounts_by_nbd else (),
         )
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
@@ -62,12 +103,13 @@ class Ceph(ReplicatedStorage):
                     what = "could match several disks, and Ceph would take them all"
                     fix = "give its path, best under /dev/disk/by-id, or its whole serial or wwid."
                     yield Problem(node.disk_key("ceph"), disk, what, fix)
+        yield from self._final_values(stack).problems(stack, self.destroy_data)
 
     def install(self, stack: StackSettings) -> Install:
         operator = Release(OPERATOR.at(self.version), CEPH_NAMESPACE, {}, self.operator_values)
-        drivers = Release(
-            DRIVERS, CEPH_NAMESPACE, driver_values(stack), self.driver_values, after=[operator]
-        )
+        ours = driver_values(stack)
+        overrides = with_our_lists(ours, self.driver_values)
+        drivers = Release(DRIVERS, CEPH_NAMESPACE, ours, overrides, after=[operator])
         return Install(self.release(CEPH_NAMESPACE, cluster_values(self, stack), after=[drivers]))
 
 
@@ -173,7 +215,7 @@ def cluster_values(settings: Ceph, stack: StackSettings) -> Document:
         "reclaimPolicy": "Delete",
         "parameters": {"region": "us-east-1"},
     }
-    return {
+    values: Document = {
         "cephClusterSpec": cluster_spec(settings, stack),
         "cephBlockPools": [{"name": "ceph-blockpool", "spec": pool, "storageClass": block}],
         "cephFileSystems": [{"name": "ceph-filesystem", "spec": files, "storageClass": shared}],
@@ -181,3 +223,21 @@ def cluster_values(settings: Ceph, stack: StackSettings) -> Document:
             {"name": "ceph-objectstore", "spec": objects, "storageClass": buckets}
         ],
     }
+    for path in VOLUME_LISTS:
+        values[path] = _fitted(stack, entries_of(values[path])[0], settings.values.get(path))
+    return values
+
+
+def _fitted(stack: StackSettings, ours: Document, given: object) -> list[Document]:
+    """Our entry of a list of pools, ready to be joined with the user's entries."""
+    entries, storage_class = [ours], ours["storageClass"]
+    for entry in entries_of(given):
+        if entry.get("name") == ours["name"]:
+            name = dig(entry, "storageClass.name", storage_class["name"])
+            storage_class["isDefault"] = stack.default_storage_class == name
+            # A class's parameters can never change, so ours are not added to a complete set.
+            if dig(entry, ("storageClass", "parameters", _PROVISIONER_SECRET)):
+                storage_class.pop("parameters", None)
+        elif class_of(entry) == stack.default_storage_class:
+            entries.append({"name": entry.get("name"), "storageClass": {"isDefault": True}})
+    return entries

@@ -2,18 +2,20 @@
 
 from collections.abc import Iterator
 
+from talos_stack.addons import cilium_values
 from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.install import Crds, Install, Object, Secrets, Step
-from talos_stack.documents import Document, dig, nest, present
+from talos_stack.documents import Document, nest, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import SYSTEM
 from talos_stack.pins import Chart
 from talos_stack.references import Computed, Pending, address_of
 from talos_stack.settings.addresses import KUBEPRISM_PORT, NO_LOAD_BALANCERS, AddressPlan
-from talos_stack.settings.needs import Needs, Port
+from talos_stack.settings.needs import Needs
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.routing import MULTIHOP_TTL, Bgp, Layer2, Peering, Routed, Routing
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.versions import KUBERNETES, WorksWith
 
 CLUSTER_POLICY = Ref("cilium.io/v2", "CiliumClusterwideNetworkPolicy")
 _PASSWORD = "cilium-bgp-password"
@@ -36,6 +38,24 @@ class Cilium(ChartAddon):
     """The pod network, service addresses and the Gateway's proxy. See `cluster.cni`."""
 
     chart = Chart("cilium", "1.20.3", "https://helm.cilium.io")
+    works_with = (
+        WorksWith(
+            "gatewayApi",
+            "its Gateway controller needs v1 of TLSRoute and ReferenceGrant",
+            oldest="1.5",
+            since="1.20",
+            when=lambda stack: stack.has_gateway and "istio" not in stack.addons,
+        ),
+        WorksWith(
+            KUBERNETES,
+            "it is tested on no other",
+            oldest="1.33",
+            newest="1.36",
+            since="1.20",
+            until="1.20",
+            warning=True,
+        ),
+    )
     provides = ("podNetwork", "gatewayProxy")
 
     @classmethod
@@ -43,34 +63,34 @@ class Cilium(ChartAddon):
         return stack.cni == "cilium"
 
     def needs(self, stack: StackSettings) -> Needs:
+        given = self.chart_values("addons.cilium")
         # With BPF masquerading, pods cannot reach the host's resolver, and CoreDNS would fail.
-        host_dns = {"forwardKubeDNSToHost": not dig(self.values, "bpf.masquerade")}
+        host_dns = {"forwardKubeDNSToHost": not given.is_on("bpf.masquerade")}
         return Needs(
-            after=("gatewayApi",),
+            after=("gatewayApi", "prometheusCrds"),
             foundation=True,
             talos_patches=(
                 {"cluster": {"network": {"cni": {"name": "none"}}, "proxy": {"disabled": True}}},
                 {"machine": {"features": {"hostDNS": host_dns}}},
             ),
             namespaces={SYSTEM: "privileged"},
-            ports=(Port("cilium-tunnel", "udp", (8472,)), Port("cilium", "tcp", (4240, 4244))),
+            ports=tuple(cilium_values.ports(given)),
         )
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
-        host = self.values.get("k8sServiceHost", "localhost")
-        port = self.values.get("k8sServicePort", KUBEPRISM_PORT)
-        if host in ("localhost", "127.0.0.1") and str(port) != str(KUBEPRISM_PORT):
-            what = f"is not KubePrism's port, {KUBEPRISM_PORT}, so Cilium would never reach the API"
-            yield Problem("addons.cilium.values.k8sServicePort", port, what, "remove it.")
-        elif host not in ("localhost", "127.0.0.1", "auto") and str(port) == str(KUBEPRISM_PORT):
-            what = "is not the node itself, where alone KubePrism listens"
-            fix = "remove it, or set k8sServicePort to that host's port."
-            yield Problem("addons.cilium.values.k8sServiceHost", host, what, fix)
+        if self.chart.at(self.version).numbers < (1, 18) and "metallb" not in stack.addons:
+            what = "is too old for the stack's address pools and BGP objects, of cilium.io/v2"
+            yield Problem("addons.cilium.version", self.version, what, "use 1.18.0 or later.")
+        if self.values:
+            final = self.chart_values("addons.cilium", self._our_values(stack))
+            yield from cilium_values.problems(final, stack, _routing(stack))
+
+    def _our_values(self, stack: StackSettings) -> Document:
+        return values(stack, _routing(stack)) | cilium_values.native_routing(stack, self.values)
 
     def install(self, stack: StackSettings) -> Install:
-        announces = "metallb" not in stack.addons
-        routing = stack.site.routing(stack) if announces else Routed()
-        release = self.release(SYSTEM, values(stack, routing))
+        announces, routing = "metallb" not in stack.addons, _routing(stack)
+        release = self.release(SYSTEM, self._our_values(stack))
         documents = list(pools(stack.address_plan)) if announces else []
         first: list[Step] = []
         if isinstance(routing, Layer2):
@@ -83,6 +103,10 @@ class Cilium(ChartAddon):
         first.append(Crds("cilium", [CLUSTER_POLICY, *map(Ref.of, documents)], after=[release]))
         objects = (Object(one, after=first) for one in documents)
         return Install(*first, *objects, pods_wait_for=release)
+
+
+def _routing(stack: StackSettings) -> Routing:
+    return Routed() if "metallb" in stack.addons else stack.site.routing(stack)
 
 
 def values(stack: StackSettings, routing: Routing) -> Document:

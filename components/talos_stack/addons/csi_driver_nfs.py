@@ -4,14 +4,21 @@ from collections.abc import Iterator
 from typing import Annotated
 
 from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.chart_values import Expected, is_true
 from talos_stack.addons.install import Install
-from talos_stack.documents import Document
+from talos_stack.addons.storage import rival_default
+from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.namespaces import SYSTEM
 from talos_stack.pins import Chart
 from talos_stack.settings.needs import Needs
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Host, Many, Word, matching
+
+_IS_DEFAULT = "storageclass.kubernetes.io/is-default-class"
+_KUBELET = Expected(
+    "kubeletDir", "/var/lib/kubelet", "is not where Talos's kubelet keeps its files"
+)
 
 
 class CsiDriverNfs(ChartAddon):
@@ -33,7 +40,9 @@ class CsiDriverNfs(ChartAddon):
 
     @property
     def storage_classes(self) -> tuple[str, ...]:
-        return ("nfs",) if self.server else ()
+        given = self.chart_values("addons.csiDriverNfs")
+        is_made = self.server and given.is_on("storageClass.create", True)
+        return (str(given.get("storageClass.name", "nfs")),) if is_made else ()
 
     def needs(self, stack: StackSettings) -> Needs:
         return Needs(namespaces={SYSTEM: "privileged"})
@@ -42,6 +51,17 @@ class CsiDriverNfs(ChartAddon):
         if bool(self.server) != bool(self.share):
             key = f"addons.csiDriverNfs.{'share' if self.server else 'server'}"
             yield Problem(key, NO_VALUE, "is missing", "give both server and share, or neither.")
+        final = self.chart_values("addons.csiDriverNfs", values(self, stack))
+        yield from final.departures([_KUBELET])
+        if final.is_on("storageClass.create"):
+            key, name = f"{final.key}.storageClass.annotations", final.get("storageClass.name")
+            is_default = is_true(dig(final.get("storageClass.annotations"), [_IS_DEFAULT]))
+            yield from rival_default(stack, key, str(name), is_default)
+        options = str(final.get(path := "storageClass.mountOptions"))
+        if final.is_given(path) and "vers=3" in options and "nolock" not in options:
+            yield final.problem(
+                path, "needs `rpc.statd`, which Talos does not run", "add nolock.", True
+            )
 
     def install(self, stack: StackSettings) -> Install:
         return Install(self.release(SYSTEM, values(self, stack)))
@@ -50,11 +70,11 @@ class CsiDriverNfs(ChartAddon):
 def values(settings: CsiDriverNfs, stack: StackSettings) -> Document:
     if not settings.server:
         return {}
-    is_default = str(stack.default_storage_class == "nfs").lower()
+    is_default = str(stack.default_storage_class in settings.storage_classes).lower()
     storage_class = {
         "create": True,
         "name": "nfs",
-        "annotations": {"storageclass.kubernetes.io/is-default-class": is_default},
+        "annotations": {_IS_DEFAULT: is_default},
         "parameters": {"server": settings.server, "share": settings.share},
         "reclaimPolicy": "Delete",
         "volumeBindingMode": "Immediate",

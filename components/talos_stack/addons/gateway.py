@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from talos_stack.addons import admins_only
+from talos_stack.addons import admins_only, proxy_protocol
 from talos_stack.addons.base import Addon
 from talos_stack.addons.cert_manager import WILDCARD, CertManager, certificate
 from talos_stack.addons.challenges import challenge_for, with_own_certificates
@@ -71,6 +71,7 @@ class Gateway(Addon):
         if not stack.has("gatewayProxy"):
             fix = "add it. Without Cilium, nothing runs the Gateway."
             yield Problem("addons.gateway", NO_VALUE, "needs addons.istio", fix)
+        yield from proxy_protocol.problems(stack)
         if self.private and stack.site.is_public(stack) and not admins_only.ranges(stack):
             what = "has no IPv4 range, and on this site the private Gateway admits no one else"
             fix = "list who may reach it, as in [198.51.100.0/24]."
@@ -158,7 +159,7 @@ def listeners(stack: StackSettings, purpose: str) -> Iterator[Document]:
 def gateway(stack: StackSettings, purpose: str) -> Document:
     spec = {
         "gatewayClassName": "istio" if "istio" in stack.addons else "cilium",
-        "infrastructure": claim(stack, purpose),
+        "infrastructure": merge(claim(stack, purpose), proxy_protocol.request(stack, purpose)),
         "listeners": list(listeners(stack, purpose)),
     }
     name = _GATEWAYS[purpose].name

@@ -6,6 +6,7 @@ from talos_stack.pins import Manifest
 from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Text
+from talos_stack.settings.versions import KUBERNETES, WorksWith
 
 # The channel cannot be widened later: an admission policy in the bundle refuses that.
 RELEASE = Manifest("kubernetes-sigs/gateway-api", "v1.6.1", "experimental-install.yaml")
@@ -13,6 +14,15 @@ RELEASE = Manifest("kubernetes-sigs/gateway-api", "v1.6.1", "experimental-instal
 
 class GatewayApi(Addon):
     """The Gateway API's CRDs, from its experimental channel. They come with Cilium or Istio."""
+
+    works_with = (
+        WorksWith(
+            KUBERNETES,
+            "older API servers refuse the validation rules of its TLSRoute",
+            oldest="1.31",
+            since="1.5",
+        ),
+    )
 
     version: PinnedVersion | None = None
     """The release, instead of the pinned one."""
@@ -23,6 +33,10 @@ class GatewayApi(Addon):
     def is_implied(cls, stack: StackSettings) -> bool:
         # In any other stack, whoever installs the pod network may bring CRDs of their own.
         return stack.cni == "cilium" or stack.has_gateway or "istio" in stack.addons
+
+    @property
+    def installed_version(self) -> str:
+        return RELEASE.at(self.version).version
 
     def needs(self, stack: StackSettings) -> Needs:
         return Needs(foundation=True)

@@ -1,17 +1,29 @@
 """Longhorn, on the volume that Talos makes of each `disks.longhorn`."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from functools import partial
+from typing import Any
 
 from pydantic import Field
 
+from talos_stack.addons import longhorn_values
 from talos_stack.addons.buckets import SECRETS, BucketName, Schedule, credentials
+from talos_stack.addons.chart_values import ChartValues, Expected
 from talos_stack.addons.etcd_backup import EtcdBackup
 from talos_stack.addons.install import Install, Object, Secrets, Step
+from talos_stack.addons.kube_prometheus_stack import NAMESPACE as MONITORING
+from talos_stack.addons.lists import joined
 from talos_stack.addons.routes import SSO
 from talos_stack.addons.storage import ReplicatedStorage, holders, mount_path, user_volume
-from talos_stack.addons.workloads import in_namespace, network_policy, spread, tolerations
+from talos_stack.addons.workloads import (
+    in_namespace,
+    labels_of,
+    network_policy,
+    spread,
+    tolerations,
+)
 from talos_stack.documents import Document, dig, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
@@ -23,6 +35,7 @@ from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Url, Whole, Word
+from talos_stack.settings.versions import TALOS, WorksWith
 
 _PATH = mount_path("longhorn")
 _BACKUP = "longhorn-backup"
@@ -54,6 +67,9 @@ class Longhorn(ReplicatedStorage):
     """Replicated volumes on each node's `disks.longhorn`, as the StorageClass `longhorn`."""
 
     chart = Chart("longhorn", "1.12.1", "https://charts.longhorn.io")
+    works_with = (
+        WorksWith(TALOS, "its volumes are reported not to attach there", broken=("1.13.8",)),
+    )
     data = "every Longhorn volume"
     use = "longhorn"
     switches = ("backup",)
@@ -68,7 +84,11 @@ class Longhorn(ReplicatedStorage):
 
     @property
     def storage_classes(self) -> tuple[str, ...]:
-        return ("longhorn",)
+        return ("longhorn",) if self.given.is_on("persistence.createStorageClass", True) else ()
+
+    @property
+    def given(self) -> ChartValues:
+        return self.chart_values("addons.longhorn")
 
     def needs(self, stack: StackSettings) -> Needs:
         dashboard = ServiceRef(LONGHORN_NAMESPACE, "longhorn-frontend")
@@ -77,11 +97,28 @@ class Longhorn(ReplicatedStorage):
             secrets=SECRETS if self.backup else (),
             extensions=_EXTENSIONS,
             endpoints=(Endpoint("longhorn", "longhorn", dashboard, 80, login="none"),),
-            node_patches=partial(_longhorn_volume, stack),
+            node_patches=partial(self._node_patches, stack),
         )
+
+    def _node_patches(self, stack: StackSettings, node: Node) -> Iterator[Document]:
+        yield from _longhorn_volume(stack, node)
+        if node.disks.longhorn or not node.is_control_plane or stack.control_planes_run_workloads:
+            yield from longhorn_values.second_engine(self.given)
+
+    def _expected(self, stack: StackSettings) -> Iterator[Expected]:
+        if not self.destroy_data:
+            harm, fix = "lets an uninstall delete every volume", "set destroyData instead."
+            yield Expected("defaultSettings.deletingConfirmationFlag", False, harm, fix, True)
+        if self.backup:
+            harm = "is not the bucket of addons.longhorn.backup"
+            yield Expected("defaultBackupStore.backupTarget", self.backup.target(stack), harm)
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
         yield from super().problems(stack)
+        if self.values:
+            final = self.chart_values("addons.longhorn", values(self, stack))
+            yield from longhorn_values.problems(final, stack)
+            yield from final.departures(self._expected(stack))
         if not self.backup:
             return
         if self.chart.at(self.version).numbers < (1, 8):
@@ -96,11 +133,16 @@ class Longhorn(ReplicatedStorage):
     def install(self, stack: StackSettings) -> Install:
         first: list[Step] = [Object(fence())]
         later = [iscsi()] if stack.cni == "cilium" and _fences_its_engines(self) else []
+        is_scraped = self.given.is_on("metrics.serviceMonitor.enabled")
+        if is_scraped and "kubePrometheusStack" in stack.addons and _fences_its_engines(self):
+            later.append(metrics())
         if self.backup:
             keys = credentials() | present(AWS_ENDPOINTS=self.backup.endpoint)
             first.append(Secrets({f"{LONGHORN_NAMESPACE}/{_BACKUP}": keys}))
             later.append(recurring_backup(self.backup))
-        release = self.release(LONGHORN_NAMESPACE, values(self, stack), after=first)
+        ours = values(self, stack)
+        release = self.release(LONGHORN_NAMESPACE, ours, after=first)
+        release = replace(release, overrides=_with_our_taints(ours, release.overrides))
         return Install(release, *(Object(one, after=[release]) for one in later))
 
 
@@ -114,7 +156,7 @@ def _longhorn_volume(stack: StackSettings, node: Node) -> Iterator[Document]:
     yield user_volume(stack, node, "longhorn")
     disks = json.dumps([{"path": _PATH, "allowScheduling": True}])
     labels = {"node.longhorn.io/create-default-disk": "config"}
-    annotations = {"node.longhorn.io/default-disks-config": disks}
+    annotations = {longhorn_values.DISKS_ANNOTATION: disks}
     yield {"machine": {"nodeLabels": labels, "nodeAnnotations": annotations}}
 
 
@@ -150,6 +192,20 @@ def values(settings: Longhorn, stack: StackSettings) -> Document:
     }
 
 
+def _with_our_taints(ours: Document, given: Mapping[str, Any]) -> Document:
+    """Adds our tolerations where the user's would hide them, though they are not the same list."""
+    added: Document = {}
+    for part in ("longhornManager", "longhornDriver"):
+        if dig(given, (part, "tolerations")):
+            added[part] = {"tolerations": ours["global"]["tolerations"]}
+    values = joined(added, given)
+    texts = [dig(side, "defaultSettings.taintToleration") for side in (ours, given)]
+    if all(isinstance(text, str) and text for text in texts):
+        taints = (taint.strip() for text in texts for taint in text.split(";"))
+        values["defaultSettings"]["taintToleration"] = ";".join(filter(None, dict.fromkeys(taints)))
+    return values
+
+
 def recurring_backup(backup: VolumeBackup) -> Document:
     """The group `default` holds every volume that names no job or group of its own."""
     spec = {
@@ -175,6 +231,13 @@ def _fences_its_engines(settings: Longhorn) -> bool:
     if settings.chart.at(settings.version).numbers < (1, 12, 1):
         return bool(dig(settings.values, "networkPolicies.enabled"))
     return bool(dig(settings.values, "networkPolicies.restrictInternalTraffic", True))
+
+
+def metrics() -> Document:
+    """The chart's policy shuts Prometheus out. The port also serves the API, so no one else may."""
+    prometheus = {"podSelector": {"matchLabels": labels_of("prometheus")}}
+    rules = [{"from": [in_namespace(MONITORING) | prometheus], "ports": [{"port": 9500}]}]
+    return network_policy("metrics", LONGHORN_NAMESPACE, {"app": "longhorn-manager"}, ingress=rules)
 
 
 def iscsi() -> Document:

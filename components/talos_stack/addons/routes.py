@@ -52,3 +52,8 @@ def route(stack: StackSettings, endpoint: Endpoint, **rule: object) -> Document:
     }
     name = endpoint.host.replace("*", "any").removesuffix(".")
     return manifest(Ref(API_VERSION, "HTTPRoute", name, target.service.namespace), spec=spec)
+
+
+def is_protected(stack: StackSettings, name: str) -> bool:
+    """Whether the user has asked for a login in front of the endpoint of this name."""
+    return any(name in need.protects for need in stack.needs.values())

@@ -48,6 +48,19 @@ def on_autoscaled_pools(stack: StackSettings, use: str) -> Iterator[Problem]:
             yield Problem(f"pools.{name}.disks.{use}", disk, what, fix)
 
 
+def rival_default(stack: StackSettings, key: str, name: str, is_default: bool) -> Iterator[Problem]:
+    """Holds a StorageClass's mark as the default one against the stack's own choice."""
+    chosen = stack.default_storage_class
+    fix = "remove it, and name the default class in cluster.defaultStorageClass."
+    if is_default and chosen not in (name, None):
+        yield Problem(key, True, f"makes {name} a second default class beside {chosen}", fix)
+    elif not is_default and chosen == name:
+        is_needed = any(need.volumes for need in stack.needs.values())
+        what = "leaves the cluster with no default StorageClass"
+        what += ", from which add-ons claim their volumes" * is_needed
+        yield Problem(key, False, what, fix, warning=not is_needed)
+
+
 def ceph_devices(node: Node) -> Document:
     """The node's entry in the CephCluster."""
     disks = node.disks.ceph

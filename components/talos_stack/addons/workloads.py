@@ -4,7 +4,8 @@ import hashlib
 from collections.abc import Iterable, Mapping
 from typing import Any
 
-from talos_stack.documents import Document, merge, overlay, present
+from talos_stack.addons.lists import joined
+from talos_stack.documents import Document, merge, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.references import address_of
 from talos_stack.settings.addresses import CONTROL_PLANE, PURPOSE_LABEL, ServiceRef
@@ -54,7 +55,7 @@ def workload(
 ) -> Document:
     template = {"metadata": present(labels=labels_of(name), annotations=annotations), "spec": pod}
     spec |= {"selector": {"matchLabels": labels_of(name)}, "template": template}
-    return manifest(Ref("apps/v1", kind, name, namespace), spec=overlay(spec, overrides or {}))
+    return manifest(Ref("apps/v1", kind, name, namespace), spec=joined(spec, overrides or {}))
 
 
 def service(ref: ServiceRef, of: str, ports: list[Document], **spec: Any) -> Document:

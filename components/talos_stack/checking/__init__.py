@@ -15,8 +15,10 @@ def examine(reading: Reading, secrets: Mapping[str, str] | None = None) -> None:
     if reading.partial and (rendering := if_valid(partial(Rendering, reading.partial))):
         reading.add(while_valid(_patch_problems, rendering))
         if reading.is_valid:
+            from talos_stack.checking.emptied_lists import emptied_lists
             from talos_stack.checking.validation import validation_problems
 
+            reading.add(emptied_lists(reading.partial))
             reading.add(validation_problems(rendering, secrets or {}))
 
 

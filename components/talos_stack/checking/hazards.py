@@ -7,8 +7,11 @@ from talos_stack.checking.clear_text import secrets_in_clear_text
 from talos_stack.checking.findings import blame, mapping, value
 from talos_stack.checking.network_hazards import NETWORK_HAZARDS
 from talos_stack.documents import dig, is_on, mappings_in
+from talos_stack.settings.addresses import API_PORT
+from talos_stack.settings.firewall import port_range
 from talos_stack.settings.problems import Problem, nearest
 from talos_stack.settings.rules.nodes import is_reserved_label
+from talos_stack.settings.stack import StackSettings
 from talos_stack.talos import kinds
 from talos_stack.talos.merging import documents_of, is_title, kind_of, mappings_of
 from talos_stack.talos.rendering import NodeRendering
@@ -94,11 +97,30 @@ def _discovery(rendered: NodeRendering) -> Iterator[Problem]:
     fix = "remove it, or run your own and name it in cluster.discovery.registries.service.endpoint."
     if documents_of(rendered.fitting.outline, "DiscoveryServiceConfig"):
         return
+    if is_fatal := _api_address_refuses_nodes(rendered.stack):
+        what += ". They would be left with the API's public address, which admits only adminCidrs"
     if not is_on(value(rendered, "cluster.discovery.enabled")):
-        yield from blame(rendered, "cluster.discovery.enabled", what, fix, warning=True)
+        yield from blame(rendered, "cluster.discovery.enabled", what, fix, warning=not is_fatal)
     elif is_on(value(rendered, field := "cluster.discovery.registries.service.disabled")):
         what += ", and Kubernetes 1.32 and newer refuse the other registry"
-        yield from blame(rendered, field, what, fix, warning=True)
+        yield from blame(rendered, field, what, fix, warning=not is_fatal)
+
+
+def _api_address_refuses_nodes(stack: StackSettings) -> bool:
+    """Whether the site's own firewall keeps a node from the API's address on another node."""
+    cluster = stack.cluster
+    is_open = any(
+        network.prefixlen == 0 and network.version == 4 for network in cluster.admin_cidrs
+    )
+    is_allowed = any(
+        rule.protocol == "tcp" and API_PORT in port_range(ports)
+        for rule in cluster.firewall.allow
+        for ports in rule.ports
+        if {"anyone", "0.0.0.0/0"} & set(map(str, rule.sources))
+    )
+    return (
+        stack.site.has_firewall and len(stack.nodes_and_pools) > 1 and not (is_open or is_allowed)
+    )
 
 
 def _serving_certificates(rendered: NodeRendering) -> Iterator[Problem]:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from contextlib import suppress
 from ipaddress import ip_address, ip_network
 
+from talos_stack.addons.chart_values import ChartValues
 from talos_stack.checking.findings import blame, mapping, value
 from talos_stack.documents import Document, dig, is_on, mappings_in
 from talos_stack.references import Pending
@@ -163,10 +164,11 @@ def _foreign_subnets(rendered: NodeRendering) -> Iterator[Problem]:
 def _pod_network(rendered: NodeRendering) -> Iterator[Problem]:
     stack, field = rendered.stack, "cluster.proxy.disabled"
     has_proxy = not is_on(value(rendered, field))
+    replaces_proxy = _cilium_values(rendered).is_on("kubeProxyReplacement", True)
     if rendered.node.is_control_plane and stack.cni == "flannel" and not has_proxy:
         what = "leaves Flannel with nothing that routes to services"
         yield from blame(rendered, field, what, "remove it, or set cluster.cni.")
-    if rendered.node.is_control_plane and stack.cni == "cilium" and has_proxy:
+    if rendered.node.is_control_plane and stack.cni == "cilium" and has_proxy and replaces_proxy:
         what = "runs kube-proxy beside Cilium, which replaces it"
         yield from blame(rendered, field, what, "remove it.", warning=True)
     if is_on(value(rendered, field := "cluster.coreDNS.disabled")) and stack.platform:
@@ -179,6 +181,25 @@ def _pod_network(rendered: NodeRendering) -> Iterator[Problem]:
     if value(rendered, field := "cluster.network.dnsDomain") != stack.cluster.dns_domain:
         what = "is a domain that the add-ons do not learn of"
         yield from blame(rendered, field, what, "set cluster.dnsDomain instead.", warning=True)
+
+
+def _cilium_values(rendered: NodeRendering) -> ChartValues:
+    key = "addons.cilium.values"
+    return ChartValues(key, {}, rendered.stack.given_values.get("cilium", {}).get(key, {}))
+
+
+def _kubespan(rendered: NodeRendering) -> Iterator[Problem]:
+    cilium = _cilium_values(rendered)
+    for section in ("machine.network.kubespan", "KubeSpanConfig"):
+        if not is_on(value(rendered, f"{section}.enabled")):
+            continue
+        if cilium.is_on("bpf.masquerade") and not cilium.is_on("bpf.hostLegacyRouting"):
+            what = "takes packets past the routes of KubeSpan, which a patch turns on"
+            yield cilium.problem("bpf.masquerade", what, "set bpf.hostLegacyRouting to true.", True)
+        advertises = is_on(value(rendered, field := f"{section}.advertiseKubernetesNetworks"))
+        if cilium.get("routingMode") == "native" and not advertises:
+            what = "sends the pods' packets past KubeSpan, which knows no route to pods"
+            yield cilium.problem("routingMode", what, f"have the patch set {field} too.", True)
 
 
 def _search_domains(rendered: NodeRendering) -> Iterator[Problem]:
@@ -205,5 +226,6 @@ NETWORK_HAZARDS = (
     _no_address,
     _foreign_subnets,
     _pod_network,
+    _kubespan,
     _search_domains,
 )

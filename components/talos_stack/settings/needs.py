@@ -8,6 +8,7 @@ from talos_stack.documents import Document
 from talos_stack.references import Computed
 from talos_stack.settings.addresses import INGRESS, PRIVATE_INGRESS, ServiceRef
 from talos_stack.settings.base import Secret
+from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.pools import Node
 
 PodSecurity = Literal["restricted", "baseline", "privileged"]
@@ -21,6 +22,10 @@ class Port:
     protocol: Literal["tcp", "udp"]
     numbers: tuple[int | str, ...]
     source: Literal["anyone", "cluster"] = "cluster"
+    networks: tuple[IpNetwork, ...] = ()
+    """More networks that it admits."""
+    settings: tuple[tuple[str, int], ...] = ()
+    """Each setting that chooses one of its numbers, with that number. No two may share one."""
 
 
 FLANNEL_TUNNEL = Port("flannel", "udp", (4789,))

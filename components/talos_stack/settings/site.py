@@ -37,6 +37,10 @@ class SiteSettings(Settings):
     """Whether a firewall of the site's own stands in front of the nodes."""
     announces: ClassVar[bool] = True
     """Whether a service's address can follow its pods from node to node."""
+    has_layer2: ClassVar[bool] = True
+    """Whether the nodes of one subnet reach each other with no router between them."""
+    proxy_protocol_annotations: ClassVar[Mapping[str, str]] = {}
+    """How a Service asks the site's load balancer to send the PROXY header."""
     has_data_disks: ClassVar[bool] = True
     keeps_machines: ClassVar[bool] = False
     """Whether the machines outlive the stack, so that `destroy` must reset them."""
@@ -97,6 +101,10 @@ class SiteSettings(Settings):
 
     def routing(self, stack: Layout) -> Routing:
         return Routed()
+
+    def routes_pods(self, stack: Layout) -> bool:
+        """Whether the site's own network has a route to each node's pods."""
+        return False
 
     def service_annotations(self, stack: Layout, purpose: str) -> Mapping[str, str]:
         """How the Service of a delegated purpose asks the site's controller for its address."""

@@ -10,7 +10,7 @@ from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
 from pydantic import Field
 from pydantic.alias_generators import to_snake
 
-from talos_stack.documents import dig
+from talos_stack.documents import Document, dig
 from talos_stack.references import Computed
 from talos_stack.registry import ADDONS, ENTRIES
 from talos_stack.settings.addresses import API, INGRESS, PRIVATE_INGRESS, AddressPlan
@@ -28,6 +28,7 @@ from talos_stack.settings.problems import Problem
 from talos_stack.settings.schematics import schematic, schematic_id
 from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.values import Name
+from talos_stack.settings.versions import WorksWith
 
 NAMESPACE = "talos-stack"
 Service = Literal["podNetwork", "gatewayProxy", "certificates", "storage"]
@@ -40,6 +41,8 @@ class AddonSettings(Settings):
     provides: ClassVar[tuple[Service, ...]] = ()
     has_settings: ClassVar[bool] = True
     """With False, it has no key under `addons`, and only `is_implied` turns it on."""
+    works_with: ClassVar[tuple[WorksWith, ...]] = ()
+    """The versions of Kubernetes, Talos and other add-ons that it needs."""
 
     @classmethod
     def is_implied(cls, stack: "StackSettings") -> bool:
@@ -55,6 +58,10 @@ class AddonSettings(Settings):
     def stack_problems(cls, stack: "StackSettings") -> Iterator[Problem]:
         """Rules that hold in every stack, whether it has this add-on or not."""
         yield from ()
+
+    @property
+    def installed_version(self) -> str | None:
+        return None
 
     @property
     def storage_classes(self) -> tuple[str, ...]:
@@ -209,6 +216,25 @@ class StackSettings(Layout):
             for name, entry in getattr(self, section).items()
         }
         return platform | dict(cast(Mapping[str, AddonSettings], self.site.addons(self))) | entries
+
+    def setting_of(self, key: str) -> str:
+        """Where a part of the platform stands in the stack file, also one of the site's own."""
+        return setting_of(key) if key in ADDONS or "." in key else f"site.{key}"
+
+    @cached_property
+    def given_values(self) -> dict[str, dict[str, Document]]:
+        """For each add-on and release: the settings that hold the user's values, with those."""
+        named = {key: addon for key in ADDONS if (addon := self.addons.named(key))}
+        releases = {f"releases.{name}": entry for name, entry in self.releases.items()}
+        return {
+            key: {
+                f"{self.setting_of(key)}.{setting}": values
+                for setting, field in owner.fields_by_key().items()
+                if field.endswith("values") and field != "secret_values"
+                if isinstance(values := vars(owner).get(field), dict) and values
+            }
+            for key, owner in {**named, **self.site.addons(self), **releases}.items()
+        }
 
     def addon(self, kind: type[Kind]) -> Kind | None:
         """The settings of an add-on, where the stack has it."""

@@ -52,7 +52,7 @@ def rules(stack: StackSettings, role: str) -> Iterator[Rule]:
         ports.setdefault(FLANNEL_TUNNEL.name, FLANNEL_TUNNEL)
     for port in ports.values():
         sources = named["anyone"] if port.source == "anyone" else cluster
-        yield Rule(port.name, port.protocol, port.numbers, sources)
+        yield Rule(port.name, port.protocol, port.numbers, (*sources, *port.networks))
     for rule in stack.cluster.firewall.allow:
         each = (named[one] if isinstance(one, str) else (one,) for one in rule.sources)
         # An add-on that the user turns on later must not take the place of this rule.

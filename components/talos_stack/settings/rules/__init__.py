@@ -11,6 +11,8 @@ from talos_stack.settings.rules.images import IMAGE_RULES
 from talos_stack.settings.rules.network import NETWORK_RULES
 from talos_stack.settings.rules.nodes import NODE_RULES
 from talos_stack.settings.rules.platform import PLATFORM_RULES
+from talos_stack.settings.rules.values import VALUE_RULES
+from talos_stack.settings.rules.versions import mismatched_versions
 from talos_stack.settings.stack import StackSettings
 
 
@@ -23,6 +25,8 @@ def broken_rules(stack: StackSettings) -> list[Problem]:
         *NODE_RULES,
         *IMAGE_RULES,
         *PLATFORM_RULES,
+        *VALUE_RULES,
+        mismatched_versions,
         *(rule for name in while_valid(lambda: stack.site.rules) for rule in resolve_name(name)),
         *(kind.stack_problems for kind in ADDONS.values()),
         *(addon.problems for addon in while_valid(lambda: stack.platform.values())),

@@ -51,6 +51,7 @@ class EquinixSettings(SiteSettings):
     resources: ClassVar[str] = "talos_stack.sites.equinix.resources:Equinix"
     extra: ClassVar[str | None] = "equinix"
     rules: ClassVar[tuple[str, ...]] = ("talos_stack.sites.equinix.rules:RULES",)
+    has_layer2: ClassVar[bool] = False
     pool_model: ClassVar[type[Pool]] = EquinixPool
     # Equinix hands out private addresses from anywhere in 10.0.0.0/8.
     default_pod_cidr: ClassVar[IPv4Network] = IPv4Network("172.24.0.0/14")

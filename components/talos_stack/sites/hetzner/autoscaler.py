@@ -3,13 +3,14 @@
 import json
 
 from talos_stack.addons.install import Install, Secrets
-from talos_stack.documents import Document
+from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.manifests import CHECKSUM
 from talos_stack.kubernetes.namespaces import SYSTEM
 from talos_stack.pins import Chart
 from talos_stack.references import Computed, fact
 from talos_stack.settings.addresses import CONTROL_PLANE
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.versions import KUBERNETES, WorksWith
 from talos_stack.sites.hetzner.controllers import CREDENTIALS, SECRET, Controller
 from talos_stack.sites.hetzner.pools import architecture_of, autoscaled, node_groups
 
@@ -21,6 +22,15 @@ class Autoscaler(Controller):
     """The cluster autoscaler. It comes with the first pool that has `min` and `max`."""
 
     chart = Chart("cluster-autoscaler", "9.59.0", "https://kubernetes.github.io/autoscaler")
+    works_with = (
+        WorksWith(
+            KUBERNETES,
+            "the autoscalers for older ones cannot read the pools' configuration from a file",
+            oldest="1.33",
+            # The image follows Kubernetes, unless the user has chosen one.
+            when=lambda stack: not dig(stack.site.autoscaler.values, "image.tag"),
+        ),
+    )
 
     def install(self, stack: StackSettings) -> Install:
         config = Computed(json.dumps, cluster_config(stack))

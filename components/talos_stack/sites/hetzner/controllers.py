@@ -1,14 +1,19 @@
 """Hetzner's cloud controller and volume driver, which the site itself installs."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Protocol, cast
 
+from talos_stack.addons import proxy_protocol
 from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.chart_values import Expected, entries_of, is_true
 from talos_stack.addons.install import Install, Secrets
+from talos_stack.addons.storage import rival_default
 from talos_stack.kubernetes.namespaces import SYSTEM
 from talos_stack.pins import Chart
 from talos_stack.references import fact, secret_of
 from talos_stack.settings.needs import Needs, Port
+from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 
 TOKEN = "hcloud:token"
@@ -47,9 +52,28 @@ class CloudController(Controller):
             super().needs(stack),
             ports=balanced if self.site(stack).load_balancer else (),
             foundation=True,
-            after=("cilium", "flannel"),
+            after=("cilium", "flannel", "prometheusCrds"),
             talos_patches=({"cluster": {"externalCloudProvider": {"enabled": True}}},),
         )
+
+    @property
+    def makes_routes(self) -> bool:
+        given = self.chart_values("site.cloudController")
+        return given.is_on("env.HCLOUD_NETWORK_ROUTES_ENABLED.value")
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        yield from self.chart_values("site.cloudController").departures(self._expected(stack))
+
+    def _expected(self, stack: StackSettings) -> Iterator[Expected]:
+        yield Expected("networking.enabled", True, "hides the private network from the controller")
+        if not self.site(stack).load_balancer:
+            return
+        variable = "env.HCLOUD_LOAD_BALANCERS_{}.value".format
+        yield Expected(variable("ENABLED"), True, "leaves site.loadBalancer with no targets")
+        if not proxy_protocol.switch(stack):
+            harm = "has the load balancer send a PROXY header that the Gateway does not expect"
+            fix = "turn the protocol on in the values of Cilium or Istio instead."
+            yield Expected(variable("USES_PROXYPROTOCOL"), False, harm, fix)
 
     def install(self, stack: StackSettings) -> Install:
         site = self.site(stack)
@@ -76,7 +100,19 @@ class Csi(Controller):
 
     @property
     def storage_classes(self) -> tuple[str, ...]:
-        return (VOLUMES,)
+        entries = self.chart_values("site.csi", {"storageClasses": [{"name": VOLUMES}]}).entries(
+            "storageClasses"
+        )
+        # The first is the stack's default, so one that the user has marked as such leads.
+        entries.sort(key=lambda entry: not is_true(entry.get("defaultStorageClass")))
+        return tuple(str(entry.get("name")) for entry in entries)
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        for entry in entries_of(self.values.get("storageClasses")):
+            if "defaultStorageClass" in entry:
+                name, is_default = str(entry.get("name")), is_true(entry["defaultStorageClass"])
+                key = f"site.csi.values.storageClasses[{name}].defaultStorageClass"
+                yield from rival_default(stack, key, name, is_default)
 
     def install(self, stack: StackSettings) -> Install:
         controller = {
@@ -87,5 +123,8 @@ class Csi(Controller):
         }
         is_default = stack.default_storage_class == VOLUMES
         volumes = {"name": VOLUMES, "defaultStorageClass": is_default, "reclaimPolicy": "Delete"}
-        values = {"controller": controller, "storageClasses": [volumes]}
+        classes = [volumes]
+        if not is_default and stack.default_storage_class in self.storage_classes:
+            classes.append({"name": stack.default_storage_class, "defaultStorageClass": True})
+        values = {"controller": controller, "storageClasses": classes}
         return Install(self.release(SYSTEM, values))

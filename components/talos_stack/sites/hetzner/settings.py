@@ -49,6 +49,10 @@ class HetznerSettings(SiteSettings):
     platform: ClassVar[str | None] = "hcloud"
     has_firewall: ClassVar[bool] = True
     announces: ClassVar[bool] = False
+    has_layer2: ClassVar[bool] = False
+    proxy_protocol_annotations: ClassVar[Mapping[str, str]] = {
+        "load-balancer.hetzner.cloud/uses-proxyprotocol": "true"
+    }
     has_data_disks: ClassVar[bool] = False
     switches: ClassVar[tuple[str, ...]] = ("loadBalancer",)
     steps: ClassVar[Mapping[str, list[str]]] = {
@@ -115,6 +119,9 @@ class HetznerSettings(SiteSettings):
             "disable-private-ingress": "true",
         }
         return {f"load-balancer.hetzner.cloud/{key}": value for key, value in wanted.items()}
+
+    def routes_pods(self, stack: Layout) -> bool:
+        return self.cloud_controller.makes_routes
 
     def seed_plan(self, architecture: Architecture) -> str:
         """A snapshot fits no disk that is smaller than its own."""

@@ -1,0 +1,39 @@
+"""Holds each add-on's version against those of Kubernetes, Talos and the other add-ons."""
+
+from collections.abc import Iterator
+
+from talos_stack.settings.base import while_valid
+from talos_stack.settings.problems import Problem
+from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.versions import KUBERNETES, TALOS, WorksWith
+
+
+def mismatched_versions(stack: StackSettings) -> Iterator[Problem]:
+    for key, addon in stack.platform.items():
+        for requirement in addon.works_with:
+            yield from while_valid(_mismatch, stack, key, requirement)
+
+
+def _mismatch(stack: StackSettings, key: str, requirement: WorksWith) -> Iterator[Problem]:
+    own_version = stack.platform[key].installed_version or ""
+    setting, version = _version_of(stack, requirement.part)
+    applies = requirement.holds_for(own_version) and requirement.when(stack)
+    if version and applies and not requirement.admits(version):
+        verdict = "is not supported by" if requirement.warning else "does not work with"
+        addon = f"{stack.setting_of(key)} {own_version}".strip()
+        what = f"{verdict} {addon}, since {requirement.reason}"
+        fix = f"use a version of {requirement.part} that is {requirement.wanted}."
+        yield Problem(setting, version, what, fix, requirement.warning)
+
+
+def _version_of(stack: StackSettings, part: str) -> tuple[str, str | None]:
+    """The setting that chooses the part's version, and that version if the stack has the part."""
+    cluster = stack.cluster
+    if part == TALOS:
+        return "cluster.talosVersion", str(cluster.talos_version)
+    if part == KUBERNETES:
+        # A version that Talos cannot run has been reported already.
+        is_reported = any(found.key == "cluster.kubernetesVersion" for found in cluster.problems())
+        return "cluster.kubernetesVersion", None if is_reported else str(cluster.kubernetes_version)
+    addon = stack.platform.get(part)
+    return f"{stack.setting_of(part)}.version", addon.installed_version if addon else None
