@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
 from talos_stack.documents import Document
-from talos_stack.rehearsal.audits import addresses, logins, names, nodes, secrecy, workloads
+from talos_stack.rehearsal.audits import addresses, charts, logins, names, nodes, secrecy, workloads
 from talos_stack.rehearsal.audits.state import learn_from_state
 from talos_stack.rehearsal.lab import Lab
 
@@ -20,6 +20,8 @@ class Verdict(NamedTuple):
 WHILE_UP: dict[str, Audit] = {
     "Each configuration is valid, and fits its machine's links, disks and traffic": nodes.defects,
     "Each node runs the stack's version and image, and is ready": nodes.images,
+    "Each node has the ports and modules that the charts' values call for": charts.unmet_needs,
+    "Each Gateway with routes has a controller": charts.unserved_gateways,
     "kubeconfig and talosconfig work": nodes.clients,
     "Each address reaches its own service, and no other can take it": addresses.problems,
     "Each host name has a record and a certificate": names.problems,

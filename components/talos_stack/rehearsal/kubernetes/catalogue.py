@@ -37,7 +37,8 @@ def _storage_class(name: str, is_default: object) -> Document:
 
 
 def _longhorn(values: Document, _: str) -> Iterator[Document]:
-    yield _storage_class("longhorn", dig(values, "persistence.defaultClass", True))
+    if dig(values, "persistence.createStorageClass", True):
+        yield _storage_class("longhorn", dig(values, "persistence.defaultClass", True))
 
 
 def _local_path(values: Document, _: str) -> Iterator[Document]:
@@ -47,7 +48,7 @@ def _local_path(values: Document, _: str) -> Iterator[Document]:
 
 def _hetzner_volumes(values: Document, _: str) -> Iterator[Document]:
     for wanted in values["storageClasses"]:
-        yield _storage_class(wanted["name"], wanted["defaultStorageClass"])
+        yield _storage_class(wanted["name"], wanted.get("defaultStorageClass", False))
 
 
 def _nfs(values: Document, _: str) -> Iterator[Document]:
@@ -86,11 +87,29 @@ def _ceph(values: Document, namespace: str) -> Iterator[Document]:
 
     yield ceph("CephCluster", namespace, values["cephClusterSpec"])
     for key, kind in _CEPH_POOLS.items():
-        for entry in values[key]:
+        for entry in values.get(key) or ():
             yield ceph(kind, entry["name"], entry["spec"])
-            yield _storage_class(
-                entry["storageClass"]["name"], dig(entry, "storageClass.isDefault")
-            )
+            if dig(entry, "storageClass.enabled"):
+                is_default = dig(entry, "storageClass.isDefault")
+                yield _storage_class(entry["storageClass"]["name"], is_default)
+
+
+def _prometheus(values: Document, namespace: str) -> Iterator[Document]:
+    """Its Services, by the chart's rules for names."""
+
+    def full_name(own: Document, chart: str) -> str:
+        release, name = "kube-prometheus-stack", own.get("nameOverride") or chart
+        return str(
+            own.get("fullnameOverride") or (release if name in release else f"{release}-{name}")
+        )
+
+    prefix = full_name(values, "kube-prometheus-stack")[:26].removesuffix("-")
+    for part, port in {"alertmanager": 9093, "grafana": 80, "prometheus": 9090}.items():
+        own = values.get(part) or {}
+        if dig(own, "enabled", True) and dig(own, "service.enabled", True):
+            name = full_name(own, part) if part == "grafana" else f"{prefix}-{part}"
+            ports = [{"name": "http", "port": int(dig(own, "service.port", port))}]
+            yield manifest(Ref("v1", "Service", name, namespace), spec={"ports": ports})
 
 
 _CEPH_POOLS = {
@@ -99,6 +118,10 @@ _CEPH_POOLS = {
     "cephObjectStores": "CephObjectStore",
 }
 _LONGHORN = ("Volume", "Replica", "Engine", "Node", "RecurringJob")
+_MONITORING = tuple(
+    f"monitoring.coreos.com/v1 {kind}"
+    for kind in ("ServiceMonitor", "PodMonitor", "PrometheusRule")
+)
 _METALLB = ("IPAddressPool", "L2Advertisement", "BGPAdvertisement")
 
 CHARTS = {
@@ -117,13 +140,7 @@ CHARTS = {
     ),
     "hcloud-cloud-controller-manager": Known(is_cloud_controller=True),
     "hcloud-csi": Known(makes=_hetzner_volumes),
-    "kube-prometheus-stack": Known(
-        services={
-            "kube-prometheus-stack-alertmanager": (9093,),
-            "kube-prometheus-stack-grafana": (80,),
-            "kube-prometheus-stack-prometheus": (9090,),
-        }
-    ),
+    "kube-prometheus-stack": Known(_MONITORING, makes=_prometheus),
     "local-path-provisioner": Known(makes=_local_path),
     "longhorn": Known(
         tuple(f"longhorn.io/v1beta2 {kind}" for kind in _LONGHORN),
@@ -158,6 +175,41 @@ CHARTS = {
     ),
 }
 
+# By chart: the values with which it makes an object of one of Prometheus's kinds.
+MONITORS = {
+    "authentik": {
+        "server.metrics.serviceMonitor.enabled": "ServiceMonitor",
+        "worker.metrics.serviceMonitor.enabled": "ServiceMonitor",
+        "prometheus.rules.enabled": "PrometheusRule",
+    },
+    "cert-manager": {
+        "prometheus.servicemonitor.enabled": "ServiceMonitor",
+        "prometheus.podmonitor.enabled": "PodMonitor",
+    },
+    "cilium": {
+        f"{section}.serviceMonitor.enabled": "ServiceMonitor"
+        for section in (
+            *("prometheus", "operator.prometheus", "envoy.prometheus", "hubble.metrics"),
+            *("hubble.relay.prometheus", "clustermesh.apiserver.metrics"),
+        )
+    },
+    "cloudnative-pg": {"monitoring.podMonitorEnabled": "PodMonitor"},
+    "flux2": {"prometheus.podMonitor.create": "PodMonitor"},
+    "hcloud-cloud-controller-manager": {"monitoring.podMonitor.enabled": "PodMonitor"},
+    "longhorn": {"metrics.serviceMonitor.enabled": "ServiceMonitor"},
+    "metallb": {
+        "prometheus.serviceMonitor.enabled": "ServiceMonitor",
+        "prometheus.podMonitor.enabled": "PodMonitor",
+        "prometheus.prometheusRule.enabled": "PrometheusRule",
+    },
+    "metrics-server": {"serviceMonitor.enabled": "ServiceMonitor"},
+    "rook-ceph": {"csi.serviceMonitor.enabled": "ServiceMonitor"},
+    "rook-ceph-cluster": {
+        "monitoring.enabled": "ServiceMonitor",
+        "monitoring.createPrometheusRules": "PrometheusRule",
+    },
+}
+
 TALOS_API_ACCESS = Known(("talos.dev/v1alpha1 ServiceAccount",))
 
 # By the repository in the manifest's URL.
@@ -171,6 +223,7 @@ MANIFESTS = {
         ),
         crds_in="gateway-api-experimental",
     ),
+    "prometheus-operator/prometheus-operator": Known(_MONITORING, crds_in="kube-prometheus-stack"),
     "kubevirt/kubevirt": Known(("kubevirt.io/v1 KubeVirt",), crds_in="kubevirt"),
     "kubevirt/containerized-data-importer": Known(
         ("cdi.kubevirt.io/v1beta1 CDI cluster",), crds_in="cdi"

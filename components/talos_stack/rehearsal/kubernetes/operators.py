@@ -50,7 +50,11 @@ def made_for(document: Document, find: Find) -> Iterator[Document]:
             yield secret(f"{ref.name}-app", "dbname", "host", "password", "port", "username")
             yield service(f"{ref.name}-rw", [5432])
         case "ceph.rook.io", "CephCluster":
-            yield service("rook-ceph-mgr-dashboard", [8443 if dig(spec, "dashboard.ssl") else 7000])
+            if dig(spec, "dashboard.enabled"):
+                usual = 8443 if dig(spec, "dashboard.ssl") else 7000
+                yield service(
+                    "rook-ceph-mgr-dashboard", [int(dig(spec, "dashboard.port") or usual)]
+                )
         case "v1", "ConfigMap" if ref.name == "longhorn-storageclass":
             yield from load_all(document["data"]["storageclass.yaml"])
         case "talos.dev", "ServiceAccount":

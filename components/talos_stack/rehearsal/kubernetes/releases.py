@@ -8,7 +8,7 @@ from talos_stack.documents import Document, dig, dump, load_all
 from talos_stack.kubernetes import bundles
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.coverage import Coverage
-from talos_stack.rehearsal.kubernetes.catalogue import CHARTS, Known
+from talos_stack.rehearsal.kubernetes.catalogue import CHARTS, MONITORS, Known
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
 from talos_stack.rehearsal.kubernetes.upstream import Upstream
 from talos_stack.rehearsal.kubernetes.values import unknown_keys
@@ -71,6 +71,7 @@ class Releases:
             and (unknown := unknown_keys(release.values, chart))
         ):
             raise Refusal(f"the chart {release.chart_name} has no value {', '.join(unknown)}")
+        self._check_monitors(release)
         crds = self.upstream.crds(release.known.crds_in or (chart.name if chart else "-"))
         is_whole = chart is not None and (chart / "templates").is_dir()
         if chart and is_whole and self.installs:
@@ -101,6 +102,16 @@ class Releases:
             for document in _stand_ins(release):
                 self.control_plane.api.delete(Ref.of(document))
         del self.installed[release.namespace, release.name]
+
+    def _check_monitors(self, release: Release) -> None:
+        for path, kind in MONITORS.get(release.chart_name, {}).items():
+            name = f"{kind.lower()}s.monitoring.coreos.com"
+            definition = Ref("apiextensions.k8s.io/v1", bundles.CRD, name)
+            if dig(release.values, path) and self.control_plane.api.get(definition) is None:
+                raise Refusal(
+                    f'no matches for kind "{kind}" in version "monitoring.coreos.com/v1", '
+                    f"which {path} of the chart {release.chart_name} asks for"
+                )
 
     def _register(self, definitions: list[Document]) -> None:
         bundles.install(self.control_plane.api, definitions, 60)
@@ -156,6 +167,10 @@ def _switched_on(release: Release, crds: list[Document]) -> list[Document]:
     def is_on(kind: str) -> bool:
         if release.chart_name == "cert-manager":
             return bool(dig(release.values, "crds.enabled"))
+        if release.chart_name in ("kube-prometheus-stack", "metallb", "rook-ceph"):
+            return bool(dig(release.values, "crds.enabled", True))
+        if release.chart_name == "cilium" and dig(release.values, "operator.skipCRDCreation"):
+            return False
         if kind.startswith("CiliumBGP"):
             return bool(dig(release.values, "bgpControlPlane.enabled"))
         return True

@@ -11,8 +11,8 @@ from talos_stack.documents import Document
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.links import Address
 
-TUNNELS = {"flannel": 4789, "cilium": 8472}
-"""The UDP port of each pod network that the lab knows."""
+TUNNELS = {"flannel": 4789}
+"""The UDP port of each pod network that Talos installs. Those of charts are in `listeners.py`."""
 
 
 class Flow(NamedTuple):
@@ -22,7 +22,8 @@ class Flow(NamedTuple):
     source: Address
 
     def __str__(self) -> str:
-        return f"{self.name} ({self.protocol}/{self.port} from {self.source})"
+        port = f"/{self.port}" if self.port else ""
+        return f"{self.name} ({self.protocol}{port} from {self.source})"
 
 
 class Peer(NamedTuple):
