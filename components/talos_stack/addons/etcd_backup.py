@@ -9,8 +9,9 @@ from talos_stack.addons.buckets import SECRETS, BucketName, Schedule, credential
 from talos_stack.addons.checks import Check
 from talos_stack.addons.health.backups import etcd_is_backed_up
 from talos_stack.addons.install import Crds, Install, Object, Secrets
+from talos_stack.addons.lists import joined
 from talos_stack.addons.workloads import RESTRICTED, variables
-from talos_stack.documents import Document, overlay, present
+from talos_stack.documents import Document, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.pins import Image
 from talos_stack.references import fact
@@ -109,4 +110,4 @@ def cron_job(settings: EtcdBackup, stack: StackSettings) -> Document:
         "concurrencyPolicy": "Forbid",
         "jobTemplate": {"spec": {"activeDeadlineSeconds": _DEADLINE, "template": {"spec": pod}}},
     }
-    return manifest(CRON_JOB, spec=overlay(spec, settings.values))
+    return manifest(CRON_JOB, spec=joined(spec, settings.values))

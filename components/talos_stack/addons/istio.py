@@ -7,6 +7,7 @@ from talos_stack.documents import Document, present
 from talos_stack.pins import Chart
 from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.versions import KUBERNETES, WorksWith
 
 NAMESPACE = "istio-system"
 _STATUS_PORT = 15021
@@ -17,6 +18,11 @@ class Istio(ChartAddon):
     """Runs the Gateway's proxy, instead of Cilium. `values` are those of the chart `istiod`."""
 
     chart = Chart("istiod", "1.30.3", "https://blob.istio.io/istio-release/charts")
+    works_with = (
+        WorksWith(
+            KUBERNETES, "Istio supports no older one", oldest="1.32", since="1.30", warning=True
+        ),
+    )
     provides = ("gatewayProxy",)
 
     def needs(self, stack: StackSettings) -> Needs:
