@@ -8,7 +8,7 @@ from support.configurations import configure
 from support.labs import DrivenLab, until
 from support.stacks import UPSTREAM_IF_THERE, single_node
 from talos_stack.kubernetes.manifests import Ref
-from talos_stack.rehearsal.audits import charts
+from talos_stack.rehearsal.audits import addresses, charts
 from talos_stack.rehearsal.kubernetes.releases import Release
 from talos_stack.rehearsal.steps import Refusal
 
@@ -106,6 +106,8 @@ def test_a_stack_with_values_comes_up_and_the_lab_misses_what_is_taken_away(tmp_
         ]
         (fault,) = charts.unserved_gateways(lab, {})
         assert fault.endswith("Cilium's l7Proxy is off")
+        cilium.values["enableLBIPAM"] = False
+        assert "would stay <pending>" in next(addresses.problems(lab, lab.outputs()))
 
         crd = Ref(
             "apiextensions.k8s.io/v1",

@@ -229,8 +229,8 @@ def fence() -> Document:
 def _fences_its_engines(settings: Longhorn) -> bool:
     """Whether the chart has a policy for them. Alone, ours would shut out all but iSCSI."""
     if settings.chart.at(settings.version).numbers < (1, 12, 1):
-        return bool(dig(settings.values, "networkPolicies.enabled"))
-    return bool(dig(settings.values, "networkPolicies.restrictInternalTraffic", True))
+        return settings.given.is_on("networkPolicies.enabled")
+    return settings.given.is_on("networkPolicies.restrictInternalTraffic", True)
 
 
 def metrics() -> Document:

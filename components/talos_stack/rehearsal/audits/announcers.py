@@ -56,6 +56,10 @@ class Announcer(ABC):
     def silence(self, service: Document, address: str) -> Iterator[str]:
         """Why the network would not learn of the address."""
 
+    def _values(self, chart: str) -> Document:
+        release = self.lab.cluster.releases.of_chart(chart)
+        return release.values if release else {}
+
     def _machines(self, selector: Document | None) -> list[Machine]:
         nodes = self.lab.cluster.every("v1", "Node")
         names = {Ref.of(one).name for one in nodes if selects(selector, one["metadata"]["labels"])}
@@ -73,6 +77,10 @@ class Cilium(Announcer):
         def block(given: Document) -> AddressRange:
             return AddressRange.parse(given.get("cidr") or f"{given['start']}-{given['stop']}")
 
+        values = self._values("cilium")
+        is_default = dig(values, "defaultLBServiceIPAM", "lbipam") == "lbipam"
+        if not (is_default and dig(values, "enableLBIPAM", True)):
+            return []
         return [
             Pool(
                 name,
@@ -83,8 +91,7 @@ class Cilium(Announcer):
         ]
 
     def silence(self, service: Document, address: str) -> Iterator[str]:
-        release, site = self.lab.cluster.releases.of_chart("cilium"), self.lab.site
-        values = release.values if release else {}
+        values, site = self._values("cilium"), self.lab.site
         announced = False
         for policy in self._specs("L2AnnouncementPolicy", "v2alpha1").values():
             is_on = dig(values, "l2announcements.enabled") and policy.get("loadBalancerIPs")
@@ -136,6 +143,10 @@ class Metallb(Announcer):
             is_selected = any(selects(one, labels) for one in only.get("serviceSelectors", [{}]))
             return is_selected and namespace in only.get("namespaces", [namespace])
 
+        values = self._values("metallb")
+        # With a class, it serves only the Services that name it, and the lab's name none.
+        if values.get("loadBalancerClass") or not dig(values, "controller.enabled", True):
+            return []
         return [
             Pool(
                 name,
@@ -149,7 +160,8 @@ class Metallb(Announcer):
     def silence(self, service: Document, address: str) -> Iterator[str]:
         site = self.lab.site
         speaking = {"matchExpressions": [{"key": NO_LOAD_BALANCERS, "operator": "DoesNotExist"}]}
-        machines = self._machines(speaking)
+        has_speaker = dig(self._values("metallb"), "speaker.enabled", True)
+        machines = self._machines(speaking) if has_speaker else []
         peers = self._specs("BGPPeer", "v1beta2") if self._specs("BGPAdvertisement") else {}
         for peer, machine in product(peers.values(), machines):
             session = peer["myASN"], peer["peerAddress"], peer["peerASN"]
