@@ -4,12 +4,23 @@ import json
 
 import pytest
 
+from support.chart_values import (
+    CEPH,
+    CILIUM,
+    LONGHORN,
+    METALLB,
+    PROMETHEUS,
+    PROTECTED,
+    SPEC,
+    WEB,
+    WIREGUARD,
+    rendered,
+    stack,
+)
 from support.configurations import configure, findings
 from support.stacks import (
     GONE,
     PODINFO,
-    SHARED,
-    edited,
     hetzner,
     homelab,
     problems,
@@ -17,50 +28,8 @@ from support.stacks import (
 )
 from talos_stack.addons.install import Bundle
 from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import dig, load_all
-from talos_stack.settings import stack_file
+from talos_stack.documents import dig
 from talos_stack.talos import firewall
-
-CILIUM, CEPH, LONGHORN = "addons.cilium.values", "addons.ceph.values", "addons.longhorn.values"
-METALLB, PROMETHEUS = "addons.metallb.values", "addons.kubePrometheusStack.values"
-SPEC = f"{CEPH}.cephClusterSpec"
-WIREGUARD = {"enabled": True, "type": "wireguard"}
-WEB = {"releases.web": PODINFO | {"expose": {"host": "web", "service": "web"}}}
-AUTOSCALED = {"role": "worker", "plan": "cpx32", "min": 0, "max": 3}
-WITH_CEPH = {"pools.control.disks.ceph": "/dev/sdc"}
-WITH_LONGHORN = {"pools.control.disks.longhorn": "/dev/sdb"}
-PROTECTED = {**WITH_LONGHORN, "addons.longhorn": {}, "addons.authentik.protect": ["ceph"]}
-
-
-def stack(changes):
-    """Three control planes on one link, with ARP for the service addresses."""
-    nodes = [{"name": f"cp{number}", "address": f"192.0.2.1{number}"} for number in (1, 2, 3)]
-    sections = {
-        "cluster": {"talosVersion": "v1.13.9", "kubernetesVersion": "v1.35.4"},
-        "site": {
-            "provider": "own-machines",
-            "subnet": "192.0.2.0/24",
-            "gateway": "192.0.2.1",
-            "apiAddress": "192.0.2.10",
-            "loadBalancerRange": "192.0.2.240-192.0.2.249",
-        },
-        "pools": {
-            "control": {"role": "controlplane", "disks": {"install": "/dev/sda"}, "nodes": nodes}
-        },
-        "dns": {"domain": "lab.example.com", "provider": "manual"},
-        "addons": {"certManager": {}},
-    }
-    if any(path.startswith("addons.ceph") for path in changes):
-        changes = WITH_CEPH | changes
-    if any(path.startswith("addons.longhorn") for path in changes):
-        changes = WITH_LONGHORN | changes
-    if any(path.startswith("addons.metallb") for path in changes):
-        changes = {"addons.istio": {}} | changes
-    return edited(sections, changes)
-
-
-def rendered(sections, path):
-    return load_all(PlatformRendering(settings(sections)).files({})[path])[0]
 
 
 def rules(changes):
@@ -398,209 +367,3 @@ def test_the_load_balancer_sends_the_header_that_istio_expects():
         sections = hetzner({"site.loadBalancer": "lb11", **changes})
         gateway = rendered(sections, "objects/gateway/Gateway.public.yaml")
         assert dig(gateway, "spec.infrastructure.annotations").get(annotation) == wanted
-
-
-@pytest.mark.parametrize(
-    ("sections", "message"),
-    [
-        (
-            stack({"cluster.talosVersion": "v1.12.5", "cluster.kubernetesVersion": "v1.30.9"}),
-            "error: cluster.kubernetesVersion = v1.30.9: does not work with addons.gatewayApi",
-        ),
-        (
-            stack({"addons.gatewayApi.version": "1.4.1"}),
-            "error: addons.gatewayApi.version = v1.4.1: does not work with addons.cilium 1.20.3",
-        ),
-        (
-            hetzner({"cluster.kubernetesVersion": "v1.32.9", "pools.burst": AUTOSCALED}),
-            "error: cluster.kubernetesVersion = v1.32.9: does not work with site.autoscaler",
-        ),
-        (
-            stack({"cluster.talosVersion": "v1.13.8", LONGHORN: {}}),
-            "error: cluster.talosVersion = v1.13.8: does not work with addons.longhorn",
-        ),
-        (
-            stack(
-                {
-                    "cluster.talosVersion": "v1.14.0",
-                    "cluster.kubernetesVersion": "v1.37.0",
-                    CEPH: {},
-                }
-            ),
-            "warning: cluster.kubernetesVersion = v1.37.0: is not supported by addons.ceph",
-        ),
-        (
-            stack({"addons.cilium.version": "1.17.4"}),
-            "error: addons.cilium.version = 1.17.4: is too",
-        ),
-    ],
-)
-def test_versions_are_held_against_each_other(sections, message):
-    assert [text for text in problems(sections) if text.startswith(message)], problems(sections)
-
-
-def test_older_add_ons_run_on_an_older_kubernetes():
-    older = {
-        "cluster.talosVersion": "v1.12.5",
-        "cluster.kubernetesVersion": "v1.30.9",
-        "addons.gatewayApi.version": "1.3.0",
-        "addons.cilium.version": "1.18.6",
-    }
-    assert problems(stack(older)) == []
-
-
-def test_discovery_is_needed_behind_hetzners_firewall():
-    off = {"cluster.patches": [{"cluster": {"discovery": {"enabled": False}}}]}
-    (found,) = findings(hetzner(off))
-    assert found.startswith("error: ") and "admits only adminCidrs" in found
-    opened = {"cluster.firewall.allow": [{"name": "api", "ports": 6443, "from": "anyone"}]}
-    (found,) = (text for text in findings(hetzner(off | opened)) if "discovery" in text)
-    assert found.startswith("warning: ")
-
-
-CEPH_FILE = "releases/rook-ceph/rook-ceph-cluster.yaml"
-FAST = {
-    "name": "fast",
-    "spec": {"replicated": {"size": 2}},
-    "storageClass": {"enabled": True, "name": "ceph-fast"},
-}
-
-
-def pools(changes):
-    entries = rendered(stack(changes), CEPH_FILE)["cephBlockPools"]
-    return {entry["name"]: bool(entry["storageClass"].get("isDefault")) for entry in entries}
-
-
-def test_one_more_pool_keeps_the_default_pool():
-    given = {f"{CEPH}.cephBlockPools": [FAST]}
-    assert pools(given) == {"ceph-blockpool": True, "fast": False}
-    chosen = given | {"cluster.defaultStorageClass": "ceph-fast"}
-    assert (pools(chosen), problems(stack(chosen))) == ({"ceph-blockpool": False, "fast": True}, [])
-    marked = edited(FAST, {"storageClass.isDefault": True})
-    assert pools({f"{CEPH}.cephBlockPools": [marked]}) == {"ceph-blockpool": False, "fast": True}
-    assert pools({f"{CEPH}.cephBlockPools": [{"$patch": "replace"}, marked]}) == {"fast": True}
-
-
-def test_a_pool_of_the_same_name_is_merged_and_keeps_complete_parameters():
-    parameters = {"csi.storage.k8s.io/provisioner-secret-name": "own"}
-    entry = {"name": "ceph-blockpool", "storageClass": {"name": "disks", "parameters": parameters}}
-    coded = {"erasureCoded": {"dataChunks": 2, "codingChunks": 1}}
-    store = {"name": "ceph-objectstore", "spec": {"dataPool": coded}}
-    sections = stack({CEPH: {"cephBlockPools": [entry], "cephObjectStores": [store]}})
-    values = rendered(sections, CEPH_FILE)
-    (pool,) = values["cephBlockPools"]
-    assert settings(sections).default_storage_class == "disks"
-    assert pool["spec"]["replicated"]["size"] == 3
-    assert (pool["storageClass"]["isDefault"], pool["storageClass"]["parameters"]) == (
-        True,
-        parameters,
-    )
-    assert values["cephObjectStores"][0]["spec"]["dataPool"] == {"failureDomain": "host", **coded}
-
-
-@pytest.mark.parametrize(
-    ("entry", "words"),
-    [
-        (edited(FAST, {"spec.replicated.size": 4}), "[fast].spec: spreads its data over 4 nodes"),
-        (edited(FAST, {"storageClass.name": "ceph-block"}), "StorageClass of another pool too"),
-    ],
-)
-def test_a_pool_that_cannot_work_is_refused(entry, words):
-    (found,) = problems(stack({f"{CEPH}.cephBlockPools": [entry]}))
-    assert found.startswith("error: ") and words in found
-
-
-def test_options_nodes_and_tolerations_are_joined():
-    gpu = {"key": "gpu", "operator": "Exists"}
-    sections = stack(
-        {
-            "pools.control.taints": ["disks=yes:NoSchedule"],
-            "addons.metricsServer.values.args": ["--v=2"],
-            "addons.csiDriverNfs": {
-                "server": "nas.example.net",
-                "share": "/volumes",
-                "values": {"storageClass": {"mountOptions": ["nfsvers=4.2", "hard"]}},
-            },
-            f"{SPEC}.storage.nodes": [{"name": "cp2", "config": {"deviceClass": "ssd"}}],
-            LONGHORN: {
-                "longhornManager": {"tolerations": [gpu]},
-                "defaultSettings": {"taintToleration": "gpu:NoSchedule"},
-            },
-        }
-    )
-    arguments = rendered(sections, "releases/kube-system/metrics-server.yaml")["args"]
-    assert arguments == ["--kubelet-insecure-tls", "--v=2"]
-    nfs = rendered(sections, "releases/kube-system/csi-driver-nfs.yaml")
-    assert nfs["storageClass"]["mountOptions"] == ["nfsvers=4.2", "hard"]
-    nodes = rendered(sections, CEPH_FILE)["cephClusterSpec"]["storage"]["nodes"]
-    assert [sorted(node) for node in nodes] == [
-        ["devices", "name"],
-        ["config", "devices", "name"],
-        ["devices", "name"],
-    ]
-    longhorn = rendered(sections, "releases/longhorn-system/longhorn.yaml")
-    assert [entry["key"] for entry in longhorn["longhornManager"]["tolerations"]] == [
-        "disks",
-        "gpu",
-    ]
-    assert longhorn["defaultSettings"]["taintToleration"] == "disks:NoSchedule;gpu:NoSchedule"
-
-
-def test_an_empty_list_drops_ours_with_a_warning():
-    sections = stack({f"{CEPH}.cephObjectStores": []})
-    (found,) = findings(sections)
-    assert found.startswith(f"warning: {CEPH}.cephObjectStores = []: drops all that the stack")
-    meant = stack({f"{CEPH}.cephObjectStores": [{"$patch": "replace"}]})
-    assert (findings(meant), rendered(meant, CEPH_FILE)["cephObjectStores"]) == ([], [])
-
-
-@pytest.mark.parametrize("junk", ["text", 7, ["item"], [{"name": ["odd"]}], None])
-@pytest.mark.parametrize(
-    "path",
-    [
-        *(f"{CILIUM}.{key}" for key in ("encryption", "gatewayAPI", "ipam", "hubble.metrics")),
-        *(f"{CEPH}.{key}" for key in ("cephBlockPools", "cephObjectStores", "cephClusterSpec")),
-        *(f"{LONGHORN}.defaultSettings", f"{METALLB}.speaker", f"{PROMETHEUS}.grafana"),
-    ],
-)
-def test_values_of_any_shape_end_in_a_message_or_a_release(path, junk):
-    sections = stack({path: junk})
-    errors = [text for text in problems(sections) if text.startswith("error")]
-    if errors:
-        assert all(path.partition(".values")[0] in text for text in errors)
-    else:
-        assert "releases/kube-system/cilium.yaml" in PlatformRendering(settings(sections)).files({})
-
-
-REPORTS = SHARED / "cases" / "reports"
-
-
-@pytest.mark.skipif(not REPORTS.is_dir(), reason=f"needs the reported cases in {REPORTS}")
-@pytest.mark.parametrize(
-    ("case", "level"),
-    [
-        ("cilium-metrics-ports", None),
-        ("cilium-monitor-order", None),
-        ("cilium-wireguard-port", None),
-        ("gateway-local-traffic", "warning"),
-        ("gateway-switched-off", "error"),
-        ("hetzner-proxy-protocol", None),
-        ("longhorn-second-engine", "error"),
-        ("mesh-with-bpf", "warning"),
-    ],
-)
-def test_a_reported_case_is_put_right(case, level):
-    path, file = REPORTS / case / f"Pulumi.{case}.yaml", REPORTS / case / "expect.json"
-    expected, found = json.loads(file.read_text()) if file.is_file() else {}, findings(path)
-    if level:
-        assert [text.partition(":")[0] for text in found if expected["says"] in text] == [level]
-        return
-    assert found == []
-    whole = stack_file.read_file(path).settings
-    files = PlatformRendering(whole).files({})
-    for name, texts in expected.get("renders", {}).items():
-        node = name.removeprefix("nodes/").removesuffix(".yaml")
-        written = files.get(name) or configure(path, node).text
-        assert [text for text in texts if text not in written] == []
-    if not expected:
-        assert "prometheusCrds" in whole.install_order["cilium"]
