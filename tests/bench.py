@@ -16,6 +16,8 @@ import yaml
 from support.labs import DrivenLab, cli
 from support.measuring import in_turns, peak_memory, seconds
 from support.plans import healthy, state_of
+from support.real_nodes import platform, sandbox
+from support.real_nodes.lab import NO_ADDRESSES, RealNodesLab, three_nodes
 from support.stacks import ROOT, UPSTREAM_IF_THERE, edited, homelab, lean, project, sharing_io
 from talos_stack.rehearsal import tools
 from talos_stack.roster.plan import plan as make_plan
@@ -238,6 +240,35 @@ def rehearsal():
     yield "A whole rehearsal, against its budget", took, 40, "s", 1
 
 
+def verify():
+    """It needs namespaces of its own, and so runs this file again inside them."""
+    if not sandbox.why_unusable():
+        yield from verify_on_real_nodes()
+    elif sandbox.MARK in os.environ or not sandbox.can_start():
+        print(f"`verify` was not measured, since it {sandbox.why_unusable()}.", file=sys.stderr)
+    elif sandbox.main([sys.executable, __file__, "verify"]):
+        sys.exit("The measure of `verify` failed.")
+
+
+def verify_on_real_nodes():
+    has_addons = not platform.why_missing(*platform.WHOLE_PLATFORM)
+    sections = platform.whole_platform() if has_addons else three_nodes(NO_ADDRESSES)
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        RealNodesLab(Path(folder), sections, has_addons) as lab,
+    ):
+        platform.Repository(lab.world).bootstrap()
+        lab.up()
+
+        def passes(*arguments):
+            assert lab.failures(*arguments) == {}
+
+        # The first certificate is still being issued.
+        passes("--timeout=300")
+        title = f"`verify` on 3 nodes with {'the' if has_addons else 'no'} add-ons"
+        yield f"{title}, against its budget", seconds(passes, 3), 120, "s", 1
+
+
 def tests():
     def make(target):
         return partial(subprocess.run, ["make", target], cwd=ROOT, check=True, capture_output=True)
@@ -249,9 +280,10 @@ def tests():
 
 def main(names):
     os.environ["PATH"] += os.pathsep + str(tools.install())
-    print("| Measure | Measured | Ratio | Target |\n|---|---|---|---|")
+    if sandbox.MARK not in os.environ:
+        print("| Measure | Measured | Ratio | Target |\n|---|---|---|---|")
     missed = False
-    usual = (up, preview, size, check, render, plan, upgrade, rehearsal, tests)
+    usual = (up, preview, size, check, render, plan, upgrade, rehearsal, verify, tests)
     for measure in [one for one in (*usual, serial) if one.__name__ in names] or usual:
         for title, ours, base, unit, target in measure():
             missed |= bool(target and ours / base > target)

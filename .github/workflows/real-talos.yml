@@ -1,4 +1,4 @@
-# Runs the contract suite on official Talos images, in virtual machines, with the real plugins.
+# Runs the contract suite, and `verify` with Cilium, on official Talos images in virtual machines.
 name: Real Talos
 
 on:
@@ -9,7 +9,7 @@ on:
 permissions: {}
 
 jobs:
-  contract:
+  machines:
     runs-on: ubuntu-latest
     timeout-minutes: 180
     permissions:
@@ -18,8 +18,9 @@ jobs:
       fail-fast: false
       matrix:
         include:
-          - { boot: v1.12.6, upgrade: v1.13.9 }
-          - { boot: v1.13.8, upgrade: v1.13.9 }
+          - { suite: contract, boot: v1.12.6, upgrade: v1.13.9 }
+          - { suite: contract, boot: v1.13.8, upgrade: v1.13.9 }
+          - { suite: verify, boot: v1.13.9, upgrade: v1.13.9 }
     env:
       BOOT: ${{ matrix.boot }}
       UPGRADE_TALOS: ${{ matrix.upgrade }}
@@ -46,11 +47,24 @@ jobs:
         working-directory: ${{ runner.temp }}
         run: |
           sudo --preserve-env=HOME "$(command -v talosctl)" cluster create qemu \
-            --presets iso,maintenance --talos-version "$BOOT" --controlplanes 3 --workers 0
+            --presets iso,maintenance --talos-version "$BOOT" --controlplanes 3 --workers 0 \
+            --disks virtio:20GiB --memory-controlplanes 4GiB
           for address in $MACHINES; do
             timeout 300 sh -c "until talosctl get disks --insecure -n $address; do sleep 5; done"
           done
       - run: echo wipe | make test-real
+        if: matrix.suite == 'contract'
+      - name: Bring a platform up with Cilium, and verify it
+        if: matrix.suite == 'verify'
+        run: |
+          PULUMI_CONFIG_PASSPHRASE=$(openssl rand -hex 32)
+          export PULUMI_CONFIG_PASSPHRASE
+          cp .github/real-talos/Pulumi.real.yaml .
+          pulumi login --local
+          pulumi stack init real
+          pulumi up --yes --parallel 64
+          talos-stack verify -s real
+          pulumi destroy --yes
       - name: Show the machines' consoles
         if: failure()
         run: sudo sh -c "tail -n 200 $HOME/.talos/clusters/*/*.log"

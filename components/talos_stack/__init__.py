@@ -9,8 +9,6 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from talos_stack.addons.base import Addon as Addon
     from talos_stack.addons.base import ChartAddon as ChartAddon
-    from talos_stack.addons.checks import Check as Check
-    from talos_stack.addons.checks import Failed as Failed
     from talos_stack.addons.install import Install as Install
     from talos_stack.cluster import Cluster as Cluster
     from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets as BootstrapSecrets

@@ -10,7 +10,7 @@ from support.graph import Graph
 from support.labs import cli
 from support.stacks import PODINFO, homelab, problems, settings, sharing_io
 from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import dump, load_all
+from talos_stack.documents import dig, dump, load_all
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.settings import stack_file
 
@@ -147,14 +147,22 @@ def test_flux_skips_what_bootstrap_wrote_and_nothing_else(write):
         manifest(Ref("apps/v1", "Deployment", "source-controller", "flux-system"), labels=labels),
         *(flux(kind, "flux-system") for kind in ("GitRepository", "Kustomization")),
     ]
+    awaited = [
+        manifest(Ref("v1", kind, "of-flux"), labels=labels)
+        for kind in ("ClusterRole", "CustomResourceDefinition")
+    ]
     own = [flux("Kustomization", "apps"), flux("GitRepository", "flux-system-extras")]
     patches = objects(homelab(FLUX))["Kustomization flux-system/flux-system"]["spec"]["patches"]
     kustomization = {"resources": ["all.yaml"], "patches": patches}
-    write({"all.yaml": dump(*bootstrap, *own), "kustomization.yaml": dump(kustomization)})
+    write({"all.yaml": dump(*bootstrap, *awaited, *own), "kustomization.yaml": dump(kustomization)})
     built = load_all(subprocess.check_output(["kubectl", "kustomize"], text=True))
-    skipped = [one for one in built if "kustomize.toolkit.fluxcd.io/ssa" in str(one)]
-    assert sorted(map(Ref.of, skipped)) == sorted(map(Ref.of, bootstrap))
-    assert len(built) == len(bootstrap + own)
+    mark = "kustomize.toolkit.fluxcd.io/ssa"
+    marked = {Ref.of(one): dig(one, ("metadata", "annotations", mark)) for one in built}
+    assert [marked[Ref.of(one)] for one in (*bootstrap, *awaited, *own)] == [
+        *["Ignore"] * len(bootstrap),
+        *("Override", "IfNotPresent"),
+        *[None] * len(own),
+    ]
 
 
 def test_each_group_is_bound_under_a_prefix_and_a_misspelt_role_is_named():

@@ -13,7 +13,6 @@ from hypothesis import strategies as st
 
 from support.graph import Graph
 from support.stacks import (
-    OTHER_NETWORK,
     THE_REST,
     UPSTREAM,
     needs_upstream,
@@ -126,8 +125,8 @@ def test_the_webhooks_url_is_the_one_that_flux_derives():
     assert url == f"https://flux-hook.sharing.io/hook/{path}"
 
 
-def test_flannel_keeps_each_known_namespace_from_the_metadata_service():
-    graph = Graph(sharing_io(OTHER_NETWORK))
+def test_another_pod_network_keeps_each_known_namespace_from_the_metadata_service():
+    graph = Graph(sharing_io({"cluster.cni": "none", "addons.metallb": {}, "addons.istio": {}}))
     fenced = {
         one.name.partition("/")[0] for one in graph.of_kind("NetworkPolicy") if "deny" in one.name
     }

@@ -129,3 +129,13 @@ def test_another_package_adds_an_add_on(tmp_path, with_addon):
     done = run("rehearse", "-s", "test", "--offline")
     assert done.returncode == 0, done.stdout + done.stderr
     assert "https://hello.lab.example.com" in done.stdout
+
+    script = "pulumi up --yes --skip-preview >/dev/null && talos-stack verify -s test"
+    done = run("rehearse", "-s", "test", "--offline", "--", "bash", "-c", script)
+    rows = [" ".join(line.split()) for line in done.stdout.splitlines()]
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert "ok cluster nodes 1 node ready." in rows
+    assert (
+        "skipped podinfo greeting It needs real pods, and the nodes of a rehearsal run none."
+        in rows
+    )

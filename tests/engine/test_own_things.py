@@ -7,6 +7,7 @@ import pytest
 from support.labs import DrivenLab, until
 from support.stacks import GONE, UPSTREAM_IF_THERE, single_node
 from talos_stack.documents import dig, dump, load_all
+from talos_stack.kubernetes import bundles
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal import audits
 
@@ -118,12 +119,29 @@ def test_a_values_file_reaches_the_chart_and_null_removes_a_default(lab):
     seen = json.loads(version_of(lab, "web"))
     assert seen == {"debug": False, "probe": {"port": 80}, "token": PASSWORD}
     lab.succeeds("preview", "--expect-no-changes")
+    lab.up({"releases.web.values": GONE}, "--skip-preview")
+    assert json.loads(version_of(lab, "web"))["debug"] is True
 
 
 def test_what_flux_takes_over_is_never_changed_or_uninstalled(lab):
     write(lab.project.folder, chart("left", 2))
     lab.edit({"addons.cilium.values.debug.enabled": True})
     lab.succeeds("preview", "--expect-no-changes")
+
+    kind = {"group": "helm.toolkit.fluxcd.io", "names": {"kind": "HelmRelease", "plural": "hrs"}}
+    kind["versions"] = [DEFINITION["versions"][0] | {"name": "v2"}]
+    bundles.install(
+        lab.cluster.api,
+        [
+            manifest(CRD._replace(name="hrs.helm.toolkit.fluxcd.io"), spec=DEFINITION | kind),
+            manifest(
+                Ref("helm.toolkit.fluxcd.io/v2", "HelmRelease", "left", "flux-system"),
+                spec={"targetNamespace": "left", "releaseName": "left"},
+            ),
+        ],
+        30,
+    )
+    assert "give it `storageNamespace: left`" in lab.succeeds("preview")
 
     # As Flux would.
     where = f"--kubeconfig={lab.cluster.control_plane.kubeconfig_file}", "-n", "left"

@@ -8,15 +8,13 @@ import pytest
 
 from support.labs import until
 from support.real_nodes import coredns, stand_ins
-from support.real_nodes.lab import RealNodesLab, three_nodes
+from support.real_nodes.lab import NO_ADDRESSES, RealNodesLab, three_nodes
 from support.real_nodes.world import OUTSIDE, WEB, run
-from support.stacks import GONE
 from talos_stack.cli.verify.scratch import EXPIRES, LABEL
 from talos_stack.documents import dig
 from talos_stack.kubernetes.manifests import Ref, manifest
 
 pytestmark = pytest.mark.real_nodes
-NO_ADDRESSES = dict.fromkeys(("site.loadBalancerRange", "site.addresses", "site.bgp"), GONE)
 BETWEEN_PODS = "ip saddr 10.244.0.0/16 ip daddr 10.244.0.0/16"
 VOLUME = Ref("v1", "PersistentVolume")
 

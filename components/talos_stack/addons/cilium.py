@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 from talos_stack.addons import cilium_values
 from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.checks import Check
+from talos_stack.addons.health.bgp import cilium_sessions
 from talos_stack.addons.install import Crds, Install, Object, Secrets, Step
 from talos_stack.documents import Document, nest, present
 from talos_stack.kubernetes.manifests import Ref, manifest
@@ -87,6 +89,10 @@ class Cilium(ChartAddon):
 
     def _our_values(self, stack: StackSettings) -> Document:
         return values(stack, _routing(stack)) | cilium_values.native_routing(stack, self.values)
+
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        if "metallb" not in stack.addons and isinstance(stack.site.routing(stack), Bgp):
+            yield Check("BGP sessions", cilium_sessions)
 
     def install(self, stack: StackSettings) -> Install:
         announces, routing = "metallb" not in stack.addons, _routing(stack)

@@ -1,17 +1,21 @@
 """The Gateways: `public` on the ingress address and, if asked for, `private` on its own."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from talos_stack.addons import admins_only, proxy_protocol
 from talos_stack.addons.base import Addon
 from talos_stack.addons.cert_manager import WILDCARD, CertManager, certificate
 from talos_stack.addons.challenges import challenge_for, with_own_certificates
+from talos_stack.addons.checks import Check
+from talos_stack.addons.health.urls import gateway_answers, url_checks
 from talos_stack.addons.install import Install, Object, Step
 from talos_stack.addons.routes import (
     ANNOUNCERS,
     API_VERSION,
     GATEWAY,
     PRIVATE_GATEWAY,
+    has_own_certificate,
     listener_for,
     service_of,
 )
@@ -26,6 +30,7 @@ from talos_stack.settings.stack import StackSettings, setting_of
 _GATEWAYS = {INGRESS: GATEWAY, PRIVATE_INGRESS: PRIVATE_GATEWAY}
 _ANY_NAMESPACE = {"namespaces": {"from": "All"}}
 _MOST_LISTENERS = 64
+_FALLBACK = "any-other-host"
 _SELF_SIGNED = Ref("cert-manager.io/v1", "ClusterIssuer", "gateway-self-signed")
 
 
@@ -90,6 +95,13 @@ class Gateway(Addon):
             fix = "use a name in the zone of a DNS provider other than `manual`."
             yield Problem("addons.gateway.private", True, what, fix, warning=True)
 
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        for purpose in self.purposes:
+            ref = Ref.of(gateway(stack, purpose))
+            yield Check(f"{ref.name} Gateway", partial(gateway_answers, stack, ref, purpose))
+        cert_manager = stack.addon(CertManager)
+        yield from url_checks(stack, is_staging=bool(cert_manager and cert_manager.staging))
+
     def install(self, stack: StackSettings) -> Install:
         made: dict[str, Step] = {INGRESS: Object(gateway(stack, INGRESS))}
         if self.private and stack.site.is_public(stack):
@@ -123,22 +135,35 @@ def certificates(
 ) -> Iterator[Step]:
     """One for each host that the wildcard certificate is not for."""
     self_signer = Object(manifest(_SELF_SIGNED, spec={"selfSigned": {}}))
-    for one in with_own_certificates(stack):
-        name, first = stack.name_of(one.host), [gateways[one.purpose]]
-        spec: Document = {}
-        if not challenge_for(stack, one):
-            first.append(self_signer)
-            # Some clients refuse a certificate whose subject is empty.
-            spec["subject"] = {"organizations": [stack.name]}
-            spec["issuerRef"] = {"kind": _SELF_SIGNED.kind, "name": _SELF_SIGNED.name}
-        made = certificate(settings, _secret_of(one), GATEWAY.namespace, [name], **spec)
-        yield Object(made, after=first)
+
+    def self_signed(secret: str, name: str, gateway: Step) -> Step:
+        # Some clients refuse a certificate whose subject is empty.
+        spec: Document = {"subject": {"organizations": [stack.name]}}
+        spec["issuerRef"] = {"kind": _SELF_SIGNED.kind, "name": _SELF_SIGNED.name}
+        made = certificate(settings, secret, GATEWAY.namespace, [name], **spec)
+        return Object(made, after=[gateway, self_signer])
+
+    for endpoint in with_own_certificates(stack):
+        secret, name = _secret_of(endpoint), stack.name_of(endpoint.host)
+        gateway = gateways[endpoint.purpose]
+        if challenge_for(stack, endpoint):
+            yield Object(certificate(settings, secret, GATEWAY.namespace, [name]), after=[gateway])
+        else:
+            yield self_signed(secret, name, gateway)
+    if _has_fallback(stack):
+        yield self_signed(_FALLBACK, stack.name_of("*"), gateways[INGRESS])
+
+
+def _has_fallback(stack: StackSettings) -> bool:
+    """With no wildcard, a listener for any other host lets its HTTP-01 challenge through."""
+    own = [endpoint for endpoint in with_own_certificates(stack) if not endpoint.private]
+    return has_own_certificate(stack, "*") and len(own) + 2 <= _MOST_LISTENERS
 
 
 def listeners(stack: StackSettings, purpose: str) -> Iterator[Document]:
-    def https(host: str, secret: str, hostname: str | None = None) -> Document:
+    def https(name: str, secret: str, hostname: str | None = None) -> Document:
         return present(
-            name=listener_for(stack, host),
+            name=name,
             hostname=hostname,
             protocol="HTTPS",
             port=443,
@@ -150,10 +175,13 @@ def listeners(stack: StackSettings, purpose: str) -> Iterator[Document]:
     routes = {"namespaces": {"from": "Same"}} if stack.has("certificates") else _ANY_NAMESPACE
     yield {"name": "http", "protocol": "HTTP", "port": 80, "allowedRoutes": routes}
     if stack.has("certificates") and stack.issues_wildcards:
-        yield https("*", WILDCARD)
-    for one in with_own_certificates(stack):
-        if one.purpose == purpose:
-            yield https(one.host, _secret_of(one), stack.name_of(one.host))
+        yield https(listener_for(stack, "*"), WILDCARD)
+    for endpoint in with_own_certificates(stack):
+        if endpoint.purpose == purpose:
+            name = listener_for(stack, endpoint.host)
+            yield https(name, _secret_of(endpoint), stack.name_of(endpoint.host))
+    if purpose == INGRESS and _has_fallback(stack):
+        yield https(_FALLBACK, _FALLBACK)
 
 
 def gateway(stack: StackSettings, purpose: str) -> Document:

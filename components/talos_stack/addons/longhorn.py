@@ -11,7 +11,9 @@ from pydantic import Field
 from talos_stack.addons import longhorn_values
 from talos_stack.addons.buckets import SECRETS, BucketName, Schedule, credentials
 from talos_stack.addons.chart_values import ChartValues, Expected
+from talos_stack.addons.checks import Check
 from talos_stack.addons.etcd_backup import EtcdBackup
+from talos_stack.addons.health.backups import volumes_are_backed_up
 from talos_stack.addons.install import Install, Object, Secrets, Step
 from talos_stack.addons.kube_prometheus_stack import NAMESPACE as MONITORING
 from talos_stack.addons.lists import joined
@@ -129,6 +131,10 @@ class Longhorn(ReplicatedStorage):
             what = "is also etcdBackup's, and a rule that expires old files would ruin its backups"
             fix = f"use another bucket, or expire only the folder {etcd.folder(stack)}/."
             yield Problem("addons.longhorn.backup.bucket", etcd.bucket, what, fix, warning=True)
+
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        if self.backup:
+            yield Check("backups", partial(volumes_are_backed_up, _BACKUP, self.backup.schedule))
 
     def install(self, stack: StackSettings) -> Install:
         first: list[Step] = [Object(fence())]

@@ -5,6 +5,8 @@ from ipaddress import ip_network
 
 from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.chart_values import ChartValues, Expected, Listener
+from talos_stack.addons.checks import Check
+from talos_stack.addons.health.bgp import metallb_sessions
 from talos_stack.addons.install import Install, Object, Secrets, Step
 from talos_stack.addons.kube_prometheus_stack import prometheus_account
 from talos_stack.addons.workloads import tolerations
@@ -82,6 +84,10 @@ class Metallb(ChartAddon):
             fix = "set prometheus.serviceAccount and prometheus.namespace to those of Prometheus."
             for path in filter(final.is_on, _MONITORS):
                 yield final.problem(path, "needs to know who Prometheus is", fix)
+
+    def checks(self, stack: StackSettings) -> Iterator[Check]:
+        if isinstance(stack.site.routing(stack), Bgp):
+            yield Check("BGP sessions", lambda cluster: metallb_sessions(cluster, NAMESPACE))
 
     def install(self, stack: StackSettings) -> Install:
         routing = stack.site.routing(stack)

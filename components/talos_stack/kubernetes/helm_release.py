@@ -50,6 +50,8 @@ class HelmRelease(Component):
             values=merge(settings.values, settings.overrides),
             # The provider does not look at a folder's files, so it would miss a change in them.
             description=f"files {chart.digest}" if isinstance(chart, LocalChart) else None,
+            # Given no values at all, Helm would keep those of the last revision.
+            reset_values=None if settings.values or settings.overrides else True,
             timeout=settings.timeout,
             max_history=10,
             # Two releases of one chart would fight over its cluster-wide objects.

@@ -3,9 +3,12 @@
 import json
 import os
 import shutil
+import ssl
 import subprocess
 import sys
 from pathlib import Path
+
+import httpx2
 
 from support.labs import TALOS_STACK, DrivenLab
 from support.real_nodes import programs, stand_ins, world
@@ -13,6 +16,8 @@ from support.real_nodes.cluster import RealCluster, WholeControlPlane
 from support.stacks import GONE, homelab
 from talos_stack.rehearsal.network import inject
 from talos_stack.rehearsal.network.proxy import Route
+
+NO_ADDRESSES = dict.fromkeys(("site.loadBalancerRange", "site.addresses", "site.bgp"), GONE)
 
 
 def three_nodes(changes=None):
@@ -40,7 +45,10 @@ class RealNodesLab(DrivenLab):
 
     def _build(self, source):
         super()._build(source)
-        if keep := os.getenv("KEEP_LOGS"):
+        # The API server calls webhooks and kubelets itself, and not through the lab's proxy.
+        kubelets = (f"{node.entry.address.v4}:10250" for node in self.project.settings().nodes)
+        self.workspace.environment["no_proxy"] = ",".join([".svc", *kubelets])
+        if keep := os.getenv("TALOS_STACK_LOGS"):
             self._open.callback(shutil.copytree, self.workspace.logs, keep, dirs_exist_ok=True)
         tsig, stack = self.secrets.get("talos-stack:tsigSecret"), self.project.settings()
         self.world = self._keep(world.World(self.workspace, self.web.authority, stack, tsig))
@@ -78,6 +86,11 @@ class RealNodesLab(DrivenLab):
     def failures(self, *arguments):
         results = self.verify(*arguments)
         return {name: text for name, (outcome, text) in results.items() if outcome == "failed"}
+
+    def https(self, method, url):
+        """As a visitor would, by the name server's answer."""
+        tls = ssl.create_default_context(cafile=self.environment["SSL_CERT_FILE"])
+        return httpx2.request(method, url, verify=tls, trust_env=False)
 
     def kubectl(self, *arguments, **options):
         file = self.cluster.control_plane.kubeconfig_file

@@ -18,7 +18,6 @@ PACKAGES = {
     "pdns-server": "/usr/sbin/pdns_server",
     "pebble": "/usr/bin/pebble",
     "python3": "/usr/bin/python3",
-    "runc": "/usr/sbin/runc",
 }
 VARIABLE = "TALOS_STACK_ADDONS"
 ADDONS = Path(os.environ.get(VARIABLE) or "/nonexistent")

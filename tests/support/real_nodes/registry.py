@@ -67,7 +67,7 @@ def images():
         "istio/pilot": program("pilot-discovery", "1337:1337"),
         "istio/proxyv2": program("pilot-agent", **proxy),
         "rancher/local-path-provisioner": program("local-path-provisioner"),
-        "wgtunnel/tunneld": program("tunneld", "1000"),
+        "coder/wgtunnel/tunneld": program("tunneld", "1000"),
         "powerdns/pdns-auth-51": Image(
             {
                 **{str(path): path for path in of_powerdns},
@@ -145,5 +145,6 @@ def _layer(files):
 def _libraries(sources):
     paths = [source for source in sources if isinstance(source, Path)]
     linked = [file for path in paths for file in (path.rglob("*.so") if path.is_dir() else [path])]
-    listed = subprocess.run(["ldd", *linked], capture_output=True, text=True).stdout
-    return {os_path: Path(os_path) for os_path in re.findall(r"(/\S+) \(0x", listed)}
+    # The shell brings the loader, which `ldd` does not name for a program that needs nothing else.
+    listed = subprocess.run(["ldd", "/bin/sh", *linked], capture_output=True, text=True).stdout
+    return {library: Path(library) for library in re.findall(r"(/\S+) \(0x", listed)}

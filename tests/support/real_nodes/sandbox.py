@@ -4,7 +4,6 @@ Usage: python -m support.real_nodes.sandbox COMMAND...
 """
 
 import os
-import shutil
 import subprocess
 import sys
 from contextlib import contextmanager
@@ -45,8 +44,12 @@ def own_cgroup():
             Path(folder).rmdir()
 
 
+def can_start():
+    return not os.geteuid() and not programs.missing_packages()
+
+
 def main(command):
-    if os.geteuid() or programs.missing_packages() or not shutil.which("unshare"):
+    if not can_start():
         # The tests then skip, and say why.
         return subprocess.run(command).returncode
     programs.install()

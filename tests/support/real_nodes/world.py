@@ -67,6 +67,12 @@ class World:
         """As a user with `manual` DNS would."""
         self._insert(zone, [(name, "A", address)])
 
+    def names_in(self, zone):
+        """Those that have an address."""
+        with closing(sqlite3.connect(self._folder / "pdns.sqlite3")) as database:
+            query = "SELECT name FROM records WHERE type = 'A' AND name LIKE ?"
+            return sorted(name for (name,) in database.execute(query, [f"%.{zone}"]))
+
     def _spawn(self, *command, **variables):
         with (self._workspace.logs / f"{Path(command[0]).name}.log").open("w") as log:
             streams = {"stdin": subprocess.DEVNULL, "stdout": log, "stderr": log}
@@ -79,6 +85,9 @@ class World:
         self._open.callback(run, "ip", "link", "delete", BRIDGE)
         for address in (ROUTER, API, NAME_SERVER, WEB):
             run("ip", "address", "add", f"{address}/24", "dev", BRIDGE)
+        (resolver := self._folder / "resolv.conf").write_text(f"nameserver {NAME_SERVER}\n")
+        run("mount", "--bind", resolver, "/etc/resolv.conf")
+        self._open.callback(run, "umount", "/etc/resolv.conf")
         # Traffic between the pods of two nodes passes through here, where a test can harm it.
         settings = {"ip_forward": 1, "conf/all/send_redirects": 0}
         for name, value in (settings | {f"conf/{BRIDGE}/send_redirects": 0}).items():

@@ -24,7 +24,7 @@ def etcd_is_backed_up(cluster: RunningCluster, cron_job: Ref, schedule: str) -> 
     return f"The newest is {age(newest, now)}"
 
 
-def volumes_are_backed_up(cluster: RunningCluster, job_name: str, schedule: str) -> str:
+def volumes_are_backed_up(job_name: str, schedule: str, cluster: RunningCluster) -> str:
     def longhorn(kind: str, name: str = "") -> Ref:
         return Ref("longhorn.io/v1beta2", kind, name, LONGHORN_NAMESPACE)
 

@@ -224,6 +224,10 @@ MANIFESTS = {
         crds_in="gateway-api-experimental",
     ),
     "prometheus-operator/prometheus-operator": Known(_MONITORING, crds_in="kube-prometheus-stack"),
+    "kubernetes-sigs/network-policy-api": Known(
+        ("policy.networking.k8s.io/v1alpha2 ClusterNetworkPolicy cluster",),
+        crds_in="network-policy-api",
+    ),
     "kubevirt/kubevirt": Known(("kubevirt.io/v1 KubeVirt",), crds_in="kubevirt"),
     "kubevirt/containerized-data-importer": Known(
         ("cdi.kubevirt.io/v1beta1 CDI cluster",), crds_in="cdi"

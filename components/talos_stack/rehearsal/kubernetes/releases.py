@@ -120,7 +120,7 @@ class Releases:
         with self.workspace.files(values=dump(release.values)) as folder:
             # Hooks and waits need pods.
             install = "upgrade", "--install", release.name, str(chart), "--no-hooks"
-            self._helm(release, *install, f"--values={folder / 'values'}")
+            self._helm(release, *install, "--reset-values", f"--values={folder / 'values'}")
         for part in ("manifest", "hooks"):
             release.rendered += objects_in(self._helm(release, "get", part, release.name))
 

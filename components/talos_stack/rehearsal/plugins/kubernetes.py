@@ -16,7 +16,7 @@ from talos_stack.rehearsal.steps import Refusal
 _RELEASE = {
     **dict.fromkeys(("chart", "name", "namespace", "version", "compat"), str),
     **dict.fromkeys(("timeout?", "maxHistory?"), int),
-    **dict.fromkeys(("takeOwnership?", "skipAwait?"), bool),
+    **dict.fromkeys(("resetValues?", "takeOwnership?", "skipAwait?"), bool),
     "repositoryOpts?": {"repo": str},
     "values?": dict,
     "description?": str,
@@ -105,6 +105,10 @@ class KubernetesPlugin(Plugin):
         where = (inputs[key] for key in ("name", "namespace", "chart", "version"))
         name, namespace, chart, version = where
         repository, values = dig(inputs, "repositoryOpts.repo"), inputs.get("values", {})
+        before = self._reached().releases.installed.get((namespace, name))
+        if before and not values and not inputs.get("resetValues"):
+            # As in Helm, an upgrade with no values keeps those of the last revision.
+            values = before.values
         self._reached().install(Release(name, namespace, chart, version, repository, values))
         return {}
 

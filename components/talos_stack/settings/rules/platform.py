@@ -34,7 +34,10 @@ def _cycles(stack: StackSettings) -> Iterator[Problem]:
     try:
         _ = stack.install_order
     except CycleError as error:
-        keys = error.args[1][::-1]
+        keys = error.args[1][:0:-1]
+        # Only an entry has `dependsOn`, so the cycle is told from one.
+        start = next((index for index, key in enumerate(keys) if "." in key), 0)
+        keys = [*keys[start:], *keys[: start + 1]]
         circle = " -> ".join(key.rpartition(".")[2] for key in keys)
         yield Problem(f"{keys[0]}.dependsOn", circle, "is a cycle", "remove one of these links.")
 
