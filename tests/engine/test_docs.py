@@ -20,7 +20,7 @@ from support.stacks import ROOT, example, homelab, project
 from talos_stack.documents import merge
 from talos_stack.rehearsal.lab import Lab, LabOptions
 
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 NOT_OF_COMPONENTS = ("Chart", "Needs", "TalosImage")
 
 
@@ -51,7 +51,9 @@ def test_commands_run_in_an_empty_folder(page, tmp_path):
 
 @pytest.mark.long
 def test_commands_run_in_the_lab(tmp_path):
-    pages = (ROOT / "docs" / name for name in ("team.md", "day-two.md", "rehearsal.md"))
+    pages = (
+        ROOT / "docs" / name for name in ("team.md", "verify.md", "day-two.md", "rehearsal.md")
+    )
     everything = script("sh lab", *pages)
     assert len(everything) == len(script("sh lab", *PAGES))
     with DrivenLab(tmp_path, homelab({"addons": {}}), "homelab") as lab:

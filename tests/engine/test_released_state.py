@@ -13,11 +13,12 @@ from support.waits import until
 from talos_stack.dynamic import Provider
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.roster.observer import compare
+from talos_stack.settings.values import Version
 
-# All that `up` may do to a release's stacks, as `operation Kind name`, with the reason above it.
-# A release that is not listed must see no change.
-ALLOWED = {
-    "0.1.0": [
+# All that `up` may do to a stack that an earlier release wrote, by the release that brought it.
+# Each is `operation Kind name`, with the reason above it.
+CHANGED_IN = {
+    "0.2.0": [
         # Their state moves to format 2.
         "update Intent intent",
         "update Roster roster",
@@ -35,6 +36,18 @@ ALLOWED = {
         "update Kustomization flux-system/flux-system",
         # Public tunnels are kept from the domain's cookies.
         "update HTTPRoute tunneld/any.try",
+    ],
+    "0.3.0": [
+        # Flux substitutes nothing, and applies the roles of `flux bootstrap`.
+        "update Kustomization flux-system/flux-system",
+        # With manual DNS, a listener lets the challenge of any namespace through.
+        "create Certificate gateway/any-other-host",
+        "create ClusterIssuer gateway-self-signed",
+        "update ClusterIssuer letsencrypt",
+        "update Gateway gateway/public",
+        # A release with no values tells Helm not to keep any earlier ones.
+        "update Release cloudnative-pg",
+        "update Release rook-ceph",
     ],
 }
 # The fields of the nodes' configurations that it may change.
@@ -77,7 +90,9 @@ def up(lab):
 def unexpected(changes, saved):
     (keys,) = (one["outputs"] for one in saved.resources if one["type"].endswith(":Secrets"))
     client = KeyPair.decode(keys["clientConfiguration"]["clientCertificate"], "")
-    allowed = [*ALLOWED.get(saved.release, ()), *(RENEWALS if client.days_left < 30 else ())]
+    later = (one for one in CHANGED_IN if Version.parse(one) > Version.parse(saved.release))
+    allowed = [change for release in later for change in CHANGED_IN[release]]
+    allowed += RENEWALS if client.days_left < 30 else []
     return sorted(one for one in changes if not any(fnmatchcase(one, it) for it in allowed))
 
 
