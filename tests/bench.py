@@ -19,9 +19,9 @@ from support.plans import healthy, state_of
 from support.real_nodes import platform, sandbox
 from support.real_nodes.lab import NO_ADDRESSES, RealNodesLab, three_nodes
 from support.stacks import ROOT, UPSTREAM_IF_THERE, edited, homelab, lean, project, sharing_io
+from talos_stack.lifecycle.plan import plan as make_plan
+from talos_stack.lifecycle.state import Record
 from talos_stack.rehearsal import tools
-from talos_stack.roster.plan import plan as make_plan
-from talos_stack.roster.state import Record
 from talos_stack.talos.differences import Difference
 
 # Seconds, in about the proportions of real hardware.

@@ -9,11 +9,11 @@ from talos_stack.component import Component
 from talos_stack.dns.resources import Dns
 from talos_stack.documents import present
 from talos_stack.handover import taken_back
+from talos_stack.lifecycle.history import History
 from talos_stack.parallelism import warn_of_a_queue
 from talos_stack.platform import Platform
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
-from talos_stack.roster.history import History
 from talos_stack.roster.preflight import preflight
 from talos_stack.safeguard import DataGuard, Safeguard, lost_data
 from talos_stack.secrets import Secrets

@@ -17,7 +17,7 @@ from talos_stack.kubernetes.manifests import Ref
 
 if TYPE_CHECKING:
     from talos_stack.addons.install import Release
-    from talos_stack.roster.history import History
+    from talos_stack.lifecycle.history import History
     from talos_stack.settings.stack import StackSettings
 
 _KIND = "pulumi-python:dynamic/talos-stack:Handover"

@@ -3,7 +3,7 @@
 import pulumi
 from pulumi.runtime.settings import SETTINGS
 
-from talos_stack.roster.history import History
+from talos_stack.lifecycle.history import History
 from talos_stack.settings.stack import StackSettings
 
 # Records, addresses and objects run beside the slow steps, and need room too.

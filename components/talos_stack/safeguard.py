@@ -10,7 +10,7 @@ from talos_stack.dynamic import Provider, Resource
 
 # The process that runs dynamic providers loads this module, and needs no settings.
 if TYPE_CHECKING:
-    from talos_stack.roster.history import History
+    from talos_stack.lifecycle.history import History
     from talos_stack.settings.stack import StackSettings
 
 

@@ -7,10 +7,10 @@ import pytest
 
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, equinix
+from talos_stack.lifecycle.packing import packed
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.audits import secrecy
 from talos_stack.rehearsal.dns.zones import RecordSet
-from talos_stack.roster.packing import packed
 
 pytestmark = pytest.mark.long
 

@@ -16,13 +16,13 @@ from pulumi.runtime import rpc
 from support.graph import Graph
 from talos_stack.documents import dump
 from talos_stack.errors import StackError
-from talos_stack.roster.history import History
+from talos_stack.lifecycle.history import History
 
 PASSPHRASE, SECRET = "correct horse", "the-cluster-key"
 PROMPT = b"Enter your passphrase"
 PROGRAM = f"""
 import json, os, pathlib, pulumi
-from talos_stack.roster import state_reading
+from talos_stack.lifecycle import state_reading
 
 if os.environ.get("ENGINE_LACKS_IT"):
     state_reading._READ_RESOURCES += "Gone"

@@ -7,8 +7,8 @@ import pulumi
 import pytest
 from pulumi.runtime.stack import wait_for_rpcs
 
+from talos_stack.lifecycle.state import Node, Record
 from talos_stack.roster.deletions import hold_deletions
-from talos_stack.roster.state import Node, Record
 
 W1 = Node("w1", "worker", "192.0.2.21")
 

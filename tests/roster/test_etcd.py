@@ -2,8 +2,8 @@
 
 from subprocess import CompletedProcess
 
-from talos_stack.roster.observation import Etcd
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle.observation import Etcd
+from talos_stack.lifecycle.state import Node
 from talos_stack.talos.talosctl import EtcdMember, Talosctl
 
 

@@ -6,7 +6,7 @@ import pytest
 
 from support.plans import state_of
 from support.stacks import GONE, edited, single_node
-from talos_stack.roster.hardware import mismatches
+from talos_stack.lifecycle.hardware import mismatches
 from talos_stack.talos.inventory import Card, Disk, Inventory
 
 CARD = "pools.control.interface"

@@ -6,7 +6,7 @@ from base64 import b64encode
 
 import pytest
 
-from talos_stack.roster.packing import packed
+from talos_stack.lifecycle.packing import packed
 from talos_stack.roster.resources import RosterProvider
 
 PATCHES = {f"w{number}": [f"hostname: w{number}\n"] for number in range(50)}

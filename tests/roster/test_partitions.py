@@ -6,10 +6,10 @@ import pytest
 
 from support.plans import healthy, state_of
 from support.stacks import GONE, edited, homelab
-from talos_stack.roster import operations as op
-from talos_stack.roster.hardware import mismatches
-from talos_stack.roster.plan import plan
-from talos_stack.roster.state import Record
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.hardware import mismatches
+from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.state import Record
 from talos_stack.talos.differences import Difference
 from talos_stack.talos.inventory import Disk, Inventory
 from talos_stack.talos.volumes import Layout, Partition

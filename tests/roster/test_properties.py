@@ -9,11 +9,11 @@ import pytest
 
 from support.model import Data, Killed, Model, configuration_of
 from talos_stack.errors import StackError
-from talos_stack.roster import runner
-from talos_stack.roster.plan import plan
-from talos_stack.roster.refusals import blind_changes
-from talos_stack.roster.situation import Situation
-from talos_stack.roster.state import ClusterState, Node, Record, Store
+from talos_stack.lifecycle import runner
+from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.refusals import blind_changes
+from talos_stack.lifecycle.situation import Situation
+from talos_stack.lifecycle.state import ClusterState, Node, Record, Store
 from talos_stack.settings.values import Version
 from talos_stack.waiting import NotYet
 

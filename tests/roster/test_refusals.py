@@ -8,9 +8,9 @@ from support.graph import Graph
 from support.plans import healthy, planned, state_of
 from support.stacks import GONE, OTHER_NETWORK, edited, equinix, homelab, single_node
 from talos_stack.kubernetes.longhorn import Volume
-from talos_stack.roster.observation import Kubelet, Machine, Observation, Reach
-from talos_stack.roster.plan import plan
-from talos_stack.roster.state import Record
+from talos_stack.lifecycle.observation import Kubelet, Machine, Observation, Reach
+from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.state import Record
 from talos_stack.settings.values import Version
 from talos_stack.talos.differences import Difference
 

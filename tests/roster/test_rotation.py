@@ -11,10 +11,10 @@ from support.rotating import ROTATION, RotatingModel, first_configuration
 from support.stacks import lean, problems
 from talos_stack.documents import dump, load_all
 from talos_stack.errors import StackError
-from talos_stack.roster import runner, stored
-from talos_stack.roster.observation import Kubelet, Machine, Reach
-from talos_stack.roster.plan import plan
-from talos_stack.roster.state import ClusterState, Node, Record
+from talos_stack.lifecycle import runner, stored
+from talos_stack.lifecycle.observation import Kubelet, Machine, Reach
+from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.state import ClusterState, Node, Record
 from talos_stack.settings.values import Version
 from talos_stack.talos.authorities import Stage
 from talos_stack.waiting import NotYet

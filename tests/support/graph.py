@@ -13,9 +13,9 @@ from pulumi.runtime import mocks, rpc
 from support import stacks
 from talos_stack import Cluster
 from talos_stack.documents import load_all
+from talos_stack.lifecycle.packing import unpacked
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.talos.factory import schematic_id
-from talos_stack.roster.packing import unpacked
 from talos_stack.tracebacks import tell_once
 
 _PAIR = {"cert": "cert", "key": "key"}

@@ -9,8 +9,8 @@ from dataclasses import dataclass, field, replace
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.ceph import Ceph, Daemon
 from talos_stack.kubernetes.longhorn import Volume
-from talos_stack.roster import operations as op
-from talos_stack.roster.observation import Etcd, Kubelet, Machine, Observation, Reach
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
 from talos_stack.settings.values import Version
 from talos_stack.talos.differences import Difference
 from talos_stack.talos.talosctl import EtcdMember

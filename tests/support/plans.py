@@ -3,10 +3,10 @@
 from dataclasses import replace
 
 from support.stacks import settings
-from talos_stack.roster.observation import Etcd, Kubelet, Machine, Observation, Reach
-from talos_stack.roster.plan import plan
-from talos_stack.roster.state import Record
-from talos_stack.roster.wanted import wanted_state
+from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
+from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.state import Record
+from talos_stack.lifecycle.wanted import wanted_state
 from talos_stack.settings.images import schematic_in
 from talos_stack.talos.rendering import Rendering
 from talos_stack.talos.talosctl import EtcdMember

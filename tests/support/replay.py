@@ -14,6 +14,7 @@ from support.waits import finished, until
 from talos_stack.documents import dig, load_all
 from talos_stack.kubernetes import bundles
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.lifecycle.packing import unpacked
 from talos_stack.rehearsal.dns.zones import Key, RecordSet
 from talos_stack.rehearsal.kubernetes.downloads import Downloads
 from talos_stack.rehearsal.kubernetes.releases import Release
@@ -22,7 +23,6 @@ from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.configuration import Configuration, patched
 from talos_stack.rehearsal.talos.machine import Stage
-from talos_stack.roster.packing import unpacked
 
 
 @contextmanager

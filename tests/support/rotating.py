@@ -10,10 +10,10 @@ from functools import cache
 from support.model import Model
 from talos_stack.documents import dump
 from talos_stack.errors import StackError
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.observation import Machine, Reach
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.pki import Pki
-from talos_stack.roster import operations as op
-from talos_stack.roster.observation import Machine, Reach
 from talos_stack.talos.authorities import Rotation
 
 

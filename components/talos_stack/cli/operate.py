@@ -13,9 +13,9 @@ from talos_stack.errors import StackError
 def status(stack: SelectedStack = None) -> None:
     """Show the nodes, etcd, certificates and what `up` would do. Exits with 1 if any is amiss."""
     from talos_stack.cli.tables import print_table
+    from talos_stack.lifecycle.forecast import HEADING
     from talos_stack.operations.live import LiveStack
     from talos_stack.operations.status import COLUMNS, survey
-    from talos_stack.roster.forecast import HEADING
 
     found = survey(LiveStack.open(stack))
     print_table([COLUMNS, *found.rows])
@@ -69,10 +69,10 @@ def restore(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Wipe etcd on every control plane, and start it again from a snapshot."""
+    from talos_stack.lifecycle.observer import ask_etcd
     from talos_stack.operations import snapshots
     from talos_stack.operations.bucket import Bucket
     from talos_stack.operations.live import LiveStack
-    from talos_stack.roster.observer import ask_etcd
 
     live = LiveStack.open(stack)
     if snapshot and Path(snapshot).is_file():

@@ -7,9 +7,9 @@ from functools import cached_property
 from talos_stack.documents import Document
 from talos_stack.engine import pulumi
 from talos_stack.errors import StackError
-from talos_stack.roster.forecast import Forecast
-from talos_stack.roster.history import History
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle.forecast import Forecast
+from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.state import Node
 from talos_stack.settings import stack_file
 from talos_stack.settings.stack import StackSettings, full_key
 from talos_stack.talos import offline

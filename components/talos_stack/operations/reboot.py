@@ -4,14 +4,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from talos_stack.errors import StackError
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle import runner
+from talos_stack.lifecycle.clients import Clients
+from talos_stack.lifecycle.observer import Observer
+from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.situation import Situation
+from talos_stack.lifecycle.state import Node, Record
 from talos_stack.operations.live import LiveStack
-from talos_stack.roster import operations as op
-from talos_stack.roster import runner
-from talos_stack.roster.clients import Clients
-from talos_stack.roster.observer import Observer
-from talos_stack.roster.plan import plan
-from talos_stack.roster.situation import Situation
-from talos_stack.roster.state import Node, Record
 from talos_stack.settings.problems import suggest
 
 

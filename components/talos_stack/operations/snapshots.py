@@ -13,9 +13,9 @@ import pyrage
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.restarts import restart_api_clients
+from talos_stack.lifecycle.observer import ask_etcd
+from talos_stack.lifecycle.state import Node
 from talos_stack.operations.live import LiveStack
-from talos_stack.roster.observer import ask_etcd
-from talos_stack.roster.state import Node
 from talos_stack.talos.diagnosis import explained
 from talos_stack.waiting import NotYet, in_parallel, progress, wait_for
 

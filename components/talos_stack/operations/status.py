@@ -8,13 +8,13 @@ from datetime import UTC, datetime
 from cryptography import x509
 
 from talos_stack.documents import Document, load_all
+from talos_stack.lifecycle.forecast import Forecast
+from talos_stack.lifecycle.gates import storage_faults
+from talos_stack.lifecycle.observation import Observation
+from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.state import Node
 from talos_stack.operations.live import LiveStack
 from talos_stack.operations.upkeep import Fact, upkeep
-from talos_stack.roster.forecast import Forecast
-from talos_stack.roster.gates import storage_faults
-from talos_stack.roster.observation import Observation
-from talos_stack.roster.plan import plan
-from talos_stack.roster.state import Node
 from talos_stack.talos.diagnosis import diagnose
 from talos_stack.waiting import in_parallel
 

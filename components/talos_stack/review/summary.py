@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from talos_stack.documents import Document, dig
-from talos_stack.roster.forecast import HEADING
+from talos_stack.lifecycle.forecast import HEADING
 from talos_stack.settings.problems import some
 from talos_stack.talos.fields import changed_fields, fields
 

@@ -14,16 +14,16 @@ from talos_stack.documents import Document, dump
 from talos_stack.dynamic import Props
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
+from talos_stack.lifecycle import stored
+from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.packing import packed
+from talos_stack.lifecycle.wanted import wanted_state
 from talos_stack.references import Reference, references_in
 from talos_stack.resolver import Resolver
-from talos_stack.roster import stored
 from talos_stack.roster.deletions import hold_deletions
-from talos_stack.roster.history import History
 from talos_stack.roster.keys import Keys
-from talos_stack.roster.packing import packed
 from talos_stack.roster.preflight import Checked, preflight
 from talos_stack.roster.resources import Intent, IntentProvider, Roster
-from talos_stack.roster.wanted import wanted_state
 from talos_stack.settings.routing import PEER_ROUTES
 from talos_stack.spec import ClusterSpec
 from talos_stack.talos.backup_key import BackupKey

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 
 import pulumi
 
+from talos_stack.lifecycle.state import Record
 from talos_stack.roster.resources import Intent, Roster
-from talos_stack.roster.state import Record
 from talos_stack.settings.problems import some
 from talos_stack.talos.node import Machine
 

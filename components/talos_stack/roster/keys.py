@@ -7,7 +7,7 @@ import pulumiverse_talos as talos
 
 from talos_stack.component import part
 from talos_stack.dynamic import Props
-from talos_stack.roster.generations import Generations, authorities_in, with_authorities
+from talos_stack.lifecycle.generations import Generations, authorities_in, with_authorities
 from talos_stack.settings.cluster import ClusterSettings
 from talos_stack.talos import credentials
 from talos_stack.talos.imported_secrets import import_id

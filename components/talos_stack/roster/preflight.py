@@ -10,8 +10,8 @@ from typing import NamedTuple
 import pulumi
 
 from talos_stack.errors import StackError
-from talos_stack.roster.forecast import HEADING, Forecast
-from talos_stack.roster.history import History
+from talos_stack.lifecycle.forecast import HEADING, Forecast
+from talos_stack.lifecycle.history import History
 from talos_stack.secrets import StackSecrets
 from talos_stack.spec import ClusterSpec
 from talos_stack.talos.rendering import Rendering
@@ -42,9 +42,9 @@ def _show(forecast: Forecast, refusals: Sequence[str]) -> None:
         _refuse(refusals)
         return
 
-    from talos_stack.roster.plan import plan
-    from talos_stack.roster.refusals import blind_changes
-    from talos_stack.roster.situation import Situation
+    from talos_stack.lifecycle.plan import plan
+    from talos_stack.lifecycle.refusals import blind_changes
+    from talos_stack.lifecycle.situation import Situation
 
     with forecast.observer() as observer:
         seen = observer.everything()

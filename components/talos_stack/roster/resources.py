@@ -12,11 +12,11 @@ import pulumi
 
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.kubernetes.leftovers import remove_copies_of
-from talos_stack.roster.packing import unpacked
+from talos_stack.lifecycle.packing import unpacked
 from talos_stack.waiting import in_parallel, progress
 
 if TYPE_CHECKING:
-    from talos_stack.roster.state import Node
+    from talos_stack.lifecycle.state import Node
     from talos_stack.talos.authorities import Rotation
     from talos_stack.talos.talosctl import Talosctl
 
@@ -37,9 +37,9 @@ class RosterProvider(Provider):
         olds, news = olds and unpacked(olds), unpacked(news)
         if olds and all(olds.get(key) == news[key] for key in _CALLS_FOR_WORK):
             return _ONLY_SHOWN
-        from talos_stack.roster import runner, stored
-        from talos_stack.roster.clients import Clients
-        from talos_stack.roster.observer import Observer
+        from talos_stack.lifecycle import runner, stored
+        from talos_stack.lifecycle.clients import Clients
+        from talos_stack.lifecycle.observer import Observer
         from talos_stack.talos.offline import assemble
 
         def parts(props: Props, node: "Node") -> tuple[str, list[str]]:
@@ -77,7 +77,7 @@ class RosterProvider(Provider):
         return {"state": stored.as_text(state), **_ONLY_SHOWN}
 
     def observe(self, props: Props) -> Props:
-        from talos_stack.roster import stored
+        from talos_stack.lifecycle import stored
         from talos_stack.talos.talosctl import Talosctl
 
         _remove_kubeconfigs(props)
@@ -93,7 +93,7 @@ class RosterProvider(Provider):
         return props | {"state": stored.as_text(replace(state, nodes=nodes))}
 
     def remove(self, props: Props) -> None:
-        from talos_stack.roster import stored
+        from talos_stack.lifecycle import stored
 
         _remove_kubeconfigs(props)
         if (state := stored.state_in(props)).resets_machines:

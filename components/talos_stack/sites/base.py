@@ -8,7 +8,7 @@ from typing import Any
 import pulumi
 
 from talos_stack.component import Component, part
-from talos_stack.roster.history import History
+from talos_stack.lifecycle.history import History
 from talos_stack.secrets import Secrets
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings

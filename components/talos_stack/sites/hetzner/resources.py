@@ -7,7 +7,7 @@ import pulumi
 import pulumi_hcloud as hcloud
 
 from talos_stack.documents import dump
-from talos_stack.roster.history import History
+from talos_stack.lifecycle.history import History
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site

@@ -7,10 +7,10 @@ from collections.abc import Collection, Iterator
 from itertools import dropwhile
 
 from talos_stack.kubernetes.ceph import Ceph
-from talos_stack.roster import operations as op
-from talos_stack.roster.observation import Observation
-from talos_stack.roster.situation import Situation
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.observation import Observation
+from talos_stack.lifecycle.situation import Situation
+from talos_stack.lifecycle.state import Node
 from talos_stack.talos.authorities import Stage
 
 

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 from functools import cached_property
 
 from talos_stack.capabilities import Capabilities
-from talos_stack.roster.observation import Observation, Reach
-from talos_stack.roster.state import ClusterState, Node, Record
+from talos_stack.lifecycle.observation import Observation, Reach
+from talos_stack.lifecycle.state import ClusterState, Node, Record
 from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
 from talos_stack.talos.authorities import Stage

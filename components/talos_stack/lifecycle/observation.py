@@ -6,7 +6,7 @@ from enum import Enum
 
 from talos_stack.kubernetes.ceph import Ceph
 from talos_stack.kubernetes.longhorn import Volume
-from talos_stack.roster.state import ClusterState, Node
+from talos_stack.lifecycle.state import ClusterState, Node
 from talos_stack.settings.values import Version
 from talos_stack.talos.authorities import Stage
 from talos_stack.talos.differences import Difference

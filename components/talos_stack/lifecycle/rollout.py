@@ -8,10 +8,10 @@ from contextlib import suppress
 from talos_stack.documents import dig
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.restarts import restart_api_clients
-from talos_stack.roster import operations as op
-from talos_stack.roster.clients import Clients
-from talos_stack.roster.observer import compare
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.clients import Clients
+from talos_stack.lifecycle.observer import compare
+from talos_stack.lifecycle.state import Node
 from talos_stack.settings.images import schematic_in
 from talos_stack.talos.authorities import Stage
 from talos_stack.talos.command import CallFailed

@@ -7,8 +7,8 @@ from functools import partial
 from typing import TypeVar
 
 from talos_stack.kubernetes.nodes import Nodes
-from talos_stack.roster.observer import Observer
-from talos_stack.roster.state import ClusterState, Node
+from talos_stack.lifecycle.observer import Observer
+from talos_stack.lifecycle.state import ClusterState, Node
 from talos_stack.talos.diagnosis import explained
 from talos_stack.talos.talosctl import Talosctl
 from talos_stack.waiting import NotYet, wait_for

@@ -3,9 +3,9 @@
 from talos_stack.documents import dig
 from talos_stack.errors import StackError
 from talos_stack.kubernetes import ceph, longhorn
-from talos_stack.roster import operations as op
-from talos_stack.roster.clients import Clients
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.clients import Clients
+from talos_stack.lifecycle.state import Node
 from talos_stack.talos.talosctl import CallFailed, attempt
 from talos_stack.waiting import NotYet
 

@@ -12,8 +12,8 @@ from talos_stack.errors import StackError
 from talos_stack.kubernetes import ceph, local_path, longhorn
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.nodes import INSTALLER, Nodes, is_ours_to_uncordon, readiness
-from talos_stack.roster.observation import Etcd, Kubelet, Machine, Observation, Reach
-from talos_stack.roster.state import ClusterState, Node, Record
+from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
+from talos_stack.lifecycle.state import ClusterState, Node, Record
 from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
 from talos_stack.talos import offline

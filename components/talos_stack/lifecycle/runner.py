@@ -4,13 +4,13 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 
 from talos_stack.errors import StackError
-from talos_stack.roster import membership, rollout
-from talos_stack.roster import operations as op
-from talos_stack.roster.clients import Clients
-from talos_stack.roster.gates import is_gated, obstacle
-from talos_stack.roster.plan import Plan, plan
-from talos_stack.roster.situation import Situation
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle import membership, rollout
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.clients import Clients
+from talos_stack.lifecycle.gates import is_gated, obstacle
+from talos_stack.lifecycle.plan import Plan, plan
+from talos_stack.lifecycle.situation import Situation
+from talos_stack.lifecycle.state import Node
 from talos_stack.talos.command import CallFailed
 from talos_stack.talos.volumes import fault_in
 from talos_stack.waiting import NotYet, in_parallel, progress, wait_for

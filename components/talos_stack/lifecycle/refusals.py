@@ -3,13 +3,13 @@
 from collections.abc import Iterator, Mapping, Sequence
 
 from talos_stack.capabilities import Capabilities
-from talos_stack.roster import operations as op
-from talos_stack.roster.hardware import MOVING_THE_SYSTEM, mismatches
-from talos_stack.roster.observation import Reach
-from talos_stack.roster.partitions import Misfit, drop_command, misfits
-from talos_stack.roster.rotation import rotation_refusals
-from talos_stack.roster.situation import Situation
-from talos_stack.roster.state import ClusterState, Node
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.hardware import MOVING_THE_SYSTEM, mismatches
+from talos_stack.lifecycle.observation import Reach
+from talos_stack.lifecycle.partitions import Misfit, drop_command, misfits
+from talos_stack.lifecycle.rotation import rotation_refusals
+from talos_stack.lifecycle.situation import Situation
+from talos_stack.lifecycle.state import ClusterState, Node
 from talos_stack.settings.cluster import CONTRACTS
 from talos_stack.settings.problems import some
 from talos_stack.settings.values import Version

@@ -6,11 +6,11 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from talos_stack.lifecycle import stored
+from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.state import Node
+from talos_stack.lifecycle.wanted import wanted_state
 from talos_stack.references import Reference, references_in
-from talos_stack.roster import stored
-from talos_stack.roster.history import History
-from talos_stack.roster.state import Node
-from talos_stack.roster.wanted import wanted_state
 from talos_stack.talos import offline
 from talos_stack.talos.dry_run import DryRun
 from talos_stack.talos.rendering import Rendering
@@ -18,7 +18,7 @@ from talos_stack.talos.secrets_file import from_provider, read_secrets_file
 from talos_stack.talos.talosctl import Talosctl
 
 if TYPE_CHECKING:
-    from talos_stack.roster.observer import Observer
+    from talos_stack.lifecycle.observer import Observer
 
 HEADING = "The plan for the nodes:"
 
@@ -54,7 +54,7 @@ class Forecast:
         )
 
     def observer(self) -> "Observer":
-        from talos_stack.roster.observer import Observer
+        from talos_stack.lifecycle.observer import Observer
 
         rotation = self._history.generations.rotation
         return Observer(self.record, self.wanted, self.talosctl, self._configuration, rotation)

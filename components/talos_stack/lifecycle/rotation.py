@@ -8,10 +8,10 @@ so a run goes on wherever the last one stopped.
 from collections.abc import Iterator
 from dataclasses import replace
 
-from talos_stack.roster import operations as op
-from talos_stack.roster.observation import Reach
-from talos_stack.roster.situation import Situation
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.observation import Reach
+from talos_stack.lifecycle.situation import Situation
+from talos_stack.lifecycle.state import Node
 from talos_stack.settings.problems import some
 from talos_stack.talos.authorities import Stage
 

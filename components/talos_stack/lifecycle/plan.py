@@ -4,12 +4,12 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from talos_stack.capabilities import Capabilities
-from talos_stack.roster import operations as op
-from talos_stack.roster.observation import Observation, Reach
-from talos_stack.roster.refusals import refusals
-from talos_stack.roster.rotation import rotation
-from talos_stack.roster.situation import Batch, Situation
-from talos_stack.roster.state import ClusterState, Node, Record
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.observation import Observation, Reach
+from talos_stack.lifecycle.refusals import refusals
+from talos_stack.lifecycle.rotation import rotation
+from talos_stack.lifecycle.situation import Batch, Situation
+from talos_stack.lifecycle.state import ClusterState, Node, Record
 from talos_stack.settings.problems import some
 from talos_stack.talos.volumes import label_of
 

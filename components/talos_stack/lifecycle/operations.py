@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from typing import ClassVar
 
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle.state import Node
 from talos_stack.settings.problems import some
 from talos_stack.settings.values import Version
 from talos_stack.talos.authorities import Stage

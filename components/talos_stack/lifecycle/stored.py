@@ -8,8 +8,8 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from talos_stack.errors import StackError
-from talos_stack.roster.packing import unpack
-from talos_stack.roster.state import FORMAT, ClusterState, Node, Record, Store
+from talos_stack.lifecycle.packing import unpack
+from talos_stack.lifecycle.state import FORMAT, ClusterState, Node, Record, Store
 from talos_stack.settings.values import Version
 
 Props = Mapping[str, Any]

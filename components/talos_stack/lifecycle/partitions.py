@@ -7,7 +7,7 @@ configuration.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from talos_stack.roster.state import Node
+from talos_stack.lifecycle.state import Node
 from talos_stack.settings.disks import bytes_in
 from talos_stack.talos.inventory import Disk, Inventory
 from talos_stack.talos.volumes import Layout, Partition, label_of

@@ -6,7 +6,7 @@ import json
 from talos_stack.addons.local_path import LocalPath
 from talos_stack.addons.storage import ReplicatedStorage, ceph_devices
 from talos_stack.documents import dump, present
-from talos_stack.roster.state import ClusterState, Node, Store
+from talos_stack.lifecycle.state import ClusterState, Node, Store
 from talos_stack.talos.rendering import NodeRendering, Rendering
 
 

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from talos_stack.documents import Document
-from talos_stack.roster import stored
-from talos_stack.roster.generations import Generations
-from talos_stack.roster.state import Record
-from talos_stack.roster.state_reading import outputs_in_export, outputs_in_this_stack
+from talos_stack.lifecycle import stored
+from talos_stack.lifecycle.generations import Generations
+from talos_stack.lifecycle.state import Record
+from talos_stack.lifecycle.state_reading import outputs_in_export, outputs_in_this_stack
 
 _OUR_SECRETS = "TalosCluster$talos:machine/secrets:Secrets::"
 _DYNAMIC = "pulumi-python:dynamic/talos-stack:"

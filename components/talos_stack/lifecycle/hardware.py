@@ -6,8 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from talos_stack.capabilities import Capabilities
-from talos_stack.roster.partitions import drop_command, layout_of, misfits
-from talos_stack.roster.state import ClusterState, Node
+from talos_stack.lifecycle.partitions import drop_command, layout_of, misfits
+from talos_stack.lifecycle.state import ClusterState, Node
 from talos_stack.settings.disks import SIZE, size_in_bytes
 from talos_stack.settings.values import Version
 from talos_stack.talos.inventory import Card, Disk, Inventory
