@@ -7,6 +7,7 @@ from ipaddress import ip_address, ip_network
 
 from talos_stack.addons.chart_values import ChartValues
 from talos_stack.checking.findings import blame, mapping, value
+from talos_stack.checking.firewall_hazards import blocked_flows
 from talos_stack.documents import Document, dig, is_on, mappings_in
 from talos_stack.references import Pending
 from talos_stack.settings.firewall import port_range
@@ -74,12 +75,10 @@ def _closed_ports(rendered: NodeRendering) -> Iterator[Problem]:
             )
             what = f"listens on port {port}, which the firewall keeps closed"
             yield from blame(rendered, field, what, f"add {rule} to cluster.firewall.allow.", True)
-    if not rendered.stack.cluster.firewall.enabled:
-        needed = (50000, *((6443, 50001, 2380) if rendered.node.is_control_plane else ()))
-        if closed := [str(port) for port in needed if _is_closed(rendered, port)]:
-            what = f"blocks the ports {', '.join(closed)}, without which the node is lost"
-            fix = "add rules for them, or remove it and turn cluster.firewall on."
-            yield from blame(rendered, "NetworkDefaultActionConfig.ingress", what, fix)
+
+
+def _blocked_flows(rendered: NodeRendering) -> Iterator[Problem]:
+    return blocked_flows(rendered, _cilium_values(rendered))
 
 
 def _older_links(rendered: NodeRendering) -> Iterator[Problem]:
@@ -220,6 +219,7 @@ def _search_domains(rendered: NodeRendering) -> Iterator[Problem]:
 NETWORK_HAZARDS = (
     _generated_rules,
     _closed_ports,
+    _blocked_flows,
     _older_links,
     _enslaved_links,
     _second_default_route,

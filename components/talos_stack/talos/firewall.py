@@ -13,7 +13,7 @@ from talos_stack.settings.stack import StackSettings
 
 TALOS_PORT = 50000
 _EVERYONE: tuple[IpNetwork, ...] = (IPv4Network("0.0.0.0/0"), IPv6Network("::/0"))
-_CHOSEN_SUBNETS = ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnets")
+CHOSEN_SUBNETS = ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnets")
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _node_networks(stack: StackSettings) -> tuple[IpNetwork, ...]:
     nodes = stack.nodes_and_pools
     found = list(dict.fromkeys(one for node in nodes for one in stack.site.subnets(node)))
     patches = {id(patch): patch for node in nodes for patch in stack.patches_of(node)}
-    for chosen in (dig(patch, field) for patch in patches.values() for field in _CHOSEN_SUBNETS):
+    for chosen in (dig(patch, field) for patch in patches.values() for field in CHOSEN_SUBNETS):
         for text in chosen if isinstance(chosen, list) else ():
             with suppress(ValueError):  # An exclusion, or what `talosctl` will refuse.
                 network = ip_network(str(text), strict=False)

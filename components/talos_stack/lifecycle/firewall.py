@@ -1,0 +1,54 @@
+"""Refuses a firewall that would keep the nodes from each other, by the addresses that they have.
+
+`check` sees only those of the stack file, and so not what a site or a lease has given a node.
+"""
+
+from collections.abc import Iterator
+
+from talos_stack.lifecycle.situation import Situation
+from talos_stack.lifecycle.state import Node
+from talos_stack.settings.needs import FLANNEL_TUNNEL
+from talos_stack.settings.problems import some
+from talos_stack.talos.ingress import CILIUM_TUNNEL, KINDS, Flow, Ingress, Peer, described, host
+
+# Those of VXLAN and Geneve.
+_CILIUM_DEFAULTS = (8472, 6081)
+
+
+def firewall_refusals(now: Situation) -> Iterator[str]:
+    found: dict[str, list[str]] = {}
+    for node in now.present:
+        ingress = now.seen.machine(node).ingress
+        is_changed = any(change.field.startswith(KINDS) for change in now.differences(node))
+        if ingress and is_changed and (flows := _blocked(now, node, ingress)):
+            found.setdefault(described(flows), []).append(node.name)
+    for what, names in found.items():
+        yield (
+            f"The new firewall of {some(names)} {what}, and the cluster needs that traffic. Fix: "
+            "let every node's internal address in, or leave these ports to cluster.firewall."
+        )
+
+
+def _blocked(now: Situation, node: Node, ingress: Ingress) -> list[Flow]:
+    others = [other for other in now.wanted.nodes if other.name != node.name]
+    peers, members = [], []
+    for other in (other for other in others if not now.record.is_new(other) or now.is_first_run):
+        # etcd may be on a network of its own, so its members count by their own addresses.
+        address = now.seen.kubelet(other.name).internal_address
+        peers.append(Peer(other.name, False, host(address)))
+        if member := now.seen.etcd.members.get(other.etcd_name):
+            members.append(Peer(other.name, True, host(member.address)))
+    of_etcd = (flow for flow in ingress.blocked(members, ()) if flow.purpose == "etcd")
+    return [*of_etcd, *ingress.blocked(peers, _tunnel_ports(ingress, peers))]
+
+
+def _tunnel_ports(ingress: Ingress, peers: list[Peer]) -> list[int]:
+    if ingress.has_flannel:
+        return [int(number) for number in FLANNEL_TUNNEL.numbers]
+    for rule in ingress.rules:
+        if rule.title == f"NetworkRuleConfig/{CILIUM_TUNNEL}":
+            return [ports.start for ports in rule.ports]
+    # The configuration does not say which port is in use. One that is open to all will do.
+    named = [port for port in _CILIUM_DEFAULTS if ingress.rules_for("udp", port)]
+    closed = {flow.port for flow in ingress.blocked(peers, named)}
+    return named if closed.issuperset(named) else []
