@@ -10,6 +10,7 @@ from talos_stack.lifecycle.state import ClusterState, Node
 from talos_stack.settings.values import Version
 from talos_stack.talos.authorities import Stage
 from talos_stack.talos.differences import Difference
+from talos_stack.talos.ingress import Ingress
 from talos_stack.talos.inventory import Inventory
 from talos_stack.talos.talosctl import EtcdMember
 from talos_stack.talos.volumes import Layout
@@ -39,6 +40,8 @@ class Machine:
     stage: Stage = Stage.OLD
     """In a rotation of the CAs. Its differences leave out those that later stages will make."""
     layout: Layout | None = None
+    ingress: Ingress | None = None
+    """The firewall of its wanted configuration, where that was compared."""
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,7 @@ class Kubelet:
     """It is we who cordoned it."""
     provider_id: str = ""
     public_address: str = ""
+    internal_address: str = ""
 
     @property
     def takes_pods(self) -> bool:

@@ -20,6 +20,7 @@ from talos_stack.talos import offline
 from talos_stack.talos.authorities import Rotation, Stage
 from talos_stack.talos.command import CallFailed, client_version
 from talos_stack.talos.differences import Difference, differences
+from talos_stack.talos.ingress import Ingress
 from talos_stack.talos.inventory import Inventory
 from talos_stack.talos.talosctl import Talosctl, attempt
 from talos_stack.talos.volumes import Layout
@@ -39,12 +40,15 @@ class Observer:
         talosctl: Talosctl | None,
         configuration: Configurations,
         rotation: Rotation | None = None,
+        suspects: Collection[str] = (),
     ) -> None:
         """There is no `talosctl` before the cluster has keys, nor a `rotation` before new ones."""
         self.record, self.wanted, self.rotation = record, wanted, rotation
         self._talosctl, self._configuration = talosctl, configuration
         self._leaving = record.departures(wanted)
         self._api: KubernetesApi | None = None
+        # The nodes that a refresh has found to differ. They are always asked in depth.
+        self._suspects = suspects
 
     def __enter__(self) -> Self:
         return self
@@ -78,7 +82,7 @@ class Observer:
 
     def everything(self, also: Collection[str] = ()) -> Observation:
         """Also asks each machine of which neither the record nor Kubernetes says enough."""
-        seen = self.health()
+        seen, also = self.health(), {*also, *self._suspects}
 
         def is_in_doubt(node: Node) -> bool:
             kubelet = seen.kubelet(node.name)
@@ -184,6 +188,8 @@ class Observer:
             machine = replace(
                 machine, differences=compare(live.active, wanted), is_unsaved=is_unsaved
             )
+            if machine.differences:
+                machine = replace(machine, ingress=Ingress.in_text(wanted, node.is_control_plane))
         return machine
 
 
@@ -216,7 +222,9 @@ def ask_etcd(talosctl: Talosctl, control_planes: Sequence[Node]) -> Etcd:
 
 def _kubelet(node: Document, fault: str | None) -> Kubelet:
     taints = dig(node, "spec.taints", ())
-    public = (a["address"] for a in dig(node, "status.addresses", ()) if a["type"] == "ExternalIP")
+    addresses = dig(node, "status.addresses", ())
+    public = (entry["address"] for entry in addresses if entry["type"] == "ExternalIP")
+    internal = (entry["address"] for entry in addresses if entry["type"] == "InternalIP")
     return Kubelet(
         fault,
         _version_in(dig(node, "status.nodeInfo.kubeletVersion", "")),
@@ -234,6 +242,7 @@ def _kubelet(node: Document, fault: str | None) -> Kubelet:
         provider_id=dig(node, "spec.providerID", ""),
         # The program reaches the nodes by IPv4.
         public_address=next((one for one in public if ":" not in one), ""),
+        internal_address=next(internal, ""),
     )
 
 

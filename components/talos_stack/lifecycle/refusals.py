@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 from talos_stack.capabilities import Capabilities
 from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.firewall import firewall_refusals
 from talos_stack.lifecycle.hardware import MOVING_THE_SYSTEM, mismatches
 from talos_stack.lifecycle.observation import Reach
 from talos_stack.lifecycle.partitions import Misfit, drop_command, misfits
@@ -25,6 +26,7 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
         yield from _takeover(now)
     yield from rotation_refusals(now)
     yield from _live_values(now)
+    yield from firewall_refusals(now)
     yield from _reused_addresses(now)
     yield from _talos_versions(now)
     yield from _kubernetes_versions(now)
