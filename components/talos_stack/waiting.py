@@ -17,6 +17,7 @@ Result = TypeVar("Result")
 Explanation = Callable[[str], str]
 """Adds to the reason why a wait is stuck. It is asked for each report, and for the error."""
 _REPORT_EVERY = 30
+_interrupted = threading.Event()
 
 
 class NotYet(StackError):
@@ -50,7 +51,14 @@ def reporting(what: str) -> Iterator[None]:
 def in_parallel(work: Callable[[Item], Result], items: Collection[Item]) -> dict[Item, Result]:
     """Each item with its result, in the items' order."""
     with ThreadPoolExecutor(32) as pool:
-        return dict(zip(items, pool.map(work, items), strict=True))
+        try:
+            return dict(zip(items, pool.map(work, items), strict=True))
+        except KeyboardInterrupt:
+            # Only the main thread gets a Ctrl-C. The others would go on to their next step.
+            _interrupted.set()
+            pool.shutdown()
+            _interrupted.clear()
+            raise
 
 
 def wait_for(
@@ -75,7 +83,12 @@ def policy(what: str, seconds: float, explain: Explanation = str) -> dict[str, A
     def give_up(attempt: tenacity.RetryCallState) -> None:
         raise StackError(f"Waited {seconds:.0f} s for {what}: {cause(attempt)}")
 
+    def stop_if_interrupted(_: tenacity.RetryCallState) -> None:
+        if _interrupted.is_set():
+            raise KeyboardInterrupt
+
     return {
+        "before": stop_if_interrupted,
         "retry": tenacity.retry_if_exception_type(NotYet),
         "wait": tenacity.wait_exponential(multiplier=0.1, exp_base=1.3, max=1),
         "stop": tenacity.stop_after_delay(seconds),

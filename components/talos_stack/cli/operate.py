@@ -1,13 +1,16 @@
 """`talos-stack status`, `reboot`, `backup` and `restore`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from talos_stack.addons.etcd_backup import EtcdBackup
 from talos_stack.cli.options import SelectedStack
 from talos_stack.errors import StackError
+
+if TYPE_CHECKING:
+    from talos_stack.operations.live import LiveStack
 
 
 def status(stack: SelectedStack = None) -> None:
@@ -35,7 +38,8 @@ def reboot(
     from talos_stack.operations.live import LiveStack
     from talos_stack.operations.reboot import rolling_reboot
 
-    rolling_reboot(LiveStack.open(stack), nodes or [])
+    with LiveStack.locked(stack, "reboot") as live:
+        rolling_reboot(live, nodes or [])
     print("Each node has rebooted, and is ready again.")
 
 
@@ -69,12 +73,17 @@ def restore(
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
     """Wipe etcd on every control plane, and start it again from a snapshot."""
+    from talos_stack.operations.live import LiveStack
+
+    with LiveStack.locked(stack, "restore") as live:
+        _restore(live, snapshot, yes)
+
+
+def _restore(live: "LiveStack", snapshot: str | None, yes: bool) -> None:
     from talos_stack.lifecycle.observer import ask_etcd
     from talos_stack.operations import snapshots
     from talos_stack.operations.bucket import Bucket
-    from talos_stack.operations.live import LiveStack
 
-    live = LiveStack.open(stack)
     if snapshot and Path(snapshot).is_file():
         content = Path(snapshot).read_bytes()
     elif settings := live.settings.addon(EtcdBackup):

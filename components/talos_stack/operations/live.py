@@ -1,6 +1,8 @@
 """A stack that is up, as its file and its outputs describe it."""
 
 import json
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 
@@ -27,12 +29,24 @@ class LiveStack:
 
     @classmethod
     def open(cls, name: str | None) -> "LiveStack":
-        name = name or pulumi("stack", "--show-name").strip()
+        name = name or _selected()
         settings = stack_file.settings_of(name)
         outputs = json.loads(pulumi("stack", "output", "--json", "--show-secrets", "-s", name))
         if "talosconfig" not in outputs:
             raise StackError(f"The stack {name} is not up. Run `pulumi up -s {name}` first.")
         return cls(name, settings, outputs)
+
+    @classmethod
+    @contextmanager
+    def locked(cls, name: str | None, command: str) -> Iterator["LiveStack"]:
+        """It is read only once the lock is held, so no other run can have changed it since."""
+        from talos_stack.operations.lock import stack_lock
+
+        name = name or _selected()
+        # A mistake in the stack file is best told in our own words.
+        stack_file.settings_of(name)
+        with stack_lock(name, command):
+            yield cls.open(name)
 
     @property
     def nodes(self) -> list[Node]:
@@ -69,3 +83,7 @@ class LiveStack:
     def secret(self, key: str) -> str:
         answer = pulumi("config", "get", "--json", full_key(key), "-s", self.name)
         return str(json.loads(answer)["value"])
+
+
+def _selected() -> str:
+    return pulumi("stack", "--show-name").strip()
