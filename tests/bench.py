@@ -18,7 +18,16 @@ from support.measuring import in_turns, peak_memory, seconds
 from support.plans import healthy, state_of
 from support.real_nodes import platform, sandbox
 from support.real_nodes.lab import NO_ADDRESSES, RealNodesLab, three_nodes
-from support.stacks import ROOT, UPSTREAM_IF_THERE, edited, homelab, lean, project, sharing_io
+from support.stacks import (
+    PODINFO,
+    ROOT,
+    UPSTREAM_IF_THERE,
+    edited,
+    homelab,
+    lean,
+    project,
+    sharing_io,
+)
 from talos_stack.lifecycle.plan import plan as make_plan
 from talos_stack.lifecycle.state import Record
 from talos_stack.rehearsal import tools
@@ -48,6 +57,8 @@ CHAIN = [
 # An upgrade and its reboot together take as long as an installation.
 UPGRADE_DELAYS = {"pull": 5, "upgrade": 10, "reboot": 18}
 ROUNDS = 5
+# For a run that is not measured. The lab has no machine to lose track of.
+UNSAVED = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
 
 
 def with_nodes(count):
@@ -121,12 +132,29 @@ def preview():
         yield "No-change preview, against an empty program", ours, empty, "s", 2.5
 
         with lab_of(with_nodes(300)) as large:
-            # This run is not measured, and the lab has no machine to lose track of.
-            unsaved = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
-            environment = large.environment | unsaved
+            environment = large.environment | UNSAVED
             large.succeeds("up", "--skip-preview", "--parallel=332", env=environment)
             many, few = in_turns(no_change(large), no_change(lab), rounds=ROUNDS)
             yield "No-change preview with 300 nodes, against 3", many, few, "s", 4
+
+
+def drift():
+    def checking(lab):
+        def check():
+            code, output = lab.told("summary", "--drift")
+            assert code == 0, output
+
+        return check
+
+    releases = {f"app{n}": PODINFO | {"namespace": "apps"} for n in range(40)}
+    with (
+        lab_of(with_own_machines(3)) as small,
+        lab_of(with_own_machines(100) | {"releases": releases}) as large,
+    ):
+        for lab in (small, large):
+            lab.succeeds("up", "--skip-preview", env=lab.environment | UNSAVED)
+        many, few = in_turns(checking(large), checking(small), rounds=3)
+    yield "The drift check of 100 nodes and 40 releases, against 3 nodes", many, few, "s", 3
 
 
 def size():
@@ -283,7 +311,7 @@ def main(names):
     if sandbox.MARK not in os.environ:
         print("| Measure | Measured | Ratio | Target |\n|---|---|---|---|")
     missed = False
-    usual = (up, preview, size, check, render, plan, upgrade, rehearsal, verify, tests)
+    usual = (up, preview, drift, size, check, render, plan, upgrade, rehearsal, verify, tests)
     for measure in [one for one in (*usual, serial) if one.__name__ in names] or usual:
         for title, ours, base, unit, target in measure():
             missed |= bool(target and ours / base > target)

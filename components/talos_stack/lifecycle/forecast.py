@@ -6,6 +6,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
+from talos_stack.documents import dig
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.state import Node
@@ -43,8 +44,9 @@ class Forecast:
 
     @property
     def is_at_rest(self) -> bool:
-        """Whether the last run reached this very state, so that no node has to be asked."""
-        return self.record.is_settled and self.record.state == self.wanted
+        """Whether the last run reached this very state, and no refresh has found drift since."""
+        is_reached = self.record.is_settled and self.record.state == self.wanted
+        return is_reached and "drift" not in self._roster
 
     @property
     def secret_texts(self) -> list[str]:
@@ -57,7 +59,10 @@ class Forecast:
         from talos_stack.lifecycle.observer import Observer
 
         rotation = self._history.generations.rotation
-        return Observer(self.record, self.wanted, self.talosctl, self._configuration, rotation)
+        drifted = dig(self._roster, "drift.nodes", ())
+        return Observer(
+            self.record, self.wanted, self.talosctl, self._configuration, rotation, drifted
+        )
 
     @cached_property
     def talosctl(self) -> Talosctl | None:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 import pulumi
 
+from talos_stack.documents import dig, load_all
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.lifecycle.packing import unpacked
@@ -21,12 +22,16 @@ if TYPE_CHECKING:
     from talos_stack.talos.talosctl import Talosctl
 
 # A change of any other prop, such as a renewed certificate, needs no node.
-_CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", "patches")
+_CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", "patches", "drift")
+_DRIFT_HEADING = "The nodes differ from what the last successful `up` left:"
 # A preview shows these from the inputs, so the outputs need no copy of them.
 _ONLY_SHOWN = dict.fromkeys(("roleFields", "nodeFields"))
 
 
 class RosterProvider(Provider):
+    """A refresh adds the output `drift`. No input has that name, so an update follows."""
+
+    computed = ("fingerprints",)
     ignored = ("wasSettled", "rotation", *_ONLY_SHOWN)
     secret = ("talosconfig", "configurations", "patches", "secrets", "serverDeleter", "rotation")
 
@@ -35,22 +40,14 @@ class RosterProvider(Provider):
 
     def converge(self, olds: Props | None, news: Props) -> Props:
         olds, news = olds and unpacked(olds), unpacked(news)
-        if olds and all(olds.get(key) == news[key] for key in _CALLS_FOR_WORK):
-            return _ONLY_SHOWN
+        if olds and all(olds.get(key) == news.get(key) for key in _CALLS_FOR_WORK):
+            return {"fingerprints": olds.get("fingerprints", {}), **_ONLY_SHOWN}
         from talos_stack.lifecycle import runner, stored
         from talos_stack.lifecycle.clients import Clients
+        from talos_stack.lifecycle.drift import Configurations
         from talos_stack.lifecycle.observer import Observer
-        from talos_stack.talos.offline import assemble
 
-        def parts(props: Props, node: "Node") -> tuple[str, list[str]]:
-            return props["configurations"].get(node.role), props["patches"].get(node.name)
-
-        def configuration(node: "Node") -> str:
-            if node.name not in assembled:
-                assembled[node.name] = assemble(*parts(news, node))
-            return assembled[node.name]
-
-        assembled: dict[str, str] = {}
+        before, configurations = Configurations(olds or {}), Configurations(news)
         wanted, talosctl = stored.state_in(news), _talosctl(news)
         record = stored.record_of(olds, {key: news[key] for key in ("revision", "departed")})
         has_same_secrets = not olds or olds.get("secrets", news["secrets"]) == news["secrets"]
@@ -59,25 +56,28 @@ class RosterProvider(Provider):
             record = replace(record, rotating_to=wanted.ca_generation)
         # What a site or the provider has changed in a configuration is in no digest.
         staying = (node for node in wanted.nodes if olds and record.node(node.name))
-        also = {node.name for node in staying if parts(olds or {}, node) != parts(news, node)}
+        also = {node.name for node in staying if before.parts(node) != configurations.parts(node)}
+        also.update(dig(olds, "drift.nodes", ()))
         deleter = news["serverDeleter"]
         delete = partial(resolve_name(deleter["function"]), deleter["token"]) if deleter else None
-        with Observer(record, wanted, talosctl, configuration, rotation) as observer:
+        with Observer(record, wanted, talosctl, configurations.of, rotation) as observer:
             secrets = [*news["secrets"].values(), *(olds or {}).get("secrets", {}).values()]
-            clients = Clients(observer, talosctl, configuration, delete, secrets)
+            clients = Clients(observer, talosctl, configurations.of, delete, secrets)
             behind = runner.converge(clients, also).behind
 
         def reached(node: "Node") -> "Node":
-            before = record.node(node.name) or node
-            stale = replace(node, digest="", installer=before.installer)
+            recorded = record.node(node.name) or node
+            stale = replace(node, digest="", installer=recorded.installer)
             return stale if node.name in behind else node
 
         # A node that is behind makes the outputs differ from the inputs, and so the next run come.
         state = replace(wanted, nodes=tuple(map(reached, wanted.nodes)))
-        return {"state": stored.as_text(state), **_ONLY_SHOWN}
+        fingerprints = configurations.fingerprints(wanted, dig(olds, "fingerprints", {}))
+        return {"state": stored.as_text(state), "fingerprints": fingerprints, **_ONLY_SHOWN}
 
     def observe(self, props: Props) -> Props:
         from talos_stack.lifecycle import stored
+        from talos_stack.lifecycle.drift import find_drift
         from talos_stack.talos.talosctl import Talosctl
 
         _remove_kubeconfigs(props)
@@ -86,11 +86,18 @@ class RosterProvider(Provider):
         def is_blank(node: "Node") -> bool:
             return not talosctl.answers(node.address) and talosctl.in_maintenance(node.boots_at)
 
-        found = in_parallel(is_blank, state.nodes)
         if state.format == 1:
+            # The next `up` moves it to today's format, and asks every node as it does so.
+            found = in_parallel(is_blank, state.nodes)
             return props | {"rebuilt": [node.name for node in state.nodes if found[node]]}
-        nodes = tuple(replace(node, is_blank=found[node]) for node in state.nodes)
-        return props | {"state": stored.as_text(replace(state, nodes=nodes))}
+        drift = find_drift(unpacked(props), talosctl)
+        observed = {key: value for key, value in props.items() if key != "drift"}
+        if drift.findings:
+            progress("\n".join([_DRIFT_HEADING, *(f"- {line}" for line in drift.findings)]))
+            observed["drift"] = {"nodes": list(drift.suspects), "findings": list(drift.findings)}
+        if drift.state != state:
+            observed["state"] = stored.as_text(drift.state)
+        return observed
 
     def remove(self, props: Props) -> None:
         from talos_stack.lifecycle import stored
@@ -183,7 +190,5 @@ def _reset(props: Props, addresses: dict[str, str]) -> dict[str, str]:
 
 
 def _remove_kubeconfigs(props: Props) -> None:
-    from talos_stack.documents import dig, load_all
-
     authority = dig(load_all(props["configurations"]["controlplane"])[0], "cluster.ca.crt")
     remove_copies_of(f"certificate-authority-data: {authority}")

@@ -36,7 +36,7 @@ class File(NamedTuple):
 
 
 def talosctl(
-    *arguments: str | File, timeout: float = 120, address: str = "talosctl"
+    *arguments: str | File, timeout: float = 120, address: str = "talosctl", check: bool = True
 ) -> "subprocess.CompletedProcess[str]":
     with ExitStack() as open_files:
         command, descriptors = ["talosctl"], []
@@ -60,7 +60,7 @@ def talosctl(
             raise NotInstalled("`talosctl` is not on PATH. Install it, then run again.") from None
         except subprocess.TimeoutExpired:
             raise CallFailed(f"{address} did not answer within {timeout:.0f} s") from None
-    if done.returncode:
+    if done.returncode and check:
         raise CallFailed(done.stderr)
     return done
 

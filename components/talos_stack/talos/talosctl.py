@@ -4,7 +4,8 @@ import json
 import re
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
@@ -17,10 +18,13 @@ from talos_stack.talos.command import QUESTION, File, last_version_in, talosctl
 from talos_stack.talos.command import CallFailed as CallFailed
 from talos_stack.talos.command import client_version as client_version
 from talos_stack.talos.pipes import served
+from talos_stack.waiting import in_parallel
 
 Answer = TypeVar("Answer")
 
 _OPERATION = 1800
+# `talosctl get` asks one node after another, so a node that hangs holds up those of its call.
+_NODES_PER_CALL = 25
 
 
 class EtcdMember(NamedTuple):
@@ -91,10 +95,29 @@ class Talosctl:
     def get(
         self, address: str, kind: str, *flags: str, timeout: float = QUESTION
     ) -> dict[str, Any]:
-        """Each resource's `spec` by its ID. `talosctl` prints one indented object after another."""
+        """Each resource's `spec` by its ID."""
         output = self.run(address, "get", kind, "--output=json", *flags, timeout=timeout).stdout
-        resources = json.loads("[{}]".format(output.replace("\n}\n{", "\n},{")))
-        return {str(one["metadata"]["id"]): one["spec"] for one in resources}
+        return {str(found["metadata"]["id"]): found["spec"] for found in _resources_in(output)}
+
+    def get_from_many(
+        self, through: str, addresses: Sequence[str], kind: str
+    ) -> dict[str, dict[str, Any]]:
+        """`get` by address, passed on by a control plane. A node with no answer is left out."""
+
+        def ask(start: int) -> str:
+            # `talosctl` looks the kind up on the first node, and gives up if that one is down.
+            nodes = dict.fromkeys((through, *addresses[start : start + _NODES_PER_CALL]))
+            with suppress(CallFailed), self._talosconfig() as flag:
+                target = flag, "-e", through, "-n", ",".join(nodes)
+                arguments = "get", kind, "--output=json", *target
+                return talosctl(*arguments, timeout=QUESTION, address=through, check=False).stdout
+            return ""
+
+        answers: dict[str, dict[str, Any]] = {}
+        for output in in_parallel(ask, range(0, len(addresses), _NODES_PER_CALL)).values():
+            for found in _resources_in(output):
+                answers.setdefault(found["node"], {})[str(found["metadata"]["id"])] = found["spec"]
+        return answers
 
     def hostname(self, address: str) -> str:
         return str(dig(self.get(address, "hostname"), "hostname.hostname", ""))
@@ -182,13 +205,23 @@ class Talosctl:
         self, address: str, *arguments: str | File, timeout: float = QUESTION
     ) -> "subprocess.CompletedProcess[str]":
         """Ask the node itself, never through another that may be the one in trouble."""
+        with self._talosconfig() as flag:
+            target = flag, "-e", address, "-n", address
+            return talosctl(*arguments, *target, timeout=timeout, address=address)
+
+    @contextmanager
+    def _talosconfig(self) -> Iterator[str]:
         # Not a file descriptor: `talosctl` may read this twice, and macOS shares their offset.
         with (
             tempfile.TemporaryDirectory() as folder,
             served(Path(folder, "talosconfig"), self.talosconfig) as pipe,
         ):
-            target = f"--talosconfig={pipe}", "-e", address, "-n", address
-            return talosctl(*arguments, *target, timeout=timeout, address=address)
+            yield f"--talosconfig={pipe}"
+
+
+def _resources_in(output: str) -> list[Any]:
+    """`talosctl` prints one indented object after another."""
+    return list(json.loads("[{}]".format(output.replace("\n}\n{", "\n},{"))))
 
 
 def _client() -> Capabilities:
