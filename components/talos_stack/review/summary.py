@@ -92,6 +92,9 @@ def _lines(preview: Document, stack: str | None) -> Iterator[str]:
     yield from _section("What follows", (f"- {line}" for line in _losses(steps)))
     plans = (said.partition(HEADING)[2] for said in _said(preview, "info") if HEADING in said)
     yield from _section("The plan for the nodes", (_block(one, LONGEST // 2) for one in plans))
+    updated = (step for step in raw if step["op"] == "update")
+    drift = (line for step in updated for line in dig(step, "oldState.outputs.drift.findings", ()))
+    yield from _section("Drift on the nodes", (f"- {code(line, 1000)}" for line in drift))
     yield from _section("Warnings", map(_block, warnings))
     if roster and roster.op == "update":
         yield from _section("Talos configuration", _fields(roster))
