@@ -10,10 +10,8 @@ from contextlib import suppress
 import pytest
 
 from support.labs import DrivenLab
-from support.stacks import DAY_ONE, equinix
+from support.stacks import DAY_ONE, equinix, lean
 from talos_stack.rehearsal.steps import Fault
-
-pytestmark = pytest.mark.long
 
 # In the order in which a first `up` meets them. These stall, rather than fail, until healed.
 STALLING = ("bgp-neighbors", "install", "api", "crds")
@@ -30,6 +28,7 @@ FIRST_UP = [
 ]
 
 
+@pytest.mark.long
 def test_a_first_up_survives_a_failure_at_every_step(tmp_path):
     with DrivenLab(tmp_path, equinix(DAY_ONE | {"pools.control.nodes": ["node1"]})) as lab:
         for faults in FIRST_UP:
@@ -49,7 +48,7 @@ def test_a_first_up_survives_a_failure_at_every_step(tmp_path):
 
 
 def test_ctrl_c_just_after_the_bootstrap_does_not_bootstrap_again(tmp_path):
-    with DrivenLab(tmp_path, equinix(DAY_ONE)) as lab:
+    with DrivenLab(tmp_path, lean(control_planes=1, workers=0)) as lab:
         lab.steps.fail(Fault("api"))
         command = "pulumi", "up", "--yes", "--skip-preview", "--non-interactive"
         up = lab.start(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
@@ -71,6 +70,7 @@ def test_ctrl_c_just_after_the_bootstrap_does_not_bootstrap_again(tmp_path):
         lab.assert_was_safe()
 
 
+@pytest.mark.long
 def test_a_seeded_sequence_of_edits_and_faults_ends_converged(tmp_path):
     chance = random.Random(4)
     control, workers = ["c1", "c2", "c3"], ["w1"]

@@ -7,12 +7,8 @@ import pytest
 
 from support.labs import DrivenLab
 from support.s3 import S3
-from support.stacks import GONE, single_node
+from support.stacks import GONE, lean
 from talos_stack.rehearsal import audits
-
-pytestmark = pytest.mark.long
-
-LAYER_2 = {"site.bgp": GONE, "site.addresses": GONE, "site.loadBalancerRange": "192.0.2.240/29"}
 
 
 @pytest.fixture
@@ -24,7 +20,8 @@ def s3():
 def test_two_checkouts_share_one_locked_state(s3, tmp_path):
     backend = f"s3://state?endpoint={s3.address}&disableSSL=true&s3ForcePathStyle=true&region=lab"
     environment = {"PULUMI_BACKEND_URL": backend, **s3.credentials}
-    with DrivenLab(tmp_path / "first", single_node(LAYER_2), environment=environment) as lab:
+    sections = lean(control_planes=1, workers=0)
+    with DrivenLab(tmp_path / "first", sections, environment=environment) as lab:
         lab.edit({"cluster.allowLocalState": GONE})
         second = shutil.copytree(lab.project.folder, tmp_path / "second")
         home = shutil.copytree(
@@ -37,12 +34,15 @@ def test_two_checkouts_share_one_locked_state(s3, tmp_path):
         def interfere(event):
             if event.step == "schematic":
                 refusals.append(lab.attempt("up", "-s", "test", **elsewhere))
+                refusals.append(lab.tool("reboot", "-s", "test", **elsewhere))
 
         lab.steps.watchers.append(interfere)
-        lab.up()
-        (refused,) = refusals
+        lab.up(None, "--skip-preview")
+        refused, reboot = refusals
         assert refused.returncode != 0
         assert "the stack is currently locked" in refused.stdout
+        assert reboot.returncode == 1
+        assert reboot.stderr.startswith("The stack test is locked by ")
         assert lab.problems() == []
         assert list((lab.workspace.root / "state").iterdir()) == []
 
