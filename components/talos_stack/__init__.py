@@ -24,6 +24,8 @@ if TYPE_CHECKING:
     from talos_stack.program import load_stack as load_stack
     from talos_stack.roster.cluster import TalosCluster as TalosCluster
     from talos_stack.roster.cluster import TalosClusterSettings as TalosClusterSettings
+    from talos_stack.roster.node import NodeSettings as NodeSettings
+    from talos_stack.roster.node import TalosNode as TalosNode
     from talos_stack.secrets import Generated as Generated
     from talos_stack.settings.cluster import ClusterSettings as ClusterSettings
     from talos_stack.settings.images import TalosImage as TalosImage
@@ -39,8 +41,6 @@ if TYPE_CHECKING:
     from talos_stack.spec import ClusterSpec as ClusterSpec
     from talos_stack.talos.node import BgpNeighbor as BgpNeighbor
     from talos_stack.talos.node import Machine as Machine
-    from talos_stack.talos.node import NodeSettings as NodeSettings
-    from talos_stack.talos.node import TalosNode as TalosNode
 
 
 @cache

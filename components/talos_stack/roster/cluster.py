@@ -22,6 +22,7 @@ from talos_stack.references import Reference, references_in
 from talos_stack.resolver import Resolver
 from talos_stack.roster.deletions import hold_deletions
 from talos_stack.roster.keys import Keys
+from talos_stack.roster.node import NodeSettings, TalosNode
 from talos_stack.roster.preflight import Checked, preflight
 from talos_stack.roster.resources import Intent, IntentProvider, Roster
 from talos_stack.settings.routing import PEER_ROUTES
@@ -29,7 +30,7 @@ from talos_stack.spec import ClusterSpec
 from talos_stack.talos.backup_key import BackupKey
 from talos_stack.talos.fields import fields
 from talos_stack.talos.image import ImageFactory
-from talos_stack.talos.node import Machine, NodeSettings, TalosNode
+from talos_stack.talos.node import Machine
 from talos_stack.talos.rendering import NodeRendering
 
 

@@ -13,7 +13,7 @@ from talos_stack.rehearsal.plugins.model import Function, Plugin, Resource, secr
 from talos_stack.rehearsal.plugins.talos_secrets import CLIENT, MACHINE_SECRETS
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos import factory
-from talos_stack.rehearsal.talos.configuration import patch_files, patched
+from talos_stack.rehearsal.talos.configuration import Configuration, patch_files, patched
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos.kinds import SetAside, refuse_newer
 from talos_stack.rehearsal.workspace import Workspace
@@ -137,8 +137,21 @@ class TalosStandIn:
     def _apply(self, inputs: Document) -> Document:
         text = patched(inputs["machineConfigurationInput"], _patches_in(inputs), self.workspace)
         mode = inputs.get("applyMode", "auto").replace("_", "-")
+        if mode == "staged-if-needing-reboot":
+            mode = "staged" if self._needs_reboot(inputs["node"], text) else "auto"
         self._send(inputs, "apply-config", "--file=sent", f"--mode={mode}", sent=text)
         return {"machineConfiguration": secret(text)}
+
+    def _needs_reboot(self, address: str, text: str) -> bool:
+        """The real one's dry run. Where that fails, it goes on as if no reboot were needed."""
+        try:
+            machine = self.fleet.answering_at(address)
+            # Before 1.13, maintenance mode names no mode in its answer, and the default is REBOOT.
+            if machine.configuration is None and machine.image.series < (1, 13):
+                return True
+            return self.fleet.mode_for(machine, Configuration(text), "auto") == "reboot"
+        except Refusal:
+            return False
 
     def _kubeconfig(self, inputs: Document) -> Document:
         return {"kubeconfigRaw": secret(self._send(inputs, "kubeconfig", "-"))}
