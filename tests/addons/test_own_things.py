@@ -87,6 +87,15 @@ def test_a_mistake_in_the_stack_file_is_one_message(write, changes, message):
     assert message in told
 
 
+def test_a_foundation_comes_between_the_pod_network_and_the_other_add_ons(write):
+    write({"dns.yaml": "{apiVersion: v1, kind: ConfigMap, metadata: {name: dns}}"})
+    order = settings(
+        homelab({"manifests.dns": {"path": "dns.yaml", "foundation": True}})
+    ).install_order
+    assert "cilium" in order["manifests.dns"]
+    assert "manifests.dns" in order["certManager"]
+
+
 def test_a_manifest_is_read_as_kubectl_reads_it(write):
     text = (
         "---\r\n# Nothing.\r\n---\r\napiVersion: v1\r\nkind: List\r\nitems:\r\n"

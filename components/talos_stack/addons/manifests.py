@@ -32,6 +32,8 @@ class ManifestsEntry(Entry):
     """For the objects that name none."""
     depends_on: Many[Word] = ()
     """Releases, manifests and add-ons to install first, beside the network, Gateway and storage."""
+    foundation: bool = False
+    """Applies it right after the pod network, before the other add-ons, which may need it."""
     timeout: Whole = Field(default=120, ge=1)
     """Seconds to wait for the API to know each object's kind and to take it."""
 
@@ -56,7 +58,8 @@ class NamedManifests(Addon):
     def needs(self, stack: StackSettings) -> Needs:
         key = PREFIX + self.name
         return Needs(
-            after=installed_before(stack, key, self.entry.depends_on),
+            after=installed_before(stack, key, self.entry.depends_on, self.entry.foundation),
+            foundation=self.entry.foundation,
             secrets=tuple(secrets_in(self.objects, key)),
         )
 
