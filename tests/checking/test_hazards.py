@@ -3,7 +3,7 @@
 import pytest
 
 from support.configurations import findings
-from support.stacks import GONE, homelab, single_node
+from support.stacks import GONE, PODINFO, homelab, single_node
 
 DERIVED = "is derived, and the rest of the stack relies on it. Fix:"
 DHCP = {"pools.control.interface": {"dhcp": True}, "site.apiAddress": GONE}
@@ -189,6 +189,13 @@ def test_what_only_a_control_plane_may_set_is_refused_on_workers(patch, message)
     (said,) = findings(homelab({"pools.workers.patches": patch}))
     assert said.startswith("error: pools.workers.patches[0] = machine.node")
     assert message in said
+
+
+def test_turning_coredns_off_is_a_hazard_only_with_no_foundation_of_ones_own():
+    off = {"cluster.patches": [cluster(coreDNS={"disabled": True})]}
+    (said,) = findings(single_node(off))
+    assert "no DNS. Fix: install a DNS server under releases or manifests, with `foundation" in said
+    assert findings(single_node(off | {"releases.names": PODINFO | {"foundation": True}})) == []
 
 
 def test_an_opened_port_and_a_rule_of_ones_own_are_no_hazard():

@@ -170,9 +170,15 @@ def _pod_network(rendered: NodeRendering) -> Iterator[Problem]:
     if rendered.node.is_control_plane and stack.cni == "cilium" and has_proxy and replaces_proxy:
         what = "runs kube-proxy beside Cilium, which replaces it"
         yield from blame(rendered, field, what, "remove it.", warning=True)
-    if is_on(value(rendered, field := "cluster.coreDNS.disabled")) and stack.platform:
+    has_own_dns = any(need.foundation for key, need in stack.needs.items() if "." in key)
+    if (
+        is_on(value(rendered, field := "cluster.coreDNS.disabled"))
+        and stack.platform
+        and not has_own_dns
+    ):
         what = "leaves the pods of the stack's add-ons with no DNS"
-        yield from blame(rendered, field, what, "see that a release installs a DNS server.", True)
+        fix = "install a DNS server under releases or manifests, with `foundation: true`."
+        yield from blame(rendered, field, what, fix, warning=True)
     forwarded = "machine.features.hostDNS.forwardKubeDNSToHost"
     if is_on(value(rendered, forwarded)) and not dig(rendered.fitting.ours, forwarded):
         what = "breaks CoreDNS, since Cilium has bpf.masquerade"
