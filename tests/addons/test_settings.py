@@ -120,6 +120,25 @@ def test_a_dashboard_is_served_only_when_protected():
     assert "longhorn" not in stack.endpoints
 
 
+@pytest.mark.parametrize("hosts", ["a", "ab", "ba", "bac", "bca"])
+@pytest.mark.parametrize("name", ["web", "web-a"])
+def test_no_order_of_a_releases_hosts_makes_a_protected_one_public(hosts, name):
+    release = PODINFO | {"expose": [EXPOSED | {"host": host} for host in hosts]}
+    sections = sharing_io({"releases.web": release, "addons.authentik.protect": name})
+    assert problems(sections) == []
+    served = {key: found for key, found in settings(sections).endpoints.items() if "web" in key}
+    assert list(served) == ["web", *(f"web-{host}" for host in hosts[1:])]
+    protected = {endpoint.host for endpoint in served.values() if endpoint.protected}
+    assert protected == (set(hosts) if name == "web" else {"a"})
+
+
+@pytest.mark.parametrize("name", ["old", "web-old"])
+def test_renaming_what_protect_names_is_refused(name):
+    release = PODINFO | {"expose": EXPOSED}
+    (problem,) = problems(sharing_io({"releases.web": release, "addons.authentik.protect": name}))
+    assert f"addons.authentik.protect = {name}: is not a URL of this stack" in problem
+
+
 def test_a_release_does_not_loosen_an_add_ons_namespace_unasked():
     releases = {"a": PODINFO, "b": PODINFO | {"namespace": "cert-manager"}}
     levels = settings(homelab({"releases": releases})).namespaces

@@ -160,13 +160,14 @@ class NamedRelease(Addon):
             ),
             endpoints=tuple(
                 Endpoint(
-                    f"{self.name}-{one.host.strip('.').replace('.', '-')}" if index else self.name,
+                    self._url_key(one) if index else self.name,
                     one.host,
                     ServiceRef(self.namespace, one.service),
                     one.port,
                     protected=one.protect,
                     key=f"{PREFIX}{self.name}.expose.host",
                     private=one.gateway == "private",
+                    other_names=(self.name, self._url_key(one)),
                 )
                 for index, one in enumerate(entry.expose)
             ),
@@ -187,6 +188,9 @@ class NamedRelease(Addon):
                 entry.timeout,
             )
         )
+
+    def _url_key(self, exposed: Expose) -> str:
+        return f"{self.name}-{exposed.host.strip('.').replace('.', '-')}"
 
     def _addressed(self, address: ReservedFor) -> ServiceRef:
         labels = address.labels or {"app.kubernetes.io/instance": self.name}

@@ -52,6 +52,12 @@ class Endpoint:
     private: bool = False
     """Whether the private Gateway serves it, where the stack has one. It also serves every
     endpoint with no login."""
+    other_names: tuple[str, ...] = ()
+    """More names by which `protect` covers it. Unlike `name`, they depend on no order."""
+
+    @property
+    def names(self) -> tuple[str, ...]:
+        return self.name, *self.other_names
 
     @property
     def purpose(self) -> str:

@@ -301,12 +301,12 @@ class StackSettings(Layout):
         return {
             one.name: replace(
                 one,
-                protected=one.protected or one.name in protect,
+                protected=one.protected or not protect.isdisjoint(one.names),
                 private=has_private and (one.private or one.login == "none"),
             )
             for need in self.needs.values()
             for one in need.endpoints
-            if one.login != "none" or one.name in protect
+            if one.login != "none" or not protect.isdisjoint(one.names)
         }
 
     @cached_property

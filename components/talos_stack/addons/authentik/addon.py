@@ -54,7 +54,8 @@ class Authentik(DataAddon):
     github: GitHubLogin | None = None
     """Login with GitHub."""
     protect: Many[Word] = ()
-    """URLs that only a user who has logged in may reach, by their keys in the output `urls`."""
+    """URLs that only a user who has logged in may reach, by their keys in the output `urls`.
+    A release's name covers all of its hosts, and `RELEASE-HOST` covers one."""
     kubernetes: KubernetesLogin | None = None
     """Lets people use `kubectl` with their own login."""
     database_size: Quantity = "8Gi"
@@ -79,7 +80,8 @@ class Authentik(DataAddon):
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
         key = "addons.authentik.protect"
-        logins = {one.name: one.login for need in stack.needs.values() for one in need.endpoints}
+        endpoints = [endpoint for need in stack.needs.values() for endpoint in need.endpoints]
+        logins = {name: endpoint.login for endpoint in endpoints for name in endpoint.names}
         for name in self.protect:
             if name not in logins:
                 fix = suggest(name, (one for one in logins if logins[one] != "machines"))
