@@ -10,6 +10,7 @@ from talos_stack.addons.checks import Check, Failed, Page
 from talos_stack.cli.verify.deadline import Deadline, OutOfTime
 from talos_stack.cli.verify.network import PER_POOL, sample
 from talos_stack.cli.verify.runner import run_check
+from talos_stack.cli.verify.volumes import _require_new_volumes
 from talos_stack.kubernetes.manifests import Ref, manifest
 
 NOW = datetime.now(UTC)
@@ -217,6 +218,32 @@ def test_a_helm_release_that_would_install_a_second_copy_is_named(namespace, spe
     ref = Ref("helm.toolkit.fluxcd.io/v2", "HelmRelease", "cert-manager", namespace)
     said = verdict(homelab(FLUX), "flux", "handover", Cluster(manifest(ref, spec=spec)))
     assert f"Fix: give it {fix} in its `spec`." in said if fix else said.startswith("passed")
+
+
+@pytest.mark.parametrize(
+    ("parameters", "outcome"),
+    [
+        ({"subDir": "media"}, "skipped"),
+        ({"subdir": "${pvc.metadata.name}"}, "skipped"),
+        ({"pathPattern": "${.PVC.annotations.nfs.io/storage-path}"}, "skipped"),
+        ({"subDir": "${pvc.metadata.namespace}/${pvc.metadata.name}"}, "passed"),
+        ({"pathPattern": "{{ .PVC.Namespace }}/{{ .PVC.Name }}"}, "passed"),
+        ({"share": "/export"}, "passed"),
+    ],
+)
+def test_no_volume_is_made_in_a_folder_that_may_hold_data(parameters, outcome):
+    ref = Ref("storage.k8s.io/v1", "StorageClass", "nfs")
+    cluster = Cluster(manifest(ref, provisioner="nfs.csi.k8s.io", parameters=parameters))
+    check = Check("volume", lambda found: _require_new_volumes(found, "nfs") or "made")
+    result = run_check("cluster", check, cluster, Deadline(0))
+    assert result.outcome == outcome
+    assert ("may share the folder" in result.message) == (outcome == "skipped")
+
+
+def test_ciliums_sessions_are_skipped_where_it_does_not_report_them():
+    sections = homelab({"addons.cilium.values.bgpControlPlane.statusReport.enabled": False})
+    said = verdict(sections, "cilium", "BGP sessions", Cluster(cilium_node("n0", None)))
+    assert said.startswith("skipped: With `bgpControlPlane.statusReport` off")
 
 
 def test_a_large_pool_is_sampled_and_a_node_that_is_not_ready_is_left_out():

@@ -92,7 +92,10 @@ class Cilium(ChartAddon):
 
     def checks(self, stack: StackSettings) -> Iterator[Check]:
         if "metallb" not in stack.addons and isinstance(stack.site.routing(stack), Bgp):
-            yield Check("BGP sessions", cilium_sessions)
+            reports = self.chart_values("addons.cilium").is_on(
+                "bgpControlPlane.statusReport.enabled", True
+            )
+            yield Check("BGP sessions", lambda cluster: cilium_sessions(cluster, reports))
 
     def install(self, stack: StackSettings) -> Install:
         announces, routing = "metallb" not in stack.addons, _routing(stack)

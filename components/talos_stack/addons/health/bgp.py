@@ -22,7 +22,11 @@ class Session(NamedTuple):
     """Why it is down. It is empty while the session is established."""
 
 
-def cilium_sessions(cluster: RunningCluster) -> str:
+def cilium_sessions(cluster: RunningCluster, are_reported: bool) -> str:
+    if not are_reported:
+        raise Skipped(
+            "With `bgpControlPlane.statusReport` off, only `cilium bgp peers` shows them."
+        )
     sessions = []
     for node in cluster.every(Ref("cilium.io/v2", "CiliumBGPNodeConfig")):
         states = {peer["peerAddress"]: peer.get("peeringState") for peer in _peers(node, "status")}

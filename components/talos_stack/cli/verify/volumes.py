@@ -1,5 +1,6 @@
 """A volume of each StorageClass, written by one pod and read back by another."""
 
+import re
 import secrets
 from collections.abc import Iterator
 from functools import partial
@@ -16,6 +17,10 @@ from talos_stack.settings.stack import StackSettings
 _CLASS = Ref("storage.k8s.io/v1", "StorageClass")
 # Longhorn's XFS volumes and Hetzner's have a smallest size, and a provisioner may round up.
 _SIZE = "1Gi"
+# With these parameters, the NFS, SMB and local-path provisioners let a class choose the folder.
+_FOLDER_PARAMETERS = ("subdir", "pathpattern")
+# Only the volume's name and the claim's namespace are sure to be this run's own.
+_OWN_FOLDER = re.compile(r"\$\{pv\.metadata\.name\}|\.PVName|(?i:pvc\.(metadata\.)?namespace)")
 
 
 def volume_checks(stack: StackSettings, scratch: ScratchNamespace) -> Iterator[Check]:
@@ -63,6 +68,11 @@ def _require_new_volumes(cluster: RunningCluster, name: str) -> None:
         raise Skipped("The class makes buckets, and no volumes.")
     if provisioner == "kubernetes.io/no-provisioner":
         raise Skipped("The class makes no volumes, and those that you made may hold data.")
+    for key, folder in (storage_class.get("parameters") or {}).items():
+        if key.lower() in _FOLDER_PARAMETERS and folder and not _OWN_FOLDER.search(folder):
+            raise Skipped(
+                f"Its volumes may share the folder `{folder}`, and deleting one deletes that."
+            )
     for volume in cluster.every(Ref("v1", "PersistentVolume")):
         if dig(volume, "spec.storageClassName") == name and not dig(volume, "spec.claimRef"):
             raise Skipped(f"A claim could take the free {Ref.of(volume)}, which may hold data.")
