@@ -55,7 +55,7 @@ class Cluster(Component):
         self.addresses = self.site.addresses
         self.machines = {node.name: self.site.machine(node) for node in stack.nodes}
 
-        self.dns = Dns(stack.dns, secrets, self.after())
+        self.dns = Dns(stack.dns, secrets, history.every, self.after())
         if stack.dns:
             self._name_everything(stack, Resolver(self.addresses, secrets))
 

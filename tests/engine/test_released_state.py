@@ -38,6 +38,8 @@ CHANGED_IN = {
         "update HTTPRoute tunneld/any.try",
     ],
     "0.3.0": [
+        # PowerDNS's records learn its API, through which they can go when their key has changed.
+        "update DnsRecord *",
         # Flux substitutes nothing, and applies the roles of `flux bootstrap`.
         "update Kustomization flux-system/flux-system",
         # With manual DNS, a listener lets the challenge of any namespace through.

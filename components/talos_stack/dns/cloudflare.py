@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
-from talos_stack.dns.ownership import ForeignRecord, record_type
+from talos_stack.dns.ownership import ForeignRecord, NoAccess, record_type
 from talos_stack.documents import Document
 from talos_stack.errors import StackError
 from talos_stack.settings.base import Secret
@@ -90,7 +90,7 @@ class CloudflareZone:
     @cached_property
     def _path(self) -> str:
         if not (zones := self._call("GET", "zones", params={"name": self.name})):
-            raise StackError(
+            raise NoAccess(
                 f"Cloudflare shows cloudflareApiToken no zone {self.name}. Set dns.zone to the "
                 "zone as Cloudflare lists it, and let the token read that zone."
             )
@@ -113,6 +113,7 @@ class CloudflareZone:
         if method == "DELETE" and any(one["code"] == _NO_SUCH_RECORD for one in body["errors"]):
             return None
         reasons = "; ".join(error["message"] for error in body["errors"])
-        is_denied = answer.status_code in (401, 403)
-        fix = " cloudflareApiToken needs Zone:Read and DNS:Edit." if is_denied else ""
-        raise StackError(f"Cloudflare refused a request for the zone {self.name} ({reasons}).{fix}")
+        refusal = f"Cloudflare refused a request for the zone {self.name} ({reasons})."
+        if answer.status_code in (401, 403):
+            raise NoAccess(f"{refusal} cloudflareApiToken needs Zone:Read and DNS:Edit.")
+        raise StackError(refusal)

@@ -1,11 +1,13 @@
 """PowerDNS: its API makes the zone and a TSIG key, and records go in by RFC 2136."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from talos_stack.dns.ownership import NoAccess, marker_of, marker_text, record_type
 from talos_stack.dns.rfc2136 import BASE64, KeyName, UpdatedDns
 from talos_stack.errors import StackError
 from talos_stack.references import secret_of
@@ -106,6 +108,27 @@ class PowerDnsApi:
             self._call("DELETE", f"zones/{zone}.")
         return sorted(foreign)
 
+    def has_record(self, zone: str, name: str, address: str, owner: str) -> bool:
+        marker = _rrset_in(self._zone(zone), marker_of(name, record_type(address)), "TXT")
+        return [record["content"] for record in marker["records"]] == [marker_text(owner)]
+
+    def delete_record(self, zone: str, name: str, address: str, owner: str) -> None:
+        """For a record whose TSIG key has been changed or deleted since it was written."""
+        if not self.has_record(zone, name, address, owner):
+            return
+        kind = record_type(address)
+        rrset = _rrset_in(self._zone(zone), f"{name}.", kind)
+        # Only our own value goes: someone may have added theirs.
+        theirs = [record for record in rrset["records"] if record["content"] != address]
+        rrsets = [
+            rrset | {"records": theirs, "changetype": "REPLACE" if theirs else "DELETE"},
+            {"name": marker_of(name, kind), "type": "TXT", "changetype": "DELETE"},
+        ]
+        self._call("PATCH", f"zones/{zone}.", {"rrsets": rrsets})
+
+    def has_key(self, name: str) -> bool:
+        return self._secret_of(name) is not None
+
     def put_key(
         self, zone: str, name: str, algorithm: str, secret: str, ours: bool, shared: bool = False
     ) -> None:
@@ -116,16 +139,28 @@ class PowerDnsApi:
         if self._zone(zone) is None:
             raise StackError(f"PowerDNS has no zone {zone}. Check dns.zone and dns.createZone.")
         body = {"name": name, "algorithm": algorithm, "key": secret}
-        existing = self._call("GET", f"tsigkeys/{_key_id(name)}")
+        existing = self._secret_of(name)
         if existing is None:
-            self._call("POST", "tsigkeys", body)
-        elif ours or existing["key"] == secret:
+            try:
+                self._call("POST", "tsigkeys", body)
+                self._allow_key(zone, name, shared)
+            except StackError:
+                # The state will not record this key, so no later run would delete it.
+                with suppress(StackError):
+                    if self._secret_of(name) == secret:
+                        self.delete_key(zone, name)
+                raise
+        elif ours or existing == secret:
+            # The secret changes last, so that a failure leaves the one that is in use.
+            self._allow_key(zone, name, shared)
             self._call("PUT", f"tsigkeys/{_key_id(name)}", body)
         else:
             raise StackError(
                 f"The TSIG key {name} exists in PowerDNS, and this stack did not create it. "
                 "Choose another name with dns.tsigKeyName."
             )
+
+    def _allow_key(self, zone: str, name: str, shared: bool) -> None:
         if shared and (sources := self._keyless_sources(zone)):
             progress(
                 f"warning: the zone {zone} takes updates with no key from {', '.join(sources)}. "
@@ -140,15 +175,14 @@ class PowerDnsApi:
             self._set_metadata(zone, _SOURCES, _ANYWHERE)
 
     def key_works(self, zone: str, name: str, secret: str, shared: bool = False) -> bool:
-        existing = self._call("GET", f"tsigkeys/{_key_id(name)}")
-        if not existing or existing["key"] != secret:
+        if self._secret_of(name) != secret:
             return False
         return name in self._metadata(zone, _KEYS) or bool(shared and self._keyless_sources(zone))
 
     def delete_key(self, zone: str, name: str) -> None:
         if self._zone(zone) is not None and name in self._metadata(zone, _KEYS):
             others = [key for key in self._metadata(zone, _KEYS) if key != name]
-            if not others and self._metadata(zone, _SOURCES) == _ANYWHERE:
+            if not others and set(self._metadata(zone, _SOURCES)) <= {*_ANYWHERE, "::/0"}:
                 self._set_metadata(zone, _SOURCES, [])
             self._set_metadata(zone, _KEYS, others)
         self._call("DELETE", f"tsigkeys/{_key_id(name)}")
@@ -160,6 +194,10 @@ class PowerDnsApi:
         server = {one["name"]: one["value"] for one in self._call("GET", "config") or ()}
         everywhere = server.get("allow-dnsupdate-from", "").replace(",", " ").split()
         return [*self._metadata(zone, _SOURCES), *everywhere]
+
+    def _secret_of(self, name: str) -> str | None:
+        key = self._call("GET", f"tsigkeys/{_key_id(name)}")
+        return key["key"] if key else None
 
     def _zone(self, zone: str) -> Any:
         return self._call("GET", f"zones/{zone}.")
@@ -180,14 +218,14 @@ class PowerDnsApi:
         try:
             answer = httpx2.request(method, url, json=body, headers=headers, timeout=30)
             if answer.status_code == 401:
-                raise StackError(f"PowerDNS at {self.url} refused the secret pdnsApiKey.")
+                raise NoAccess(f"PowerDNS at {self.url} refused the secret pdnsApiKey.")
             if answer.status_code == 404 and method in ("GET", "DELETE"):
                 return None
             if answer.is_success:
                 return answer.json() if answer.content else None
         except (httpx2.HTTPError, ValueError) as error:
             what = f"The PowerDNS API does not answer at {self.url} ({error})"
-            raise StackError(f"{what}. Check dns.apiUrl.") from None
+            raise NoAccess(f"{what}. Check dns.apiUrl.") from None
         detail = answer.text[:300].replace(self.api_key, "[secret]")
         raise StackError(f"PowerDNS refused {method} {url} ({answer.status_code}): {detail}")
 
@@ -195,6 +233,13 @@ class PowerDnsApi:
 def _rrset(zone: str, kind: str, contents: Sequence[str]) -> dict[str, Any]:
     records = [{"content": content, "disabled": False} for content in contents]
     return {"name": f"{zone}.", "type": kind, "ttl": 3600, "records": records}
+
+
+def _rrset_in(zone: Any, name: str, kind: str) -> dict[str, Any]:
+    """It has no records where the zone lacks it, or where there is no zone."""
+    rrsets = zone["rrsets"] if zone else ()
+    found = (rrset for rrset in rrsets if (rrset["name"], rrset["type"]) == (name, kind))
+    return next(found, {"name": name, "type": kind, "records": []})
 
 
 def _key_id(name: str) -> str:

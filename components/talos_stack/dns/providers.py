@@ -3,9 +3,16 @@
 Each imports its client only when it has work to do, which keeps previews quick.
 """
 
-from typing import TYPE_CHECKING
+from abc import abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
+from typing import TYPE_CHECKING, ClassVar
 
-from talos_stack.dns.ownership import ForeignRecord
+from pulumi import dynamic
+
+from talos_stack.dns import this_run
+from talos_stack.dns.ownership import ForeignRecord, NoAccess
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
 from talos_stack.registry import DNS_PROVIDERS
@@ -32,46 +39,169 @@ def _zone(props: Props) -> "ZoneClient":
     return client
 
 
-class ZoneProvider(Provider):
-    replaced_by = ("name",)
+def _server(record: Props) -> tuple[object, ...]:
+    return record["provider"], record.get("server"), record.get("port")
+
+
+def _place(record: Props) -> tuple[object, ...]:
+    return *_server(record), record["zone"]
+
+
+def _delete(what: str, attempts: Iterable[Callable[[], None]], has_moved: bool) -> None:
+    """Stops at the first attempt that has access."""
+    errors = []
+    for attempt in attempts:
+        try:
+            attempt()
+            return
+        except NoAccess as error:
+            errors.append(error)
+    if not has_moved:
+        raise StackError(
+            f"Cannot delete {what}. {errors[0]} If the server or a secret has changed, run "
+            "`pulumi up` with the new one before you remove `dns` or destroy the stack."
+        )
+    # A server that is gone must not keep the stack from moving to another.
+    progress(f"warning: {what} may be left where the stack's DNS was before. {errors[0]}")
+
+
+def _delete_by_api(what: str, props: Props, delete: Callable[["PowerDnsApi"], None]) -> None:
+    url = props["apiUrl"]
+    keys = dict.fromkeys([*this_run.api_keys(url), props["apiKey"]])
+    attempts = (partial(delete, _api(props | {"apiKey": key})) for key in keys)
+    _delete(what, attempts, this_run.has_left(url))
+
+
+@contextmanager
+def _undone_by(undo: Callable[[], object]) -> Iterator[None]:
+    try:
+        yield
+    except StackError:
+        with suppress(StackError):
+            undo()
+        raise
+
+
+class _DnsProvider(Provider):
+    """A step that fails is undone where the server allows it.
+
+    It may have taken effect although its answer was lost. The state would not know that, and an
+    edit that is then taken back would count as no change.
+    """
+
+    credentials: ClassVar[tuple[str, ...]] = ("apiKey",)
+    unreadable: ClassVar[Props]
+    """What a refresh records when it has no access. It counts as drift."""
+
+    def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
+        this_run.note(_news)
+        return super().check(_olds, _news)
+
+    def create(self, props: Props) -> dynamic.CreateResult:
+        with _undone_by(partial(self.undo_creation, props)):
+            return super().create(props)
+
+    def update(self, _id: str, _olds: Props, _news: Props) -> dynamic.UpdateResult:
+        current = {key: _news[key] for key in self.credentials if key in _news}
+        with _undone_by(partial(self._restore, _olds | current)):
+            return super().update(_id, _olds, _news)
+
+    def delete(self, _id: str, _props: Props) -> None:
+        with _undone_by(partial(self._restore, _props)):
+            super().delete(_id, _props)
+
+    def undo_creation(self, props: Props) -> None:
+        self.remove(props)
+
+    def _restore(self, props: Props) -> None:
+        self.converge(props, props | {"overwrite": False})
+
+    def observe(self, props: Props) -> Props | None:
+        try:
+            return self.look_up(props)
+        except NoAccess as error:
+            # A refresh has only the recorded secret. `up --refresh` must go on to the new one.
+            progress(f"warning: could not read {props['name']}. {error}")
+            return props | self.unreadable
+
+    @abstractmethod
+    def look_up(self, props: Props) -> Props | None: ...
+
+
+class ZoneProvider(_DnsProvider):
+    """Another zone or server is another resource, so that the old zone goes after its records."""
+
     secret = ("apiKey",)
+    unreadable: ClassVar[Props] = {"nameservers": []}
 
     def converge(self, olds: Props | None, news: Props) -> None:
         _api(news).put_zone(news["name"], news["nameservers"], news["owner"])
 
     def remove(self, props: Props) -> None:
-        if foreign := _api(props).delete_zone(props["name"], props["owner"]):
-            progress(
-                f"warning: kept the zone {props['name']}, since it holds records that this stack "
-                f"did not create: {', '.join(foreign[:5])}"
-            )
+        name, owner = props["name"], props["owner"]
+        is_in_use = any(record["zone"] == name for record in this_run.records(owner))
 
-    def observe(self, props: Props) -> Props | None:
+        def delete(api: "PowerDnsApi") -> None:
+            if (foreign := api.delete_zone(name, owner)) and not is_in_use:
+                progress(
+                    f"warning: kept the zone {name}, since it holds records that this stack "
+                    f"did not create: {', '.join(foreign[:5])}"
+                )
+
+        _delete_by_api(f"the zone {name}", props, delete)
+
+    def look_up(self, props: Props) -> Props | None:
         found = _api(props).nameservers(props["name"], props["owner"])
         if found is None:
             return None
         return props if found == sorted(props["nameservers"]) else props | {"nameservers": found}
 
 
-class UpdateKeyProvider(Provider):
-    replaced_by = ("name", "zone")
+class UpdateKeyProvider(_DnsProvider):
+    replaced_by = ("name", "zone", "apiUrl")
+    computed = ("borrowed",)
+    ignored = ("isSecretGiven",)
     secret = ("apiKey", "secret")
+    unreadable: ClassVar[Props] = {"mayUpdate": False}
 
-    def converge(self, olds: Props | None, news: Props) -> None:
-        key = news["zone"], news["name"], news["algorithm"], news["secret"]
-        _api(news).put_key(*key, ours=olds is not None, shared=news.get("shared", False))
+    def converge(self, olds: Props | None, news: Props) -> Props:
+        api, key = _api(news), (news["zone"], news["name"], news["algorithm"], news["secret"])
+        if olds is None:
+            # A key with a generated secret can only be ours, from a run that was interrupted.
+            borrowed = news["isSecretGiven"] and api.has_key(news["name"])
+        else:
+            borrowed = olds.get("borrowed", False)
+        api.put_key(*key, ours=olds is not None and not borrowed, shared=news.get("shared", False))
+        return {"borrowed": borrowed}
+
+    def undo_creation(self, props: Props) -> None:
+        """`put_key` has done so, since only it knows whether the key was there before."""
 
     def remove(self, props: Props) -> None:
-        _api(props).delete_key(props["zone"], props["name"])
+        # With the provider `rfc2136`, the user may have taken over the key that the stack made.
+        users = [
+            (record["zone"], record["name"], record["address"], record["owner"])
+            for record in this_run.records()
+            if record.get("keyName") == props["name"] and "apiUrl" not in record
+        ]
 
-    def observe(self, props: Props) -> Props:
+        def delete(api: "PowerDnsApi") -> None:
+            if not any(api.has_record(*record) for record in users):
+                api.delete_key(props["zone"], props["name"])
+
+        if not props.get("borrowed"):
+            _delete_by_api(f"the TSIG key {props['name']}", props, delete)
+
+    def look_up(self, props: Props) -> Props:
         key = props["zone"], props["name"], props["secret"]
         return props | {"mayUpdate": _api(props).key_works(*key, props.get("shared", False))}
 
 
-class RecordProvider(Provider):
-    replaced_by = ("name", "zone", "provider", "type")
-    secret = ("secret",)
+class RecordProvider(_DnsProvider):
+    replaced_by = ("name", "zone", "provider", "server", "port", "type")
+    secret = ("secret", "apiKey")
+    credentials = ("secret", "keyName", "algorithm")
+    unreadable: ClassVar[Props] = {"served": []}
 
     def converge(self, olds: Props | None, news: Props) -> None:
         try:
@@ -80,10 +210,31 @@ class RecordProvider(Provider):
             fix = f'Delete it, or let the stack take it over with `overwrite: ["{news["host"]}"]`'
             raise StackError(f"{error} {fix} under dns.") from None
 
-    def remove(self, props: Props) -> None:
-        _zone(props).delete(props["name"], props["address"])
+    def undo_creation(self, props: Props) -> None:
+        # The record that was overwritten cannot be brought back, and ours is better than none.
+        if not props["overwrite"]:
+            self.remove(props)
 
-    def observe(self, props: Props) -> Props | None:
+    def remove(self, props: Props) -> None:
+        name, address, zone = props["name"], props["address"], props["zone"]
+        wanted = this_run.records(props["owner"])
+        has_moved = bool(wanted) and _place(wanted[0]) != _place(props)
+        if has_moved:
+            # This raises if the new place does not work, so that a typo there deletes nothing.
+            _zone(wanted[0]).read(wanted[0]["name"])
+        current = [record for record in wanted[:1] if _server(record) == _server(props)]
+        accesses = [props, *(record | {"zone": zone} for record in current)]
+        attempts: list[Callable[[], None]] = [
+            *(partial(_zone(access).delete, name, address) for access in accesses),
+            *(
+                partial(_api(access).delete_record, zone, name, address, props["owner"])
+                for access in accesses
+                if "apiUrl" in access
+            ),
+        ]
+        _delete(f"the record {name}", attempts, has_moved)
+
+    def look_up(self, props: Props) -> Props | None:
         found = _zone(props).read(props["name"], props.get("type", "A"))
         if found is None:
             return None

@@ -1,5 +1,7 @@
 """The cluster's names, with whatever the provider needs before it can hold them."""
 
+from collections.abc import Callable, Mapping
+from itertools import chain, count
 from pkgutil import resolve_name
 
 import pulumi
@@ -8,27 +10,40 @@ import pulumi_random as random
 from talos_stack.component import Component, part
 from talos_stack.dns.powerdns import API_KEY, PowerDns
 from talos_stack.dns.providers import DnsRecord, PowerDnsKey, PowerDnsZone
+from talos_stack.documents import Document
 from talos_stack.secrets import Generated, Secrets
 from talos_stack.settings.dns import DnsSettings, ManagedDns
 
 # The only one that Cloudflare gives a proxied record.
 _AUTOMATIC_TTL = 1
+_OWNER = "random:index/randomId:RandomId"
+_ZONE = "pulumi-python:dynamic/talos-stack:PowerDnsZone"
+Recorded = Callable[[str], Mapping[str, Document]]
+"""The cluster's resources of one type in the state, by name."""
 
 
 class Dns(Component):
     """Makes the zone and its key where asked to, and then one record for each call of `record`."""
 
     def __init__(
-        self, settings: DnsSettings | None, secrets: Secrets, opts: pulumi.ResourceOptions
+        self,
+        settings: DnsSettings | None,
+        secrets: Secrets,
+        recorded: Recorded,
+        opts: pulumi.ResourceOptions,
     ) -> None:
         super().__init__("talos-stack:dns:Dns", part(opts, "dns"), opts)
-        self.settings = settings
+        self.settings, self.recorded = settings, recorded
         self.records: dict[str, pulumi.Input[str]] = {}
         self.ipv6_records: dict[str, pulumi.Input[str]] = {}
         self.facts: dict[str, pulumi.Output[str]] = {}
-        if isinstance(settings, ManagedDns):
+        self.api: dict[str, pulumi.Input[str]] = {}
+        """PowerDNS's API, through which a record is deleted once its TSIG key has changed."""
+        # The owner outlives `dns`, so that a zone that had to be kept is ours again later.
+        if isinstance(settings, ManagedDns) or "owner" in recorded(_OWNER):
             # Random, so that a stack of the same name in another backend is not taken for us.
             self.owner = random.RandomId(self.part("owner"), byte_length=8, opts=self.after()).hex
+        if isinstance(settings, ManagedDns):
             self.facts["dns.secret"] = (
                 resolve_name(settings.setup)(self, settings, secrets)
                 if settings.setup
@@ -53,6 +68,7 @@ class Dns(Component):
                 "zone": settings.zone_name,
                 "secret": self.facts["dns.secret"],
                 **settings.connection(),
+                **self.api,
                 **({} if kind == "A" else {"type": kind}),
             }
             # No host name has a slash in it.
@@ -61,12 +77,14 @@ class Dns(Component):
 
 def make_powerdns_zone(dns: Dns, settings: PowerDns, secrets: Secrets) -> pulumi.Output[str]:
     """Returns the TSIG secret. A resource that uses it waits until the key may update the zone."""
-    api = {"apiUrl": settings.api_url, "apiKey": secrets[API_KEY]}
+    api = dns.api = {"apiUrl": settings.api_url, "apiKey": secrets[API_KEY]}
     zones: list[pulumi.Resource] = []
     if settings.create_zone:
         zone = {"name": settings.zone_name, "nameservers": list(settings.nameservers)}
         props = {**api, **zone, "owner": dns.owner}
-        zones.append(PowerDnsZone(dns.part("zone"), props, dns.after()))
+        zones.append(
+            PowerDnsZone(dns.part(_zone_resource_name(dns.recorded, settings)), props, dns.after())
+        )
     generated = Generated(secrets.get(settings.secret_key), length=32, base64=True)
     secret = generated.make(dns.part("tsig-secret"), dns.after())
     key = {
@@ -74,8 +92,25 @@ def make_powerdns_zone(dns: Dns, settings: PowerDns, secrets: Secrets) -> pulumi
         "zone": settings.zone_name,
         "algorithm": settings.tsig_algorithm,
         "secret": secret,
+        "isSecretGiven": settings.secret_key in secrets,
         "mayUpdate": True,
         **({} if settings.create_zone else {"shared": True}),
     }
     made = PowerDnsKey(dns.part("tsig-key"), {**api, **key}, dns.after(*zones))
-    return pulumi.Output.all(secret, made.urn).apply(lambda both: str(both[0]))
+    # Records depend on the zone itself too, since the key may move to another zone before they go.
+    first = [resource.urn for resource in (made, *zones)]
+    return pulumi.Output.all(secret, *first).apply(lambda values: str(values[0]))
+
+
+def _zone_resource_name(recorded: Recorded, settings: PowerDns) -> str:
+    """The name under which the state has this zone, or else one that no other zone has.
+
+    A replacement would either delete the old zone before its records or, when a failed run is taken
+    back, delete the zone that is wanted again.
+    """
+    known = recorded(_ZONE)
+    for name, zone in known.items():
+        if (zone.get("name"), zone.get("apiUrl")) == (settings.zone_name, settings.api_url):
+            return name
+    names = chain(["zone"], (f"zone-{number}" for number in count(2)))
+    return next(name for name in names if name not in known)

@@ -18,16 +18,10 @@ import dns.rcode
 import dns.tsig
 import dns.update
 
-from talos_stack.dns.ownership import ForeignRecord, record_type
+from talos_stack.dns.ownership import ForeignRecord, NoAccess, marker_of, marker_text, record_type
 from talos_stack.errors import StackError
 
 _TIMEOUT = 15
-
-
-def _marker_of(name: str, kind: str) -> str:
-    """Each type has a marker of its own, so deleting one record never disowns the other."""
-    label = "_talos-stack" if kind == "A" else "_talos-stack-ipv6"
-    return f"{label}.{name.replace('*', '_wildcard')}."
 
 
 @dataclass(frozen=True)
@@ -43,29 +37,29 @@ class Zone:
     def put(self, name: str, address: str, ttl: int, overwrite: bool = False) -> None:
         kind = record_type(address)
         ours, unused, anyones = self._update(), self._update(), self._update()
-        ours.present(_marker_of(name, kind), "TXT", self._marker)
+        ours.present(marker_of(name, kind), "TXT", self._marker)
         for rival in (kind, "CNAME"):
             unused.absent(f"{name}.", rival)
         for update in (ours, unused, anyones) if overwrite else (ours, unused):
             update.delete(f"{name}.", "CNAME")
             update.replace(f"{name}.", ttl, kind, address)
-            update.replace(_marker_of(name, kind), ttl, "TXT", self._marker)
+            update.replace(marker_of(name, kind), ttl, "TXT", self._marker)
             if self._holds(update):
                 return
         raise ForeignRecord(name)
 
     def delete(self, name: str, address: str) -> None:
         kind, update = record_type(address), self._update()
-        update.present(_marker_of(name, kind), "TXT", self._marker)
+        update.present(marker_of(name, kind), "TXT", self._marker)
         # Only our own value: someone may have added theirs.
         update.delete(f"{name}.", kind, address)
-        update.delete(_marker_of(name, kind), "TXT")
+        update.delete(marker_of(name, kind), "TXT")
         self._holds(update)
 
     def read(self, name: str, kind: str = "A") -> tuple[list[str], int] | None:
         # A query alone would be answered by the wildcard.
         exists = self._update()
-        exists.present(_marker_of(name, kind), "TXT", self._marker)
+        exists.present(marker_of(name, kind), "TXT", self._marker)
         exists.present(f"{name}.", kind)
         if not self._holds(exists):
             return None
@@ -76,7 +70,7 @@ class Zone:
 
     @property
     def _marker(self) -> str:
-        return f'"owner={self.owner}"'
+        return marker_text(self.owner)
 
     @property
     def _key(self) -> dns.tsig.Key:
@@ -90,7 +84,8 @@ class Zone:
         rcode = self._send(update).rcode()
         if rcode in (dns.rcode.NOERROR, dns.rcode.NXRRSET, dns.rcode.YXRRSET):
             return rcode == dns.rcode.NOERROR
-        raise self._refusal(dns.rcode.to_text(rcode))
+        error = NoAccess if rcode in (dns.rcode.REFUSED, dns.rcode.NOTAUTH) else StackError
+        raise error(self._refusal(dns.rcode.to_text(rcode)))
 
     def _send(self, message: dns.message.Message) -> dns.message.Message:
         try:
@@ -98,15 +93,15 @@ class Zone:
                 connection.setblocking(False)
                 return dns.query.tcp(message, self.host, _TIMEOUT, sock=connection)
         except (OSError, EOFError, dns.exception.Timeout) as error:
-            raise StackError(
+            raise NoAccess(
                 f"The DNS server {self.host} does not answer on TCP port {self.port} ({error}). "
                 "Check dns.server."
             ) from None
         except dns.exception.DNSException as error:
-            raise self._refusal(type(error).__name__) from None
+            raise NoAccess(self._refusal(type(error).__name__)) from None
 
-    def _refusal(self, answer: str) -> StackError:
-        return StackError(
+    def _refusal(self, answer: str) -> str:
+        return (
             f"The DNS server {self.host} refused an update of the zone {self.name} ({answer}). "
             f"Check that it is the zone's primary (dns.zone), that the key {self.key_name} "
             f"({self.algorithm}) may update the zone from this address, and that "

@@ -61,7 +61,12 @@ class PowerDnsStandIn:
         zone = self.zones.by_name[name]
         if request.method == "GET":
             rrsets = [
-                {"name": owner, "type": kind, "records": [{"content": one} for one in found.values]}
+                {
+                    "name": owner,
+                    "type": kind,
+                    "ttl": found.ttl,
+                    "records": [{"content": value} for value in found.values],
+                }
                 for (owner, kind), found in list(zone.records.items())
             ]
             return 200, {"name": name, "account": zone.account, "rrsets": rrsets}
@@ -83,5 +88,8 @@ class PowerDnsStandIn:
 
 def _replace(zone: Zone, rrsets: list[Document]) -> None:
     for rrset in rrsets:
+        if rrset.get("changetype") == "DELETE":
+            zone.records.pop((rrset["name"], rrset["type"]), None)
+            continue
         values = frozenset(record["content"] for record in rrset["records"])
         zone.records[rrset["name"], rrset["type"]] = RecordSet(rrset["ttl"], values)
