@@ -82,6 +82,14 @@ def test_a_rotated_token_deletes_what_the_old_one_made(monkeypatch):
         assert server.records == {}
 
 
+def test_a_record_stays_that_the_stack_now_has_under_another_host(ours):
+    renamed = ours.record | {"host": "k8s.a.example."}
+    RECORDS.check({}, renamed)
+    RECORDS.create(renamed)
+    RECORDS.delete("", ours.record)
+    assert "A k8s.a.example." in ours.zones.contents()
+
+
 def test_a_new_server_that_does_not_answer_costs_no_record(ours):
     RECORDS.check({}, ours.record | {"port": 1})
     with pytest.raises(StackError, match="does not answer on TCP port 1"):

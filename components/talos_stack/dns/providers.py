@@ -47,6 +47,12 @@ def _place(record: Props) -> tuple[object, ...]:
     return *_server(record), record["zone"]
 
 
+def _is_same_record(first: Props, second: Props) -> bool:
+    """An alias takes the place of an A record, and an AAAA record stands beside both."""
+    is_same_family = (first.get("type") == "AAAA") == (second.get("type") == "AAAA")
+    return is_same_family and (_place(first), first["name"]) == (_place(second), second["name"])
+
+
 def _delete(what: str, attempts: Iterable[Callable[[], None]], has_moved: bool) -> None:
     """Stops at the first attempt that has access."""
     errors = []
@@ -218,6 +224,11 @@ class RecordProvider(_DnsProvider):
     def remove(self, props: Props) -> None:
         name, address, zone = props["name"], props["address"], props["zone"]
         wanted = this_run.records(props["owner"])
+        if any(
+            _is_same_record(record, props) and record["host"] != props["host"] for record in wanted
+        ):
+            # A new domain can make another host of the same name, and that one needs the record.
+            return
         has_moved = bool(wanted) and _place(wanted[0]) != _place(props)
         if has_moved:
             # This raises if the new place does not work, so that a typo there deletes nothing.
