@@ -56,6 +56,15 @@ def test_check_refuses_a_firewall_of_ones_own_that_forgets_the_kubelet():
     assert findings(lean(own)) == []
 
 
+def test_a_single_node_may_keep_its_apid_to_the_administrators():
+    def said(port):
+        own = {"cluster.firewall": False, "cluster.patches": [rule(port, ELSEWHERE)]}
+        return findings(lean(own, control_planes=1, workers=0))
+
+    assert said(50000) == []
+    assert "blocks the port 10250 (the kubelet)" in said(10250)[0]
+
+
 def test_check_leaves_a_part_of_a_hosted_subnet_to_the_plan():
     def said(source):
         return findings(hetzner({"cluster.patches": [ACCEPT, rule(2380, source)]}))

@@ -70,6 +70,8 @@ def test_a_first_up_sets_links_address_and_firewall_and_starts_etcd(cluster):
 def test_a_running_node_answers_every_question(cluster):
     talosctl, address = cluster.talosctl, cluster.first
     assert talosctl.answers(address)
+    passed_on = talosctl.get_from_many(address, [address], "machineconfig")
+    assert passed_on == {address: talosctl.get(address, "machineconfig")}
     assert not talosctl.in_maintenance(address)
     assert re.fullmatch(r"[0-9a-f-]{36}", talosctl.boot_id(address))
     assert re.fullmatch(r"([0-9a-f]{64})?", talosctl.schematic(address))

@@ -11,7 +11,7 @@ from talos_stack.checking.findings import blame, value
 from talos_stack.settings.needs import FLANNEL_TUNNEL
 from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.problems import Problem
-from talos_stack.talos.firewall import CHOSEN_SUBNETS
+from talos_stack.talos.firewall import CHOSEN_SUBNETS, TALOS_PORT
 from talos_stack.talos.ingress import CILIUM_TUNNEL, KINDS, Ingress, Peer, described, host, networks
 from talos_stack.talos.merging import documents_of
 from talos_stack.talos.rendering import NodeRendering
@@ -24,7 +24,11 @@ def blocked_flows(rendered: NodeRendering, cilium: ChartValues) -> Iterator[Prob
         return
     if not (ingress := Ingress.of(fitting.outline, rendered.node.is_control_plane)):
         return
-    if not (flows := ingress.blocked(_peers(rendered), _tunnel_ports(rendered, cilium))):
+    flows = ingress.blocked(_peers(rendered), _tunnel_ports(rendered, cilium))
+    if len(rendered.stack.nodes_and_pools) == 1 and ingress.rules_for("tcp", TALOS_PORT):
+        # Only administrators call a single node's apid, and the trial shows whether they can.
+        flows = [flow for flow in flows if flow.port != TALOS_PORT]
+    if not flows:
         return
     rules = (rule for flow in flows for rule in ingress.rules_for(flow.protocol, flow.port))
     fields: list[tuple[str, ...]] = [
