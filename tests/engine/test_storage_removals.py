@@ -1,5 +1,6 @@
 """Nodes with Longhorn's and Ceph's disks leaving. Each test finds and leaves three of them."""
 
+from dataclasses import replace
 from itertools import count
 
 import pytest
@@ -11,8 +12,7 @@ from talos_stack.kubernetes import ceph, longhorn
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.nodes import Nodes
 from talos_stack.rehearsal.steps import Fault
-
-pytestmark = pytest.mark.long
+from talos_stack.rehearsal.talos.devices import Drive
 
 NODES = "pools.workers.nodes"
 STORES = "longhorn", "ceph"
@@ -67,6 +67,89 @@ def assert_keeps(lab, copies):
     assert lab.steps.events("data-lost") == []
 
 
+def test_data_moves_off_a_node_before_it_is_reset(lab):
+    leaving, *staying = lab.setting(NODES)
+    name = leaving["name"]
+    output = lab.up({NODES: [*staying, *new_nodes(1)]})
+    for store in STORES:
+        assert f"{name}: move its {store.title()} copies to the other nodes." in output
+    order = lab.happened("replica-deleted", "osd-purged", "reset")
+    assert sorted(order[:-1]) == [f"osd-purged {name}", f"replica-deleted {name}"]
+    assert order[-1] == f"reset {name}"
+    assert_keeps(lab, 3)
+
+
+def plug(lab, name, *added, pulled=None):
+    machine = lab.fleet.labelled(name)
+    kept = (drive for drive in machine.hardware.drives if drive.path != pulled)
+    machine.hardware = replace(machine.hardware, drives=(*kept, *added))
+    return machine
+
+
+@pytest.mark.long
+def test_a_ceph_disk_is_emptied_before_it_is_wiped_and_the_swap_can_be_taken_back(lab):
+    name, inside = names(lab.setting(NODES))[0], lab.cluster.storage.rook.ceph
+    plug(lab, name, Drive("/dev/sdd", serial="NEW1"))
+
+    def osds():
+        return {osd.drive.path: osd for osd in inside.osds.values() if osd.host == name}
+
+    weight = osds()["/dev/sdc"].weight
+    lab.steps.fail(Fault("ceph", "osd out", after=True, message="the monitors went away"))
+    lab.edit({f"{NODES}.0.disks": {"ceph": {"serial": "NEW1"}}})
+    assert f"{name}: make an OSD on /dev/sdd, move its Ceph copies off /dev/sdc" in lab.fails("up")
+    assert osds()["/dev/sdc"].weight == 0
+    lab.steps.heal()
+
+    lab.up({f"{NODES}.0.disks": GONE})
+    assert lab.happened("osd-purged", "disk-wiped") == [f"osd-purged {name}", f"disk-wiped {name}"]
+    assert {path: osd.weight for path, osd in osds().items()} == {"/dev/sdc": weight}
+    assert_keeps(lab, 3)
+    lab.assert_is_healthy()
+
+
+@pytest.mark.long
+def test_dead_disks_are_replaced_by_an_edit(lab):
+    name = names(lab.setting(NODES))[1]
+    plug(lab, name, Drive("/dev/sde"), Drive("/dev/sdf"))
+    edit = {f"{NODES}.1.disks": {"longhorn": "/dev/sde", "ceph": "/dev/sdf"}}
+    assert f"{name} keeps the data of disks.longhorn on /dev/sdb" in lab.refused(edit)
+
+    plug(lab, name, pulled="/dev/sdb")
+    machine = plug(lab, name, pulled="/dev/sdc")
+    until(lambda: ceph.ask(lab.cluster.api).health != "HEALTH_OK")
+    output = lab.up(edit)
+    assert f"{name}: give up its Ceph copies on /dev/sdc" in output.replace(
+        "make an OSD on /dev/sdf, ", ""
+    )
+    assert f"{name}: give up its Longhorn copies on its old disk" in output
+    assert machine.volumes.partitions["u-longhorn"].drive.path == "/dev/sde"
+    assert lab.happened("disk-wiped", "reset") == []
+    assert_keeps(lab, 3)
+    assert name in lab.cluster.storage.longhorn.copies()
+
+
+@pytest.mark.long
+def test_an_upgrade_stops_at_the_first_node_whose_volume_does_not_attach(lab):
+    api, first = lab.cluster.api, min(names(lab.setting(NODES)))
+    used, idle = (
+        Ref("longhorn.io/v1beta2", "Volume", name, "longhorn-system") for name in ("used", "idle")
+    )
+    api.apply(manifest(used, spec={"numberOfReplicas": 1, "nodeID": first}), "user")
+    api.apply(manifest(idle, spec={"numberOfReplicas": 3}), "user")
+    lab.cluster.storage.longhorn.unfit_versions.add("v1.13.10")
+    before = lab.setting("cluster.talosVersion")
+    lab.edit({"cluster.talosVersion": "v1.13.10", "cluster.nodeTimeout": 25})
+    assert f"the Longhorn volume used does not attach to {first}" in lab.fails("up")
+    assert lab.happened("down") == ["down cp1", f"down {first}"]
+
+    lab.up({"cluster.talosVersion": before, "cluster.nodeTimeout": lab.options.node_timeout})
+    assert lab.happened("down") == [f"down {first}", "down cp1"]
+    api.delete(used)
+    api.delete(idle)
+
+
+@pytest.mark.long
 def test_all_nodes_with_disks_are_replaced_and_the_data_moves_first(lab):
     api, old = lab.cluster.api, names(lab.setting(NODES))
     # Its one copy is first moved to a node that leaves too, and has none as the run begins.
@@ -95,6 +178,7 @@ def test_all_nodes_with_disks_are_replaced_and_the_data_moves_first(lab):
     api.delete(single)
 
 
+@pytest.mark.long
 def test_copies_fall_only_when_asked_and_an_unfinished_removal_can_be_taken_back(lab):
     api, nodes = lab.cluster.api, lab.setting(NODES)
     *staying, leaving = nodes
@@ -120,6 +204,7 @@ def test_copies_fall_only_when_asked_and_an_unfinished_removal_can_be_taken_back
     assert_keeps(lab, 3)
 
 
+@pytest.mark.long
 def test_a_removal_waits_for_the_copies_of_others_and_not_for_its_own(lab):
     dead, drained, staying = names(nodes := lab.setting(NODES))
     lab.fleet.switch_off(lab.fleet.labelled(dead))
@@ -136,6 +221,7 @@ def test_a_removal_waits_for_the_copies_of_others_and_not_for_its_own(lab):
     assert_keeps(lab, 3)
 
 
+@pytest.mark.long
 def test_nodes_go_once_the_copies_are_lowered_or_the_data_is_given_up(tmp_path):
     with DrivenLab(tmp_path, three_holders()) as lab:
         nodes = lab.setting(NODES)

@@ -10,6 +10,7 @@ from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.hardware import mismatches
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.state import Record
+from talos_stack.lifecycle.storage.local_path import LocalPathStorage
 from talos_stack.talos.differences import Difference
 from talos_stack.talos.inventory import Disk, Inventory
 from talos_stack.talos.volumes import Layout, Partition
@@ -127,9 +128,9 @@ def test_a_partition_that_a_reset_left_is_used_again_or_named():
     ],
 )
 def test_a_node_with_local_volumes_keeps_them_unless_they_are_given_up(edit):
-    held, after = {"w2": ("media/photos",)}, edited(SHARED, edit)
-    (refusal,) = planned(SHARED, after, local_volumes=held).refusals
+    held, after = (LocalPathStorage({"w2": ("media/photos",)}),), edited(SHARED, edit)
+    (refusal,) = planned(SHARED, after, storage=held).refusals
     assert refusal.startswith("w2 has the only copy of the local-path volumes media/photos")
     assert planned(SHARED, after).refusals == ()
     given_up = edited(after, {"addons.localPath.destroyData": True})
-    assert planned(SHARED, given_up, local_volumes=held).refusals == ()
+    assert planned(SHARED, given_up, storage=held).refusals == ()

@@ -11,6 +11,7 @@ from talos_stack.kubernetes.longhorn import Volume
 from talos_stack.lifecycle.observation import Kubelet, Machine, Observation, Reach
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.state import Record
+from talos_stack.lifecycle.storage.longhorn import LonghornStorage
 from talos_stack.settings.values import Version
 from talos_stack.talos.differences import Difference
 
@@ -123,12 +124,14 @@ def test_copies_never_become_fewer_unasked():
     two = LONGHORN | {"pools.workers.nodes": homelab()["pools"]["workers"]["nodes"]}
     where = frozenset({"w1", "w2", "w3"})
     volumes = (Volume("pvc-1", 3, where, where, "healthy"),)
-    (message,) = planned(homelab(LONGHORN), homelab(two), volumes=volumes).refusals
+    (message,) = planned(
+        homelab(LONGHORN), homelab(two), storage=(LonghornStorage(volumes),)
+    ).refusals
     assert message.startswith(
         "addons.longhorn keeps 3 copies of its data, and would be left with 2"
     )
     lowered = homelab(two | {"addons.longhorn": {"replicas": 2}})
-    assert planned(homelab(LONGHORN), lowered, volumes=volumes).lines() == [
+    assert planned(homelab(LONGHORN), lowered, storage=(LonghornStorage(volumes),)).lines() == [
         "w3: move its Longhorn copies to the other nodes, keeping at most 2 of each.",
         "w3: remove it: drain, reset it.",
     ]
@@ -142,7 +145,7 @@ def test_a_dead_node_with_the_only_copy_of_a_volume_is_not_removed():
     seen = replace(
         seen,
         machines={**seen.machines, W3["address"]: Machine(Reach.SILENT)},
-        volumes=(Volume("pvc-1", 1, there, there, "faulted"),),
+        storage=(LonghornStorage((Volume("pvc-1", 1, there, there, "faulted"),)),),
     )
     assert plan(Record(before), after, seen).refusals == (
         "The Longhorn volume pvc-1 has no copy but on w3, which does not answer. "

@@ -11,6 +11,8 @@ from talos_stack.kubernetes.ceph import Ceph, Daemon
 from talos_stack.kubernetes.longhorn import Volume
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
+from talos_stack.lifecycle.storage.ceph import CephStorage
+from talos_stack.lifecycle.storage.longhorn import LonghornStorage
 from talos_stack.settings.values import Version
 from talos_stack.talos.differences import Difference
 from talos_stack.talos.talosctl import EtcdMember
@@ -128,9 +130,13 @@ class Model:
             etcd=Etcd(members, healthy, faults),
             kubelets={name: self._kubelet(name) for name in self.registered},
             api_servers=frozenset({self.api_server}),
-            volumes=tuple(self._volume(n) for n, one in self.data.items() if one.store != "ceph"),
-            ceph=self._ceph(),
-            evicting=frozenset(self.emptying["longhorn"]),
+            storage=(
+                LonghornStorage(
+                    tuple(self._volume(n) for n, one in self.data.items() if one.store != "ceph"),
+                    frozenset(self.emptying["longhorn"]),
+                ),
+                CephStorage(self._ceph()),
+            ),
         )
 
     def everything(self, record, wanted):

@@ -81,6 +81,13 @@ class Ceph(ReplicatedStorage):
             ChartValues("addons.ceph.driverValues", driver_values(stack), self.driver_values),
         )
 
+    def node_entries(self, stack: StackSettings) -> dict[str, Document]:
+        """By node, its entry in the CephCluster, with what the user's values add to it."""
+        final = self._final_values(stack).cluster.entries("cephClusterSpec.storage.nodes")
+        by_name = {entry.get("name"): entry for entry in final}
+        nodes = holders(stack, self.use)
+        return {node.name: by_name.get(node.name) or ceph_devices(node) for node in nodes}
+
     def needs(self, stack: StackSettings) -> Needs:
         final, service = self._final_values(stack), "rook-ceph-mgr-dashboard"
         # Its own password gives full control of every disk, so that is not enough.

@@ -3,6 +3,7 @@
 Every function may be called again after an interruption, and raises `NotYet` while unfinished.
 """
 
+import hashlib
 import json
 from collections import defaultdict
 from contextlib import suppress
@@ -17,6 +18,7 @@ from talos_stack.waiting import NotYet
 
 # On Longhorn's own Node. It marks the eviction as ours, and holds what is needed to take it back.
 _MARK = "talos-stack/evicting"
+_CHANGED = "DiskFilesystemChanged"
 
 
 @dataclass(frozen=True)
@@ -28,20 +30,32 @@ class Volume:
     healthy_on: frozenset[str]
     robustness: str
     """A detached volume is `unknown`, however few of its copies are left."""
+    attaching_to: frozenset[str] = frozenset()
+    """The nodes that have asked for it, and do not have it."""
+    awaits_its_pod: bool = False
+    """It is detached, and a pod that is to use it has not started."""
 
 
 def volumes(api: KubernetesApi) -> tuple[Volume, ...]:
     if not (found := api.every(_ref("Volume"))):
         return ()
-    # A detached volume's replica still looks healthy after its node has died.
+    # A detached volume's replica still looks healthy after its node or its disk has died.
     nodes = Nodes(api).every()
     ready = {name for name, node in nodes.items() if readiness(node).get("status") == "True"}
+    failed_disks = {
+        status.get("diskUUID")
+        for holder in api.every(_ref("Node"))
+        for disk, status in dig(holder, "status.diskStatus", {}).items()
+        if _readiness(holder, disk).get("status") == "False"
+    }
     placed, healthy = defaultdict(set), defaultdict(set)
     for replica in api.every(_ref("Replica")):
         if node := dig(replica, "spec.nodeID"):
             placed[replica["spec"]["volumeName"]].add(node)
-            if node in ready and _is_healthy(replica):
+            is_readable = node in ready and dig(replica, "spec.diskID", "") not in failed_disks
+            if is_readable and _is_healthy(replica):
                 healthy[replica["spec"]["volumeName"]].add(node)
+    asked = {_name(attachment): attachment for attachment in api.every(_ref("VolumeAttachment"))}
     return tuple(
         Volume(
             name := _name(one),
@@ -49,10 +63,79 @@ def volumes(api: KubernetesApi) -> tuple[Volume, ...]:
             frozenset(placed[name]),
             frozenset(healthy[name]),
             dig(one, "status.robustness") or "unknown",
+            _attaching_to(one, asked.get(name)),
+            _awaits_its_pod(one),
         )
         for one in found
         if not _is_being_deleted(one)
     )
+
+
+def _attaching_to(volume: Document, attachment: Document | None) -> frozenset[str]:
+    """A volume that fails to attach is detached and tried again, but a pod's ticket stays."""
+    if dig(volume, "status.state") == "attached":
+        return frozenset()
+    tickets = dig(attachment, "spec.attachmentTickets", {}).values()
+    nodes = {ticket.get("nodeID") for ticket in tickets if ticket.get("type") == "csi-attacher"}
+    return frozenset(filter(None, (*nodes, dig(volume, "spec.nodeID"))))
+
+
+def _awaits_its_pod(volume: Document) -> bool:
+    users = dig(volume, "status.kubernetesStatus", {})
+    # With `lastPodRefAt`, the list is of pods that are gone.
+    pods = () if users.get("lastPodRefAt") else users.get("workloadsStatus") or ()
+    is_pending = any(pod.get("podStatus") == "Pending" for pod in pods)
+    return is_pending and dig(volume, "status.state") != "attached"
+
+
+def reformatted(api: KubernetesApi, path: str) -> frozenset[str]:
+    """The nodes on which Longhorn finds another file system at this path than it has recorded."""
+    return frozenset(
+        _name(holder)
+        for holder in api.every(_ref("Node"))
+        if any(_readiness(holder, disk).get("reason") == _CHANGED for disk in _disks(holder, path))
+    )
+
+
+def give_up_disk(api: KubernetesApi, node: str, path: str) -> None:
+    """Deletes the copies on a disk that is gone. Each volume must have one elsewhere."""
+    holder = api.find(_ref("Node", node))
+    known = {
+        dig(holder, ("status", "diskStatus", disk, "diskUUID")) for disk in _disks(holder, path)
+    }
+    for replica in _on_node(api, "Replica", node):
+        if dig(replica, "spec.diskID") in known:
+            api.delete(Ref.of(replica))
+
+
+def use_new_disk(api: KubernetesApi, node: str, path: str) -> None:
+    """Longhorn knows a disk by an ID in its file system, and takes another only as a new disk."""
+    holder = api.find(_ref("Node", node))
+    for name, disk in _disks(holder, path).items():
+        condition = _readiness(holder, name)
+        if condition.get("reason") == _CHANGED:
+            old = dig(holder, ("status", "diskStatus", name, "diskUUID"), name)
+            new = f"disk-{hashlib.sha256(old.encode()).hexdigest()[:12]}"
+            # Longhorn removes only a disk that takes no new copies, and has none left.
+            changes: Document = {name: {"allowScheduling": False}}
+            if not disk.get("allowScheduling"):
+                changes = {name: None, new: disk | {"allowScheduling": True}}
+            try:
+                api.patch(_ref("Node", node), {"spec": {"disks": changes}})
+            except Refused as refusal:
+                raise NotYet(str(refusal)) from None
+        if condition.get("status") != "True":
+            raise NotYet(condition.get("message") or f"Longhorn has not looked at {path} yet")
+
+
+def _disks(holder: Document | None, path: str) -> dict[str, Document]:
+    disks = dig(holder, "spec.disks", {}).items()
+    return {name: disk for name, disk in disks if disk.get("path", "").rstrip("/") == path}
+
+
+def _readiness(holder: Document | None, disk: str) -> Document:
+    conditions = dig(holder, ("status", "diskStatus", disk, "conditions"), ())
+    return next((condition for condition in conditions if condition["type"] == "Ready"), {})
 
 
 def evicting(api: KubernetesApi) -> frozenset[str]:

@@ -6,7 +6,6 @@ The runner observes again before each such operation, and waits for as long as i
 from collections.abc import Collection, Iterator
 from itertools import dropwhile
 
-from talos_stack.kubernetes.ceph import Ceph
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Observation
 from talos_stack.lifecycle.situation import Situation
@@ -23,11 +22,19 @@ def is_gated(operation: op.Operation) -> bool:
     return isinstance(operation, gated)
 
 
-def obstacle(operation: op.Operation, now: Situation, excused: Collection[str]) -> str | None:
-    return next(_obstacles(operation, now, excused), None) if is_gated(operation) else None
+def obstacle(
+    operation: op.Operation,
+    now: Situation,
+    excused: Collection[str],
+    waiting: Collection[str] = (),
+) -> str | None:
+    """`excused` and `waiting` are the plan's: the nodes and volumes for which no gate waits."""
+    return next(_obstacles(operation, now, excused, waiting), None) if is_gated(operation) else None
 
 
-def _obstacles(operation: op.Operation, now: Situation, excused: Collection[str]) -> Iterator[str]:
+def _obstacles(
+    operation: op.Operation, now: Situation, excused: Collection[str], waiting: Collection[str]
+) -> Iterator[str]:
     seen, nodes = now.seen, operation.nodes
     if isinstance(operation, op.Rollout) and operation.is_repair:
         names = [node.etcd_name for node in nodes if node.etcd_name in seen.etcd.healthy]
@@ -63,6 +70,10 @@ def _obstacles(operation: op.Operation, now: Situation, excused: Collection[str]
         isinstance(operation, op.Verify) and operation.storage and not excused
     ):
         yield from storage_faults(seen, nodes)
+    if (isinstance(operation, op.Rollout) and operation.reboots) or (
+        isinstance(operation, op.Verify) and operation.storage
+    ):
+        yield from _volumes_out_of_use(operation, seen, waiting)
 
 
 def _has_yet_to_drop(node: Node, operation: op.Operation, now: Situation) -> bool:
@@ -83,70 +94,26 @@ def _before_leaving_etcd(node: Node, seen: Observation) -> Iterator[str]:
 
 def storage_faults(seen: Observation, nodes: Collection[Node] | None = None) -> Iterator[str]:
     """Of the storage that has copies on these nodes. The default is all of it."""
-    names = {node.name for node in nodes or ()}
-    if ceph := seen.ceph:
-        hosts = {daemon.node for daemon in (*ceph.osds, *ceph.monitors)}
-        if nodes is None or hosts & names or any("ceph" in node.stores for node in nodes):
-            if ceph.health != "HEALTH_OK":
-                yield f"Ceph is {ceph.health or 'not up'} ({ceph.details})"
-            elif seen.is_ceph_stale:
-                yield "Ceph has not been checked since a node came back"
-    for volume in seen.volumes:
-        if (nodes is None or volume.nodes & names) and volume.robustness in ("degraded", "faulted"):
-            yield f"the Longhorn volume {volume.name} is {volume.robustness}"
+    for store in seen.storage:
+        yield from store.faults(nodes)
+    if nodes is None:
+        yield from seen.unusable_storage.values()
+
+
+def _volumes_out_of_use(
+    operation: op.Operation, seen: Observation, waiting: Collection[str]
+) -> Iterator[str]:
+    """A node can be ready and still unable to attach a volume. The next must not follow it."""
+    unusable = seen.unusable_storage
+    # Such a node itself may reboot, since that is how the change is taken back.
+    if isinstance(operation, op.Verify) or not any(n.name in unusable for n in operation.nodes):
+        yield from unusable.values()
+        yield from sorted(seen.waiting_volumes.difference(waiting))
 
 
 def _before_losing_copies(operation: op.Remove | op.Evacuate, now: Situation) -> Iterator[str]:
-    """A node that is down or drained degrades the storage by itself. Only others' faults hold."""
-    (node,), stores, seen = operation.nodes, now.wanted.stores, now.seen
-    is_removal = isinstance(operation, op.Remove)
-    concerned = [name for name in stores if is_removal or name == getattr(operation, "store", "")]
-    for name in concerned:
-        is_expendable = stores[name].destroy_data
-        own = {node.name, *(one.name for one in now.giving_up(name))}
-        if is_expendable and not (operation.is_alive and now.wanted.holders(name)):
-            continue
-        if name == "longhorn":
-            keeps_its_copies = operation.is_alive and not is_removal
-            yield from _longhorn_faults(node, own, keeps_its_copies, seen)
-        elif seen.ceph:
-            yield from _ceph_faults(node, own, seen)
-            if is_removal and not is_expendable:
-                yield from _before_losing_a_monitor(node, seen.ceph)
-            is_replaced = isinstance(operation, op.Remove) and operation.is_replaced
-            if is_removal and not is_replaced and now.copies_on(node.name, name):
-                yield f"{node.name} still has OSDs of Ceph's"
-
-
-def _longhorn_faults(
-    node: Node, own: set[str], keeps_its_copies: bool, seen: Observation
-) -> Iterator[str]:
-    for volume in (one for one in seen.volumes if node.name in one.nodes):
-        working = {name for name in volume.healthy_on if not seen.kubelet(name).fault}
-        if not keeps_its_copies and not working - {node.name}:
-            yield f"the Longhorn volume {volume.name} has no healthy copy on another node"
-        # A copy that is being built for the eviction is one more than the volume asks for.
-        missing = volume.wanted_copies - len(working | (volume.nodes & own))
-        if missing > 0 and (failed := sorted(volume.nodes - working - own)):
-            yield f"the Longhorn volume {volume.name} is degraded on {', '.join(failed)}"
-
-
-def _before_losing_a_monitor(node: Node, ceph: Ceph) -> Iterator[str]:
-    """Rook replaces a monitor only after its node has gone, and only while there is a quorum."""
-    others = [one for one in ceph.monitors if one.node != node.name]
-    up, total = sum(one.is_up for one in others), len(ceph.monitors)
-    if len(others) < total and up <= total / 2:
-        yield f"only {up} of Ceph's {total} monitors are up on other nodes"
-
-
-def _ceph_faults(node: Node, own: set[str], seen: Observation) -> Iterator[str]:
-    assert seen.ceph, "the caller has asked"
-    daemons = (*seen.ceph.osds, *seen.ceph.monitors)
-    if all(daemon.node != node.name for daemon in daemons):
-        return
-    down = {daemon.node for daemon in daemons if not daemon.is_up}
-    is_explained = down or own & seen.ceph.emptying
-    if others := sorted(down - own):
-        yield f"Ceph has daemons down on {', '.join(others)} ({seen.ceph.details})"
-    elif seen.ceph.health != "HEALTH_OK" and not is_explained:
-        yield f"Ceph is {seen.ceph.health or 'not up'} ({seen.ceph.details})"
+    for key, store in now.wanted.stores.items():
+        is_concerned = isinstance(operation, op.Remove) or operation.store == key
+        is_moved = operation.is_alive and now.wanted.holders(key)
+        if is_concerned and (is_moved or not store.destroy_data):
+            yield from now.seen.store(key).obstacles(operation, now)

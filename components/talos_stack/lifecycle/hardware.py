@@ -2,7 +2,7 @@
 
 import operator
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from talos_stack.capabilities import Capabilities
@@ -11,6 +11,7 @@ from talos_stack.lifecycle.state import ClusterState, Node
 from talos_stack.settings.disks import SIZE, size_in_bytes
 from talos_stack.settings.values import Version
 from talos_stack.talos.inventory import Card, Disk, Inventory
+from talos_stack.talos.volumes import Partition, label_of
 
 # A reset keeps the installed system, and Talos installs nothing while there is one.
 MOVING_THE_SYSTEM = (
@@ -60,20 +61,40 @@ def _cards(node: Node, machine: Inventory) -> Iterator[str]:
             yield f"has no card with {named}. It has: {has}. Fix: name one of those."
 
 
-def _disks(node: Node, machine: Inventory) -> Iterator[str]:
-    has = ", ".join(
-        f"{d.path} ({d.size / 1e9:.0f} GB {d.model}".strip() + ")" for d in machine.disks
-    )
-    for use, selector in node.disks:
-        found = [disk.path for disk in machine.disks if _is_disk(disk, selector)]
-        if not found:
+def missing_disks(node: Node, disks: Sequence[Disk], use: str) -> Iterator[str]:
+    has = ", ".join(f"{d.path} ({d.size / 1e9:.0f} GB {d.model}".strip() + ")" for d in disks)
+    for selector in node.disks_for(use):
+        if not any(_is_disk(disk, selector) for disk in disks):
             what = f"has no disk with {_described(selector)} for disks.{use}"
             yield f"{what}. It has: {has or 'none'}. Fix: name one of those."
-        elif use == "install" and machine.system_disk not in (None, *found):
+
+
+def is_on_another_disk(node: Node, use: str, partition: Partition, disks: Sequence[Disk]) -> bool:
+    """Whether an add-on's volume lies on a disk that its selector does not pick."""
+    holders = [disk for disk in disks if disk.path == partition.disk]
+    return any(not _is_disk(disk, selector) for selector in node.disks_for(use) for disk in holders)
+
+
+def _disks(node: Node, machine: Inventory) -> Iterator[str]:
+    for use in dict(node.disks):
+        yield from missing_disks(node, machine.disks, use)
+    for selector in node.disks_for("install"):
+        found = [disk.path for disk in machine.disks if _is_disk(disk, selector)]
+        if found and machine.system_disk not in (None, *found):
             yield (
                 f"has Talos installed on {machine.system_disk}, and would stay there instead of "
                 f"moving to {found[0]}. Fix: name that disk, or {MOVING_THE_SYSTEM}, and run again."
             )
+    install = node.disks_for("install")
+    system = {disk.path for disk in machine.disks if any(_is_disk(disk, s) for s in install)}
+    for use in node.volumes:
+        for old in (found for found in machine.partitions if found.label == label_of(use)):
+            if old.disk not in system and is_on_another_disk(node, use, old, machine.disks):
+                yield (
+                    f"has a volume for disks.{use} on {old.disk}, which Talos would use in place "
+                    f"of the disk that is named. Fix: name {old.disk}, or delete that volume with "
+                    f"its data by {drop_command(node, old, True)}."
+                )
 
 
 def _partitions(node: Node, machine: Inventory) -> Iterator[str]:

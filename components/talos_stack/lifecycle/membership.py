@@ -1,11 +1,14 @@
 """Carries out the operations by which nodes come and go. Each step sees whether it is done."""
 
+from functools import partial
+
 from talos_stack.documents import dig
 from talos_stack.errors import StackError
-from talos_stack.kubernetes import ceph, longhorn
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.clients import Clients
 from talos_stack.lifecycle.state import Node
+from talos_stack.lifecycle.storage import KINDS
+from talos_stack.lifecycle.storage.base import Access
 from talos_stack.talos.talosctl import CallFailed, attempt
 from talos_stack.waiting import NotYet
 
@@ -99,9 +102,9 @@ def remove(clients: Clients, operation: op.Remove) -> None:
         talosctl.reset(node.address)
     if etcd.healthy:
         expel(clients, node, is_rebuilt=True)
-        if not operation.is_replaced:
-            api = clients.observer.api
-            clients.wait(f"Longhorn to forget {node.name}", lambda: longhorn.forget(api, node.name))
+        for key, kind in () if operation.is_replaced else KINDS.items():
+            forget = partial(kind.forget, clients.observer.api, node.name)
+            clients.wait(f"{key.title()} to forget {node.name}", forget)
 
 
 def _remove_member(clients: Clients, node: Node) -> None:
@@ -118,25 +121,9 @@ def _remove_member(clients: Clients, node: Node) -> None:
             clients.talosctl.remove_member(others[0].address, member)
 
 
-def evacuate(clients: Clients, operation: op.Evacuate) -> None:
-    (node,), api = operation.nodes, clients.observer.api
-    store = clients.wanted.stores[operation.store]
-
-    def move() -> None:
-        if operation.store == "longhorn":
-            longhorn.evict(api, node.name, operation.most_copies, operation.is_alive)
-        else:
-            holders = [dict(one.ceph) for one in clients.wanted.holders("ceph")]
-            force = store.destroy_data and not operation.is_alive
-            ceph.evacuate(api, node.name, holders, store.replicas, force)
-
-    clients.wait(f"{operation.store.title()}'s copies to leave {node.name}", move)
-
-
-def keep_data(clients: Clients, node: Node, store: str) -> None:
-    cancel = longhorn.cancel_eviction if store == "longhorn" else ceph.cancel_evacuation
-    what = f"{store.title()} to use {node.name} again"
-    clients.wait(what, lambda: cancel(clients.observer.api, node.name))
+def change_storage(clients: Clients, operation: op.StorageOperation) -> None:
+    access = Access(clients.observer.api, clients.talosctl, clients.wanted)
+    clients.wait(operation.goal, partial(KINDS[operation.store].carry_out, operation, access))
 
 
 def recycle(clients: Clients, node: Node) -> None:

@@ -4,14 +4,14 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from talos_stack.kubernetes.ceph import Ceph
-from talos_stack.kubernetes.longhorn import Volume
 from talos_stack.lifecycle.state import ClusterState, Node
+from talos_stack.lifecycle.storage import KINDS
+from talos_stack.lifecycle.storage.base import Storage
 from talos_stack.settings.values import Version
 from talos_stack.talos.authorities import Stage
 from talos_stack.talos.differences import Difference
 from talos_stack.talos.ingress import Ingress
-from talos_stack.talos.inventory import Inventory
+from talos_stack.talos.inventory import Disk, Inventory
 from talos_stack.talos.talosctl import EtcdMember
 from talos_stack.talos.volumes import Layout
 
@@ -42,6 +42,8 @@ class Machine:
     layout: Layout | None = None
     ingress: Ingress | None = None
     """The firewall of its wanted configuration, where that was compared."""
+    disks: tuple[Disk, ...] | None = None
+    """Asked only of a node that gives whole disks to an add-on."""
 
 
 @dataclass(frozen=True)
@@ -112,14 +114,7 @@ class Observation:
     """By name. None where the Kubernetes API did not answer."""
     api_fault: str = ""
     api_servers: frozenset[Version] = frozenset()
-    volumes: tuple[Volume, ...] = ()
-    local_volumes: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
-    """The claims whose data `localPath` keeps, by node."""
-    ceph: Ceph | None = None
-    is_ceph_stale: bool = False
-    """Rook has not asked Ceph since a node last came back."""
-    evicting: frozenset[str] = frozenset()
-    """The nodes off which we have begun to move Longhorn's copies."""
+    storage: tuple[Storage, ...] = ()
     client: Version | None = None
     """The `talosctl` on PATH."""
 
@@ -130,6 +125,24 @@ class Observation:
         unknown = "is unknown, as the Kubernetes API does not answer"
         missing = Kubelet(unknown if self.kubelets is None else "has not registered")
         return (self.kubelets or {}).get(name, missing)
+
+    def store(self, key: str) -> Storage:
+        """An add-on that was not asked holds nothing."""
+        return next((found for found in self.storage if found.key == key), None) or KINDS[key]()
+
+    @property
+    def stores(self) -> list[Storage]:
+        return [self.store(key) for key in KINDS]
+
+    @property
+    def unusable_storage(self) -> dict[str, str]:
+        """The nodes that are ready, and whose pods cannot get their volumes, each with why."""
+        found = (entry for store in self.storage for entry in store.unusable_on().items())
+        return {name: reason for name, reason in found if not self.kubelet(name).fault}
+
+    @property
+    def waiting_volumes(self) -> frozenset[str]:
+        return frozenset(reason for store in self.storage for reason in store.waiting())
 
     def volume_faults(self, node: Node) -> dict[str, str]:
         layout = self.machine(node).layout

@@ -6,14 +6,13 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
-from talos_stack.addons.storage import mount_path
 from talos_stack.documents import Document, dig
 from talos_stack.errors import StackError
-from talos_stack.kubernetes import ceph, local_path, longhorn
 from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.nodes import INSTALLER, Nodes, is_ours_to_uncordon, readiness
+from talos_stack.kubernetes.nodes import INSTALLER, Nodes, is_ours_to_uncordon
 from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
 from talos_stack.lifecycle.state import ClusterState, Node, Record
+from talos_stack.lifecycle.storage import KINDS
 from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
 from talos_stack.talos import offline
@@ -21,7 +20,7 @@ from talos_stack.talos.authorities import Rotation, Stage
 from talos_stack.talos.command import CallFailed, client_version
 from talos_stack.talos.differences import Difference, differences
 from talos_stack.talos.ingress import Ingress
-from talos_stack.talos.inventory import Inventory
+from talos_stack.talos.inventory import Inventory, disks_in
 from talos_stack.talos.talosctl import Talosctl, attempt
 from talos_stack.talos.volumes import Layout
 from talos_stack.waiting import NotYet, in_parallel
@@ -128,18 +127,11 @@ class Observer:
         nodes = Nodes(api)
         found = nodes.every()
         faults = nodes.unready(found, found)
-        cluster, is_kept = ceph.ask(api), self.wanted.keeps_local_volumes
-        changes = (dig(readiness(node), "lastTransitionTime", "") for node in found.values())
         return replace(
             seen,
             kubelets={name: _kubelet(node, faults.get(name)) for name, node in found.items()},
             api_servers=frozenset(filter(None, map(_version_in, nodes.api_server_versions()))),
-            volumes=longhorn.volumes(api),
-            local_volumes=local_path.claims(api, mount_path("localPath")) if is_kept else {},
-            evicting=longhorn.evicting(api),
-            ceph=cluster,
-            # Rook asks Ceph only once a minute.
-            is_ceph_stale=bool(cluster and cluster.last_checked < max(changes, default="")),
+            storage=tuple(kind.ask(api, self.wanted, found) for kind in KINDS.values()),
         )
 
     def _answers(self, node: Node) -> bool:
@@ -176,6 +168,8 @@ class Observer:
             machine = replace(machine, hostname=talosctl.hostname(node.address))
         if node.has_layout:
             machine = replace(machine, layout=Layout.ask(talosctl, node.address))
+        if any(map(node.disks_for, KINDS)):
+            machine = replace(machine, disks=disks_in(talosctl.get(node.address, "disks")))
         wanted = self._configuration(node) if is_suspect else None
         if not (wanted or self.rotation):
             return machine

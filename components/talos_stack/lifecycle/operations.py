@@ -98,26 +98,53 @@ class Expel(Operation):
 
 
 @dataclass(frozen=True)
-class Evacuate(Operation):
-    store: str = ""
-    is_alive: bool = True
-    most_copies: int | None = None
-    """What the user has let the number of copies fall to."""
+class StorageOperation(Operation):
+    """A step on one node, which a storage add-on carries out."""
 
-    def action(self) -> str:
-        title = self.store.title()
-        fewer = f", keeping at most {self.most_copies} of each" if self.most_copies else ""
-        if self.is_alive:
-            return f"move its {title} copies to the other nodes{fewer}"
-        return f"give up its {title} copies, and have {title} make others{fewer}"
+    store: str = ""
+
+    @property
+    def title(self) -> str:
+        return self.store.title()
+
+    @property
+    def goal(self) -> str:
+        """What the run waits for."""
+        return f"{self.title} to use {self.names} again"
 
 
 @dataclass(frozen=True)
-class KeepData(Operation):
-    store: str = ""
+class Evacuate(StorageOperation):
+    is_alive: bool = True
+    """Whether the copies can still be read."""
+    most_copies: int | None = None
+    """What the user has let the number of copies fall to."""
+    disks: tuple[str, ...] = ()
+    """The disks to empty, where the node goes on with others. The default is all of them."""
+
+    @property
+    def goal(self) -> str:
+        return f"{self.title}'s copies to leave {self.names}"
 
     def action(self) -> str:
-        return f"stop moving {self.store.title()}'s copies away, since it stays"
+        copies, disks = f"its {self.title} copies", " and ".join(self.disks)
+        fewer = f", keeping at most {self.most_copies} of each" if self.most_copies else ""
+        if not self.is_alive:
+            where = f" on {disks}" if disks else ""
+            return f"give up {copies}{where}, and have {self.title} make others{fewer}"
+        return f"move {copies} {f'off {disks}' if disks else 'to the other nodes'}{fewer}"
+
+
+@dataclass(frozen=True)
+class KeepData(StorageOperation):
+    def action(self) -> str:
+        return f"stop moving {self.title}'s copies away, since it stays"
+
+
+@dataclass(frozen=True)
+class UseDisks(StorageOperation):
+    def action(self) -> str:
+        return f"have {self.title} use what disks.{self.store} names"
 
 
 @dataclass(frozen=True)

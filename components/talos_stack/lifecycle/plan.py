@@ -24,6 +24,8 @@ class Plan:
     """The nodes that the operations will not bring to the wanted state."""
     excused: frozenset[str] = frozenset()
     """The nodes for which no gate waits."""
+    waiting: frozenset[str] = frozenset()
+    """What is said of the volumes whose pods did not run before, so that no gate waits for them."""
 
     def lines(self) -> list[str]:
         shown = (one for one in self.operations if not isinstance(one, op.Verify))
@@ -38,7 +40,7 @@ def plan(
     if refused := tuple(dict.fromkeys(refusals(now, operations))):
         return Plan(refusals=refused)
     behind = frozenset(node.name for node in (*now.behind, *_kept_open(now)))
-    return Plan((), operations, tuple(_notes(now)), behind, now.excused)
+    return Plan((), operations, tuple(_notes(now)), behind, now.excused, seen.waiting_volumes)
 
 
 def _first_start(now: Situation) -> Iterator[op.Operation]:
@@ -76,7 +78,9 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
 
     repaired = {node for one in _repairs(now) for node in one.nodes}
     upgraded = [node for node in now.present if now.needs_image(node) and node not in repaired]
-    changed = [node for node in _to_configure(now) if node not in repaired]
+    disk_changes = list(_disk_changes(now, repaired))
+    remounted = {step.nodes[0] for step in disk_changes if isinstance(step, op.AwaitVolumes)}
+    changed = [node for node in _to_configure(now) if node not in repaired | remounted]
     # A configuration may hold documents that only the new Talos knows.
     is_talos_final = all(now.seen.talos_of(node) == now.wanted.talos for node in upgraded)
     validate = [op.Validate(tuple(changed))] if changed else []
@@ -88,6 +92,8 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
     unready = [node for node in now.present if _awaits_a_volume(now, node)]
     work = [
         *urgent_rotation,
+        # A dead disk keeps the storage degraded, which would hold up every reboot.
+        *disk_changes,
         # Before any data is moved to them. A node whose configuration changes gets that first.
         *_volume_waits([node for node in unready if node not in changed]),
         *([op.Pull(tuple(upgraded))] if upgraded else ()),
@@ -170,7 +176,7 @@ def _take_back(now: Situation) -> Iterator[op.Operation]:
     """Undoes what an unfinished run did to nodes that stay."""
     for store in now.wanted.stores:
         for node in now.wanted.holders(store):
-            if now.is_being_emptied(node.name, store):
+            if now.seen.store(store).is_emptying_in_vain(node, now):
                 yield op.KeepData((node,), store)
     drained = (node for node in now.present if now.seen.kubelet(node.name).is_drained)
     # A node that is still unhealthy keeps the mark, which shows that a change broke it.
@@ -190,11 +196,38 @@ def _volume_waits(nodes: list[Node]) -> list[op.AwaitVolumes]:
     return [op.AwaitVolumes(tuple(nodes))] if nodes else []
 
 
+def _disk_changes(now: Situation, repaired: Collection[Node]) -> Iterator[op.Operation]:
+    for store in now.seen.stores:
+        nodes = (node for node in now.present if node not in repaired)
+        changes = [list(store.disk_changes(node, now)) for node in nodes]
+        # Dead disks go first, since no data is moved while the storage is degraded.
+        for steps in sorted(changes, key=_moves_data):
+            for step in steps:
+                if isinstance(step, op.AwaitVolumes):
+                    yield from _remounting(now, step.nodes[0], store.key)
+                yield step
+
+
+def _moves_data(steps: Iterable[op.Operation]) -> bool:
+    return any(isinstance(step, op.Evacuate) and step.is_alive for step in steps)
+
+
+def _remounting(now: Situation, node: Node, use: str) -> Iterator[op.Operation]:
+    """Has Talos make an add-on's volume on the disk that takes a dead one's place."""
+    layout, drains = now.layout_of(node), _drains(now, (node,))
+    reboots = now.needs_reboot(node, now.seen.talos_of(node))
+    if found := now.differences(node):
+        yield op.Validate((node,))
+        yield op.Configure((node,), drains, False, found, reboots)
+    if layout and use in layout.vanished and not reboots:
+        yield op.Reboot((node,), drains)
+
+
 def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.Evacuate]:
     for name, store in now.wanted.stores.items():
         room = len(now.wanted.holders(name))
         may_fall = store.is_chosen or store.destroy_data
-        most = (store.replicas if name == "ceph" else room) if may_fall else None
+        most = now.seen.store(name).fewest_copies(store, room) if may_fall else None
         giving_up = [
             (now.can_hand_over(node), node)
             for node in now.giving_up(name)
@@ -340,6 +373,8 @@ def _notes(now: Situation) -> Iterator[str]:
         for use, fault in seen.volume_faults(node).items():
             if not _awaits_a_volume(now, node):
                 yield f"{node.name}: Talos cannot mount disks.{use} ({fault})."
+    for store in seen.stores:
+        yield from store.notes(now)
     for node in now.blank:
         hardware = seen.machine(node).hardware
         labels = {one.label for one in hardware.partitions} if hardware else ()

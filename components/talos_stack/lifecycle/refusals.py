@@ -1,6 +1,7 @@
 """The changes that a cluster cannot take, each with the way out. They come before any operation."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from itertools import takewhile
 
 from talos_stack.capabilities import Capabilities
 from talos_stack.lifecycle import operations as op
@@ -21,7 +22,6 @@ _NEW_STACK = "or build a new stack and move the workloads over"
 def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str]:
     if before := now.record.state:
         yield from _unchangeable(before, now)
-        yield from _fewer_copies(before, now)
     elif now.wanted.is_adopting:
         yield from _takeover(now)
     yield from rotation_refusals(now)
@@ -32,10 +32,11 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
     yield from _kubernetes_versions(now)
     yield from _quorum(now)
     yield from _reboots_with_two_control_planes(now, operations)
-    yield from _stranded_data(now)
-    yield from _replaced_with_the_only_copy(now)
+    for store in now.seen.stores:
+        yield from store.refusals(now)
+    yield from _unchecked_disks(now)
+    yield from _new_disks_with_new_kubernetes(now, operations)
     yield from _repartitioned(now)
-    yield from _local_volumes(now)
     for node in now.blank:
         if hardware := now.seen.machine(node).hardware:
             yield from mismatches(node, hardware, now.wanted)
@@ -243,70 +244,35 @@ def _reboots_with_two_control_planes(
             yield f"{what} {why}"
 
 
-def _fewer_copies(before: ClusterState, now: Situation) -> Iterator[str]:
-    for name, store in now.wanted.stores.items():
-        room, old = len(now.wanted.holders(name)), before.stores.get(name)
-        gone = {node.name for node in now.giving_up(name)}
-        volumes = now.seen.volumes if name == "longhorn" else ()
-        counts = [
-            one.wanted_copies for one in volumes if one.nodes & gone and one.wanted_copies > room
-        ]
-        counts += [old.replicas] if old and old.replicas > store.replicas else []
-        if counts and not (store.is_chosen or store.destroy_data):
-            yield (
-                f"addons.{name} keeps {max(counts)} copies of its data, and would be left with "
-                f"{min(room, store.replicas)}. Fix: give disks to more nodes, or lower "
-                f"addons.{name}.replicas, or set its `destroyData`."
-            )
-
-
-def _stranded_data(now: Situation) -> Iterator[str]:
-    """Data that cannot be moved off a node that is to go."""
-    stores, gone = now.wanted.stores, {node.name for node in now.leaving}
-    dead = {node.name for node in now.leaving if not now.is_alive(node)}
-    if "longhorn" in stores and not stores["longhorn"].destroy_data:
-        for volume in now.seen.volumes:
-            if volume.nodes and (volume.healthy_on or volume.nodes) <= dead:
-                where = some(sorted(volume.nodes & dead))
+def _unchecked_disks(now: Situation) -> Iterator[str]:
+    """An edit of an add-on's disks needs both the machine's answer and the add-on's."""
+    can_ask = now.seen.kubelets is not None
+    for node in () if now.is_blind else now.wanted.nodes:
+        before = now.record.node(node.name)
+        if not before or node in now.joining or (can_ask and node not in now.silent):
+            continue
+        for use in dict.fromkeys((*before.stores, *before.volumes)):
+            is_kept = use in (*node.stores, *node.volumes)
+            if now.record.has_other_disks(node, use) and (is_kept or not can_ask):
+                who = node.name if can_ask else "the Kubernetes API"
                 yield (
-                    f"The Longhorn volume {volume.name} has no copy but on {where}, which does "
-                    "not answer. Fix: bring it back, delete the volume, or set "
-                    "addons.longhorn.destroyData."
-                )
-    if "ceph" in stores and not stores["ceph"].destroy_data and now.seen.ceph:
-        monitors = [one.node for one in now.seen.ceph.monitors]
-        if 0 < len(monitors) < 3 and (hosts := gone.intersection(monitors)):
-            yield (
-                f"Cannot remove {some(sorted(hosts))}: Ceph has too few monitors to lose the one "
-                "there. Fix: set addons.ceph.values.cephClusterSpec.mon.count to 3 and run "
-                "`pulumi up` first, or set addons.ceph.destroyData."
-            )
-        elif hosts := gone.intersection(monitors):
-            able = (one for one in now.wanted.nodes if one.runs_workloads or one.stores)
-            places = {*(one.name for one in able), *(set(monitors) - gone)}
-            if len(places) < (majority := len(monitors) // 2 + 1):
-                yield (
-                    f"Cannot remove {some(sorted(hosts))}: Ceph's {len(monitors)} monitors would "
-                    f"lose their quorum. Fix: keep {majority} nodes that run workloads, or set "
-                    "addons.ceph.destroyData."
+                    f"disks.{use} of {node.name} cannot change while {who} does not answer, since "
+                    "its data could not be checked. Fix: repair that first, with the old disks in "
+                    "the stack file."
                 )
 
 
-def _replaced_with_the_only_copy(now: Situation) -> Iterator[str]:
-    """A hosted machine takes its disks along, and goes before another can take its name."""
-    wanted = now.wanted
-    going = {one.name for one in now.leaving if one.name in wanted.by_name and now.is_alive(one)}
-    for name, store in () if wanted.resets_machines else wanted.stores.items():
-        holders = {node for node in going if now.copies_on(node, name)}
-        if name == "ceph":
-            is_lost = len(holders) >= store.replicas
-        else:
-            is_lost = any(one.healthy_on and one.healthy_on <= holders for one in now.seen.volumes)
-        if is_lost and not store.destroy_data:
-            yield (
-                f"Cannot replace {some(sorted(holders))}: {name.title()} has data with no copy "
-                "elsewhere. Fix: give the new machine another name, so that the data can move."
-            )
+def _new_disks_with_new_kubernetes(
+    now: Situation, operations: Sequence[op.Operation]
+) -> Iterator[str]:
+    """A dead disk is replaced first, by a configuration that must not carry a new Kubernetes."""
+    before = takewhile(lambda step: not isinstance(step, op.UpgradeKubernetes), operations)
+    early = [step for step in before if isinstance(step, op.Configure) and not step.is_repair]
+    if early and now.upgrades_kubernetes and not now.is_unborn:
+        yield (
+            f"cluster.kubernetesVersion = {now.wanted.kubernetes}: changes while {early[0].names} "
+            "gets a new disk. Fix: replace the disk, run `pulumi up`, and upgrade then."
+        )
 
 
 def _repartitioned(now: Situation) -> Iterator[str]:
@@ -339,25 +305,6 @@ def _installing_again(node: Node, wanted: ClusterState) -> str:
     if not wanted.resets_machines:
         step = "give it a new name, which replaces its machine,"
     return f"set the pool back and, one node at a time, {step} with the new `disks` on its own line"
-
-
-def _local_volumes(now: Situation) -> Iterator[str]:
-    """They have no other copy, and nothing can move them."""
-    wanted = now.wanted
-    # One of the user's own machines keeps its disks when it only gets another address.
-    moving = wanted.by_name if wanted.resets_machines else ()
-    going = {node.name for node in now.leaving if node.name not in moving}
-    for node in wanted.nodes:
-        before = now.record.node(node.name)
-        if before and "localPath" in before.volumes and "localPath" not in node.volumes:
-            going.add(node.name)
-    for name in sorted(going) if wanted.keeps_local_volumes else ():
-        if claims := now.seen.local_volumes.get(name):
-            yield (
-                f"{name} has the only copy of the local-path volumes {some(sorted(claims))}, which "
-                "would be lost with the node or its disks.localPath. Fix: copy the data elsewhere "
-                "and delete those claims, or set addons.localPath.destroyData."
-            )
 
 
 def blind_changes(now: Situation) -> Iterator[str]:

@@ -40,7 +40,7 @@ def run(clients: Clients, planned: Plan, to_the_end: bool = False) -> bool:
         raise StackError("\n".join(planned.refusals))
     for operation in planned.operations:
         if is_gated(operation):
-            _pass_gate(clients, operation, planned.excused)
+            _pass_gate(clients, operation, planned)
         if not isinstance(operation, op.Verify | op.Stop):
             progress(str(operation))
         _carry_out(clients, operation)
@@ -51,12 +51,12 @@ def run(clients: Clients, planned: Plan, to_the_end: bool = False) -> bool:
     return True
 
 
-def _pass_gate(clients: Clients, operation: op.Operation, excused: Collection[str]) -> None:
+def _pass_gate(clients: Clients, operation: op.Operation, planned: Plan) -> None:
     observer = clients.observer
 
     def is_clear() -> None:
         now = Situation(observer.record, observer.wanted, observer.health())
-        if reason := obstacle(operation, now, excused):
+        if reason := obstacle(operation, now, planned.excused, planned.waiting):
             raise NotYet(reason)
 
     when = "after" if isinstance(operation, op.Verify) else "before"
@@ -127,10 +127,8 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
             raise StackError(f"The run stops here, since {operation.reason}.")
         case op.Expel():
             on_each(lambda node: membership.expel(clients, node, operation.is_rebuilt))
-        case op.Evacuate():
-            membership.evacuate(clients, operation)
-        case op.KeepData():
-            on_each(lambda node: membership.keep_data(clients, node, operation.store))
+        case op.StorageOperation():
+            membership.change_storage(clients, operation)
         case op.Remove():
             on_each(lambda _: membership.remove(clients, operation))
         case op.Recycle():

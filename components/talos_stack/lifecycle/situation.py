@@ -11,6 +11,8 @@ from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
 from talos_stack.talos.authorities import Stage
 from talos_stack.talos.differences import Difference
+from talos_stack.talos.inventory import Disk
+from talos_stack.talos.volumes import Layout
 
 Batch = tuple[Node, ...]
 
@@ -41,6 +43,15 @@ class Situation:
 
     def reach(self, node: Node) -> Reach:
         return self.seen.machine(node).reach
+
+    def is_ready(self, name: str) -> bool:
+        return not self.seen.kubelet(name).fault
+
+    def disks_of(self, node: Node) -> tuple[Disk, ...] | None:
+        return self.seen.machine(node).disks
+
+    def layout_of(self, node: Node) -> Layout | None:
+        return self.seen.machine(node).layout
 
     @cached_property
     def leaving(self) -> list[Node]:
@@ -243,7 +254,9 @@ class Situation:
     ) -> list[Batch]:
         """Control planes one at a time, then each pool by as many as it can spare."""
         batches: list[list[Node]] = []
-        for node in nodes:
+        unusable = self.seen.unusable_storage
+        # Those whose volumes do not attach go first, since they hold up every other.
+        for node in sorted(nodes, key=lambda node: node.name not in unusable):
             last = batches[-1] if batches else []
             has_room = len(last) < min(map(self.most_down_with, (node, *last)))
             if last and has_room and (last[0].pool, alike(last[0])) == (node.pool, alike(node)):
@@ -254,16 +267,14 @@ class Situation:
 
     def most_down_with(self, node: Node) -> int:
         """How many may be down at once, this one among them. Each volume keeps a copy up."""
-        if node.is_control_plane or "ceph" in node.stores:
+        if node.is_control_plane:
             return 1
-        if "longhorn" in node.stores:
-            return min(node.max_unavailable, self._spare_copies)
-        return node.max_unavailable
+        return min([node.max_unavailable, *(self._most_down[key] for key in node.stores)])
 
     @cached_property
-    def _spare_copies(self) -> int:
-        counts = [one.wanted_copies for one in self.seen.volumes if one.wanted_copies > 1]
-        return max(1, min([self.wanted.stores["longhorn"].replicas, *counts]) - 1)
+    def _most_down(self) -> dict[str, int]:
+        stores = self.wanted.stores.items()
+        return {key: self.seen.store(key).most_down(store) for key, store in stores}
 
     def can_hand_over(self, node: Node) -> bool:
         """Whether the copies on a node that gives up its disks can still be read."""
@@ -271,24 +282,10 @@ class Situation:
             return self.reach(node) is not Reach.SILENT
         return self.is_alive(node)
 
-    def copies_on(self, name: str, store: str) -> bool:
-        if store == "ceph":
-            return bool(self.seen.ceph and any(one.node == name for one in self.seen.ceph.osds))
-        return any(name in volume.nodes for volume in self.seen.volumes)
-
-    def may_hold_copies(self, node: Node, store: str) -> bool:
-        """By its turn. Longhorn may move another leaving node's copies to it until then."""
-        if self.copies_on(node.name, store):
-            return True
-        if store == "ceph":
-            return self.is_being_emptied(node.name, store)
-        before = self.record.node(node.name)
-        return self.seen.is_registered(node.name) and (not before or store in before.stores)
-
-    def is_being_emptied(self, name: str, store: str) -> bool:
-        if store == "ceph":
-            return bool(self.seen.ceph and name in self.seen.ceph.emptying)
-        return name in self.seen.evicting
+    def may_hold_copies(self, node: Node, key: str) -> bool:
+        store = self.seen.store(key)
+        is_known = self.seen.is_registered(node.name)
+        return store.holds_data_on(node.name) or store.may_hold_data_on(node, is_known, self)
 
     def giving_up(self, store: str) -> list[Node]:
         """The nodes that leave, or that no longer give this add-on a disk."""

@@ -53,6 +53,9 @@ class Node:
         """Whether its partitions matter to the stack."""
         return bool(self.volumes or self.sizes)
 
+    def disks_for(self, use: str) -> list[Mapping[str, str]]:
+        return [selector for key, selector in self.disks if key == use]
+
     @property
     def boots_at(self) -> str:
         return self.boot_address or self.address
@@ -139,7 +142,16 @@ class Record:
 
     def has_changed(self, node: Node) -> bool:
         before = self.node(node.name)
-        return bool(before and (before.digest, before.installer) != (node.digest, node.installer))
+        if not before:
+            return False
+        has_other_disks = any(self.has_other_disks(node, use) for use in node.stores)
+        return has_other_disks or (before.digest, before.installer) != (node.digest, node.installer)
+
+    def has_other_disks(self, node: Node, use: str) -> bool:
+        """Whether the stack file names other disks for an add-on, or the same in another way."""
+        before = self.node(node.name)
+        # Format 1 recorded no disks.
+        return bool(before and before.disks and before.disks_for(use) != node.disks_for(use))
 
     def is_rotated_by(self, wanted: ClusterState) -> bool:
         return bool(self.state and wanted.ca_generation > self.state.ca_generation)

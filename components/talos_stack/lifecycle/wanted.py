@@ -3,9 +3,10 @@
 import hashlib
 import json
 
+from talos_stack.addons.ceph import Ceph
 from talos_stack.addons.local_path import LocalPath
-from talos_stack.addons.storage import ReplicatedStorage, ceph_devices
-from talos_stack.documents import dump, present
+from talos_stack.addons.storage import ReplicatedStorage
+from talos_stack.documents import Document, dump, present
 from talos_stack.lifecycle.state import ClusterState, Node, Store
 from talos_stack.talos.rendering import NodeRendering, Rendering
 
@@ -21,13 +22,15 @@ def wanted_state(rendering: Rendering) -> ClusterState:
     local_path = stack.addon(LocalPath)
     versions = f"{cluster.talos_contract} {cluster.kubernetes_version}"
     shared = {name: f"{versions} {dump(*role.patches)}" for name, role in rendering.roles.items()}
+    ceph = stack.addon(Ceph)
+    entries = ceph.node_entries(stack) if ceph else {}
     workloads = {node.name for node in stack.workload_nodes}
     return ClusterState(
         stack.name,
         cluster.talos_version,
         cluster.kubernetes_version,
         tuple(
-            _node(rendered, shared[rendered.role.name], name in workloads, list(stores))
+            _node(rendered, shared[rendered.role.name], name in workloads, list(stores), entries)
             for name, rendered in rendering.nodes.items()
         ),
         cluster.talos_contract,
@@ -51,7 +54,13 @@ def wanted_state(rendering: Rendering) -> ClusterState:
     )
 
 
-def _node(rendered: NodeRendering, shared: str, runs_workloads: bool, stores: list[str]) -> Node:
+def _node(
+    rendered: NodeRendering,
+    shared: str,
+    runs_workloads: bool,
+    stores: list[str],
+    ceph: dict[str, Document],
+) -> Node:
     stack, node = rendered.stack, rendered.node
     disks = node.disks.model_copy(update={"install": stack.install_disk(node)})
     used = [(use, disk) for use, disk in disks.uses() if use == "install" or use in stack.platform]
@@ -71,7 +80,7 @@ def _node(rendered: NodeRendering, shared: str, runs_workloads: bool, stores: li
         taints=tuple(f"{one.key}={one.value}:{one.effect}" for one in node.pool.taints),
         runs_workloads=runs_workloads,
         stores=tuple(store for store in stores if getattr(disks, store)),
-        ceph=ceph_devices(node) if "ceph" in stores and disks.ceph else {},
+        ceph=ceph.get(node.name, {}),
         fixed={"disks.install": str(disks.install), "role": node.pool.role}
         | stack.site.hardware(node),
         volumes=tuple(use for use in disks.volumes if use in stack.platform),

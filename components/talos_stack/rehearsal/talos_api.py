@@ -75,8 +75,11 @@ class TalosApi:
             "machine.MachineService": calls,
             "machine.ImageService": {"Pull": (self._pull, "PullRequest", "Pulled")},
             "machine.LifecycleService": {"Upgrade": (self._install, "InstallRequest", "Installed")},
-            # The provider asks for these to tell whether a node is in maintenance mode.
-            "storage.StorageService": {"Disks": (lambda *_: {}, "Empty", "Done")},
+            "storage.StorageService": {
+                "BlockDeviceWipe": (self._wipe, "WipeRequest", "Done"),
+                # The provider asks for these to tell whether a node is in maintenance mode.
+                "Disks": (lambda *_: {}, "Empty", "Done"),
+            },
         }
         handlers = [
             grpc.method_handlers_generic_handler(
@@ -231,6 +234,19 @@ class TalosApi:
     def _reset(self, machine: Machine, request: Any) -> None:
         wipe = [partition.label for partition in request.partitions if partition.wipe]
         self._fleet.reset(machine, wipe, request.graceful, request.reboot)
+
+    def _wipe(self, machine: Machine, request: Any) -> None:
+        drives = {drive.path: drive for drive in machine.hardware.drives}
+        for name in (entry.device for entry in request.devices):
+            if not (drive := drives.get(f"/dev/{name}")):
+                raise Refusal(f'blockdevice "{name}" not found', "NOT_FOUND")
+            volumes = machine.provision()
+            for label, partition in volumes.partitions.items():
+                if partition.drive == drive and volumes.is_ready(label):
+                    in_use = f'blockdevice "{name}" is in use by volume "{label}"'
+                    raise Refusal(in_use, "FAILED_PRECONDITION")
+            volumes.wipe((), drive)
+            self._fleet.steps.record("disk-wiped", machine.label, drive.path)
 
     def _upgrade(self, machine: Machine, request: Any) -> None:
         self._fleet.upgrade(machine, request.image, not (request.force or request.preserve))

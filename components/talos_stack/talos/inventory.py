@@ -90,7 +90,7 @@ class Inventory:
             version,
             arch,
             _cards(get),
-            tuple(_disk(spec) for spec in get("disks").values() if _is_real(spec)),
+            disks_in(get("disks")),
             tuple(
                 route["gateway"]
                 for route in get("routes").values()
@@ -125,6 +125,10 @@ def _cards(get: _Get) -> tuple[Card, ...]:
         for name, link in get("links").items()
         if link["type"] == "ether" and not link["kind"]
     )
+
+
+def disks_in(specs: dict[str, Document]) -> tuple[Disk, ...]:
+    return tuple(_disk(spec) for spec in specs.values() if _is_real(spec))
 
 
 def _is_real(disk: Document) -> bool:

@@ -26,6 +26,8 @@ class Layout:
     """Those of every disk."""
     faults: Mapping[str, str] = field(default_factory=dict)
     """Why Talos has not made an add-on's volume ready, by the add-on's key."""
+    vanished: frozenset[str] = frozenset()
+    """The add-ons whose disk has gone while it was mounted. Talos looks again only as it boots."""
 
     @classmethod
     def ask(cls, talosctl: Talosctl, address: str) -> "Layout":
@@ -39,7 +41,12 @@ class Layout:
             for use in VOLUME_NAMES
             if label_of(use) in statuses and (fault := fault_in(statuses, use))
         }
-        return cls(disk, size, partitions_in(found), faults)
+        partitions = partitions_in(found)
+        labels = {partition.label for partition in partitions}
+        ready = (use for use in VOLUME_NAMES if not fault_in(statuses, use))
+        vanished = frozenset(use for use in ready if label_of(use) not in labels)
+        faults |= dict.fromkeys(vanished, "its disk is gone")
+        return cls(disk, size, partitions, faults, vanished)
 
     def labelled(self, label: str) -> Partition | None:
         return next((one for one in self.partitions if one.label == label), None)

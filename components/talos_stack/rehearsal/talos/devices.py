@@ -67,6 +67,15 @@ class Drive:
     readonly: bool = False
     cdrom: bool = False
 
+    @property
+    def symlinks(self) -> list[str]:
+        """The links that udev makes of its serial number and its WWID."""
+        scheme, _, number = self.wwid.partition(".")
+        prefix = {"naa": "wwn-0x", "eui": "nvme-eui."}.get(scheme)
+        names = [f"ata-{self.model or 'DISK'}_{self.serial}"] if self.serial else []
+        names += [f"{prefix}{number}"] if prefix else []
+        return [f"/dev/disk/by-id/{name.replace(' ', '_')}" for name in names]
+
     def matches(self, selector: Document) -> bool:
         sign, size = size_condition(selector.get("size", ">0"))
         of_type = DISK_TYPES.get(selector.get("type", ""), {})

@@ -128,7 +128,7 @@ class Machine:
     def provision(self) -> Volumes:
         """Talos tries again whenever the configuration or the disks change."""
         if (configuration := self.configuration) and (system := self.system_disk):
-            self.volumes.provision(configuration, self.hardware.drives, system)
+            self.volumes.provision(configuration, self.hardware.drives, system, self.boot_id)
         return self.volumes
 
     def cancel_rollback(self) -> None:

@@ -24,6 +24,8 @@ _MESSAGES = {
     "ReadRequest": "path=1:text",
     "Partition": "label=1:text wipe=2:bool",
     "ResetRequest": "graceful=1:bool reboot=2:bool partitions=3:[Partition]",
+    "Device": "device=1:text",
+    "WipeRequest": "devices=1:[Device]",
     "UpgradeRequest": "image=1:text preserve=2:bool force=4:bool",
     "OlderPullRequest": "image_ref=2:text",
     "PullRequest": "image_ref=3:text",

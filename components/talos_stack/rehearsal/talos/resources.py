@@ -192,7 +192,7 @@ def _routes(machine: Machine) -> Specs:
 def _disks(machine: Machine) -> Specs:
     for drive in (_ROOT, *machine.hardware.drives):
         spec = {"dev_path": drive.path, "pretty_size": f"{drive.size / 10**9:.0f} GB"}
-        fields = asdict(drive)
+        fields = asdict(drive) | {"symlinks": drive.symlinks}
         del fields["path"]
         kept = {key: one for key, one in fields.items() if one or key in ("readonly", "cdrom")}
         yield drive.path.rpartition("/")[2], spec | kept
@@ -211,7 +211,7 @@ def _discovered(machine: Machine) -> Specs:
 def _volumes(machine: Machine) -> Specs:
     volumes = machine.provision()
     for label, error in volumes.errors.items():
-        if one := volumes.partitions.get(label):
+        if one := volumes.partitions.get(label) or volumes.vanished.get(label):
             yield label, {"phase": "ready", "location": one.path, "parentLocation": one.drive.path}
         else:
             yield label, {"phase": "failed", "errorMessage": error}

@@ -2,8 +2,9 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from itertools import count
+from uuid import uuid4
 
 from talos_stack.documents import Document, dig
 from talos_stack.rehearsal.steps import Refusal
@@ -22,6 +23,7 @@ class Partition:
     label: str
     offset: int
     size: int
+    uuid: str = field(default_factory=lambda: str(uuid4()))
 
     @property
     def path(self) -> str:
@@ -34,9 +36,16 @@ class Volumes:
         """By label, which is all that Talos finds one by."""
         self.errors: dict[str, str] = {}
         """Each volume of the configuration, with why it could not be made or with nothing."""
+        self.vanished: dict[str, Partition] = {}
+        """The volumes whose disk has gone. Talos calls them ready until it boots again."""
+        self.signatures: dict[Drive, tuple[object, int]] = {}
+        """The disks that Ceph has written to, each with the cluster and the OSD's number."""
+        self._boot_id = ""
         self._lock = threading.Lock()
 
-    def provision(self, config: Configuration, drives: Sequence[Drive], system: Drive) -> None:
+    def provision(
+        self, config: Configuration, drives: Sequence[Drive], system: Drive, boot_id: str = ""
+    ) -> None:
         """A partition that exists is taken as it is, whatever the configuration asks for."""
         named = {one["name"]: one for one in config.of_kind("VolumeConfig")}
         on_system = {"diskSelector": {"match": "system_disk"}}
@@ -51,8 +60,15 @@ class Volumes:
             if one.get("volumeType", "partition") == "partition":
                 wanted[f"u-{one['name']}"] = one["provisioning"]
         with self._lock:
+            for label, partition in list(self.partitions.items()):
+                if label.startswith("u-") and partition.drive not in (*drives, system):
+                    self.vanished[label] = self.partitions.pop(label)
+            if boot_id != self._boot_id:
+                self.vanished, self._boot_id = {}, boot_id
+            found = self.partitions | self.vanished
+            empty = [drive for drive in drives if drive not in self.signatures]
             self.errors = {
-                label: "" if label in self.partitions else self._make(label, one, drives, system)
+                label: "" if label in found else self._make(label, one, empty, system)
                 for label, one in wanted.items()
             }
 
@@ -64,6 +80,8 @@ class Volumes:
                 if label not in labels and one.drive != drive
             }
             self.errors = {}
+            if drive:
+                self.signatures.pop(drive, None)
 
     def is_ready(self, label: str) -> bool:
         return self.errors.get(label) == ""
@@ -100,4 +118,8 @@ class Volumes:
 
 
 def _facts(drive: Drive, system: Drive) -> Document:
-    return asdict(drive) | {"dev_path": drive.path, "symlinks": [], "system_disk": drive == system}
+    return asdict(drive) | {
+        "dev_path": drive.path,
+        "symlinks": drive.symlinks,
+        "system_disk": drive == system,
+    }

@@ -3,11 +3,13 @@
 Every pool spreads over every host, and keeps each copy on another one.
 """
 
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 from talos_stack.rehearsal.kubernetes.storage.disks import Disks
 from talos_stack.rehearsal.steps import Refusal
+from talos_stack.rehearsal.talos.devices import Drive
 from talos_stack.rehearsal.talos.machine import Machine
 
 _CONSENT = "--yes-i-really-mean-it"
@@ -21,9 +23,21 @@ class Daemon:
 
 @dataclass(eq=False)
 class Osd(Daemon):
+    drive: Drive
+    weight: float
+    """In the CRUSH map, where it starts as the disk's size in TiB."""
     is_deployed: bool = True
     is_in: bool = True
     has_data: bool = False
+
+    @property
+    def takes_data(self) -> bool:
+        return self.is_in and self.weight > 0
+
+    @property
+    def has_its_disk(self) -> bool:
+        is_there = self.drive in self.machine.hardware.drives
+        return is_there and self.drive in self.machine.volumes.signatures
 
 
 class Ceph:
@@ -33,6 +47,7 @@ class Ceph:
         self.monitors: dict[str, Daemon] = {}
         self.pools: dict[str, int] = {}
         """Each with its size."""
+        self._keys: dict[str, str] = {}
         self._copies = 0
         """How many copies the least protected data had when it was last spread."""
         self._purged_with_data: set[str] = set()
@@ -43,7 +58,7 @@ class Ceph:
 
     def is_up(self, daemon: Daemon) -> bool:
         if isinstance(daemon, Osd):
-            return daemon.is_deployed and self._disks.serves(daemon.machine)
+            return daemon.is_deployed and daemon.has_its_disk and self._disks.serves(daemon.machine)
         return self._disks.exists(daemon.machine) and daemon.machine.works
 
     @property
@@ -53,7 +68,7 @@ class Ceph:
     def recover(self) -> None:
         """Moves the data to the OSDs that are in, if they are up and on enough hosts."""
         self._notice_losses()
-        inside = [one for one in self.osds.values() if one.is_in]
+        inside = [one for one in self.osds.values() if one.takes_data]
         hosts, sizes = {one.host for one in inside}, self.pools.values()
         if not (self.has_quorum and inside and sizes and all(map(self.is_up, inside))):
             return
@@ -62,11 +77,17 @@ class Ceph:
             is_readable = len(self._hosts_without_data()) < self._copies
             if self._is_clean or not is_readable or len(hosts) < max(sizes):
                 return
-            if not self._disks.has_copied("ceph", "Ceph"):
+            if self._is_stuck_remapped(hosts) or not self._disks.has_copied("ceph", "Ceph"):
                 return
         self._copies, self._purged_with_data = min(len(hosts), *sizes), set()
         for osd in self.osds.values():
-            osd.has_data = osd.is_in
+            osd.has_data = osd.takes_data
+
+    def _is_stuck_remapped(self, hosts: set[str]) -> bool:
+        """An OSD that is out keeps its host's weight up. With few hosts, CRUSH finds no other."""
+        is_small = len(hosts) <= max(self.pools.values()) + 1
+        osds = self.osds.values()
+        return is_small and any(osd.has_data and osd.weight and not osd.is_in for osd in osds)
 
     def checks(self) -> Iterator[tuple[str, str]]:
         """Its health checks, which name no OSD and no host."""
@@ -101,16 +122,51 @@ class Ceph:
                 # One that still runs marks itself up again at once.
                 self._named(ids)
             case ["osd", "safe-to-destroy", *ids] if ids:
-                if any(one.has_data or one.is_in for one in self._named(ids).values()):
+                if any(one.has_data or one.takes_data for one in self._named(ids).values()):
                     raise Refusal("Error EBUSY: OSD(s) have pgs currently mapped to them")
             case ["osd", "purge", identity, flag] if flag == _CONSENT:
                 self._purge(identity)
             case ["osd", "crush", "rm", host]:
                 if host in {one.replace(".", "-") for one in self.hosts}:
                     raise Refusal("Error ENOTEMPTY: (39) Directory not empty")
+            case ["osd", "tree"]:
+                return "\n".join(self._tree())
+            case ["osd", "crush", "reweight", name, weight]:
+                self._existing(name).weight = float(weight)
+            case ["osd", "metadata", identity]:
+                path = self._existing(identity).drive.path
+                return json.dumps({"bluestore_bdev_partition_path": path}, indent=4)
+            case ["config-key", *rest]:
+                return self._config_key(rest)
             case _:
                 raise Refusal(f"Error EINVAL: invalid command: {' '.join(words)}")
         return ""
+
+    def _tree(self) -> Iterator[str]:
+        yield "ID  CLASS  WEIGHT   TYPE NAME  STATUS  REWEIGHT  PRI-AFF"
+        for number, osd in self.osds.items():
+            weight = f"{osd.weight:.5f}" if osd.weight else "0"
+            status = f"{'up' if self.is_up(osd) else 'down'}  {'1.00000' if osd.is_in else '0'}"
+            yield f"{number:2}    ssd  {weight:>7}      osd.{number}  {status}  1.00000"
+
+    def _config_key(self, words: list[str]) -> str:
+        match words:
+            case ["ls"]:
+                return json.dumps(list(self._keys), indent=4)
+            case ["get", key] if key in self._keys:
+                return self._keys[key]
+            case ["set", key, value]:
+                self._keys[key] = value
+            case ["rm", key]:
+                self._keys.pop(key, None)
+            case _:
+                raise Refusal(f"Error ENOENT: config-key {' '.join(words)}")
+        return ""
+
+    def _existing(self, identity: str) -> Osd:
+        for osd in self._named([identity]).values():
+            return osd
+        raise Refusal(f"Error ENOENT: {identity} does not exist")
 
     def resize(self, pool: str, size: int) -> None:
         if size < self.pools.get(pool, 0):
@@ -119,7 +175,7 @@ class Ceph:
 
     @property
     def _is_clean(self) -> bool:
-        is_placed = all(one.has_data == one.is_in for one in self.osds.values())
+        is_placed = all(one.has_data == one.takes_data for one in self.osds.values())
         return is_placed and not self._purged_with_data and self._copies >= min(self.pools.values())
 
     def _hosts_without_data(self) -> set[str]:
@@ -128,7 +184,8 @@ class Ceph:
 
     def _notice_losses(self) -> None:
         exists, monitors = self._disks.exists, self.monitors.values()
-        gone = {one.host for one in self.osds.values() if one.has_data and not exists(one.machine)}
+        filled = (osd for osd in self.osds.values() if osd.has_data)
+        gone = {osd.host for osd in filled if not (exists(osd.machine) and osd.has_its_disk)}
         if self._copies and len(gone := gone | self._purged_with_data) >= self._copies:
             self._disks.lose("Ceph", f"some data was only on {', '.join(sorted(gone))}")
         if monitors and sum(exists(one.machine) for one in monitors) <= len(monitors) / 2:

@@ -1,6 +1,7 @@
 """Longhorn's node and volume controllers, with their default settings.
 
-A volume with `spec.nodeID` is attached. The stand-in makes one, `example`, and serves any other.
+A volume with `spec.nodeID` is wanted there. The stand-in makes one, `example`, which any node
+may attach, and serves any other.
 """
 
 import json
@@ -17,6 +18,7 @@ from talos_stack.rehearsal.talos.machine import Machine
 
 _HAS_DISK = "node.longhorn.io/create-default-disk"
 _DISKS = "node.longhorn.io/default-disks-config"
+_PATH, _LABEL = "/var/mnt/longhorn", "u-longhorn"
 
 
 @dataclass(eq=False)
@@ -26,6 +28,8 @@ class _Replica:
     node: str
     machine: Machine
     boot_id: str
+    disk: str
+    """The ID of the file system that it lies on."""
     has_data: bool
     has_failed: bool = False
     shown: Document | None = None
@@ -39,6 +43,7 @@ class _Replica:
 class _Node:
     is_evicting: bool
     takes_replicas: bool
+    disk: str
 
 
 class Longhorn:
@@ -49,6 +54,8 @@ class Longhorn:
         self._written: set[str] = set()
         """The volumes that have had data."""
         self._numbers = count(1)
+        self.unfit_versions = {"v1.13.8"}
+        """The versions of Talos under which iSCSI fails, so that no volume attaches."""
 
     @property
     def holders(self) -> set[str]:
@@ -57,7 +64,13 @@ class Longhorn:
     def copies(self, volume: str = "example") -> list[str]:
         """The nodes that really have its data."""
         own = (one for one in self._replicas if one.volume == volume and one.is_healthy)
-        return sorted(one.node for one in own if self.disks.serves(one.machine))
+        return sorted(one.node for one in own if self._serves(one))
+
+    def _exists(self, replica: _Replica) -> bool:
+        return self.disks.exists(replica.machine) and replica.disk == _file_system(replica.machine)
+
+    def _serves(self, replica: _Replica) -> bool:
+        return self._exists(replica) and self.disks.serves(replica.machine)
 
     def reconcile(self, release: Release | None) -> None:
         if release is None:
@@ -113,24 +126,51 @@ class Longhorn:
             "" if is_ready else "KubernetesNodeNotReady" if kubernetes else "KubernetesNodeGone"
         )
         condition = {"type": "Ready", "status": str(is_ready), "reason": reason}
-        here = {one.name: 1 for one in self._replicas if one.node == ref.name}
-        shown = dig(own, "status.diskStatus.default.scheduledReplica")
-        if (dig(own, "status.conditions"), shown) != ([condition], here):
-            disk = {"scheduledReplica": dict.fromkeys(shown or ()) | here}
-            status = {"conditions": [condition], "diskStatus": {"default": disk}}
-            self._control_plane.set_status(ref, status)
         has_disk = bool(kubernetes and machine and _has_disk(kubernetes, machine))
+        if has_disk and not spec.get("disks"):
+            spec["disks"] = {"default": {"path": _PATH, "allowScheduling": True}}
+            self._control_plane.api.patch(ref, {"spec": {"disks": spec["disks"]}})
+        shown = dig(own, "status.diskStatus", {})
+        found = _file_system(machine) if machine and is_ready and has_disk else ""
+        disks = {
+            name: self._disk_status(ref.name, shown.get(name), found)
+            for name in spec.get("disks", ())
+        }
+        if (dig(own, "status.conditions"), shown) != ([condition], disks):
+            changes: Document = dict.fromkeys(shown)
+            for name, disk in disks.items():
+                gone = dict.fromkeys(dig(shown, (name, "scheduledReplica"), ()))
+                changes[name] = disk | {"scheduledReplica": gone | disk["scheduledReplica"]}
+            self._control_plane.set_status(ref, {"conditions": [condition], "diskStatus": changes})
+        usable = (name for name, disk in disks.items() if found and disk["diskUUID"] == found)
+        has_room = any(spec["disks"][name]["allowScheduling"] for name in usable)
         is_open = spec["allowScheduling"] and not dig(kubernetes, "spec.unschedulable")
         # Nothing is evicted from a node that is down.
-        is_evicting = is_ready and spec["evictionRequested"]
-        return _Node(is_evicting, is_ready and has_disk and is_open)
+        return _Node(is_ready and spec["evictionRequested"], has_room and is_open, found)
+
+    def _disk_status(self, node: str, shown: Document | None, found: str) -> Document:
+        """Longhorn keeps the ID that it first found at a disk's path, and accepts no other."""
+        known = dig(shown, "diskUUID") or found
+        reason = "NoDiskInfo" if not found else "DiskFilesystemChanged" if found != known else ""
+        here = (one for one in self._replicas if (one.node, one.disk) == (node, known))
+        return {
+            "diskUUID": known,
+            "conditions": [{"type": "Ready", "status": str(not reason), "reason": reason}],
+            "scheduledReplica": {replica.name: 1 for replica in here},
+        }
+
+    def _attaches(self, node: str) -> bool:
+        machines = self.disks.machines()
+        asked = [machines[node]] if node in machines else machines.values()
+        return any(one.works and one.image.version not in self.unfit_versions for one in asked)
 
     def _reconcile_volume(self, volume: Document, nodes: dict[str, _Node]) -> None:
         name, wanted = Ref.of(volume).name, volume["spec"]["numberOfReplicas"]
         evicting = {node for node, one in nodes.items() if one.is_evicting}
         evicted = [one for one in self._of(name) if one.node in evicting]
         # A detached volume is attached for as long as an eviction needs it.
-        is_attached = bool(volume["spec"].get("nodeID") or evicted)
+        target = volume["spec"].get("nodeID")
+        is_attached = bool(evicted or (target and self._attaches(target)))
         if is_attached:
             self._notice_failures(name)
         if is_attached or name not in self._written:
@@ -146,19 +186,21 @@ class Longhorn:
 
         replicas = self._of(name)
         healthy = [one for one in replicas if one.is_healthy]
-        kept = (one.has_data and self.disks.exists(one.machine) for one in replicas)
+        kept = (one.has_data and self._exists(one) for one in replicas)
         if name in self._written and not any(kept):
             self.disks.lose(f"Longhorn volume {name}", "its last replica is gone")
         for replica in replicas:
             self._show(replica, [one for one in healthy if one not in evicted] == [replica])
         robustness = "healthy" if len(healthy) >= wanted else "degraded"
         robustness = "faulted" if not healthy else robustness if is_attached else "unknown"
-        if name in self._written and dig(volume, "status.robustness") != robustness:
-            self._control_plane.set_status(Ref.of(volume), {"robustness": robustness})
+        state = "attached" if is_attached else "attaching" if target else "detached"
+        status = {"robustness": robustness, "state": state}
+        if name in self._written and not status.items() <= volume.get("status", {}).items():
+            self._control_plane.set_status(Ref.of(volume), status)
 
     def _notice_failures(self, volume: str) -> None:
         for one in self._of(volume):
-            if not self.disks.serves(one.machine) or one.machine.boot_id != one.boot_id:
+            if not self._serves(one) or one.machine.boot_id != one.boot_id:
                 one.has_failed = True
 
     def _replenish(
@@ -168,7 +210,7 @@ class Longhorn:
         has_source = any(one.is_healthy for one in replicas)
         for one in replicas:
             # With no source, a failed replica that has come back is salvaged.
-            is_usable = self.disks.serves(one.machine) and (has_source or one.has_data)
+            is_usable = self._serves(one) and (has_source or one.has_data)
             if not one.is_healthy and is_usable and self.disks.has_copied(one, one.node):
                 one.has_data, one.has_failed, one.boot_id = True, False, one.machine.boot_id
         # A failed replica holds its place while its node may return. Longhorn waits 10 minutes.
@@ -181,7 +223,7 @@ class Longhorn:
             if machine := self.disks.machines().get(node):
                 name = f"{volume}-r-{next(self._numbers)}"
                 self._replicas.append(
-                    _Replica(name, volume, node, machine, machine.boot_id, is_new)
+                    _Replica(name, volume, node, machine, machine.boot_id, nodes[node].disk, is_new)
                 )
                 self._written.add(volume)
 
@@ -192,6 +234,7 @@ class Longhorn:
         spec = {
             "volumeName": replica.volume,
             "nodeID": replica.node,
+            "diskID": replica.disk,
             "active": True,
             "healthyAt": (before.get("healthyAt") or timestamp()) if replica.has_data else "",
             "failedAt": (before.get("failedAt") or timestamp()) if replica.has_failed else "",
@@ -218,6 +261,14 @@ class Longhorn:
 
     def _ref(self, kind: str, name: str = "") -> Ref:
         return Ref("longhorn.io/v1beta2", kind, name, self._namespace)
+
+
+def _file_system(machine: Machine) -> str:
+    """The ID of what lies at Longhorn's path. It is empty while a disk that has gone is mounted."""
+    volumes = machine.provision()
+    if partition := volumes.partitions.get(_LABEL):
+        return partition.uuid
+    return "" if _LABEL in volumes.vanished else f"system-{id(machine)}"
 
 
 def _has_disk(node: Document, machine: Machine) -> bool:

@@ -17,10 +17,19 @@ _RULES = (
     ),
     (
         "nodes",
+        "UPDATE",
+        "!has(oldObject.spec.disks) || oldObject.spec.disks.all(disk, disk in object.spec.disks"
+        " || (!oldObject.spec.disks[disk].allowScheduling"
+        " && size(oldObject.status.diskStatus[disk].scheduledReplica) == 0))",
+        "a disk can be deleted only once it is disabled and has no replicas",
+    ),
+    (
+        "nodes",
         "DELETE",
         "!oldObject.spec.allowScheduling"
         " && oldObject.status.conditions.exists(one, one.reason == 'KubernetesNodeGone')"
-        " && size(oldObject.status.diskStatus['default'].scheduledReplica) == 0",
+        " && (!has(oldObject.status.diskStatus) || oldObject.status.diskStatus.all("
+        "disk, size(oldObject.status.diskStatus[disk].scheduledReplica) == 0))",
         "could not delete a node that Kubernetes still has, that is schedulable or has replicas",
     ),
     (
@@ -39,8 +48,8 @@ _RULES = (
 
 
 def policies() -> Iterator[Document]:
-    for resource, operation, expression, message in _RULES:
-        name = f"longhorn-{operation.lower()}-{resource}"
+    for number, (resource, operation, expression, message) in enumerate(_RULES):
+        name = f"longhorn-{operation.lower()}-{resource}-{number}"
         rule = {
             "apiGroups": ["longhorn.io"],
             "apiVersions": ["*"],

@@ -1,7 +1,9 @@
 """Rook's operator: the Deployments of OSDs and monitors, the pools, the health, and Jobs."""
 
+import re
 import threading
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import count
 
 from talos_stack.documents import Document, dig
@@ -11,6 +13,7 @@ from talos_stack.rehearsal.kubernetes.releases import Release
 from talos_stack.rehearsal.kubernetes.storage.ceph import Ceph, Daemon, Osd
 from talos_stack.rehearsal.kubernetes.storage.disks import Disks
 from talos_stack.rehearsal.kubernetes.storage.jobs import Jobs
+from talos_stack.rehearsal.talos.devices import Drive
 from talos_stack.rehearsal.talos.machine import Machine
 
 
@@ -19,8 +22,8 @@ class Rook:
         self._control_plane, self.disks = control_plane, disks
         self.ceph = Ceph(disks)
         self._namespace = ""
-        self._used: set[tuple[Machine, str]] = set()
-        """The disks that have had an OSD. Rook takes only empty ones."""
+        self._revived: dict[int, Osd] = {}
+        """Purged OSDs that Rook has found on their disks again. They never start."""
         self._letters = (chr(ord("a") + one % 26) * (1 + one // 26) for one in count())
         self._lock = threading.Lock()
         self._jobs = Jobs(control_plane, disks.steps, self._command)
@@ -92,13 +95,20 @@ class Rook:
         osds = self.ceph.osds
         for number, osd in osds.items():
             osd.is_deployed = f"rook-ceph-osd-{number}" in deployments or osd.host in entries
+        self._revived = {}
         for name, machine in self._schedulable(spec, nodes):
-            devices = dig(entries, (name, "devices")) or [{"name": "filtered"}]
-            for device in devices if name in entries else ():
-                if (machine, device["name"]) not in self._used:
-                    self._used.add((machine, device["name"]))
-                    osds[next(one for one in count() if one not in osds)] = Osd(name, machine)
-                    self.disks.steps.record("osd-made", name)
+            volumes = machine.volumes
+            partitioned = {partition.drive for partition in volumes.partitions.values()}
+            for drive in machine.hardware.drives if name in entries else ():
+                osd = Osd(name, machine, drive, round(drive.size / 2**40, 5))
+                if signature := volumes.signatures.get(drive):
+                    # Rook lists every disk of the node, and not only those that the entry names.
+                    if signature[0] is self.ceph and signature[1] not in osds:
+                        self._revived[signature[1]] = replace(osd, is_deployed=False)
+                elif drive not in partitioned and _is_named(drive, entries[name]):
+                    number = next(one for one in count() if one not in osds)
+                    osds[number], volumes.signatures[drive] = osd, (self.ceph, number)
+                    self.disks.steps.record("osd-made", name, drive.path)
 
     def _size_pools(self, spec: Document) -> None:
         # Ceph makes its own pool once, and no resource describes it.
@@ -113,6 +123,7 @@ class Rook:
     def _deploy(self, deployments: dict[str, Document]) -> None:
         wanted: dict[str, Daemon] = {
             **{f"mon-{name}": one for name, one in self.ceph.monitors.items()},
+            **{f"osd-{key}": one for key, one in self._revived.items()},
             **{f"osd-{key}": one for key, one in self.ceph.osds.items() if one.is_deployed},
         }
         api = self._control_plane.api
@@ -152,6 +163,16 @@ class Rook:
         return self._control_plane.api.list(Ref("ceph.rook.io/v1", kind, "", self._namespace))
 
 
+def _is_named(drive: Drive, entry: Document) -> bool:
+    names = (drive.path, *drive.symlinks)
+    if devices := entry.get("devices"):
+        return any(
+            device["name"] in (*names, drive.path.removeprefix("/dev/")) for device in devices
+        )
+    pattern = entry.get("devicePathFilter")
+    return bool(pattern) and any(re.search(str(pattern), name) for name in names)
+
+
 def _pools_of(resource: Document) -> Iterator[tuple[str, Document]]:
     name, spec = Ref.of(resource).name, resource["spec"]
     match resource["kind"]:
@@ -176,9 +197,12 @@ def _deployment(name: str, daemon: Daemon, namespace: str) -> Document:
         crush = daemon.host.replace(".", "-")
         labels |= {"ceph-osd-id": identity, "failure-domain": daemon.host}
         labels |= {"topology-location-host": crush}
+    container: Document = {"name": kind, "image": "stand-in"}
+    if isinstance(daemon, Osd):
+        container["env"] = [{"name": "ROOK_BLOCK_PATH", "value": daemon.drive.path}]
     pod = {
         "nodeSelector": {"kubernetes.io/hostname": daemon.host},
-        "containers": [{"name": kind, "image": "stand-in"}],
+        "containers": [container],
     }
     template = {"metadata": {"labels": labels}, "spec": pod}
     spec = {"selector": {"matchLabels": labels}, "template": template}

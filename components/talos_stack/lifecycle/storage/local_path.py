@@ -1,0 +1,56 @@
+"""`localPath`, whose volumes have one copy that nothing can move."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import Self
+
+from talos_stack.addons.storage import mount_path
+from talos_stack.documents import Document
+from talos_stack.kubernetes import local_path
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.state import ClusterState, Node
+from talos_stack.lifecycle.storage.base import Circumstances
+from talos_stack.lifecycle.storage.mounted import MountedStorage
+from talos_stack.settings.problems import some
+
+
+@dataclass(frozen=True)
+class LocalPathStorage(MountedStorage):
+    key = "localPath"
+
+    claims: Mapping[str, tuple[str, ...]] = field(default_factory=dict)
+    """By node."""
+
+    @classmethod
+    def ask(cls, api: KubernetesApi, wanted: ClusterState, nodes: Mapping[str, Document]) -> Self:
+        is_kept = wanted.keeps_local_volumes
+        return cls(local_path.claims(api, mount_path(cls.key)) if is_kept else {})
+
+    def holds_data_on(self, name: str) -> bool:
+        return bool(self.claims.get(name))
+
+    def refusals(self, now: Circumstances) -> Iterator[str]:
+        yield from super().refusals(now)
+        wanted = now.wanted
+        # One of the user's own machines keeps its disks when it only gets another address.
+        moving = wanted.by_name if wanted.resets_machines else ()
+        going = {node.name for node in now.leaving if node.name not in moving}
+        for node in wanted.nodes:
+            before = now.record.node(node.name)
+            is_dropped = before and self.key in before.volumes and self.key not in node.volumes
+            is_edited = now.record.has_other_disks(node, self.key)
+            if is_dropped or (is_edited and self.gets_a_new_disk(node, now)):
+                going.add(node.name)
+        for name in sorted(filter(self.holds_data_on, going)) if wanted.keeps_local_volumes else ():
+            yield (
+                f"{name} has the only copy of the local-path volumes "
+                f"{some(sorted(self.claims[name]))}, which would be lost with the node or its "
+                "disks.localPath. Fix: copy the data elsewhere and delete those claims, or set "
+                "addons.localPath.destroyData."
+            )
+
+    def disk_changes(self, node: Node, now: Circumstances) -> Iterator[op.Operation]:
+        is_kept = now.wanted.keeps_local_volumes and self.holds_data_on(node.name)
+        if self.gets_a_new_disk(node, now) and not is_kept:
+            yield op.AwaitVolumes((node,))

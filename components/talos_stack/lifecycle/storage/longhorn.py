@@ -1,0 +1,170 @@
+"""Longhorn, which keeps each volume's copies on different nodes, and can move them."""
+
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Self
+
+from talos_stack.addons.storage import mount_path
+from talos_stack.documents import Document
+from talos_stack.kubernetes import longhorn
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.longhorn import Volume
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.state import ClusterState, Node, Store
+from talos_stack.lifecycle.storage.base import (
+    Access,
+    Circumstances,
+    emptied_nodes,
+    fewer_copies,
+    no_copy_elsewhere,
+    replaced_machines,
+)
+from talos_stack.lifecycle.storage.mounted import MountedStorage
+from talos_stack.settings.problems import some
+from talos_stack.talos.volumes import label_of
+
+_PATH = mount_path("longhorn")
+
+
+@dataclass(frozen=True)
+class LonghornStorage(MountedStorage):
+    key = "longhorn"
+
+    volumes: tuple[Volume, ...] = ()
+    evicting: frozenset[str] = frozenset()
+    """The nodes off which we have begun to move the copies."""
+    reformatted: frozenset[str] = frozenset()
+    """The nodes on which it finds another file system than it knows, and so uses none."""
+
+    @classmethod
+    def ask(cls, api: KubernetesApi, wanted: ClusterState, nodes: Mapping[str, Document]) -> Self:
+        return cls(longhorn.volumes(api), longhorn.evicting(api), longhorn.reformatted(api, _PATH))
+
+    def holds_data_on(self, name: str) -> bool:
+        return any(name in volume.nodes for volume in self.volumes)
+
+    def may_hold_data_on(self, node: Node, is_registered: bool, now: Circumstances) -> bool:
+        """Until then, Longhorn may move another leaving node's copies to it."""
+        before = now.record.node(node.name)
+        return is_registered and (not before or self.key in before.stores)
+
+    def refusals(self, now: Circumstances) -> Iterator[str]:
+        yield from super().refusals(now)
+        if not (store := now.wanted.stores.get(self.key)):
+            return
+        room = len(now.wanted.holders(self.key))
+        gone = {node.name for node in now.giving_up(self.key)}
+        moved = (volume.wanted_copies for volume in self.volumes if volume.nodes & gone)
+        yield from fewer_copies(self.key, [count for count in moved if count > room], now)
+        for node in now.present:
+            if now.record.has_other_disks(node, self.key) and self._is_renewed(node, now):
+                # Longhorn deletes no volume's last copy, so `destroyData` is no way out.
+                yield from (
+                    f"The Longhorn volume {name} has no healthy copy but on the disk that "
+                    f"{node.name} has lost. Fix: bring that disk back, or delete the volume."
+                    for name in self._only_on(node.name)
+                )
+        if store.destroy_data:
+            return
+        dead = {node.name for node in now.leaving if not now.is_alive(node)}
+        for volume in self.volumes:
+            if volume.nodes and (volume.healthy_on or volume.nodes) <= dead:
+                yield (
+                    f"The Longhorn volume {volume.name} has no copy but on "
+                    f"{some(sorted(volume.nodes & dead))}, which does not answer. Fix: bring it "
+                    "back, delete the volume, or set addons.longhorn.destroyData."
+                )
+        holders = set(filter(self.holds_data_on, replaced_machines(now)))
+        if any(volume.healthy_on and volume.healthy_on <= holders for volume in self.volumes):
+            yield no_copy_elsewhere(self.key, some(sorted(holders)))
+
+    def notes(self, now: Circumstances) -> Iterator[str]:
+        yield from super().notes(now)
+        for node in now.present:
+            if self._is_renewed(node, now) and (names := self._only_on(node.name)):
+                yield (
+                    f"{node.name} has a new disk, which Longhorn cannot use while {some(names)} "
+                    "have no healthy copy but on the old one. Bring that back, or delete them."
+                )
+
+    def faults(self, nodes: Collection[Node] | None = None) -> Iterator[str]:
+        names = {node.name for node in nodes or ()}
+        for volume in self.volumes:
+            is_concerned = nodes is None or volume.nodes & names
+            if is_concerned and volume.robustness in ("degraded", "faulted"):
+                yield f"the Longhorn volume {volume.name} is {volume.robustness}"
+
+    def unusable_on(self) -> Mapping[str, str]:
+        return {
+            node: f"the Longhorn volume {volume.name} does not attach to {node}"
+            for volume in self.volumes
+            for node in sorted(volume.attaching_to)
+        }
+
+    def waiting(self) -> frozenset[str]:
+        names = (volume.name for volume in self.volumes if volume.awaits_its_pod)
+        return frozenset(f"the Longhorn volume {name} is not in use again" for name in names)
+
+    def most_down(self, store: Store) -> int:
+        """Each replicated volume keeps a copy up."""
+        counts = [volume.wanted_copies for volume in self.volumes if volume.wanted_copies > 1]
+        return max(1, min([store.replicas, *counts]) - 1)
+
+    def obstacles(self, operation: op.Remove | op.Evacuate, now: Circumstances) -> Iterator[str]:
+        (node,) = operation.nodes
+        own = emptied_nodes(self.key, node, now) | self.reformatted
+        keeps_its_copies = operation.is_alive and isinstance(operation, op.Evacuate)
+        for volume in (volume for volume in self.volumes if node.name in volume.nodes):
+            working = set(filter(now.is_ready, volume.healthy_on))
+            if not keeps_its_copies and not working - {node.name}:
+                yield f"the Longhorn volume {volume.name} has no healthy copy on another node"
+            # A copy that is being built for the eviction is one more than the volume asks for.
+            missing = volume.wanted_copies - len(working | (volume.nodes & own))
+            is_moved = isinstance(operation, op.Remove) or not operation.disks
+            if is_moved and missing > 0 and (failed := sorted(volume.nodes - working - own)):
+                yield f"the Longhorn volume {volume.name} is degraded on {', '.join(failed)}"
+
+    def fewest_copies(self, store: Store, holders: int) -> int:
+        """A volume may ask for more copies than the default, and keeps as many as have room."""
+        return holders
+
+    def is_emptying_in_vain(self, node: Node, now: Circumstances) -> bool:
+        return node.name in self.evicting
+
+    def disk_changes(self, node: Node, now: Circumstances) -> Iterator[op.Operation]:
+        if not self._is_renewed(node, now) or self._only_on(node.name):
+            return
+        if self.holds_data_on(node.name):
+            yield op.Evacuate((node,), self.key, is_alive=False, disks=("its old disk",))
+        if self.gets_a_new_disk(node, now):
+            yield op.AwaitVolumes((node,))
+        yield op.UseDisks((node,), self.key)
+
+    def _is_renewed(self, node: Node, now: Circumstances) -> bool:
+        """Whether it has a new file system in place of the one with its copies, or is to get it."""
+        layout = now.layout_of(node)
+        if not layout or self.key not in node.volumes:
+            return False
+        is_mounted = layout.labelled(label_of(self.key)) and self.key not in layout.faults
+        return bool(is_mounted and node.name in self.reformatted) or self.gets_a_new_disk(node, now)
+
+    def _only_on(self, name: str) -> list[str]:
+        here = (volume for volume in self.volumes if name in volume.nodes)
+        return [volume.name for volume in here if not volume.healthy_on - {name}]
+
+    @classmethod
+    def carry_out(cls, operation: op.StorageOperation, access: Access) -> None:
+        (node,), api = operation.nodes, access.api
+        match operation:
+            case op.Evacuate() if operation.disks:
+                longhorn.give_up_disk(api, node.name, _PATH)
+            case op.Evacuate():
+                longhorn.evict(api, node.name, operation.most_copies, operation.is_alive)
+            case op.KeepData():
+                longhorn.cancel_eviction(api, node.name)
+            case op.UseDisks():
+                longhorn.use_new_disk(api, node.name, _PATH)
+
+    @classmethod
+    def forget(cls, api: KubernetesApi, name: str) -> None:
+        longhorn.forget(api, name)
