@@ -137,9 +137,11 @@ def test_an_upgrade_stops_at_the_first_node_whose_volume_does_not_attach(lab):
     )
     api.apply(manifest(used, spec={"numberOfReplicas": 1, "nodeID": first}), "user")
     api.apply(manifest(idle, spec={"numberOfReplicas": 3}), "user")
-    lab.cluster.storage.longhorn.unfit_versions.add("v1.13.10")
     before = lab.setting("cluster.talosVersion")
-    lab.edit({"cluster.talosVersion": "v1.13.10", "cluster.nodeTimeout": 25})
+    series, _, patch = before.rpartition(".")
+    unfit = f"{series}.{int(patch) + 1}"
+    lab.cluster.storage.longhorn.unfit_versions.add(unfit)
+    lab.edit({"cluster.talosVersion": unfit, "cluster.nodeTimeout": 25})
     assert f"the Longhorn volume used does not attach to {first}" in lab.fails("up")
     assert lab.happened("down") == ["down cp1", f"down {first}"]
 

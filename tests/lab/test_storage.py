@@ -8,7 +8,7 @@ from support.labs import DrivenLab
 from support.stacks import DAY_ONE, GONE, UPSTREAM_IF_THERE, homelab
 from support.waits import finished, until
 from talos_stack.errors import StackError
-from talos_stack.kubernetes import ceph, ceph_jobs, longhorn
+from talos_stack.kubernetes import ceph, ceph_jobs, ceph_pools, ceph_scripts, longhorn
 from talos_stack.kubernetes.api import Refused
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
@@ -105,6 +105,31 @@ def test_ceph_keeps_an_osd_whose_copies_have_nowhere_to_go(lab):
     assert (ceph.ask(api).emptying, lab.happened("pool-lowered")) == (set(), [])
 
 
+def test_a_small_cluster_does_not_empty_an_osd_that_is_only_out(lab):
+    api, storage = lab.cluster.api, lab.cluster.storage
+    inside, cluster = storage.rook.ceph, api.get(CLUSTER)
+    until(lambda: ceph.ask(api).health == "HEALTH_OK")
+    ((number, osd),) = ((n, osd) for n, osd in inside.osds.items() if osd.host == "w1")
+    weight, pools = osd.weight, ceph_pools.larger_than(api, 2)
+    ceph_pools.lower(api, pools, 2)
+
+    def run(*lines):
+        finished(lambda: ceph_jobs.run(api, cluster, "w1", "obey", *lines))
+
+    run(*ceph_pools.lowering(2), f"ceph osd out {number}")
+    for _ in range(5):
+        storage.tick()
+    assert osd.has_data
+    # A second run must not take the weight of 0 for the one to go back to.
+    run(*[*ceph_scripts.emptying([str(number)], force=False)] * 2)
+    assert (osd.weight, osd.has_data) == (0, False)
+
+    run(*ceph_scripts.refilling([str(number)]), *ceph_pools.restore(api, pools))
+    assert osd.weight == weight
+    until(lambda: osd.has_data and ceph.ask(api).health == "HEALTH_OK")
+    ceph_jobs.clear(api, "w1")
+
+
 def test_lowered_pools_are_raised_again_when_the_removal_is_taken_back(lab):
     api, inside = lab.cluster.api, lab.cluster.storage.rook.ceph
     until(lambda: ceph.ask(api).health == "HEALTH_OK")
@@ -122,6 +147,7 @@ def test_lowered_pools_are_raised_again_when_the_removal_is_taken_back(lab):
     [
         ("ceph osd retire 0", "invalid command: osd retire 0"),
         ("ceph osd purge 0 --yes-i-really-mean-it", "osd.0 is not `down`"),
+        ("\n".join(ceph_scripts.checking({"0": "/dev/sdz"})), "osd.0 is no longer on /dev/sdz"),
         ("jq .", "jq: command not found"),
     ],
 )

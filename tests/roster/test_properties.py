@@ -7,6 +7,7 @@ from random import Random
 
 import pytest
 
+from support.disk_model import PATHS, SELECTOR, DiskModel, link_of, path_of, paths_in
 from support.model import Data, Killed, Model, configuration_of
 from talos_stack.errors import StackError
 from talos_stack.lifecycle import runner
@@ -18,6 +19,7 @@ from talos_stack.settings.values import Version
 from talos_stack.waiting import NotYet
 
 SEQUENCES = 5000
+DISK_SEQUENCES = 900
 # One that applies live, one that needs a reboot, one that is tried, and one with no effect.
 FIELDS = (
     "machine.sysctls.a",
@@ -246,6 +248,110 @@ def assert_converged(cluster):
         assert model.readable(data)
 
 
+def with_disks(node, names):
+    """The node with these disks for its add-on."""
+    (store,) = node.stores
+    disks = (("install", {"path": "/dev/sda"}), *((store, {"path": name}) for name in names))
+    if store == "ceph":
+        entry = {"name": node.name, "devices": [{"name": name} for name in names]}
+        return replace(node, disks=disks, ceph=entry)
+    fields = configuration_of(node) | {SELECTOR: names[0]}
+    digest = " ".join(map("=".join, fields.items()))
+    return replace(node, disks=disks, volumes=(store,), digest=digest)
+
+
+def names_of(node):
+    return [selector["path"] for use, selector in node.disks if use != "install"]
+
+
+class DiskUser(User):
+    def __init__(self, random):
+        super().__init__(random)
+        self.store = random.choice(["longhorn", "ceph"])
+
+    def node(self, role, like=None):
+        node = replace(super().node(role, like), stores=(self.store,))
+        return with_disks(node, PATHS[: self.random.randint(1, 2) if self.store == "ceph" else 1])
+
+    def edit_disks(self, state):
+        """Names other disks, fewer or more of them, or the same ones in another way."""
+
+        def edited(node):
+            paths = [path_of(name) for name in names_of(node)]
+            if self.random.random() < 0.7:
+                number = self.random.randint(1, 3) if self.store == "ceph" else 1
+                paths = self.random.sample(PATHS[:4], number)
+            return with_disks(node, [self.random.choice([path, link_of(path)]) for path in paths])
+
+        chosen = self.random.sample(state.nodes, min(len(state.nodes), self.random.randint(1, 2)))
+        return replace(state, nodes=tuple(edited(n) if n in chosen else n for n in state.nodes))
+
+
+def without_dead_disks(state, model):
+    def repaired(node):
+        dead = model.bays[node.name].dead if node.name in model.bays else ()
+        spare = {path: PATHS[4 + number] for number, path in enumerate(dead)}
+        return with_disks(node, [spare.get(path_of(name), name) for name in names_of(node)])
+
+    return replace(state, nodes=tuple(map(repaired, state.nodes)))
+
+
+def lose_a_disk(cluster):
+    """Only one whose data has another copy, and only one on each machine."""
+    model, node = cluster.model, cluster.random.choice(cluster.wanted.nodes)
+    is_spare = all(model.readable(data) - {node.name} for data in model.data.values())
+    # A new volume takes a reboot, which is refused to one of two control planes.
+    may_reboot = not node.is_control_plane or len(cluster.wanted.control_planes) != 2
+    if is_spare and may_reboot and cluster.record.is_settled and not model.bays[node.name].dead:
+        model.kill_disk(node.name, path_of(cluster.random.choice(names_of(node))))
+        cluster.done["dead disk"] += 1
+
+
+def live_through_disks(seed, done):
+    random = Random(seed)
+    user = DiskUser(random)
+    state, data = user.first_cluster()
+    model = DiskModel(state, data)
+    cluster = Cluster(random, model, Record(state), state, done)
+
+    def up(steps=None):
+        released = cluster.record.state
+        if (outcome := cluster.up(steps)) == "done":
+            model.upgrade_release(released, cluster.wanted)
+        return outcome
+
+    for _ in range(random.randint(1, 4)):
+        before = cluster.wanted
+        if random.random() < 0.3:
+            lose_a_disk(cluster)
+            edited = before
+        elif not cluster.record.is_settled and random.random() < 0.5:
+            edited = state
+        else:
+            edited = random.choice([user.edit_disks] * 3 + [user.talos, user.patch])(before)
+        cluster.wanted = without_dead_disks(edited, model)
+        if random.random() < 0.2:
+            cluster.kill_one()
+        could_be_judged = model.has_quorum
+        outcome = up(random.choice([None, random.randint(0, 4), random.randint(0, 20)]))
+        done[outcome.partition(":")[0]] += 1
+        if outcome == "done":
+            state = cluster.wanted
+        elif outcome.startswith("refused") or not could_be_judged:
+            cluster.wanted = without_dead_disks(before, model)
+        cluster.revive()
+
+    assert up() == "done"
+    assert_converged(cluster)
+    for node in cluster.wanted.nodes:
+        bays, named = model.bays[node.name], {path_of(name) for name in names_of(node)}
+        assert {*bays.osds.values(), bays.mounted} - {None} == named
+        assert paths_in(bays.entry) == paths_in(node.ceph)
+        assert not (bays.is_broken or bays.dropping)
+    for data in model.data.values():
+        assert len(model.readable(data)) >= data.wanted
+
+
 @pytest.fixture(autouse=True)
 def on_the_model(monkeypatch):
     monkeypatch.setattr(runner, "_carry_out", Cluster.carry_out)
@@ -275,3 +381,16 @@ def test_no_sequence_loses_quorum_or_data_and_each_converges():
     )
     changes = ("Upgrade", "Configure", "UpgradeKubernetes")
     assert [name for name in (*outcomes, *operations, *changes) if done[name] < 10] == []
+
+
+def test_no_edit_or_death_of_a_disk_loses_data_and_each_converges():
+    done = Counter()
+    for seed in range(DISK_SEQUENCES):
+        try:
+            live_through_disks(seed, done)
+        except AssertionError as error:
+            error.add_note(f"The seed is {seed}.")
+            raise
+    outcomes = ("done", "refused", "killed", "dead disk")
+    operations = ("DropOsds", "Evacuate", "KeepData", "UseDisks", "AwaitVolumes", "Reboot")
+    assert [name for name in (*outcomes, *operations) if done[name] < 10] == []

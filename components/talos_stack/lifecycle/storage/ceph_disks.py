@@ -63,10 +63,13 @@ class NodeDisks:
         elif not self._aliases(osd.device):
             # It is on a logical volume, or its disk has been renamed.
             return False
-        used = {other.device for other in self.osds}
-        named = self._named_by(self.wanted)
-        is_surplus = len(named) >= len(_choice(self.wanted)) and used.issuperset(named)
+        is_surplus = self._is_served(self.live) or self._is_served(self.wanted)
         return not is_named and (was_named or is_surplus)
+
+    def _is_served(self, entry: Entry) -> bool:
+        """Whether each disk that it names has an OSD, so that none can hide under an old name."""
+        named, used = self._named_by(entry), {osd.device for osd in self.osds}
+        return len(named) >= len(_choice(entry)) and used.issuperset(named)
 
     def _named_by(self, entry: Entry) -> list[str]:
         paths = dict.fromkeys((*(disk.path for disk in self.disks), *(o.device for o in self.osds)))
