@@ -187,8 +187,8 @@ class DiskModel(Model):
             assert staying.issuperset(operation.awaited), f"no such disk for: {operation}"
             if not staying - bays.dead or not self.readable(data):
                 raise StackError("timed out: nowhere to go")
-            bays.dropping = replace(bays.dropping, is_empty=True)
+            bays.dropping = replace(bays.dropping, is_empty=True, entry=bays.entry)
             yield
         for number in bays.dropping.osds:
             bays.osds.pop(number, None)
-        bays.entry, bays.dropping = dict(node.ceph), None
+        bays.entry, bays.dropping = bays.dropping.entry, None

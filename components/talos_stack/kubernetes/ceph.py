@@ -158,13 +158,14 @@ def drop_osds(api: KubernetesApi, entry: Document, chosen: Chosen, force: bool) 
             raise NotYet(f"Rook has made no OSD on {path} of {node}. It takes only empty disks")
         script = [*ceph_scripts.checking(running), *ceph_scripts.emptying(evacuation.osds, force)]
         ceph_jobs.run(api, cluster, node, f"move its data off the old disks of {node}", *script)
-        evacuation = replace(evacuation, is_empty=True)
+        # From here on there is no way back, so this entry is the one that a later edit starts from.
+        evacuation = replace(evacuation, is_empty=True, entry=entry)
 
     _purge(api, cluster, node, evacuation)
     for path in evacuation.devices:
         known = evacuation.identities.get(path)
         chosen.wipe(path, known is not None and known == chosen.identities.get(path))
-    _save(api, cluster, node, None, entry)
+    _save(api, cluster, node, None, evacuation.entry)
     ceph_jobs.clear(api, node)
 
 

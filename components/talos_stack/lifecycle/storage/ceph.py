@@ -35,6 +35,12 @@ class DropOsds(op.Evacuate):
     """The ID of the OSD on each of `disks`."""
     awaited: tuple[str, ...] = ()
     """The node's new disks, which get their OSDs first."""
+    is_resumed: bool = False
+    """An earlier run emptied them, for an edit that may since have been taken back."""
+
+    @property
+    def ends_the_plan(self) -> bool:
+        return self.is_resumed
 
     def action(self) -> str:
         wipe = ", and then wipe what is left there" if self.is_alive else ""
@@ -140,7 +146,8 @@ class CephStorage(Storage):
             return
         begun = self.cluster.dropping.get(node.name)
         if begun and begun.is_empty:
-            yield DropOsds((node,), self.key, True, None, tuple(begun.devices), tuple(begun.osds))
+            paths, osds = tuple(begun.devices), tuple(begun.osds)
+            yield DropOsds((node,), self.key, disks=paths, osds=osds, is_resumed=True)
         elif leaving := disks.leaving:
             yield DropOsds(
                 (node,),
