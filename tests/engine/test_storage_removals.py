@@ -130,6 +130,17 @@ def test_dead_disks_are_replaced_by_an_edit(lab):
 
 
 @pytest.mark.long
+def test_a_refresh_finds_a_disk_that_was_replaced_under_its_old_name(lab):
+    name = names(lab.setting(NODES))[2]
+    plug(lab, name, Drive("/dev/sdb", serial="NEW2"), pulled="/dev/sdb")
+    until(lambda: name not in lab.cluster.storage.longhorn.copies())
+    lab.cluster.storage.tick()
+    assert f"{name}: have Longhorn use what disks.longhorn names." in lab.up(None, "--refresh")
+    assert lab.happened("down") == [f"down {name}"]
+    assert_keeps(lab, 3)
+
+
+@pytest.mark.long
 def test_an_upgrade_stops_at_the_first_node_whose_volume_does_not_attach(lab):
     api, first = lab.cluster.api, min(names(lab.setting(NODES)))
     used, idle = (

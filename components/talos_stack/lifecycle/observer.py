@@ -90,6 +90,8 @@ class Observer:
             )
             is_sick = node.is_control_plane and node.etcd_name not in seen.etcd.healthy
             is_new = self.record.is_new(node) and self.record.state is not None
+            if any(store.doubts(node) for store in seen.storage):
+                return True
             return bool(
                 kubelet.fault or kubelet.is_drained or is_sick or is_new or not has_its_image
             )

@@ -78,6 +78,10 @@ class Storage(ABC):
         """Why these nodes must not go down now. With no nodes, everything that is wrong."""
         yield from ()
 
+    def doubts(self, node: Node) -> bool:
+        """Whether the machine has to be asked for its disks, even with no edit."""
+        return False
+
     def unusable_on(self) -> Mapping[str, str]:
         """The nodes whose pods cannot get their volumes, each with the reason."""
         return {}

@@ -110,6 +110,12 @@ class CephStorage(Storage):
             elif self.is_stale:
                 yield "Ceph has not been checked since a node came back"
 
+    def doubts(self, node: Node) -> bool:
+        if not self.cluster or self.key not in node.stores:
+            return False
+        running = [osd.is_up for osd in self.cluster.osds if osd.node == node.name]
+        return not all(running) or len(running) != len(node.disks_for(self.key))
+
     def notes(self, now: Circumstances) -> Iterator[str]:
         for node in now.present:
             disks = self._disks(node, now)

@@ -94,6 +94,10 @@ class LonghornStorage(MountedStorage):
             if is_concerned and volume.robustness in ("degraded", "faulted"):
                 yield f"the Longhorn volume {volume.name} is {volume.robustness}"
 
+    def doubts(self, node: Node) -> bool:
+        failed = (volume.nodes - volume.healthy_on for volume in self.volumes)
+        return node.name in self.reformatted or any(node.name in names for names in failed)
+
     def unusable_on(self) -> Mapping[str, str]:
         return {
             node: f"the Longhorn volume {volume.name} does not attach to {node}"
