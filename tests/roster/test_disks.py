@@ -209,6 +209,17 @@ def test_a_dead_longhorn_disk_is_replaced_unless_it_had_the_only_copy():
     assert "changes while w1 gets a new disk. Fix: replace the disk" in refusal
 
 
+def test_longhorn_is_told_of_a_new_disk_on_a_node_that_gave_up_its_old_one():
+    after = mounting("longhorn", "/dev/sdc")
+    own = {f"{POOL}.longhorn": GONE, "pools.workers.nodes.1.disks.longhorn": "/dev/sdb"}
+    before = edited(after, own | {f"{W1}.longhorn": GONE})
+    storage = LonghornStorage(without_disk=frozenset({"w1"}))
+    assert planned(before, after, storage, layout=layout()).lines() == [
+        "w1: wait until Talos has made disks.longhorn ready.",
+        "w1: have Longhorn use what disks.longhorn names.",
+    ]
+
+
 def test_a_dead_local_disk_is_replaced_only_once_its_claims_are_given_up():
     held = LocalPathStorage({"w1": ("media/photos",)})
     (refusal,) = dead_disk_replaced("localPath", held).refusals

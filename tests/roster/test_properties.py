@@ -333,7 +333,7 @@ def live_through_disks(seed, done):
         if random.random() < 0.2:
             cluster.kill_one()
         could_be_judged = model.has_quorum
-        outcome = up(random.choice([None, random.randint(0, 4), random.randint(0, 20)]))
+        outcome = up(random.choice([None, 1, random.randint(0, 4), random.randint(0, 20)]))
         done[outcome.partition(":")[0]] += 1
         if outcome == "done":
             state = cluster.wanted

@@ -97,6 +97,15 @@ def reformatted(api: KubernetesApi, path: str) -> frozenset[str]:
     )
 
 
+def without_disk(api: KubernetesApi, path: str) -> frozenset[str]:
+    """The nodes on which Longhorn has recorded a disk at this path, and cannot use it."""
+    return frozenset(
+        _name(holder)
+        for holder in api.every(_ref("Node"))
+        if any(_readiness(holder, disk).get("status") == "False" for disk in _disks(holder, path))
+    )
+
+
 def give_up_disk(api: KubernetesApi, node: str, path: str) -> None:
     """Deletes the copies on a disk that is gone. Each volume must have one elsewhere."""
     holder = api.find(_ref("Node", node))

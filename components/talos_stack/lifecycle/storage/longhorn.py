@@ -35,10 +35,17 @@ class LonghornStorage(MountedStorage):
     """The nodes off which we have begun to move the copies."""
     reformatted: frozenset[str] = frozenset()
     """The nodes on which it finds another file system than it knows, and so uses none."""
+    without_disk: frozenset[str] = frozenset()
+    """The nodes on which it misses a disk that it once had."""
 
     @classmethod
     def ask(cls, api: KubernetesApi, wanted: ClusterState, nodes: Mapping[str, Document]) -> Self:
-        return cls(longhorn.volumes(api), longhorn.evicting(api), longhorn.reformatted(api, _PATH))
+        return cls(
+            longhorn.volumes(api),
+            longhorn.evicting(api),
+            longhorn.reformatted(api, _PATH),
+            longhorn.without_disk(api, _PATH),
+        )
 
     def holds_data_on(self, name: str) -> bool:
         return any(name in volume.nodes for volume in self.volumes)
@@ -143,6 +150,13 @@ class LonghornStorage(MountedStorage):
         if self.gets_a_new_disk(node, now):
             yield op.AwaitVolumes((node,))
         yield op.UseDisks((node,), self.key)
+
+    def gets_a_new_disk(self, node: Node, now: Circumstances) -> bool:
+        """Also where the node gave up a disk in an earlier run, since Longhorn remembers that."""
+        before, layout = now.record.node(node.name), now.layout_of(node)
+        if before and layout and self.key not in before.volumes and node.name in self.without_disk:
+            return self.key in node.volumes and not layout.labelled(label_of(self.key))
+        return super().gets_a_new_disk(node, now)
 
     def _is_renewed(self, node: Node, now: Circumstances) -> bool:
         """Whether it has a new file system in place of the one with its copies, or is to get it."""
