@@ -26,12 +26,12 @@ def rule(ports, *ingress, protocol="tcp", name="mine"):
 @pytest.mark.parametrize(
     ("patch", "blocked"),
     [
-        (rule("2379-2380", ELSEWHERE), "ports 2380, 2379 (etcd) for cp2, cp3"),
-        (rule(10250, ELSEWHERE), "port 10250 (the kubelet) for cp2, cp3, w1, w2"),
+        (rule("2379-2380", ELSEWHERE), "ports 2380, 2379 (etcd) for cp1, cp2, cp3"),
+        (rule(10250, ELSEWHERE), "port 10250 (the kubelet) for cp1, cp2, cp3, w1, w2"),
         (rule(50001, {"subnet": "192.0.2.8/29"}), "port 50001 (trustd) for w1, w2"),
         (rule(50000, NODES | {"except": "192.0.2.13/32"}), "port 50000 (apid) for cp3"),
         (rule(6443, NODES), "port 6443 (the API server) for the pods"),
-        (rule(8472, ELSEWHERE, protocol="udp"), "port 8472 (the pod network's tunnel) for cp2"),
+        (rule(8472, ELSEWHERE, protocol="udp"), "port 8472 (the pod network's tunnel) for cp1"),
         # An exception holds for the whole rule, and not only for the subnet beside it.
         (
             rule(2380, {"subnet": "192.0.2.12/32"}, NODES | {"except": "192.0.2.12/32"}),
@@ -40,9 +40,9 @@ def rule(ports, *ingress, protocol="tcp", name="mine"):
     ],
 )
 def test_check_refuses_a_rule_that_shuts_out_what_a_cluster_needs(patch, blocked):
-    said = findings(homelab({"pools.control.patches": [ACCEPT, patch]}))
-    assert said[0].startswith("error: pools.control.patches[1] = NetworkRuleConfig/mine: ")
-    assert f"blocks the {blocked}" in said[0]
+    (said,) = findings(homelab({"pools.control.patches": [ACCEPT, patch]}))
+    assert said.startswith("error: pools.control.patches[1] = NetworkRuleConfig/mine: ")
+    assert f"blocks the {blocked}" in said
 
 
 def test_check_refuses_a_firewall_of_ones_own_that_forgets_the_kubelet():

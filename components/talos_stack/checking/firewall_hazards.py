@@ -25,9 +25,13 @@ def blocked_flows(rendered: NodeRendering, cilium: ChartValues) -> Iterator[Prob
     if not (ingress := Ingress.of(fitting.outline, rendered.node.is_control_plane)):
         return
     flows = ingress.blocked(_peers(rendered), _tunnel_ports(rendered, cilium))
-    if len(rendered.stack.nodes_and_pools) == 1 and ingress.rules_for("tcp", TALOS_PORT):
-        # Only administrators call a single node's apid, and the trial shows whether they can.
-        flows = [flow for flow in flows if flow.port != TALOS_PORT]
+    if len(rendered.stack.nodes_and_pools) == 1:
+        # It stands for the nodes that will join it. Its apid is left to the trial, if open at all.
+        is_open = bool(ingress.rules_for("tcp", TALOS_PORT))
+        flows = [flow for flow in flows if not (is_open and flow.port == TALOS_PORT)]
+    elif all(flow.peer.name == rendered.node.name for flow in flows):
+        # Talos lets a node reach itself.
+        return
     if not flows:
         return
     rules = (rule for flow in flows for rule in ingress.rules_for(flow.protocol, flow.port))
@@ -43,15 +47,14 @@ def blocked_flows(rendered: NodeRendering, cilium: ChartValues) -> Iterator[Prob
 
 
 def _peers(rendered: NodeRendering) -> list[Peer]:
-    """A node that is alone stands for those that will join it."""
+    """The node itself is among them, so that one patch gets the same message on every node."""
     stack, site = rendered.stack, rendered.stack.site
     chosen: list[IpNetwork] = []
     for field in CHOSEN_SUBNETS:
         with suppress(ValueError, TypeError):  # `talosctl` refuses such a subnet.
             chosen += networks(text for text in value(rendered, field, ()) if str(text)[:1] != "!")
     peers = []
-    others = [node for node in stack.nodes_and_pools if node.name != rendered.node.name]
-    for node in others or [rendered.node]:
+    for node in stack.nodes_and_pools:
         known = host(site.addresses_of(node)[0]) or site.subnets(node)
         # A patch may have moved the kubelet or etcd to a network where no address is known.
         moved = (net for net in chosen if not any(map(net.overlaps, known)))
