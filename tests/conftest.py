@@ -1,4 +1,5 @@
 import os
+import sys
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -21,6 +22,13 @@ def talosctl_on_path():
     from talos_stack.rehearsal import tools
 
     os.environ["PATH"] += os.pathsep + str(tools.install())
+
+
+@pytest.fixture(autouse=True)
+def with_tracebacks():
+    """A dynamic provider that fails switches them off for its whole process."""
+    yield
+    vars(sys).pop("tracebacklimit", None)
 
 
 def pytest_addoption(parser):

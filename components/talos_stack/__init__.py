@@ -11,12 +11,12 @@ if TYPE_CHECKING:
     from talos_stack.addons.base import ChartAddon as ChartAddon
     from talos_stack.addons.install import Install as Install
     from talos_stack.cluster import Cluster as Cluster
+    from talos_stack.helm_release import HelmRelease as HelmRelease
+    from talos_stack.helm_release import ReleaseSettings as ReleaseSettings
     from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets as BootstrapSecrets
     from talos_stack.kubernetes.bootstrap_secrets import (
         BootstrapSecretsSettings as BootstrapSecretsSettings,
     )
-    from talos_stack.kubernetes.helm_release import HelmRelease as HelmRelease
-    from talos_stack.kubernetes.helm_release import ReleaseSettings as ReleaseSettings
     from talos_stack.kubernetes.objects import KubernetesObject as KubernetesObject
     from talos_stack.kubernetes.objects import Namespace as Namespace
     from talos_stack.pins import Chart as Chart

@@ -8,14 +8,14 @@ from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.component import Component
 from talos_stack.dns.resources import Dns
 from talos_stack.documents import present
-from talos_stack.handover import taken_back
 from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.platform.wanted import next_attempts
 from talos_stack.parallelism import warn_of_a_queue
 from talos_stack.platform import Platform
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
 from talos_stack.roster.preflight import preflight
-from talos_stack.safeguard import DataGuard, Safeguard, lost_data
+from talos_stack.safeguard import DataGuard, Safeguard
 from talos_stack.secrets import Secrets
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import site_of
@@ -43,13 +43,12 @@ class Cluster(Component):
         # Everything that can refuse the run does so before the first resource exists.
         site, platform = site_of(stack), PlatformRendering(stack)
         history = History.of_this_stack().of_cluster(stack.name, prefix)
-        refusals = [*lost_data(stack, history), *taken_back(stack, history)]
-        refusals += site.refusals(stack, history)
-        checked = preflight(spec, history, refusals)
+        checked = preflight(spec, history, platform)
+        attempts = next_attempts(platform, history, checked.secret)
         warn_of_a_queue(stack, history)
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
-        guard, factory = DataGuard(stack, self.after()), ImageFactory(self.after())
+        guard, factory = DataGuard(stack, attempts, self.after()), ImageFactory(self.after())
 
         self.site = site(stack, secrets, factory, history, self.after())
         self.addresses = self.site.addresses
@@ -70,7 +69,9 @@ class Cluster(Component):
 
         facts = {**self.site.facts(), **self.dns.facts, **self.talos.facts()}
         resolver = Resolver(self.addresses, secrets, facts)
-        self.platform = Platform(platform, self.talos, resolver, self.after())
+        self.platform = Platform(
+            platform, self.talos, resolver, checked.plan.platform, attempts, self.after()
+        )
 
         Safeguard(stack, [self.site, self.dns, self.talos, self.platform], self.after())
         self.register_outputs({"apiEndpoint": self.talos.endpoint, "urls": self.platform.urls})

@@ -4,7 +4,7 @@ Ignoring changes is not enough for a Helm release: after a refresh, the provider
 other tool's upgrade. So a release leaves the state as soon as someone else has upgraded it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
 
@@ -13,12 +13,10 @@ import pulumi
 from talos_stack.component import part
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref
 
 if TYPE_CHECKING:
     from talos_stack.addons.install import Release
     from talos_stack.lifecycle.history import History
-    from talos_stack.settings.stack import StackSettings
 
 _KIND = "pulumi-python:dynamic/talos-stack:Handover"
 
@@ -82,24 +80,9 @@ def warn_of_a_second_release(history: "History", key: str, release: "Release") -
             pulumi.log.warn(fault)
 
 
-def taken_back(stack: "StackSettings", history: "History") -> Iterator[str]:
-    """The refusals for releases that the stack would install a second time."""
-    for key, handover in history.every(_KIND).items():
-        is_wanted = key in stack.platform and key not in stack.handed_over
-        for release in handover["revisions"] if is_wanted else ():
-            if release not in history.releases:
-                yield (
-                    f"The release {release} belongs to Flux by now, and cannot be taken back. "
-                    f"Fix: put {key} back into addons.flux.takesOver."
-                )
-
-
 def _revision(kubeconfig: str, release: str) -> int:
     from talos_stack.kubernetes.api import KubernetesApi
+    from talos_stack.kubernetes.helm_records import newest_revision
 
-    namespace, name = release.split("/")
     with KubernetesApi(kubeconfig) as api:
-        found = api.list(
-            Ref("v1", "Secret", "", namespace), labelSelector=f"owner=helm,name={name}"
-        )
-    return max((int(one["metadata"]["labels"]["version"]) for one in found), default=0)
+        return newest_revision(api, release)

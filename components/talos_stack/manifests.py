@@ -7,42 +7,32 @@ from typing import TYPE_CHECKING
 import pulumi
 
 from talos_stack.component import part
-from talos_stack.documents import dump, load_all
+from talos_stack.documents import Document, dump, load_all
 from talos_stack.dynamic import Props, Resource
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.kubernetes.providers import BundleProvider, connected, installed_in
+from talos_stack.kubernetes.manifests import CRD, Ref
+from talos_stack.kubernetes.providers import AppliedProvider
 
 if TYPE_CHECKING:
     from talos_stack.addons.install import Manifests as Step
     from talos_stack.resolver import Resolver
 
-_CRD = "CustomResourceDefinition"
 
+class ManifestsProvider(AppliedProvider):
+    ignored = ("files", "attempted")
+    manager = "talos-stack-manifests"
 
-class ManifestsProvider(BundleProvider):
-    ignored = ("files",)
-
-    def converge(self, olds: Props | None, news: Props) -> Props:
+    def documents(self, props: Props) -> list[Document]:
         from talos_stack.addons.manifest_files import objects_in
-        from talos_stack.kubernetes import own_objects
 
-        if olds and news["once"]:
-            return {"objects": olds["objects"]}
-        read = (one for file in news["files"] for one in objects_in(Path(file)))
-        objects = [one for one in read if one["kind"] == _CRD]
-        objects += (load_all(news["texts"][name])[0] for name in news["order"])
-        name, seconds = news["name"], news["timeout"]
-        with connected(news) as api:
-            applied = own_objects.apply(api, name, objects, news["namespace"], seconds)
-            own_objects.prune(api, name, installed_in(olds), applied, seconds)
-        return {"objects": [" ".join(ref) for ref in applied.values()]}
+        read = (document for file in props["files"] for document in objects_in(Path(file)))
+        definitions = [document for document in read if document["kind"] == CRD]
+        return definitions + [load_all(props["texts"][name])[0] for name in props["order"]]
 
-    def remove(self, props: Props) -> None:
-        from talos_stack.kubernetes import own_objects
+    def owner(self, name: str) -> str:
+        return name
 
-        fix = f"put manifests.{props['name']} back, run `pulumi up`, and then remove it again"
-        with connected(props, if_revoked=fix) as api:
-            own_objects.prune(api, props["name"], installed_in(props), (), props["timeout"])
+    def setting(self, name: str) -> str:
+        return f"manifests.{name}"
 
 
 class Manifests(Resource, name="Manifests", provider=ManifestsProvider):
@@ -55,11 +45,12 @@ class Manifests(Resource, name="Manifests", provider=ManifestsProvider):
         kubeconfig: pulumi.Output[str],
         opts: pulumi.ResourceOptions,
         once: bool,
+        attempt: Props,
     ) -> None:
         texts, definitions = {}, {}
         for document in step.objects:
             ref = Ref.of(document)
-            if ref.kind == _CRD:
+            if ref.kind == CRD:
                 definitions[ref.name] = hashlib.sha256(dump(document).encode()).hexdigest()[:16]
                 continue
             # As text, since Pulumi would turn whole numbers into fractions.
@@ -79,4 +70,4 @@ class Manifests(Resource, name="Manifests", provider=ManifestsProvider):
             "kubeconfig": kubeconfig,
             "timeout": step.timeout,
         }
-        super().__init__(part(opts, step.name), props, opts)
+        super().__init__(part(opts, step.name), props | attempt, opts)

@@ -6,7 +6,7 @@ Renovate finds a pin by its class's name, so write its arguments in place, with 
 import re
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Self
+from typing import Literal, Self
 
 
 @dataclass(frozen=True)
@@ -60,3 +60,11 @@ class Manifest(Pin):
         if "/" in self.file:
             return f"https://raw.githubusercontent.com/{self.name}/{self.version}/{self.file}"
         return f"https://github.com/{self.name}/releases/download/{self.version}/{self.file}"
+
+
+@dataclass(frozen=True)
+class UpgradeRule:
+    """A project that goes one minor version at a time, and how far it may go back."""
+
+    project: str
+    goes_back: Literal["never", "patch", "minor"]

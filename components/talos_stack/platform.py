@@ -1,6 +1,6 @@
 """Everything inside the cluster, installed in the order that the add-ons declare."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import pulumi
@@ -9,18 +9,19 @@ import pulumi_kubernetes as k8s
 from talos_stack.addons import install as steps
 from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.component import Component, part
+from talos_stack.documents import Document, present
 from talos_stack.handover import Handover, is_taken, left_alone, warn_of_a_second_release
+from talos_stack.helm_release import HelmRelease, Planned, ReleaseSettings
 from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets, BootstrapSecretsSettings
-from talos_stack.kubernetes.helm_release import HelmRelease, ReleaseSettings
 from talos_stack.kubernetes.objects import KubernetesObject, Namespace
-from talos_stack.kubernetes.providers import Bundle, Connection, ServedKinds
+from talos_stack.kubernetes.providers import Bundle, Connection, HandEdits, ServedKinds
+from talos_stack.lifecycle.platform.plan import PlatformPlan
+from talos_stack.lifecycle.platform.recorded import PARTS, PLATFORM
+from talos_stack.lifecycle.platform.wanted import Applied, name_of, record_of
 from talos_stack.manifests import Manifests
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster
 from talos_stack.secrets import Generated
-
-# Types of their own let the user's releases and manifests have any name.
-_KINDS = {"": "Addon", "releases": "UserRelease", "manifests": "UserManifests"}
 
 
 class Platform(Component):
@@ -29,6 +30,8 @@ class Platform(Component):
         rendering: PlatformRendering,
         talos: TalosCluster,
         resolver: Resolver,
+        plan: PlatformPlan,
+        attempts: Mapping[str, Document],
         opts: pulumi.ResourceOptions,
     ) -> None:
         stack = rendering.stack
@@ -39,15 +42,17 @@ class Platform(Component):
             # Else a kubeconfig that is unknown in a preview would replace all that is installed.
             cluster_identifier=stack.name,
             enable_secret_mutable=True,
+            # Else a field that was changed by hand could never be put back.
+            enable_patch_force=True,
             opts=opts,
         )
         # What lives only in the cluster goes with it, so `destroy` needs no working API.
         self._inside = pulumi.ResourceOptions(providers=[self.provider], deleted_with=talos.roster)
-        super().__init__(
-            "talos-stack:addons:Platform", part(opts, "platform"), opts.merge(self._inside)
-        )
+        super().__init__(PLATFORM, part(opts, "platform"), opts.merge(self._inside))
         self.resolver, self.history = resolver, talos.history
         self.connection = Connection(talos.kubeconfig, stack.cluster.node_timeout)
+        self.planned = Planned(plan, talos.history, self.connection)
+        self.rendering, self.attempts = rendering, attempts
         self.urls = {name: stack.url_of(one) for name, one in stack.endpoints.items()}
         self.namespaces = {
             name: Namespace(name, level, self.after(), self.part(name))
@@ -75,6 +80,12 @@ class Platform(Component):
             KubernetesObject(
                 resolver.inputs(document), self.after(*map(installed.__getitem__, after))
             )
+        own = (
+            install for key, install in rendering.installs.items() if key not in self.handed_over
+        )
+        every_step = (step for install in own for step in install.steps)
+        if releases := [step.path for step in every_step if isinstance(step, steps.Release)]:
+            HandEdits(releases, self.connection, self.after(*installed.values()))
         self.register_outputs({"urls": self.urls})
 
     def on_top(self) -> pulumi.ResourceOptions:
@@ -92,7 +103,7 @@ class Installation(Component):
         self._once = key in platform.handed_over
         opts = platform.after(*first)
         opts.transformations = [left_alone] if self._once else None
-        super().__init__(f"talos-stack:addons:{_KINDS[section]}", platform.part(name), opts)
+        super().__init__(PARTS[section], platform.part(name), opts)
         self._key, self._platform, self._inputs = key, platform, platform.resolver.inputs
         self._secret_steps = [step for step in install.steps if isinstance(step, steps.Secrets)]
         releases = [step for step in install.steps if isinstance(step, steps.Release)]
@@ -109,7 +120,7 @@ class Installation(Component):
         if self._once:
             kubeconfig = platform.connection.kubeconfig
             Handover(key, [step.path for step in releases], kubeconfig, self.after(*made.values()))
-        self.register_outputs({})
+        self.register_outputs(record_of(platform.rendering, key))
 
     def _make(self, step: steps.Step, opts: pulumi.ResourceOptions) -> pulumi.Resource:
         connection = self._platform.connection
@@ -122,21 +133,25 @@ class Installation(Component):
                 return self._secrets(step, opts)
             case steps.Bundle():
                 source, patches = step.copy or step.release.url, self._inputs(step.patches)
-                return Bundle(step.name, source, connection, opts, patches, self._once)
+                return Bundle(
+                    step.name, source, connection, opts, patches, self._once, self._attempt(step)
+                )
             case steps.Manifests():
                 resolver = self._platform.resolver
-                return Manifests(step, resolver, connection.kubeconfig, opts, self._once)
+                return Manifests(
+                    step, resolver, connection.kubeconfig, opts, self._once, self._attempt(step)
+                )
             case steps.Crds():
                 return ServedKinds(step.name, step.kinds, connection, opts)
         raise TypeError(f"addons.{self._key} installs {step!r}, which is no kind of step")
 
+    def _attempt(self, step: Applied) -> Document:
+        attempt = self._platform.attempts[name_of(step)]
+        # The first revision is left out, so that a state from before release 0.3.0 is unchanged.
+        revision = present(revision=attempt["revision"] or None)
+        return revision | present(attempted=attempt["objects"])
+
     def _release(self, step: steps.Release, opts: pulumi.ResourceOptions) -> HelmRelease:
-        before = self._platform.history.releases.get(step.path, {})
-        if not self._once and step.chart.numbers < step.chart.at(before.get("version")).numbers:
-            pulumi.log.warn(
-                f"The chart {step.name} is downgraded from {before['version']} to "
-                f"{step.chart.version}. Few charts can use the CRDs or data of a newer version."
-            )
         settings = ReleaseSettings(
             step.chart,
             step.namespace,
@@ -145,7 +160,7 @@ class Installation(Component):
             timeout=step.timeout,
             name=step.name,
         )
-        return HelmRelease(self.part(step.name), settings, opts)
+        return HelmRelease(self.part(step.name), settings, opts, planned=self._platform.planned)
 
     def _secrets(self, step: steps.Secrets, opts: pulumi.ResourceOptions) -> BootstrapSecrets:
         resolver = self._platform.resolver

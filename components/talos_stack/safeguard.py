@@ -1,16 +1,15 @@
 """The resources that stand between an edit or a `destroy` and a loss. State names these classes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
 import pulumi
 
 from talos_stack.component import part
-from talos_stack.dynamic import Provider, Resource
+from talos_stack.dynamic import Props, Provider, Resource
 
 # The process that runs dynamic providers loads this module, and needs no settings.
 if TYPE_CHECKING:
-    from talos_stack.lifecycle.history import History
     from talos_stack.settings.stack import StackSettings
 
 
@@ -37,25 +36,18 @@ class Safeguard(Resource, name="Safeguard", provider=SafeguardProvider):
         super().__init__(part(opts, "deletion-protection"), {"name": stack.name}, opts.merge(guard))
 
 
-def lost_data(stack: "StackSettings", history: "History") -> Iterator[str]:
-    """The refusals that follow from what the last run's `DataGuard` remembers."""
-    guard = history.dynamic("DataGuard", "data")
-    for key, data in guard["kept"].items() if guard else ():
-        if key not in stack.platform:
-            yield (
-                f"Removing addons.{key} would destroy {data}. Fix: put it back. If you mean "
-                "it, give it `destroyData: true`, run `pulumi up`, and then remove it."
-            )
-
-
 class DataGuardProvider(Provider):
-    pass
+    # A digest among them is also of the secrets in a manifest.
+    secret = ("attempts",)
 
 
 class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
-    """Remembers which add-ons hold data, so that a stack file which has lost one is refused."""
+    """Records, before anything changes, which add-ons hold data and which manifests are tried."""
 
-    def __init__(self, stack: "StackSettings", opts: pulumi.ResourceOptions) -> None:
+    def __init__(
+        self, stack: "StackSettings", attempts: Mapping[str, Props], opts: pulumi.ResourceOptions
+    ) -> None:
         kept = {key: data for key, addon in stack.platform.items() if (data := addon.kept_data)}
-        props = {"name": stack.name, "installed": list(stack.platform), "kept": kept}
+        props: Props = {"name": stack.name, "installed": list(stack.platform), "kept": kept}
+        props |= {"attempts": pulumi.Output.secret(dict(attempts))} if attempts else {}
         super().__init__(part(opts, "data"), props, opts)

@@ -130,7 +130,7 @@ def test_links_lead_somewhere(page):
         titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if target.is_file() else None
         return titles is not None and anchor in [
             "",
-            *(one.lower().replace(" ", "-") for one in titles),
+            *(re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in titles),
         ]
 
     assert [

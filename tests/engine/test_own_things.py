@@ -5,9 +5,10 @@ import json
 import pytest
 
 from support.labs import DrivenLab, until
+from support.own_things import VOLUME, bare, definition, write
 from support.stacks import GONE, UPSTREAM_IF_THERE, single_node
 from talos_stack.documents import dig, dump, load_all
-from talos_stack.kubernetes import bundles
+from talos_stack.kubernetes.applier import Applier
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal import audits
 
@@ -18,15 +19,7 @@ WIDGET = Ref("example.com/v1", "Widget", "first", "shop")
 CLAIM = Ref("v1", "PersistentVolumeClaim", "data", "shop")
 LOGIN = Ref("v1", "Secret", "login", "shop")
 SETTINGS, OLD = (Ref("v1", "ConfigMap", name, "shop") for name in ("settings", "old"))
-CRD = Ref("apiextensions.k8s.io/v1", "CustomResourceDefinition", "widgets.example.com")
-SCHEMA = {"openAPIV3Schema": {"type": "object", "x-kubernetes-preserve-unknown-fields": True}}
-DEFINITION = {
-    "group": "example.com",
-    "scope": "Namespaced",
-    "names": {"kind": "Widget", "plural": "widgets"},
-    "versions": [{"name": "v1", "served": True, "storage": True, "schema": SCHEMA}],
-}
-VOLUME = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
+CRD = Ref.of(definition(WIDGET))
 
 
 def chart(name, version):
@@ -35,16 +28,6 @@ def chart(name, version):
         f"{name}/Chart.yaml": f"apiVersion: v2\nname: {name}\nversion: 0.1.0\n",
         f"{name}/templates/secrets.yaml": template % (name, version),
     }
-
-
-def bare(ref, **fields):
-    return dump(manifest(ref._replace(namespace=""), **fields))
-
-
-def write(folder, files):
-    for name, text in files.items():
-        (folder / name).parent.mkdir(parents=True, exist_ok=True)
-        (folder / name).write_text(text)
 
 
 def version_of(lab, name):
@@ -60,7 +43,7 @@ def lab(tmp_path_factory):
         "shop/old.yaml": bare(OLD),
         "shop/secrets.yaml": bare(LOGIN, stringData={"password": "${secret:password}"}),
         "shop/settings.yaml": bare(SETTINGS),
-        "shop/z.yaml": bare(CRD, spec=DEFINITION),
+        "shop/z.yaml": dump(definition(WIDGET)),
     }
     write(folder, files | chart("web", 1) | chart("left", 1))
     addons = {
@@ -128,26 +111,19 @@ def test_what_flux_takes_over_is_never_changed_or_uninstalled(lab):
     lab.edit({"addons.cilium.values.debug.enabled": True})
     lab.succeeds("preview", "--expect-no-changes")
 
-    kind = {"group": "helm.toolkit.fluxcd.io", "names": {"kind": "HelmRelease", "plural": "hrs"}}
-    kind["versions"] = [DEFINITION["versions"][0] | {"name": "v2"}]
-    bundles.install(
-        lab.cluster.api,
-        [
-            manifest(CRD._replace(name="hrs.helm.toolkit.fluxcd.io"), spec=DEFINITION | kind),
-            manifest(
-                Ref("helm.toolkit.fluxcd.io/v2", "HelmRelease", "left", "flux-system"),
-                spec={"targetNamespace": "left", "releaseName": "left"},
-            ),
-        ],
-        30,
+    of_flux = Ref("helm.toolkit.fluxcd.io/v2", "HelmRelease", "left", "flux-system")
+    spec = {"targetNamespace": "left", "releaseName": "left"}
+    Applier(lab.cluster.api, "test", "test", 30).apply(
+        [definition(of_flux), manifest(of_flux, spec=spec)]
     )
     assert "give it `storageNamespace: left`" in lab.succeeds("preview")
 
     # As Flux would.
     where = f"--kubeconfig={lab.cluster.control_plane.kubeconfig_file}", "-n", "left"
     lab.workspace.run("helm", "upgrade", "left", lab.project.folder / "left", *where)
-    assert "retain" in lab.up(None, "--refresh")
+    # No refresh has told the state of that upgrade.
     assert "left/left belongs to Flux by now" in lab.refused({"addons.flux.takesOver": ["cilium"]})
+    assert "retain" in lab.up(None, "--refresh")
 
     lab.up({"releases.left": GONE, "addons.flux.takesOver": ["cilium"]}, "--skip-preview")
     assert (lab.touched(), version_of(lab, "left")) == ([], "2")

@@ -50,6 +50,11 @@ CHANGED_IN = {
         # A release with no values tells Helm not to keep any earlier ones.
         "update Release cloudnative-pg",
         "update Release rook-ceph",
+        # It records each attempt to apply manifests.
+        "update DataGuard data",
+        # A refresh finds what was changed by hand, and `up` may put that back.
+        "create HandEdits releases",
+        "update kubernetes kubernetes",
     ],
 }
 # The fields of the nodes' configurations that it may change.

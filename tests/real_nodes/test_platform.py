@@ -33,7 +33,8 @@ class TestTheWholePlatform:
     """The tests share one cluster, and run in this order."""
 
     @pytest.fixture(scope="class")
-    def lab(self, tmp_path_factory):
+    @classmethod
+    def lab(cls, tmp_path_factory):
         with RealNodesLab(tmp_path_factory.mktemp("whole"), whole_platform(), True) as lab:
             lab.repository = Repository(lab.world)
             lab.repository.bootstrap()

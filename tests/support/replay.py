@@ -13,7 +13,7 @@ from support.states import PASSPHRASE
 from support.waits import finished, until
 from talos_stack.documents import dig, load_all
 from talos_stack.kubernetes import bundles
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.kubernetes.manifests import CRD, Ref, served_kinds
 from talos_stack.lifecycle.packing import unpacked
 from talos_stack.rehearsal.dns.zones import Key, RecordSet
 from talos_stack.rehearsal.kubernetes.downloads import Downloads
@@ -153,7 +153,10 @@ class Replay:
         downloads = Downloads(lab.upstream, lab.coverage, lab.project.settings)
         _, text = downloads(Request("GET", url.hostname, url.path, {}, {}, b""))
         objects = bundles.patched(load_all(text), load_all(outputs["patches"]))
-        bundles.install(lab.cluster.api, objects, 60)
+        for document in objects:
+            finished(partial(lab.cluster.api.apply, document, "talos-stack"))
+        kinds = [kind for one in objects if one["kind"] == CRD for kind in served_kinds(one)]
+        finished(partial(lab.cluster.api.check_serves, kinds))
 
     def _served_kinds(self, outputs):
         kinds = [Ref(*kind.split()) for kind in outputs["kinds"]]

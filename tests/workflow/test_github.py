@@ -137,6 +137,7 @@ def test_renovate_finds_every_pin():
 def test_no_add_on_names_a_version_outside_a_pin():
     for file in with_pins():
         versions = re.findall(
-            r'[":](v?\d+\.\d+\.\d+)"', re.sub(r"examples=.*", "", (ROOT / file).read_text())
+            r'[":](v?\d+\.\d+\.\d+)"',
+            re.sub(r"(examples|broken)=.*", "", (ROOT / file).read_text()),
         )
         assert set(versions) <= {pin.version for pin in pins_in(file)}, file

@@ -10,7 +10,7 @@ from talos_stack.addons.chart_values import ChartValues
 from talos_stack.addons.checks import Check
 from talos_stack.addons.install import Install, Release, Step
 from talos_stack.addons.lists import with_our_lists
-from talos_stack.pins import Chart
+from talos_stack.pins import Chart, UpgradeRule
 from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.stack import AddonSettings, StackSettings
@@ -41,6 +41,10 @@ class Addon(AddonSettings):
     @abstractmethod
     def install(self, stack: StackSettings) -> Install: ...
 
+    @property
+    def gives_up_data(self) -> bool:
+        return bool(getattr(self, "destroy_data", False))
+
     def checks(self, stack: StackSettings) -> Iterator[Check]:
         """What `talos-stack verify` asks of the running cluster."""
         yield from ()
@@ -48,11 +52,14 @@ class Addon(AddonSettings):
 
 class ChartAddon(Addon):
     chart: ClassVar[Chart]
+    upgrade_rule: ClassVar[UpgradeRule | None] = None
 
     version: PinnedVersion | None = None
     """The chart's version, instead of the pinned one."""
     values: Values = Field(default_factory=dict)
     """Helm values, merged last. A list is [joined](values.md#lists) with the stack's own."""
+    destroy_data: bool = False
+    """Lets an edit delete its [data](your-own.md#no-edit-loses-data)."""
 
     @property
     def installed_version(self) -> str:
@@ -77,6 +84,8 @@ class WorkloadAddon(Addon):
     """The release, instead of the pinned one."""
     values: Values = Field(default_factory=dict)
     """Merged last into the `spec` of its main object. List items are matched by `name`."""
+    destroy_data: bool = False
+    """Lets an edit delete its [data](your-own.md#no-edit-loses-data)."""
 
 
 class DataAddon(ChartAddon):

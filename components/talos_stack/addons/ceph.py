@@ -12,7 +12,7 @@ from talos_stack.addons.storage import ReplicatedStorage, ceph_devices, holders
 from talos_stack.addons.workloads import spread, tolerations
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
-from talos_stack.pins import Chart
+from talos_stack.pins import Chart, UpgradeRule
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import Endpoint, Needs
@@ -43,6 +43,7 @@ class Ceph(ReplicatedStorage):
     """
 
     chart = Chart("rook-ceph-cluster", "v1.20.6", "https://charts.rook.io/release")
+    upgrade_rule = UpgradeRule("Rook", goes_back="patch")
     works_with = (
         WorksWith(
             KUBERNETES,

@@ -10,7 +10,7 @@ from talos_stack.addons.install import Crds, Install, Object, Secrets, Step
 from talos_stack.documents import Document, nest, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Chart
+from talos_stack.pins import Chart, UpgradeRule
 from talos_stack.references import Computed, Pending, address_of
 from talos_stack.settings.addresses import KUBEPRISM_PORT, NO_LOAD_BALANCERS, AddressPlan
 from talos_stack.settings.needs import Needs
@@ -40,6 +40,7 @@ class Cilium(ChartAddon):
     """The pod network, service addresses and the Gateway's proxy. See `cluster.cni`."""
 
     chart = Chart("cilium", "1.20.3", "https://helm.cilium.io")
+    upgrade_rule = UpgradeRule("Cilium", goes_back="minor")
     works_with = (
         WorksWith(
             "gatewayApi",

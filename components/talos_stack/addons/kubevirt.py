@@ -15,7 +15,6 @@ from talos_stack.settings.values import Text
 
 KUBEVIRT = Manifest("kubevirt/kubevirt", "v1.9.0", "kubevirt-operator.yaml")
 CDI = Manifest("kubevirt/containerized-data-importer", "v1.66.0", "cdi-operator.yaml")
-_KEEP_WORKLOADS = {"uninstallStrategy": "BlockUninstallIfWorkloadsExist"}
 
 
 class Kubevirt(WorkloadAddon):
@@ -45,16 +44,22 @@ class Kubevirt(WorkloadAddon):
 def _ordered(stack: StackSettings, ref: Ref, spec: Document, overrides: Document) -> Document:
     # The operator makes the other CRDs, which a release that depends on it may need.
     ready = awaited("Available", stack.cluster.node_timeout)
-    return manifest(ref, annotations=ready, spec=overlay(_KEEP_WORKLOADS | spec, overrides))
+    return manifest(ref, annotations=ready, spec=overlay(spec, overrides))
+
+
+def _at_uninstall(settings: Kubevirt) -> Document:
+    strategy = "RemoveWorkloads" if settings.destroy_data else "BlockUninstallIfWorkloadsExist"
+    return {"uninstallStrategy": strategy}
 
 
 def kubevirt(settings: Kubevirt, stack: StackSettings) -> Document:
     ref = Ref("kubevirt.io/v1", "KubeVirt", "kubevirt", "kubevirt")
-    return _ordered(stack, ref, {"infra": {"replicas": spread(stack)}}, settings.values)
+    spec = _at_uninstall(settings) | {"infra": {"replicas": spread(stack)}}
+    return _ordered(stack, ref, spec, settings.values)
 
 
 def cdi(settings: Kubevirt, stack: StackSettings) -> Document:
     importer = {"requests": {"cpu": "100m", "memory": "60M"}, "limits": {"memory": "2Gi"}}
     config = {"featureGates": ["HonorWaitForFirstConsumer"], "podResourceRequirements": importer}
     ref = Ref("cdi.kubevirt.io/v1beta1", "CDI", "cdi")
-    return _ordered(stack, ref, {"config": config}, settings.cdi_values)
+    return _ordered(stack, ref, _at_uninstall(settings) | {"config": config}, settings.cdi_values)

@@ -29,7 +29,7 @@ from talos_stack.addons.workloads import (
 from talos_stack.documents import Document, dig, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
-from talos_stack.pins import Chart
+from talos_stack.pins import Chart, UpgradeRule
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.base import Settings
 from talos_stack.settings.needs import Endpoint, Needs
@@ -69,6 +69,7 @@ class Longhorn(ReplicatedStorage):
     """Replicated volumes on each node's `disks.longhorn`, as the StorageClass `longhorn`."""
 
     chart = Chart("longhorn", "1.12.1", "https://charts.longhorn.io")
+    upgrade_rule = UpgradeRule("Longhorn", goes_back="never")
     works_with = (
         WorksWith(TALOS, "its volumes are reported not to attach there", broken=("1.13.8",)),
     )

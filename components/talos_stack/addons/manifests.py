@@ -23,8 +23,8 @@ PREFIX = "manifests."
 
 
 class ManifestsEntry(Entry):
-    """A path alone, or a mapping. An object that leaves its files is deleted, unless it is a
-    CRD, a namespace or a volume."""
+    """A path alone, or a mapping. An object that it made and that leaves its files is deleted,
+    unless it is a CRD, a namespace or a volume."""
 
     path: Many[ManifestPath] = Field(min_length=1, examples=["manifests/"])
     """Files, and folders of YAML and JSON files."""
@@ -36,6 +36,8 @@ class ManifestsEntry(Entry):
     """Applies it right after the pod network, before the other add-ons, which may need it."""
     timeout: Whole = Field(default=120, ge=1)
     """Seconds to wait for the API to know each object's kind and to take it."""
+    destroy_data: bool = False
+    """Lets an edit delete its [data](your-own.md#no-edit-loses-data)."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:
@@ -54,6 +56,10 @@ class NamedManifests(Addon):
     @property
     def objects(self) -> list[Document]:
         return [one for path in self.entry.path for each in path.objects.values() for one in each]
+
+    @property
+    def gives_up_data(self) -> bool:
+        return self.entry.destroy_data
 
     def needs(self, stack: StackSettings) -> Needs:
         key = PREFIX + self.name

@@ -109,6 +109,8 @@ class ReleaseEntry(Entry):
     """Services to serve through the Gateway."""
     timeout: Whole = Field(default=600, ge=1)
     """Seconds to wait for its pods and hooks."""
+    destroy_data: bool = False
+    """Lets an edit delete its [data](your-own.md#no-edit-loses-data)."""
 
     def as_addon(self, name: str) -> "NamedRelease":
         return NamedRelease.model_construct(name=name, entry=self)
@@ -127,6 +129,10 @@ class NamedRelease(Addon):
     @property
     def namespace(self) -> str:
         return self.entry.namespace or self.name
+
+    @property
+    def gives_up_data(self) -> bool:
+        return self.entry.destroy_data
 
     @property
     def is_foundation(self) -> bool:

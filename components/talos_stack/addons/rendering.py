@@ -5,11 +5,13 @@ from typing import Any, NamedTuple, cast
 
 from talos_stack.addons.base import Addon
 from talos_stack.addons.install import Install, Manifests, Object, Release, Secrets, Step
+from talos_stack.addons.overlaps import overlap
 from talos_stack.addons.routes import SSO, route
 from talos_stack.documents import Document, dump, merge, present
 from talos_stack.kubernetes.manifests import Ref, manifest, pod_security_labels
 from talos_stack.references import Reference, resolve
-from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.problems import Problem
+from talos_stack.settings.stack import StackSettings, setting_of
 
 
 class Route(NamedTuple):
@@ -41,18 +43,37 @@ class PlatformRendering:
 
     def objects(self) -> Iterator[Document]:
         """All but those of charts and release manifests."""
-        for name, level in self.stack.namespaces.items():
-            yield manifest(Ref("v1", "Namespace", name), labels=pod_security_labels(level))
+        yield from (document for _, document in self._own_objects())
         for step in self.steps:
-            if isinstance(step, Object):
-                yield step.document
-            elif isinstance(step, Manifests):
-                yield from step.objects
-            elif isinstance(step, Secrets):
-                for path in step.data:
-                    ref = Ref("v1", "Secret", *reversed(path.split("/")))
-                    yield manifest(ref, stringData=step.contents(path), **present(type=step.type))
-        yield from (one.document for one in self.routes)
+            yield from step.objects if isinstance(step, Manifests) else ()
+
+    def overlaps(self) -> Iterator[Problem]:
+        entries = [step for step in self.steps if isinstance(step, Manifests)]
+        own = self._own_objects() if entries else ()
+        ours = {Ref.of(document).identity: (document, maker) for maker, document in own}
+        for entry in entries:
+            for document in entry.objects:
+                ref = Ref.of(document)
+                if found := ours.get(ref.within(entry.namespace).identity) or ours.get(
+                    ref.identity
+                ):
+                    yield from overlap(entry.name, document, *found)
+
+    def _own_objects(self) -> Iterator[tuple[str, Document]]:
+        """Each with the setting that makes it."""
+        for name, level in self.stack.namespaces.items():
+            labels = pod_security_labels(level)
+            yield "the stack", manifest(Ref("v1", "Namespace", name), labels=labels)
+        for key, install in self.installs.items():
+            for step in install.steps:
+                if isinstance(step, Object):
+                    yield setting_of(key), step.document
+                elif isinstance(step, Secrets):
+                    for path in step.data:
+                        ref = Ref("v1", "Secret", *reversed(path.split("/")))
+                        fields = present(stringData=step.contents(path), type=step.type)
+                        yield setting_of(key), manifest(ref, **fields)
+        yield from ((setting_of(route.after[0]), route.document) for route in self.routes)
 
     def files(self, known: Mapping[Reference, Any]) -> dict[str, str]:
         """The text of each release's values and of each object, by its path."""
@@ -62,8 +83,10 @@ class PlatformRendering:
             origin = " ".join(filter(None, (chart.repository, chart.name, chart.version)))
             path = f"releases/{release.namespace}/{release.name}.yaml"
             files[path] = f"# {origin}\n{dump(resolve(values, known))}"
+        objects: dict[str, Document] = {}
         for document in self.objects():
             ref = Ref.of(document)
             path = f"objects/{ref.namespace or '_cluster'}/{ref.kind}.{ref.name}.yaml"
-            files[path] = dump(resolve(document, known))
-        return files
+            # A user's manifest may amend an object of the stack's.
+            objects[path] = merge(objects.get(path, {}), resolve(document, known))
+        return files | {path: dump(document) for path, document in objects.items()}

@@ -3,6 +3,7 @@
 from collections.abc import Iterator, Mapping
 from functools import partial
 
+from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.checking.hazards import hazards
 from talos_stack.settings.base import if_valid, while_valid
 from talos_stack.settings.problems import Problem
@@ -19,6 +20,8 @@ def examine(reading: Reading, secrets: Mapping[str, str] | None = None) -> None:
             from talos_stack.checking.validation import validation_problems
 
             reading.add(emptied_lists(reading.partial))
+            if reading.partial.manifests:
+                reading.add(PlatformRendering(reading.partial).overlaps())
             reading.add(validation_problems(rendering, secrets or {}))
 
 

@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 def status(stack: SelectedStack = None) -> None:
     """Show the nodes, etcd, certificates and what `up` would do. Exits with 1 if any is amiss."""
     from talos_stack.cli.tables import print_table
-    from talos_stack.lifecycle.forecast import HEADING
     from talos_stack.operations.live import LiveStack
     from talos_stack.operations.status import COLUMNS, survey
 
@@ -24,8 +23,8 @@ def status(stack: SelectedStack = None) -> None:
     print_table([COLUMNS, *found.rows])
     print()
     print_table(found.facts)
-    if found.plan:
-        print("", HEADING, *(f"- {line}" for line in found.plan), sep="\n")
+    for section in found.plan:
+        print("", section, sep="\n")
     print("", *found.problems or ["All is well."], sep="\n")
     raise typer.Exit(1 if found.problems else 0)
 

@@ -22,6 +22,10 @@ class NotFound(Refused):
     pass
 
 
+class Conflict(Refused):
+    """Someone else has changed the object, or manages one of the fields."""
+
+
 class UnknownKind(NotYet):
     """The API does not serve the kind: its CRD is missing, or not yet established."""
 
@@ -30,6 +34,7 @@ class KubernetesApi:
     """Paths come from the server's own discovery. `connection` holds options of httpx's client."""
 
     def __init__(self, kubeconfig: str, **connection: Any) -> None:
+        self.kubeconfig = kubeconfig
         server, tls = server_and_tls(kubeconfig)
         timeout = httpx2.Timeout(30, connect=5)
         self._http = httpx2.Client(base_url=server, verify=tls, timeout=timeout, **connection)
@@ -129,4 +134,4 @@ class KubernetesApi:
         is_misfit = "failed to create typed patch object" in message
         if (answer.status_code >= 500 and not is_misfit) or answer.status_code == 429:
             raise NotYet(message)
-        raise NotFound(message) if answer.status_code == 404 else Refused(message)
+        raise {404: NotFound, 409: Conflict}.get(answer.status_code, Refused)(message)

@@ -1,7 +1,6 @@
-"""Installing a project's release manifest, for the projects that publish no chart."""
+"""Reading a project's release manifest, for the projects that publish no chart."""
 
-from collections.abc import Iterable, Sequence
-from functools import partial
+from collections.abc import Sequence
 from pathlib import Path
 
 import httpx2
@@ -9,12 +8,9 @@ import yaml
 
 from talos_stack.documents import Document, load_all, overlay
 from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
-from talos_stack.waiting import wait_for
 
 MANAGER = "talos-stack"
-CRD = "CustomResourceDefinition"
 
 
 def load(source: str) -> list[Document]:
@@ -40,26 +36,3 @@ def patched(objects: Sequence[Document], patches: Sequence[Document]) -> list[Do
             raise StackError(f"The release manifest has no {ref}, which the stack must adjust.")
         by_ref[ref] = overlay(by_ref[ref], patch)
     return list(by_ref.values())
-
-
-def install(api: KubernetesApi, objects: Sequence[Document], seconds: float) -> None:
-    for document in objects:
-        wait_for(str(Ref.of(document)), partial(api.apply, document, MANAGER), seconds)
-    kinds = [kind for one in objects if one["kind"] == CRD for kind in served_kinds(one)]
-    wait_for("the new kinds to be served", partial(api.check_serves, kinds), seconds)
-
-
-def uninstall(api: KubernetesApi, installed: Iterable[Ref]) -> None:
-    # Deleting a CRD would delete every object of its kind, also those that are not ours.
-    for ref in reversed(list(installed)):
-        if ref.kind != CRD:
-            api.delete(ref)
-
-
-def served_kinds(definition: Document) -> list[Ref]:
-    spec = definition["spec"]
-    return [
-        Ref(f"{spec['group']}/{version['name']}", spec["names"]["kind"])
-        for version in spec["versions"]
-        if version["served"]
-    ]

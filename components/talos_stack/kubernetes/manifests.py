@@ -1,10 +1,14 @@
 """Naming and building Kubernetes objects as plain data."""
 
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from talos_stack.documents import Document, present
 
 CHECKSUM = "talos-stack/checksum"
+CRD = "CustomResourceDefinition"
+# With each of these would go data, or objects that are not in the files.
+NEVER_PRUNED = (CRD, "Namespace", "PersistentVolume", "PersistentVolumeClaim")
 
 
 class Ref(NamedTuple):
@@ -18,6 +22,19 @@ class Ref(NamedTuple):
         metadata = manifest["metadata"]
         names = metadata["name"], metadata.get("namespace") or ""
         return cls(manifest["apiVersion"], manifest["kind"], *names)
+
+    @property
+    def group(self) -> str:
+        return self.api_version.rpartition("/")[0]
+
+    @property
+    def identity(self) -> tuple[str, str, str, str]:
+        """An object stays the same under every version of its API."""
+        return self.group, self.kind, self.namespace, self.name
+
+    def within(self, namespace: str) -> "Ref":
+        """In that namespace, unless it names its own. The API ignores it for a cluster's kinds."""
+        return self._replace(namespace=self.namespace or namespace)
 
     def __str__(self) -> str:
         return f"{self.kind} {'/'.join(filter(None, (self.namespace, self.name)))}"
@@ -36,3 +53,21 @@ def manifest(ref: Ref, **fields: Any) -> Document:
 
 def pod_security_labels(level: str) -> dict[str, str]:
     return {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn", "audit")}
+
+
+def served_kinds(definition: Document) -> list[Ref]:
+    spec = definition["spec"]
+    return [
+        Ref(f"{spec['group']}/{version['name']}", spec["names"]["kind"])
+        for version in spec["versions"]
+        if version["served"]
+    ]
+
+
+def as_lines(refs: Iterable[Ref]) -> list[str]:
+    """The form in which the state lists objects."""
+    return [" ".join(ref) for ref in refs]
+
+
+def from_lines(lines: Iterable[str] | None) -> tuple[Ref, ...]:
+    return tuple(Ref(*line.split(" ")) for line in lines or ())

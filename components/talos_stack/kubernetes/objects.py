@@ -61,7 +61,7 @@ class Namespace(KubernetesObject):
     ) -> None:
         self._namespace, self._levels = name, [level] if level else []
         self._registered: PodSecurity | None = None
-        provider = _provider_of(opts)
+        provider = provider_of(opts)
         if resource_name is None:
             # Each cluster has a provider of its own, and may have a namespace of this name.
             resource_name = f"{provider.pulumi_resource_name}-{name}" if provider else name
@@ -93,7 +93,7 @@ class Namespace(KubernetesObject):
         return pod_security_labels(self._level)
 
 
-def _provider_of(opts: pulumi.ResourceOptions | None) -> pulumi.ProviderResource | None:
+def provider_of(opts: pulumi.ResourceOptions | None) -> pulumi.ProviderResource | None:
     opts = opts or pulumi.ResourceOptions()
     listed = opts.providers.values() if isinstance(opts.providers, Mapping) else opts.providers
     inherited = opts.parent.get_provider("kubernetes:core/v1:Namespace") if opts.parent else None
@@ -102,5 +102,5 @@ def _provider_of(opts: pulumi.ResourceOptions | None) -> pulumi.ProviderResource
 
 
 def _namespaces_of(opts: pulumi.ResourceOptions | None) -> dict[str, Namespace]:
-    owner = _provider_of(opts) or pulumi.runtime.get_root_resource()
+    owner = provider_of(opts) or pulumi.runtime.get_root_resource()
     return _NAMESPACES.setdefault(owner, {}) if owner else {}

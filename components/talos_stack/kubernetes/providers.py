@@ -3,12 +3,14 @@
 Each imports its client only when it has work to do, which keeps previews quick.
 """
 
+import gzip
 import hashlib
+from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar
 
 import pulumi
 
@@ -16,11 +18,12 @@ from talos_stack.component import part
 from talos_stack.documents import Document, dump, load_all
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.waiting import wait_for
+from talos_stack.kubernetes.manifests import Ref, as_lines, from_lines
+from talos_stack.waiting import in_parallel, progress, wait_for
 
 if TYPE_CHECKING:
     from talos_stack.kubernetes.api import KubernetesApi
+    from talos_stack.kubernetes.applier import Applier
 
 
 @dataclass(frozen=True)
@@ -48,39 +51,77 @@ def connected(props: Props, if_revoked: str = "") -> Iterator["KubernetesApi"]:
         raise StackError(f"{error}. {cause}. Fix: {if_revoked}.") from None
 
 
-class BundleProvider(Provider):
-    computed = ("objects",)
+class AppliedProvider(Provider):
+    """Applies manifests, and prunes those that have gone. A subclass says where they come from."""
+
+    computed = ("objects", "fingerprints")
+    ignored: ClassVar[tuple[str, ...]] = ("attempted",)
     secret = ("kubeconfig",)
+    manager = "talos-stack"
+
+    def documents(self, props: Props) -> list[Document]:
+        return []
+
+    def owner(self, name: str) -> str:
+        """What marks its objects."""
+        return f"{self.manager}/{name}"
+
+    def setting(self, name: str) -> str:
+        """What messages call it."""
+        return name
 
     def converge(self, olds: Props | None, news: Props) -> Props:
-        from talos_stack.kubernetes import bundles
+        from talos_stack.kubernetes.applier import fingerprint
 
         if olds and news.get("once"):
-            return {"objects": olds["objects"]}
-        objects = bundles.patched(bundles.load(news["source"]), load_all(news["patches"]))
-        installed = [Ref.of(document) for document in objects]
+            return {key: olds.get(key) for key in self.computed}
+        earlier = from_lines((olds or {}).get("objects"))
+        documents = self.documents(news)
         with connected(news) as api:
-            bundles.install(api, objects, news["timeout"])
-            # The same object under a newer apiVersion is not one that the release dropped.
-            kept = {ref[1:] for ref in installed}
-            bundles.uninstall(api, (ref for ref in installed_in(olds) if ref[1:] not in kept))
-        return {"objects": [" ".join(ref) for ref in installed]}
+            applier = self.applier(api, news["name"], news["timeout"])
+            try:
+                applied = applier.apply(documents, news.get("namespace", ""), earlier)
+            except StackError as error:
+                raise StackError(f"{self.setting(news['name'])}: {error}") from None
+            applier.prune([*earlier, *from_lines(news.get("attempted"))], applied)
+        return {
+            "objects": as_lines(map(Ref.of, applied)),
+            "fingerprints": [fingerprint(live, self.manager) for live in applied],
+        }
 
     def remove(self, props: Props) -> None:
-        from talos_stack.kubernetes import bundles
-
-        fix = f"put {props['name']} back, run `pulumi up`, and then remove it again"
+        fix = f"put {self.setting(props['name'])} back, run `pulumi up`, and then remove it again"
         with connected(props, if_revoked=fix) as api:
-            bundles.uninstall(api, installed_in(props))
+            self.applier(api, props["name"], props["timeout"]).prune(from_lines(props["objects"]))
 
     def observe(self, props: Props) -> Props:
-        fix = "run `pulumi up` without `--refresh`"
-        with connected(props, if_revoked=fix) as api:
-            return props | {"complete": all(api.get(ref) for ref in installed_in(props))}
+        with connected(props, if_revoked="run `pulumi up` without `--refresh`") as api:
+            return props | {"complete": not self.drifted(api, props)}
+
+    def applier(self, api: "KubernetesApi", name: str, seconds: float) -> "Applier":
+        from talos_stack.kubernetes.applier import Applier
+
+        return Applier(api, self.owner(name), self.manager, seconds)
+
+    def drifted(self, api: "KubernetesApi", props: Props) -> list[Ref]:
+        """The objects that are gone, or in which someone has changed one of our fields."""
+        from talos_stack.kubernetes.applier import fingerprint
+
+        refs = () if props.get("once") else from_lines(props["objects"])
+        # Release 0.2 kept no fingerprints.
+        recorded = dict(zip(refs, props.get("fingerprints") or (), strict=False))
+        return [
+            ref
+            for ref, live in in_parallel(api.find, refs).items()
+            if not live or recorded.get(ref) not in (None, fingerprint(live, self.manager))
+        ]
 
 
-def installed_in(props: Props | None) -> list[Ref]:
-    return [Ref(*line.split(" ")) for line in (props or {}).get("objects", ())]
+class BundleProvider(AppliedProvider):
+    def documents(self, props: Props) -> list[Document]:
+        from talos_stack.kubernetes import bundles
+
+        return bundles.patched(bundles.load(props["source"]), load_all(props["patches"]))
 
 
 class Bundle(Resource, name="Bundle", provider=BundleProvider):
@@ -98,8 +139,10 @@ class Bundle(Resource, name="Bundle", provider=BundleProvider):
         opts: pulumi.ResourceOptions,
         patches: Sequence[Document] = (),
         once: bool = False,
+        attempt: Props | None = None,
     ) -> None:
         props = {"name": name, "source": source, "complete": True, **cluster.props}
+        props |= attempt or {}
         props |= {"once": True} if once else {}
         # As text, since Pulumi would turn their whole numbers into fractions.
         props["patches"] = pulumi.Output.all(*patches).apply(lambda p: dump(*p)) if patches else ""
@@ -108,6 +151,70 @@ class Bundle(Resource, name="Bundle", provider=BundleProvider):
         elif "://" not in source:
             raise pulumi.RunError(f"manifest = {source}: is neither a URL nor a file that exists.")
         super().__init__(part(opts, name), props, opts)
+
+
+class ChartCrdsProvider(AppliedProvider):
+    ignored = ("packed",)
+
+    def documents(self, props: Props) -> list[Document]:
+        return load_all(gzip.decompress(b64decode(props["packed"])).decode())
+
+    def converge(self, olds: Props | None, news: Props) -> Props:
+        applied = super().converge(olds, news) if news["packed"] else {}
+        return {"objects": [], "packed": ""} | applied
+
+    def observe(self, props: Props) -> Props:
+        return props
+
+
+class ChartCrds(Resource, name="ChartCrds", provider=ChartCrdsProvider):
+    """Applies a chart's `crds/` before an upgrade, as Helm does only at the first install."""
+
+    def __init__(
+        self,
+        name: str,
+        definitions: Sequence[Document],
+        recorded_digest: str,
+        cluster: Connection,
+        opts: pulumi.ResourceOptions,
+    ) -> None:
+        """Only a run that upgrades the chart has its definitions, so the state soon drops them."""
+        text = dump(*definitions).encode()
+        props = {
+            "name": name,
+            "digest": hashlib.sha256(text).hexdigest()[:16] if definitions else recorded_digest,
+            "packed": b64encode(gzip.compress(text, mtime=0)).decode() if definitions else "",
+        }
+        super().__init__(name, props | cluster.props, opts)
+
+
+class HandEditsProvider(Provider):
+    secret = ("kubeconfig",)
+
+    def converge(self, olds: Props | None, news: Props) -> None:
+        if olds and not olds["intact"]:
+            from talos_stack.kubernetes.hand_edits import hand_edits, undo
+
+            with connected(news) as api:
+                for edit in hand_edits(api, news["releases"]):
+                    progress(f"{edit}, and is put back.")
+                    undo(api, edit)
+
+    def observe(self, props: Props) -> Props:
+        from talos_stack.kubernetes.hand_edits import hand_edits
+
+        with connected(props, if_revoked="run `pulumi up` without `--refresh`") as api:
+            return props | {"intact": not hand_edits(api, props["releases"])}
+
+
+class HandEdits(Resource, name="HandEdits", provider=HandEditsProvider):
+    """Has a refresh look at the objects of Helm's releases, as the provider does not."""
+
+    def __init__(
+        self, releases: Sequence[str], cluster: Connection, opts: pulumi.ResourceOptions
+    ) -> None:
+        props = {"name": "releases", "releases": releases, "intact": True, **cluster.props}
+        super().__init__(part(opts, "releases"), props, opts)
 
 
 class ServedKindsProvider(Provider):

@@ -12,7 +12,7 @@ from talos_stack.lifecycle.state import Record
 from talos_stack.lifecycle.state_reading import outputs_in_export, outputs_in_this_stack
 
 _OUR_SECRETS = "TalosCluster$talos:machine/secrets:Secrets::"
-_DYNAMIC = "pulumi-python:dynamic/talos-stack:"
+DYNAMIC = "pulumi-python:dynamic/talos-stack:"
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ class History:
         owners = {
             resource.removesuffix(own_name): outputs["name"]
             for kind, own_name in (("DataGuard", "data"), ("Intent", "intent"))
-            for resource, outputs in self.every(_DYNAMIC + kind).items()
+            for resource, outputs in self.every(DYNAMIC + kind).items()
             if "name" in outputs
         }
         former = (one for one, owner in owners.items() if owner == name)
@@ -58,7 +58,7 @@ class History:
 
     def dynamic(self, kind: str, name: str) -> Document | None:
         """One of our dynamic resources, of which a cluster has one."""
-        return self.every(_DYNAMIC + kind).get(name)
+        return self.every(DYNAMIC + kind).get(name)
 
     @property
     def roster(self) -> Document:

@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -34,6 +35,9 @@ def examine(name: str) -> Iterator[Finding]:
     stack = stack_file.read_file(path).settings
     yield (engine := _engine())
     yield _talosctl(stack)
+    if stack.platform and not shutil.which("helm"):
+        fix = "to upgrade a chart that holds data or CRDs, put `$(talos-stack tools)` on PATH"
+        yield Finding("helm", "not on PATH", fix, False)
     if not engine.fix:
         findings = list(_backend(name, stack))
         yield from findings

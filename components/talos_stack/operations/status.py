@@ -7,11 +7,12 @@ from datetime import UTC, datetime
 
 from cryptography import x509
 
+from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.documents import Document, load_all
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.gates import storage_faults
 from talos_stack.lifecycle.observation import Observation
-from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.stack_plan import plan_stack
 from talos_stack.lifecycle.state import Node
 from talos_stack.operations.live import LiveStack
 from talos_stack.operations.upkeep import Fact, upkeep
@@ -28,21 +29,23 @@ class Status:
     facts: list[tuple[str, str]] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     plan: list[str] = field(default_factory=list)
-    """What `pulumi up` would do to make the cluster match the stack file."""
+    """What `pulumi up --refresh` would do to make the cluster match the stack file."""
 
 
 def survey(live: LiveStack) -> Status:
-    forecast = live.forecast()
+    forecast, platform = live.forecast(), PlatformRendering(live.settings)
+    planned = plan_stack(forecast, live.history, platform, asks_everything=True)
+    seen = planned.seen
+    assert seen, "it has asked every node"
     with forecast.observer() as observer:
-        seen = observer.everything(also=forecast.wanted.by_name)
         reports = list(upkeep(live, None if seen.kubelets is None else observer.api))
-    planned, etcd = plan(forecast.record, forecast.wanted, seen), seen.etcd
-    nodes = [node for node in forecast.wanted.by_name.values() if node.address]
-    status = Status([_row(node, seen) for node in nodes], plan=planned.lines())
+    nodes, etcd = [node for node in forecast.wanted.by_name.values() if node.address], seen.etcd
+    status = Status([_row(node, seen) for node in nodes])
+    status.plan += () if planned.refusals else planned.sections()
     status.problems += [
         *_faults(nodes, seen),
         *_diagnoses(nodes, forecast),
-        *(f"`up` would refuse: {one}" for one in planned.refusals),
+        *(f"`up` would refuse: {reason}" for reason in (*planned.refusals, *planned.unchecked)),
     ]
     if status.plan:
         status.problems.append("The cluster differs from the stack file, or a node is missing.")

@@ -198,10 +198,11 @@ class Lab:
         self._keep(PluginHost(plugins, home))
         if "command" in self.real_plugins:
             self.web.serve(detour.URL, self._keep(SshServer(self.site.dial)))
+        # The plan has Helm fetch a chart, to see what an upgrade would delete.
+        charts = ChartServer(self.upstream, self.project.settings, self._downloads)
+        charts.serve_on(self.web)
         if "kubernetes" in self.real_plugins:
             cluster = self.cluster
-            charts = ChartServer(self.upstream, self.project.settings, self._downloads)
-            charts.serve_on(self.web)
             cluster.control_plane.makes_pods, cluster.releases.installs = True, False
             cluster.kubelets.chores += [Observer(cluster, charts).tick, Pods(cluster).tick]
 

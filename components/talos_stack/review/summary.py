@@ -7,7 +7,8 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 from talos_stack.documents import Document, dig
-from talos_stack.lifecycle.forecast import HEADING
+from talos_stack.lifecycle.forecast import HEADING as NODES_HEADING
+from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
 from talos_stack.settings.problems import some
 from talos_stack.talos.fields import changed_fields, fields
 
@@ -90,8 +91,9 @@ def _lines(preview: Document, stack: str | None) -> Iterator[str]:
     yield from _section("Errors", map(_block, errors))
     roster = next((one for one in steps if one.kind == "Roster"), None)
     yield from _section("What follows", (f"- {line}" for line in _losses(steps)))
-    plans = (said.partition(HEADING)[2] for said in _said(preview, "info") if HEADING in said)
-    yield from _section("The plan for the nodes", (_block(one, LONGEST // 2) for one in plans))
+    for heading in (PLATFORM_HEADING, NODES_HEADING):
+        plans = (said.partition(heading)[2] for said in _said(preview, "info") if heading in said)
+        yield from _section(heading.rstrip(":"), (_block(text, LONGEST // 3) for text in plans))
     updated = (step for step in raw if step["op"] == "update")
     drift = (line for step in updated for line in dig(step, "oldState.outputs.drift.findings", ()))
     yield from _section("Drift on the nodes", (f"- {code(line, 1000)}" for line in drift))

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pulumi
 
-from talos_stack.talos.pipes import served
+from talos_stack.pipes import served
 from talos_stack.talos.secrets_file import is_encrypted, read_secrets_file
 
 

@@ -13,11 +13,11 @@ from urllib.parse import urlsplit
 
 from talos_stack.capabilities import Capabilities
 from talos_stack.documents import dig
+from talos_stack.pipes import served
 from talos_stack.settings.values import Version
 from talos_stack.talos.command import QUESTION, File, last_version_in, talosctl
 from talos_stack.talos.command import CallFailed as CallFailed
 from talos_stack.talos.command import client_version as client_version
-from talos_stack.talos.pipes import served
 from talos_stack.waiting import in_parallel
 
 Answer = TypeVar("Answer")

@@ -5,8 +5,7 @@ from urllib.parse import urlsplit
 
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.bundles import served_kinds
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.kubernetes.manifests import Ref, served_kinds
 from talos_stack.rehearsal.kubernetes import operators
 from talos_stack.rehearsal.kubernetes.catalogue import TALOS_API_ACCESS
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
@@ -112,7 +111,7 @@ class Cluster:
                 raise Refusal("job longhorn-uninstall failed: deleting-confirmation-flag is false")
             self.releases.uninstall(release)
 
-    def apply(self, document: Document, manager: str) -> None:
+    def apply(self, document: Document, manager: str, force: bool = False) -> None:
         ref = Ref.of(document)
         if ref.kind in WORKLOADS:
             self.play_network_installer()
@@ -120,7 +119,7 @@ class Cluster:
             if ref.kind in WORKLOADS and not self.has_cni():
                 raise Refusal(f"{_TIMED_OUT}: no pod of {ref} starts with no pod network")
             self._check_references(document, ref.namespace, str(ref))
-            self.api.apply(document, manager, force=False)
+            self.api.apply(document, manager, force)
             self.objects[ref] = document
             self.operate(document)
 

@@ -6,10 +6,12 @@ from base64 import b64decode
 
 from talos_stack.documents import Document
 from talos_stack.errors import StackError
+from talos_stack.kubernetes.helm_records import objects_in
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.pins import Chart
 from talos_stack.rehearsal.kubernetes.chart_server import ChartServer
 from talos_stack.rehearsal.kubernetes.cluster import Cluster
-from talos_stack.rehearsal.kubernetes.releases import Release, objects_in
+from talos_stack.rehearsal.kubernetes.releases import Release
 
 _NAMES_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
@@ -39,7 +41,9 @@ class Observer:
     def _release(self, ref: Ref) -> Release:
         secret: Document = self._cluster.api.request("GET", self._cluster.api.path(ref))
         record = json.loads(gzip.decompress(b64decode(b64decode(secret["data"]["release"]))))
-        chart = self._charts.served[record["chart"]["metadata"]["name"]]
+        header = record["chart"]["metadata"]
+        as_a_folder = Chart(f"./{header['name']}", header["version"])
+        chart = self._charts.served.get(header["name"], as_a_folder)
         texts = [
             record.get("manifest", ""),
             *(hook["manifest"] for hook in record.get("hooks", ())),

@@ -2,11 +2,12 @@
 
 import shutil
 from dataclasses import dataclass, field
+from functools import partial
 from pathlib import Path
 
-from talos_stack.documents import Document, dig, dump, load_all
-from talos_stack.kubernetes import bundles
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.documents import Document, dig, dump
+from talos_stack.kubernetes.helm_records import deployed, objects_in, revisions
+from talos_stack.kubernetes.manifests import CRD, Ref, manifest, served_kinds
 from talos_stack.rehearsal.coverage import Coverage
 from talos_stack.rehearsal.kubernetes.catalogue import CHARTS, MONITORS, Known
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
@@ -14,6 +15,7 @@ from talos_stack.rehearsal.kubernetes.upstream import Upstream
 from talos_stack.rehearsal.kubernetes.values import unknown_keys
 from talos_stack.rehearsal.steps import Refusal, Steps
 from talos_stack.rehearsal.workspace import Workspace
+from talos_stack.waiting import wait_for
 
 # Long enough for a caller that does not wait to find the CRDs missing.
 _SHORTEST_REGISTRATION = 0.5
@@ -27,6 +29,7 @@ class Release:
     version: str
     repository: str | None
     values: Document
+    atomic: bool = False
     rendered: list[Document] = field(default_factory=list)
     """Its objects and hooks, where the real chart was installed."""
 
@@ -106,7 +109,7 @@ class Releases:
     def _check_monitors(self, release: Release) -> None:
         for path, kind in MONITORS.get(release.chart_name, {}).items():
             name = f"{kind.lower()}s.monitoring.coreos.com"
-            definition = Ref("apiextensions.k8s.io/v1", bundles.CRD, name)
+            definition = Ref("apiextensions.k8s.io/v1", CRD, name)
             if dig(release.values, path) and self.control_plane.api.get(definition) is None:
                 raise Refusal(
                     f'no matches for kind "{kind}" in version "monitoring.coreos.com/v1", '
@@ -114,15 +117,30 @@ class Releases:
                 )
 
     def _register(self, definitions: list[Document]) -> None:
-        bundles.install(self.control_plane.api, definitions, 60)
+        api = self.control_plane.api
+        for definition in definitions:
+            wait_for(str(Ref.of(definition)), partial(api.apply, definition, "operator"), 60)
+        kinds = [kind for definition in definitions for kind in served_kinds(definition)]
+        wait_for("the new kinds to be served", partial(api.check_serves, kinds), 60)
 
     def _install_with_helm(self, release: Release, chart: Path) -> None:
         with self.workspace.files(values=dump(release.values)) as folder:
             # Hooks and waits need pods.
             install = "upgrade", "--install", release.name, str(chart), "--no-hooks"
-            self._helm(release, *install, "--reset-values", f"--values={folder / 'values'}")
+            try:
+                self._helm(release, *install, "--reset-values", f"--values={folder / 'values'}")
+            except Refusal as failure:
+                # Helm's own --atomic would wait for pods.
+                if release.atomic and "UPGRADE FAILED" in str(failure):
+                    self._roll_back(release)
+                raise
         for part in ("manifest", "hooks"):
             release.rendered += objects_in(self._helm(release, "get", part, release.name))
+
+    def _roll_back(self, release: Release) -> None:
+        history = revisions(self.control_plane.api, f"{release.namespace}/{release.name}")
+        if history[-1].status == "failed" and (good := deployed(history)):
+            self._helm(release, "rollback", release.name, str(good.number), "--no-hooks")
 
     def _helm(self, release: Release, *arguments: str) -> str:
         where = f"--kubeconfig={self.control_plane.kubeconfig_file}", "-n", release.namespace
@@ -155,12 +173,6 @@ class Releases:
             self.coverage.note(part, "checked", f"against its real {what}{other}")
         if release.known.registers_at_runtime and not has_crds:
             self.coverage.note(f"CRDs of {release.chart_name}", "unchecked", "no schema")
-
-
-def objects_in(rendered: str) -> list[Document]:
-    """With each `List` unpacked, and without the hooks that only Helm gives a name."""
-    listed = (item for one in load_all(rendered) for item in one.get("items") or [one])
-    return [one for one in listed if dig(one, "metadata.name")]
 
 
 def _switched_on(release: Release, crds: list[Document]) -> list[Document]:

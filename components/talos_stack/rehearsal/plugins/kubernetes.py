@@ -1,12 +1,14 @@
 """`pulumi-kubernetes`: Helm releases, and objects of any kind."""
 
 from functools import partial
+from typing import Any
 
 from pulumi.runtime import rpc
 
 from talos_stack.documents import Document, dig, load_all
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.helm_records import revisions
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.cluster import Cluster
 from talos_stack.rehearsal.kubernetes.releases import Release
@@ -16,7 +18,7 @@ from talos_stack.rehearsal.steps import Refusal
 _RELEASE = {
     **dict.fromkeys(("chart", "name", "namespace", "version", "compat"), str),
     **dict.fromkeys(("timeout?", "maxHistory?"), int),
-    **dict.fromkeys(("resetValues?", "takeOwnership?", "skipAwait?"), bool),
+    **dict.fromkeys(("atomic?", "resetValues?", "takeOwnership?", "skipAwait?"), bool),
     "repositoryOpts?": {"repo": str},
     "values?": dict,
     "description?": str,
@@ -81,6 +83,7 @@ class KubernetesPlugin(Plugin):
             delete=partial(self._delete, is_patch),
             exists=lambda _, outputs: self._exists(Ref.of(outputs)),
             delete_first=True,
+            reread=self._reread,
         )
 
     def _reached(self) -> Cluster:
@@ -94,7 +97,11 @@ class KubernetesPlugin(Plugin):
         return str(self._settings.get(setting)).lower() == "true"
 
     def _has_release(self, _: str, props: Document) -> bool:
-        return (props["namespace"], props["name"]) in self._reached().releases.installed
+        cluster = self._reached()
+        release = cluster.releases.installed.get((props["namespace"], props["name"]))
+        if release and not release.rendered:
+            return True
+        return bool(revisions(cluster.api, f"{props['namespace']}/{props['name']}"))
 
     def _create_release(self, inputs: Document) -> tuple[str, Document]:
         if self._has_release("", inputs):
@@ -109,7 +116,9 @@ class KubernetesPlugin(Plugin):
         if before and not values and not inputs.get("resetValues"):
             # As in Helm, an upgrade with no values keeps those of the last revision.
             values = before.values
-        self._reached().install(Release(name, namespace, chart, version, repository, values))
+        atomic = bool(inputs.get("atomic"))
+        release = Release(name, namespace, chart, version, repository, values, atomic)
+        self._reached().install(release)
         return {}
 
     def _uninstall(self, _: str, props: Document) -> None:
@@ -120,6 +129,14 @@ class KubernetesPlugin(Plugin):
     def _exists(self, ref: Ref) -> bool:
         return self._reached().api.find(ref) is not None
 
+    def _reread(self, inputs: Document) -> Document:
+        """Like the real one, a refresh takes the live value of each field that it had set."""
+        live = self._reached().api.find(Ref.of(inputs)) or {}
+        managers = {entry["manager"] for entry in dig(live, "metadata.managedFields", ())}
+        # With no other manager, only the API's own way to spell a value could differ.
+        is_shared = any(name not in (_MANAGER, "operator") for name in managers)
+        return dict(_as_live(inputs, live)) if is_shared else inputs
+
     def _create(self, is_patch: bool, inputs: Document) -> tuple[str, Document]:
         ref = Ref.of(inputs)
         if not is_patch and not self._is_on("upsertExistingObjects") and self._exists(ref):
@@ -127,7 +144,7 @@ class KubernetesPlugin(Plugin):
         return f"{ref.namespace}/{ref.name}".lstrip("/"), self._apply(inputs)
 
     def _apply(self, inputs: Document) -> Document:
-        self._reached().apply(inputs, _MANAGER)
+        self._reached().apply(inputs, _MANAGER, force=self._is_on("enablePatchForce"))
         return {}
 
     def _delete(self, is_patch: bool, _: str, outputs: Document) -> None:
@@ -140,3 +157,14 @@ class KubernetesPlugin(Plugin):
 
 def _clusters(kubeconfig: str) -> object:
     return [document.get("clusters") for document in load_all(kubeconfig)]
+
+
+def _as_live(sent: Any, live: Any) -> Any:
+    """A secret value is left as it is, and so is one that the API does not return."""
+    if live is None or rpc.is_rpc_secret(sent):
+        return sent
+    if isinstance(sent, dict) and isinstance(live, dict):
+        return {key: _as_live(value, live.get(key)) for key, value in sent.items()}
+    if isinstance(sent, list) and isinstance(live, list) and len(sent) == len(live):
+        return list(map(_as_live, sent, live))
+    return live

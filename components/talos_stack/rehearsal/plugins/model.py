@@ -63,6 +63,8 @@ class Resource:
     """Takes the ID, the old outputs and the new inputs. Returns the outputs that changed."""
     delete: Callable[[str, Document], None] = lambda *_: None
     exists: Callable[[str, Document], bool] = lambda *_: True
+    reread: Callable[[Document], Document] = lambda inputs: inputs
+    """From the inputs, with their secrets still marked, to those that a refresh finds."""
     imported: Callable[[str], tuple[str, Document, Document]] | None = None
     """From what the user names to the ID, the inputs and the outputs."""
     is_due: Callable[[Document], bool] = lambda _: False

@@ -143,9 +143,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
             return provider_pb2.ReadResponse(id=found[0], inputs=found[1], properties=found[2])
         if not resource.exists(request.id, outputs):
             return provider_pb2.ReadResponse()
-        return provider_pb2.ReadResponse(
-            id=request.id, properties=request.properties, inputs=request.inputs
-        )
+        sent, kept = map(json_format.MessageToDict, (request.inputs, request.properties))
+        inputs: Any = resource.reread(sent)
+        changed = {key: value for key, value in inputs.items() if value != sent[key]}
+        return provider_pb2.ReadResponse(id=request.id, properties=kept | changed, inputs=inputs)
 
     @_call
     def Delete(self, request: Any) -> Any:

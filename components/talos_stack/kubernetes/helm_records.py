@@ -1,0 +1,69 @@
+"""What Helm has written down about a release, in one Secret for each revision."""
+
+import gzip
+import json
+from base64 import b64decode
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from talos_stack.documents import Document, dig, load_all
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.manifests import Ref
+
+KEEP = ("metadata", "annotations", "helm.sh/resource-policy")
+
+
+@dataclass(frozen=True)
+class Revision:
+    secret: Document = field(repr=False)
+
+    @property
+    def number(self) -> int:
+        return int(self.secret["metadata"]["labels"]["version"])
+
+    @property
+    def status(self) -> str:
+        return str(self.secret["metadata"]["labels"]["status"])
+
+    @cached_property
+    def _content(self) -> Document:
+        packed = b64decode(b64decode(self.secret["data"]["release"]))
+        return dict(json.loads(gzip.decompress(packed)))
+
+    @property
+    def chart_version(self) -> str:
+        return str(self._content["chart"]["metadata"]["version"])
+
+    @property
+    def values(self) -> Document:
+        return self._content.get("config") or {}
+
+    @property
+    def has_crds_folder(self) -> bool:
+        files = dig(self._content, "chart.files", ())
+        return any(file["name"].startswith("crds/") for file in files)
+
+    @cached_property
+    def objects(self) -> list[Document]:
+        return objects_in(self._content.get("manifest", ""))
+
+
+def revisions(api: KubernetesApi, release: str) -> list[Revision]:
+    """Of the release `namespace/name`, the oldest first."""
+    namespace, name = release.split("/")
+    found = api.list(Ref("v1", "Secret", "", namespace), labelSelector=f"owner=helm,name={name}")
+    return sorted(map(Revision, found), key=lambda revision: revision.number)
+
+
+def newest_revision(api: KubernetesApi, release: str) -> int:
+    return max((revision.number for revision in revisions(api, release)), default=0)
+
+
+def deployed(history: list[Revision]) -> Revision | None:
+    return next((found for found in reversed(history) if found.status == "deployed"), None)
+
+
+def objects_in(rendered: str) -> list[Document]:
+    """With each `List` unpacked, and without the hooks that only Helm gives a name."""
+    listed = (item for found in load_all(rendered) for item in found.get("items") or [found])
+    return [document for document in listed if dig(document, "metadata.name")]

@@ -1,0 +1,153 @@
+"""Asks the cluster what each change would take along. It changes nothing."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from functools import cache, partial
+
+from talos_stack.documents import Document, dig
+from talos_stack.errors import StackError
+from talos_stack.kubernetes import helm, helm_records
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.helm_records import KEEP, Revision, deployed
+from talos_stack.kubernetes.manifests import CRD, NEVER_PRUNED, Ref
+from talos_stack.kubernetes.ownership import Standing, is_taken_by_flux, standing
+from talos_stack.kubernetes.stakes import Stakes, is_data
+from talos_stack.lifecycle.platform.appliers import provider_of
+from talos_stack.lifecycle.platform.changes import (
+    Change,
+    Install,
+    Prune,
+    Uninstall,
+    Upgrade,
+    are_same,
+    as_last_known,
+)
+from talos_stack.lifecycle.platform.contents import Release
+from talos_stack.lifecycle.platform.findings import Finding
+from talos_stack.waiting import in_parallel
+
+
+def observe(api: KubernetesApi, changes: Sequence[Change]) -> dict[Change, Finding]:
+    """No answer is a finding too."""
+    try:
+        api.check_ready()
+        return _Observer(api, changes).findings()
+    except StackError as error:
+        return dict.fromkeys(changes, Finding(f"the cluster could not be asked ({error})"))
+
+
+class _Observer:
+    def __init__(self, api: KubernetesApi, changes: Sequence[Change]) -> None:
+        self._api, self._changes, self._stakes = api, changes, Stakes(api)
+        self._revisions = cache(partial(helm_records.revisions, api))
+        self._deleted = in_parallel(self._deleted_by, changes)
+
+    def findings(self) -> dict[Change, Finding]:
+        return in_parallel(self._finding, self._changes)
+
+    def _deleted_by(self, change: Change) -> list[Document]:
+        """Without what an upgrade drops, which takes the new chart to know."""
+        if isinstance(change, Uninstall):
+            # An uninstall goes by the annotation in Helm's record, and an upgrade by the live one.
+            objects = (
+                found for found in self._rendered(change.release) if dig(found, KEEP) != "keep"
+            )
+            return self._existing(objects, change.release)
+        if not isinstance(change, Prune):
+            return []
+        existing = self._stakes.existing(change.objects.refs)
+        if not change.objects.applied_as:
+            return existing
+        manager = provider_of(change.objects)[0].manager
+        made = (live for live in existing if standing(live, manager, True) is Standing.MADE)
+        return [live for live in made if live["kind"] not in NEVER_PRUNED]
+
+    def _finding(self, change: Change) -> Finding:
+        match change:
+            case Install(release):
+                return Finding(stale_records=self._left_by_an_install(release))
+            case Upgrade():
+                return self._of_upgrade(change)
+            case Prune(objects):
+                going = self._deleted[change]
+                staying = (
+                    live for live in self._stakes.existing(objects.refs) if live not in going
+                )
+                return replace(self._of_deletion(going), staying=_refs(staying))
+        return self._of_deletion(self._deleted[change])
+
+    def _of_deletion(self, going: list[Document]) -> Finding:
+        all_that_goes = (live for deleted in self._deleted.values() for live in deleted)
+        return Finding(
+            going=_refs(going),
+            data=tuple(self._stakes.going_with(going, all_that_goes)),
+            of_flux=_refs(filter(is_taken_by_flux, going)),
+        )
+
+    def _of_upgrade(self, upgrade: Upgrade) -> Finding:
+        release, history = upgrade.release, self._revisions(upgrade.release.path)
+        if not history:
+            return Finding()
+        running, objects = deployed(history), self._rendered(release)
+        found = Finding(
+            running_version=running.chart_version if running else "",
+            stale_records=_refs(found.secret for found in history[-1:] if _is_pending(found)),
+            has_volumes=any(
+                is_data(found) or dig(found, "spec.volumeClaimTemplates") for found in objects
+            ),
+            has_crds=history[-1].has_crds_folder or any(found["kind"] == CRD for found in objects),
+        )
+        deletable = [live for live in self._existing(objects, release) if dig(live, KEEP) != "keep"]
+        is_at_stake = bool(self._stakes.going_with(deletable)) and not release.owner.destroy_data
+        if not (is_at_stake or release.owner.destroy_data or upgrade.changes_the_chart):
+            return found
+        values = as_last_known(release.values, history[-1].values)
+        kinds = {f"{found['apiVersion']}/{found['kind']}" for found in objects}
+        try:
+            new = helm.render_upgrade(self._api, release.path, release.chart, values, sorted(kinds))
+        except StackError as error:
+            if is_at_stake or (upgrade.changes_the_chart and history[-1].has_crds_folder):
+                return replace(found, fault=f"the new chart could not be rendered ({error})")
+            return replace(found, unrendered=str(error))
+        kept = {Ref.of(found).within(release.namespace).identity for found in new.objects}
+        dropped = [
+            live
+            for live in deletable
+            if Ref.of(live).within(release.namespace).identity not in kept
+        ]
+        lost = self._of_deletion(dropped)
+        return replace(found, going=lost.going, data=lost.data, crds=tuple(new.crds))
+
+    def _left_by_an_install(self, release: Release) -> tuple[Ref, ...]:
+        """Without its records, Helm installs the release anew and takes in the objects it finds."""
+        history = self._revisions(release.path)
+        is_leaving = any(
+            isinstance(change, Uninstall) and change.release.path == release.path
+            for change in self._changes
+        )
+        if len(history) != 1 or is_leaving:
+            return ()
+        (first,) = history
+        # Helm may have finished just after the engine was killed.
+        is_ours = first.chart_version.lstrip("v") == release.chart.version.lstrip("v") and are_same(
+            first.values, release.values
+        )
+        return _refs([first.secret]) if first.status != "deployed" or is_ours else ()
+
+    def _rendered(self, release: Release) -> list[Document]:
+        """The objects of the revision that runs, and of any later one that failed halfway."""
+        history = self._revisions(release.path)
+        since = (running := deployed(history)) and running.number
+        later = [found for found in history if found.number >= (since or 0)]
+        return list({Ref.of(found): found for each in later for found in each.objects}.values())
+
+    def _existing(self, objects: Iterable[Document], release: Release) -> list[Document]:
+        return self._stakes.existing(Ref.of(found).within(release.namespace) for found in objects)
+
+
+def _is_pending(revision: Revision) -> bool:
+    return revision.status.startswith("pending-")
+
+
+def _refs(objects: Iterable[Document]) -> tuple[Ref, ...]:
+    return tuple(map(Ref.of, objects))

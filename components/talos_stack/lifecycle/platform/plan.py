@@ -1,0 +1,157 @@
+"""One pure function from changes and findings to refusals, or to what will be done."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from talos_stack.documents import Document
+from talos_stack.kubernetes.manifests import Ref
+from talos_stack.lifecycle.platform.changes import Change, Install, Prune, Uninstall, Upgrade
+from talos_stack.lifecycle.platform.contents import Objects, Owner
+from talos_stack.lifecycle.platform.findings import Finding
+from talos_stack.lifecycle.platform.versions import is_data_chart, refused_step
+from talos_stack.settings.problems import some
+
+HEADING = "The plan for the platform:"
+
+
+@dataclass(frozen=True)
+class Preparation:
+    """What the plan has decided for a release's upgrade."""
+
+    rolls_back: bool = False
+    crds: tuple[Document, ...] = field(default=(), repr=False)
+
+
+@dataclass
+class PlatformPlan:
+    refusals: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    """What a preview may show, and a run refuses."""
+    lines: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    preparations: dict[str, Preparation] = field(default_factory=dict)
+    """By `namespace/name`, for the releases that change."""
+    stale_records: list[Ref] = field(default_factory=list)
+    orphans: list[Objects] = field(default_factory=list)
+    """These two are what a run that failed has left in the way. The next run clears them first."""
+
+    @property
+    def has_leftovers(self) -> bool:
+        return bool(self.stale_records or self.orphans)
+
+
+def plan(findings: Mapping[Change, Finding]) -> PlatformPlan:
+    planned = PlatformPlan()
+    for change, found in findings.items():
+        planned.stale_records += found.stale_records
+        if isinstance(change, Install | Upgrade) and found.stale_records:
+            subject = f"{change.release.owner.name}: clear Helm's record of a run that was killed"
+            planned.lines.append(f"{subject}.")
+        match change:
+            case Install(release):
+                planned.preparations[release.path] = Preparation()
+            case Upgrade():
+                _plan_upgrade(planned, change, found)
+            case Uninstall(release, is_moved):
+                what = f"uninstall the release {release.path}"
+                _plan_deletion(planned, release.owner, what, found, is_removed=not is_moved)
+            case Prune(objects, is_removed):
+                _plan_pruning(planned, objects, found, is_removed)
+    return planned
+
+
+def _plan_upgrade(planned: PlatformPlan, upgrade: Upgrade, found: Finding) -> None:
+    release, owner = upgrade.release, upgrade.release.owner
+    # The state also records an upgrade that failed, and going back from that is no downgrade.
+    running = (
+        upgrade.before.chart.version if found.running_version is None else found.running_version
+    )
+    old, is_same_chart = release.chart.at(running), upgrade.before.chart.name == release.chart.name
+    if is_same_chart and (refusal := refused_step(old, release.chart)):
+        planned.refusals.append(f"{owner.name}: {refusal}")
+    elif is_same_chart and release.chart.numbers < old.numbers:
+        planned.warnings.append(
+            f"The chart {release.name} is downgraded from {running} to {release.chart.version}. "
+            "Few charts can use the CRDs or data of a newer version."
+        )
+    if found.fault:
+        planned.unchecked.append(
+            f"{owner.name}: the release {release.path} is not upgraded, since {found.fault}. Fix: "
+            "mend that first, in a run of its own if it takes an edit."
+        )
+    elif found.unrendered and upgrade.changes_the_chart:
+        planned.warnings.append(
+            f"{owner.name}: any new CRD in the chart's crds/ is not applied: {found.unrendered}."
+        )
+    if found.data and not owner.destroy_data:
+        planned.refusals.append(
+            f"{owner.name}: the upgrade of {release.path} no longer renders {_names(found.going)}, "
+            f"which would destroy {_names(found.data)}. Fix: take the edit back, or give it "
+            f"{owner.setting}."
+        )
+    elif found.going:
+        planned.lines.append(
+            f"{owner.name}: the upgrade deletes {_names(found.going)}{_along(found)}."
+        )
+    if found.crds:
+        crds = _names(map(Ref.of, found.crds))
+        planned.lines.append(f"{owner.name}: apply {crds} from the chart's crds/.")
+    planned.preparations[release.path] = Preparation(_may_roll_back(upgrade, found), found.crds)
+
+
+def _may_roll_back(upgrade: Upgrade, found: Finding) -> bool:
+    """New code may already have changed the data, or what is stored under the CRDs."""
+    migrates = upgrade.changes_the_chart and (
+        found.has_crds or is_data_chart(upgrade.release.chart)
+    )
+    return bool(found.running_version) and not (found.fault or found.has_volumes or migrates)
+
+
+def _plan_pruning(
+    planned: PlatformPlan, objects: Objects, found: Finding, is_removed: bool
+) -> None:
+    going = objects.refs if found.fault else found.going
+    if going:
+        _plan_deletion(planned, objects.owner, f"delete {_names(going)}", found, is_removed)
+    if found.staying:
+        planned.lines.append(f"{objects.owner.name}: leave {_names(found.staying)} in the cluster.")
+    if objects.is_orphaned and not found.fault:
+        planned.orphans.append(objects)
+
+
+def _plan_deletion(
+    planned: PlatformPlan, owner: Owner, what: str, found: Finding, is_removed: bool
+) -> None:
+    consent = f"give it {owner.setting}"
+    if is_removed:
+        consent = f"put it back, {consent}, run `pulumi up`, and then remove it"
+    subject = f"{owner.name}: the run would {what}"
+    if owner.destroy_data:
+        planned.lines.append(f"{owner.name}: {what}{_along(found)}.")
+    elif found.fault:
+        planned.refusals.append(
+            f"{subject}, and what would go with that is unknown, since {found.fault}. Fix: run "
+            f"this when the Kubernetes API answers, or {consent}."
+        )
+    elif found.of_flux:
+        planned.refusals.append(
+            f"{subject}, but Flux has taken {_names(found.of_flux)}. Fix: put it back, name it in "
+            f"addons.flux.takesOver and run `pulumi up`. To delete it anyway, {consent}."
+        )
+    elif found.data:
+        planned.refusals.append(
+            f"{subject}, and so destroy {_names(found.data)}. Fix: take the edit back. If you mean "
+            f"it, {consent}."
+        )
+    else:
+        planned.lines.append(f"{owner.name}: {what}. No data goes.")
+
+
+def _along(found: Finding) -> str:
+    if found.fault:
+        return f", with whatever data that holds, since {found.fault}"
+    return f", and DESTROY {_names(found.data)}" if found.data else ". No data goes"
+
+
+def _names(refs: Iterable[Ref]) -> str:
+    return some([str(ref) for ref in refs], most=30)

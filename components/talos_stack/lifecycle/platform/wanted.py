@@ -1,0 +1,127 @@
+"""The platform as a stack file wants it, and what a run records so that the next can plan."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterator
+from typing import cast
+
+from talos_stack.addons import install as steps
+from talos_stack.addons.base import Addon
+from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.documents import Document, merge
+from talos_stack.kubernetes.manifests import Ref, as_lines
+from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.platform.contents import Contents, Objects, Owner, Release, nulls_in
+from talos_stack.lifecycle.platform.recorded import ROUTES, attempts, unfinished_attempts
+from talos_stack.pins import Chart, LocalChart
+from talos_stack.references import references_in, resolve
+from talos_stack.settings.stack import StackSettings, setting_of
+
+Applied = steps.Manifests | steps.Bundle
+
+
+def wanted_contents(platform: PlatformRendering, left_to_flux: set[str]) -> Contents:
+    releases = []
+    objects = [Objects(ROUTES, tuple(Ref.of(route.document) for route in platform.routes))]
+    for key, install in platform.installs.items():
+        owner = Owner(setting_of(key), gives_up_data(platform.stack, key))
+        objects.append(Objects(owner, tuple(_single_objects(install))))
+        for step in install.steps:
+            if isinstance(step, Applied):
+                objects.append(Objects(owner, _refs_of(step), name_of(step)))
+            elif isinstance(step, steps.Release) and key not in left_to_flux:
+                values = merge(step.values, step.overrides)
+                releases.append(
+                    wanted_release(owner, step.namespace, step.name, step.chart, values)
+                )
+    return Contents(tuple(releases), tuple(objects))
+
+
+def wanted_release(
+    owner: Owner, namespace: str, name: str, chart: Chart, values: Document
+) -> Release:
+    files = chart.digest if isinstance(chart, LocalChart) else ""
+    return Release(owner, namespace, name, chart, files, values, nulls_in(values))
+
+
+def gives_up_data(stack: StackSettings, key: str) -> bool:
+    return cast(Addon, stack.platform[key]).gives_up_data
+
+
+def name_of(step: Applied) -> str:
+    return f"{type(step).__name__} {step.name}"
+
+
+def record_of(platform: PlatformRendering, key: str) -> Document:
+    """The outputs of one part's component."""
+    install = platform.installs[key]
+    holds = [
+        *map(str, _single_objects(install)),
+        *(step.path for step in install.steps if isinstance(step, steps.Release)),
+        *(name_of(step) for step in install.steps if isinstance(step, steps.Bundle)),
+    ]
+    record = {"holds": holds, "destroyData": gives_up_data(platform.stack, key)}
+    if key in platform.stack.handed_over:
+        record["needs"] = list(_needs_in_words(platform.stack, key))
+    return record
+
+
+def next_attempts(
+    platform: PlatformRendering, history: History, secret: Callable[[str], str | None]
+) -> dict[str, Document]:
+    """A run that fails halfway saves nothing of a resource. So each edit first raises a revision.
+
+    The resource then differs from its state until it has been applied whole, even if the edit is
+    taken back. The objects of the attempts that failed are kept too, to be pruned.
+    """
+    before, unfinished, found = attempts(history), unfinished_attempts(history), {}
+    for step in (step for step in platform.steps if isinstance(step, Applied)):
+        name, digest = name_of(step), _digest(step, secret)
+        last = before.get(name)
+        if last and last["digest"] == digest:
+            found[name] = last
+            continue
+        objects = [*unfinished.get(name, {}).get("objects", ()), *as_lines(_refs_of(step))]
+        revision = last["revision"] + 1 if last else 0
+        found[name] = {"digest": digest, "revision": revision, "objects": sorted(set(objects))}
+    return found
+
+
+def _digest(step: Applied, secret: Callable[[str], str | None]) -> str:
+    content: list[object] = (
+        [step.release.url, step.copy, step.patches]
+        if isinstance(step, steps.Bundle)
+        else [step.namespace, step.objects]
+    )
+    known = {ref: secret(ref.name) for ref in references_in(content) if ref.kind == "secret"}
+    text = json.dumps(resolve(content, known), default=str)
+    return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _refs_of(step: Applied) -> tuple[Ref, ...]:
+    """Those of a release manifest are known only once it has been downloaded."""
+    if isinstance(step, steps.Bundle):
+        return ()
+    return tuple(Ref.of(document).within(step.namespace) for document in step.objects)
+
+
+def _single_objects(install: steps.Install) -> Iterator[Ref]:
+    for step in install.steps:
+        if isinstance(step, steps.Object):
+            yield Ref.of(step.document)
+        elif isinstance(step, steps.Secrets):
+            yield from (Ref("v1", "Secret", *reversed(path.split("/"))) for path in step.data)
+
+
+def _needs_in_words(stack: StackSettings, key: str) -> Iterator[str]:
+    """What the rest of the stack keeps up for a part, and would take down once it has left."""
+    needs = stack.needs[key]
+    patches = needs.talos_patches or needs.control_plane_patches or needs.extensions or needs.ports
+    if patches or any(list(needs.node_patches(node)) for node in stack.nodes):
+        yield "its part of the nodes' configuration"
+    for name, level in needs.namespaces.items():
+        if level not in (None, "baseline") and not name.startswith("kube-"):
+            yield f"the level {level} of the namespace {name}"
+    served = (stack.endpoints.get(endpoint.name) for endpoint in needs.endpoints)
+    yield from (f"the route to {stack.name_of(endpoint.host)}" for endpoint in served if endpoint)
+    yield from (f"the address `{purpose}`" for purpose in needs.addresses)

@@ -1,0 +1,156 @@
+"""The one plan for the whole stack. The preview, `up`, `summary` and `status` all use it."""
+
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass, field
+from functools import cache
+from pkgutil import resolve_name
+from typing import TYPE_CHECKING
+
+from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.errors import StackError
+from talos_stack.lifecycle.forecast import HEADING as NODES_HEADING
+from talos_stack.lifecycle.forecast import Forecast
+from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.platform import recorded
+from talos_stack.lifecycle.platform.changes import Change, Upgrade, changes
+from talos_stack.lifecycle.platform.findings import Finding
+from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
+from talos_stack.lifecycle.platform.plan import PlatformPlan, plan
+from talos_stack.lifecycle.platform.wanted import wanted_contents
+from talos_stack.settings.stack import setting_of
+
+if TYPE_CHECKING:
+    from talos_stack.kubernetes.api import KubernetesApi
+    from talos_stack.lifecycle.observation import Observation
+    from talos_stack.lifecycle.observer import Observer
+
+Connect = Callable[[], "KubernetesApi"]
+
+
+@dataclass
+class StackPlan:
+    refusals: list[str] = field(default_factory=list)
+    unchecked: list[str] = field(default_factory=list)
+    """What could not be checked. A preview shows it, and a run refuses it."""
+    nodes: list[str] = field(default_factory=list)
+    platform: PlatformPlan = field(default_factory=PlatformPlan)
+    seen: "Observation | None" = None
+    """None where no node had to be asked."""
+
+    def sections(self) -> Iterator[str]:
+        """The plan as text: the nodes' part and then the platform's, where it has any line."""
+        unchecked = [line for line in self.unchecked if line not in self.platform.unchecked]
+        for heading, lines in (
+            (NODES_HEADING, [*self.nodes, *unchecked]),
+            (PLATFORM_HEADING, [*self.platform.lines, *self.platform.unchecked]),
+        ):
+            if lines:
+                yield "\n".join([heading, *(f"- {line}" for line in lines)])
+
+
+def plan_stack(
+    forecast: Forecast,
+    history: History,
+    platform: PlatformRendering | None,
+    asks_everything: bool = False,
+) -> StackPlan:
+    """There is no `platform` for a `TalosCluster` by itself.
+
+    Unless it `asks_everything`, a stack whose last run reached its file is asked nothing.
+    """
+    planned = StackPlan()
+    with ExitStack() as opened:
+        observer = cache(lambda: opened.enter_context(forecast.observer()))
+        if asks_everything or not forecast.is_at_rest:
+            _plan_nodes(planned, forecast, observer(), asks_everything)
+
+        def connect() -> "KubernetesApi":
+            if planned.seen and planned.seen.kubelets is None:
+                raise StackError(planned.seen.api_fault)
+            return observer().api
+
+        if platform:
+            _plan_platform(planned, platform, forecast, history, connect, asks_everything)
+    return planned
+
+
+def findings_of(found: list[Change], connect: Connect) -> dict[Change, Finding]:
+    if not found:
+        return {}
+    from talos_stack.lifecycle.platform.observer import observe
+
+    try:
+        return observe(connect(), found)
+    except StackError as error:
+        return dict.fromkeys(found, Finding(f"the cluster could not be asked ({error})"))
+
+
+def clear_the_way(planned: PlatformPlan, api: "KubernetesApi", seconds: float) -> None:
+    """Removes what a run that failed has left, and for which Pulumi has no resource."""
+    from talos_stack.lifecycle.platform.appliers import provider_of
+
+    for record in planned.stale_records:
+        api.delete(record)
+    for objects in planned.orphans:
+        provider, name = provider_of(objects)
+        provider.applier(api, name, seconds).prune(objects.refs)
+
+
+def _plan_nodes(
+    planned: StackPlan, forecast: Forecast, observer: "Observer", asks_everything: bool
+) -> None:
+    from talos_stack.lifecycle.plan import plan
+    from talos_stack.lifecycle.refusals import blind_changes
+    from talos_stack.lifecycle.situation import Situation
+
+    seen = planned.seen = observer.everything(forecast.wanted.by_name if asks_everything else ())
+    nodes = plan(forecast.record, forecast.wanted, seen)
+    planned.refusals += nodes.refusals
+    planned.unchecked += blind_changes(Situation(forecast.record, forecast.wanted, seen))
+    planned.nodes += nodes.lines()
+
+
+def _plan_platform(
+    planned: StackPlan,
+    platform: PlatformRendering,
+    forecast: Forecast,
+    history: History,
+    connect: Connect,
+    asks_everything: bool,
+) -> None:
+    stack, handovers = platform.stack, recorded.handovers(history)
+    # `status` may lack the site's SDK. A run has asked for it before this.
+    with suppress(ModuleNotFoundError):
+        planned.refusals += resolve_name(stack.site.resources).refusals(stack, history)
+    planned.refusals += (clash.message for clash in platform.overlaps() if not clash.warning)
+    if not history.roster:
+        return
+    left_to_flux = {
+        key for key in handovers if key in stack.handed_over or key not in stack.platform
+    }
+    wanted = wanted_contents(platform, left_to_flux)
+    before = recorded.recorded_contents(history, wanted, left_to_flux)
+    # Pulumi ignores every change to a release that is just being left to Flux.
+    frozen = {setting_of(key) for key in stack.handed_over}
+    found = [
+        change
+        for change in changes(before, wanted)
+        if not (isinstance(change, Upgrade) and change.release.owner.name in frozen)
+    ]
+    planned.platform = plan(findings_of(found, connect))
+    if handovers or found:
+        from talos_stack.lifecycle.platform import departures
+
+        planned.refusals += departures.lost_data(stack, history)
+        planned.refusals += departures.left_to_flux(stack, history, connect)
+        if forecast.record.is_rotated_by(forecast.wanted):
+            planned.refusals += departures.during_a_rotation(found)
+    planned.refusals += planned.platform.refusals
+    planned.unchecked += planned.platform.unchecked
+    if asks_everything:
+        from talos_stack.lifecycle.platform.drift import drift
+
+        # A cluster that does not answer is a fault of its own, which the nodes' plan has seen.
+        with suppress(StackError):
+            planned.platform.lines += drift(connect(), before, history)

@@ -1,0 +1,16 @@
+"""Shows a plan in Pulumi's output, or stops the run."""
+
+import pulumi
+
+from talos_stack.errors import StackError
+from talos_stack.lifecycle.stack_plan import StackPlan
+
+
+def announce(planned: StackPlan, closing: str = "Nothing was changed.") -> None:
+    # A preview says what it could not ask. A run must know.
+    if reasons := [*planned.refusals, *(() if pulumi.runtime.is_dry_run() else planned.unchecked)]:
+        raise StackError("\n\n".join([*reasons, closing]))
+    for section in planned.sections():
+        pulumi.log.info(section)
+    for warning in planned.platform.warnings:
+        pulumi.log.warn(warning)
