@@ -70,4 +70,6 @@ def as_lines(refs: Iterable[Ref]) -> list[str]:
 
 
 def from_lines(lines: Iterable[str] | None) -> tuple[Ref, ...]:
-    return tuple(Ref(*line.split(" ")) for line in lines or ())
+    """A role's name may have spaces."""
+    fields = (line.split(" ") for line in lines or ())
+    return tuple(Ref(api, kind, " ".join(name), place) for api, kind, *name, place in fields)
