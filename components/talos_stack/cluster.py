@@ -9,7 +9,6 @@ from talos_stack.component import Component
 from talos_stack.dns.resources import Dns
 from talos_stack.documents import present
 from talos_stack.lifecycle.history import History
-from talos_stack.lifecycle.platform.wanted import next_attempts
 from talos_stack.parallelism import warn_of_a_queue
 from talos_stack.platform import Platform
 from talos_stack.resolver import Resolver
@@ -44,7 +43,7 @@ class Cluster(Component):
         site, platform = site_of(stack), PlatformRendering(stack)
         history = History.of_this_stack().of_cluster(stack.name, prefix)
         checked = preflight(spec, history, platform)
-        attempts = next_attempts(platform, history, checked.secret)
+        attempts = checked.attempts
         warn_of_a_queue(stack, history)
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)

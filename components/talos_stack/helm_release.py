@@ -1,7 +1,7 @@
 """A Helm chart at a pinned version."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any, Literal, NamedTuple
 
 import pulumi
@@ -43,6 +43,7 @@ class Planned(NamedTuple):
     plan: PlatformPlan
     history: History
     connection: Connection
+    edit: int = 0
 
 
 class HelmRelease(Component):
@@ -87,7 +88,7 @@ class HelmRelease(Component):
             repository_opts={"repo": chart.repository} if chart.repository else None,
             values=values,
             # The provider does not look at a folder's files, so it would miss a change in them.
-            description=f"files {wanted.files}" if wanted.files else None,
+            description=replace(wanted, edit=planned.edit).description or None,
             # Given no values at all, Helm would keep those of the last revision.
             reset_values=None if values else True,
             atomic=(preparation.rolls_back if preparation else was_atomic) or None,

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class ManifestsProvider(AppliedProvider):
-    ignored = ("files", "attempted")
+    ignored = ("files", "attempted", "moved")
     manager = "talos-stack-manifests"
 
     def documents(self, props: Props) -> list[Document]:

@@ -17,7 +17,7 @@ from talos_stack.kubernetes.objects import KubernetesObject, Namespace
 from talos_stack.kubernetes.providers import Bundle, Connection, HandEdits, ServedKinds
 from talos_stack.lifecycle.platform.plan import PlatformPlan
 from talos_stack.lifecycle.platform.recorded import PARTS, PLATFORM
-from talos_stack.lifecycle.platform.wanted import Applied, name_of, record_of
+from talos_stack.lifecycle.platform.wanted import Applied, moved_out, name_of, record_of
 from talos_stack.manifests import Manifests
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster
@@ -149,7 +149,8 @@ class Installation(Component):
         attempt = self._platform.attempts[name_of(step)]
         # The first revision is left out, so that a state from before release 0.3.0 is unchanged.
         revision = present(revision=attempt["revision"] or None)
-        return revision | present(attempted=attempt["objects"])
+        moved = moved_out(step, self._platform.rendering, self._platform.history)
+        return revision | present(attempted=attempt["objects"], moved=moved or None)
 
     def _release(self, step: steps.Release, opts: pulumi.ResourceOptions) -> HelmRelease:
         settings = ReleaseSettings(
@@ -160,7 +161,9 @@ class Installation(Component):
             timeout=step.timeout,
             name=step.name,
         )
-        return HelmRelease(self.part(step.name), settings, opts, planned=self._platform.planned)
+        edit = int(self._platform.attempts[name_of(step)]["revision"])
+        planned = self._platform.planned._replace(edit=edit)
+        return HelmRelease(self.part(step.name), settings, opts, planned=planned)
 
     def _secrets(self, step: steps.Secrets, opts: pulumi.ResourceOptions) -> BootstrapSecrets:
         resolver = self._platform.resolver

@@ -42,7 +42,7 @@ class DataGuardProvider(Provider):
 
 
 class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
-    """Records, before anything changes, which add-ons hold data and which manifests are tried."""
+    """Records, before anything changes, which add-ons hold data and which edits are tried."""
 
     def __init__(
         self, stack: "StackSettings", attempts: Mapping[str, Props], opts: pulumi.ResourceOptions

@@ -125,7 +125,7 @@ def test_a_deletion_that_has_only_the_old_kubeconfig_says_what_to_do(lab, monkey
     monkeypatch.setenv("https_proxy", lab.proxy.url)
     stored = {"name": "multus", "kubeconfig": lab.first["kubeconfig"], "objects": [" ".join(WEB)]}
     with pytest.raises(StackError, match=r"caGeneration was raised\. Fix: put multus back, run"):
-        BundleProvider().remove(stored)
+        BundleProvider().remove(stored | {"timeout": 30})
 
 
 def test_the_outputs_work_and_a_new_node_joins_with_no_other_touched(lab):

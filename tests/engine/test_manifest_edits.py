@@ -1,11 +1,12 @@
 """Edits of a user's manifests: only what an entry made goes with it, and never data."""
 
 from base64 import b64decode
+from itertools import product
 
 import pytest
 
 from support.labs import DrivenLab
-from support.own_things import VOLUME, bare, claim, config_map, definition, exists, write
+from support.own_things import VOLUME, bare, chart, claim, config_map, definition, exists, write
 from support.stacks import GONE, UPSTREAM_IF_THERE, single_node
 from talos_stack.documents import dig, dump, merge
 from talos_stack.kubernetes.manifests import Ref, manifest
@@ -61,7 +62,7 @@ def test_an_object_of_any_kind_is_kept_while_it_owns_a_claim(lab):
 
     lab.up({"manifests.queue.destroyData": True}, "--skip-preview")
     said = lab.up({"manifests.queue": GONE})
-    assert "delete Queue shop/jobs, and DESTROY PersistentVolumeClaim shop/jobs-0." in said
+    assert "delete Queue shop/jobs. This DESTROYS PersistentVolumeClaim shop/jobs-0." in said
     assert not exists(lab, QUEUE)
 
 
@@ -74,6 +75,46 @@ def test_a_renamed_entry_keeps_its_objects(lab):
     made, entry = lab.cluster.api.get(DATABASE)["metadata"]["uid"], lab.setting("manifests.db")
     lab.up({"manifests.db": GONE, "manifests.database": entry})
     assert lab.cluster.api.get(DATABASE)["metadata"]["uid"] == made
+
+
+def test_a_database_moves_to_an_entry_that_is_applied_later(lab):
+    made = lab.cluster.api.get(DATABASE)["metadata"]["uid"]
+    files = {"later.yaml": bare(DATABASE, spec={"instances": 1}), "db.yaml": bare(config_map("db"))}
+    write(lab.project.folder, files)
+    lab.up(
+        {"manifests.later": {"path": "later.yaml", "namespace": "shop", "dependsOn": "database"}}
+    )
+    assert lab.cluster.api.get(DATABASE)["metadata"]["uid"] == made
+
+
+def test_a_stateful_set_that_deletes_claims_is_not_scaled_down(lab):
+    def declare(replicas):
+        labels, container = {"app": "cache"}, {"name": "cache", "image": "cache"}
+        spec = {
+            "replicas": replicas,
+            "selector": {"matchLabels": labels},
+            "template": {"metadata": {"labels": labels}, "spec": {"containers": [container]}},
+            "volumeClaimTemplates": [{"metadata": {"name": "data"}, "spec": VOLUME}],
+            "persistentVolumeClaimRetentionPolicy": {"whenScaled": "Delete"},
+        }
+        text = bare(Ref("apps/v1", "StatefulSet", "cache"), spec=spec)
+        write(lab.project.folder, {"set.yaml": text, **chart("cache", text)})
+
+    declare(2)
+    entry = {"path": "set.yaml", "namespace": "shop"}
+    lab.up({"manifests.set": entry, "releases.cache.chart": "./cache"}, "--skip-preview")
+    for namespace, number in product(("shop", "cache"), range(2)):
+        lab.cluster.api.apply(
+            manifest(claim(f"data-cache-{number}", namespace), spec=VOLUME), "k8s"
+        )
+    declare(1)
+    said = lab.fails("preview")
+    declare(2)
+    assert (
+        "StatefulSet shop/cache to 1, and so destroy PersistentVolumeClaim shop/data-cache-1."
+        in said
+    )
+    assert "fewer replicas, which would destroy PersistentVolumeClaim cache/data-cache-1." in said
 
 
 def test_only_an_entrys_own_fields_go_with_it(lab):

@@ -47,5 +47,5 @@ def test_its_claim_goes_only_with_destroy_data(tmp_path):
         declare("cluster.talos.endpoint.apply(lambda _: release(destroy_data=True))")
         lab.up()
         declare("")
-        assert "and DESTROY PersistentVolumeClaim db/data." in lab.up()
+        assert "This DESTROYS PersistentVolumeClaim db/data." in lab.up()
         assert not exists(lab, CLAIM)

@@ -26,6 +26,8 @@ def test_a_release_takes_its_claim_along_only_with_destroy_data(tmp_path):
         lab.up({"releases.db": {"chart": "./db", "destroyData": True}}, "--skip-preview")
         lab.edit({"releases": GONE})
         summary = lab.told("summary")[1]
-        assert "uninstall the release db/db, and DESTROY PersistentVolumeClaim db/data." in summary
+        assert (
+            "uninstall the release db/db. This DESTROYS PersistentVolumeClaim db/data." in summary
+        )
         lab.up(None, "--skip-preview")
         assert not exists(lab, CLAIM)

@@ -22,6 +22,7 @@ from support.own_things import (
 )
 from support.stacks import GONE, lean
 from talos_stack.documents import dig, dump
+from talos_stack.kubernetes.applier import Applier
 from talos_stack.kubernetes.helm_records import revisions
 from talos_stack.kubernetes.manifests import Ref, manifest
 
@@ -29,7 +30,7 @@ pytestmark = pytest.mark.long
 
 CLAIM, SETTINGS = claim("data", "db"), config_map("settings", "web")
 WIDGET = Ref("example.com/v1", "Widget", "theirs", "default")
-GADGET = Ref("example.com/v1", "Gadget")
+GADGET, SHARED = Ref("example.com/v1", "Gadget"), Ref("example.com/v1", "Shared")
 CHARTS = ("db", "operator", "gadgets", "web")
 WEB = bare(SETTINGS, data={"colour": "{{ .Values.colour }}"})
 # Helm applies this after the ConfigMap, and the API refuses a port of 0.
@@ -127,8 +128,11 @@ def test_a_cluster_that_does_not_answer_loses_no_release_and_is_not_asked_withou
 
 
 def test_the_crds_folder_of_a_chart_is_applied_at_an_upgrade(lab):
-    write(lab.project.folder, gadgets("size", "shape"))
-    assert "apply CustomResourceDefinition gadgets.example.com from the chart's" in lab.up()
+    theirs = Applier(lab.cluster.api, "another", "another", 30).apply([definition(SHARED)])[0]
+    older = dump(definition(SHARED, {"type": "object"}))
+    write(lab.project.folder, gadgets("size", "shape") | {"gadgets/crds/shared.yaml": older})
+    assert "apply CustomResourceDefinition gadgets.example.com" in lab.up()
+    assert lab.cluster.api.get(Ref.of(theirs))["spec"] == theirs["spec"]
     (version,) = lab.cluster.api.get(Ref.of(definition(GADGET)))["spec"]["versions"]
     assert version["schema"]["openAPIV3Schema"]["properties"].keys() == {"size", "shape"}
     lab.succeeds("preview", "--expect-no-changes")
@@ -158,14 +162,30 @@ def test_a_first_install_that_was_killed_is_finished_by_the_next_run(lab):
     assert exists(lab, claim("cache", "db"))
 
 
-def test_an_upgrade_that_was_killed_is_finished_by_the_next_run(lab):
+def test_an_upgrade_that_was_killed_and_taken_back_converges(lab):
+    before, values = colour(lab), lab.setting("releases.web.values")
+    # The run records its attempt. Helm is then left as a kill would leave it.
+    lab.edit({"releases.web.values.colour": "blue"})
+    lab.succeeds("up", "--skip-preview", "--target=**DataGuard::data")
     where = f"--kubeconfig={lab.cluster.control_plane.kubeconfig_file}", "-n", "web"
     lab.workspace.run(
         "helm", "upgrade", "web", lab.project.folder / "web", "--set=colour=blue,port=82", *where
     )
     as_if_killed(lab, "web/web")
-    lab.up({"releases.web.values": {"colour": "blue", "port": 82}})
-    assert (colour(lab), revisions(lab.cluster.api, "web/web")[-1].status) == ("blue", "deployed")
+    lab.up({"releases.web.values": values})
+    assert (colour(lab), revisions(lab.cluster.api, "web/web")[-1].status) == (before, "deployed")
+
+
+def test_a_release_that_someone_else_installed_is_not_taken(lab):
+    where = f"--kubeconfig={lab.cluster.control_plane.kubeconfig_file}", "-n", "web"
+    write(lab.project.folder, chart("theirs", bare(config_map("theirs"))))
+    lab.workspace.run("helm", "install", "theirs", lab.project.folder / "theirs", *where)
+    record = revisions(lab.cluster.api, "web/theirs")[0].secret["metadata"]["uid"]
+    for _ in range(2):
+        edit = {"releases.theirs": {"chart": "./theirs", "namespace": "web"}}
+        assert "cannot re-use a name" in lab.refused(edit, "up", "--skip-preview")
+    lab.up(None, "--skip-preview")
+    assert revisions(lab.cluster.api, "web/theirs")[0].secret["metadata"]["uid"] == record
 
 
 @pytest.mark.parametrize("deleted", [False, True], ids=["changed", "deleted"])
@@ -185,5 +205,5 @@ def test_a_hand_edit_fails_the_drift_check_and_a_refresh_puts_it_back(lab, delet
 
 def test_destroy_data_lets_a_move_through_in_the_same_run(lab):
     said = lab.up({"releases.db.namespace": "other", "releases.db.destroyData": True})
-    assert "uninstall the release db/db, and DESTROY PersistentVolumeClaim db/data." in said
+    assert "uninstall the release db/db. This DESTROYS PersistentVolumeClaim db/data." in said
     assert (exists(lab, CLAIM), exists(lab, claim("data", "other"))) == (False, True)

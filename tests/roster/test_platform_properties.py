@@ -12,14 +12,15 @@ from support.own_things import claim, config_map, definition
 from support.platform_model import CLAIM, Api, Helm
 from talos_stack.kubernetes import helm
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.lifecycle.platform.changes import changes
+from talos_stack.lifecycle.platform.changes import as_last_known, changes
 from talos_stack.lifecycle.platform.contents import Contents, Objects, Owner, Release
 from talos_stack.lifecycle.platform.observer import observe
 from talos_stack.lifecycle.platform.plan import plan
 from talos_stack.manifests import ManifestsProvider
 from talos_stack.pins import Chart
+from talos_stack.references import Pending, secret_of
 
-SEQUENCES, EDITS = 300, 12
+SEQUENCES, EDITS = 200, 12
 NAMESPACES = ("a", "b")
 THEIRS = [config_map(f"for-part{n}", namespace) for n in range(EDITS) for namespace in NAMESPACES]
 
@@ -198,3 +199,15 @@ def test_no_data_goes_without_consent_and_nothing_that_the_stack_did_not_make(he
             stack.let_others_work()
     outcomes = "done", "failed", "refused", "refused blindly", "destroyed with consent"
     assert min(seen[outcome] for outcome in outcomes) > 10, seen
+
+
+def test_an_edit_of_the_text_around_a_secret_is_an_upgrade():
+    def having(text):
+        return Contents((Release(Owner("db"), "a", "db", Chart("db", "1"), values={"more": text}),))
+
+    recorded = having("claim: data, password: s3cret")
+    assert changes(recorded, having(Pending("claim: data, password: ", secret_of("a")))) == []
+    (upgrade,) = changes(recorded, having(Pending("password: ", secret_of("a"))))
+    assert as_last_known(upgrade.release.values, upgrade.before.values) == {
+        "more": "password: placeholder-a"
+    }

@@ -13,7 +13,7 @@ from talos_stack.errors import StackError
 from talos_stack.kubernetes import displaced
 from talos_stack.kubernetes.api import Conflict, KubernetesApi, NotFound, Refused, UnknownKind
 from talos_stack.kubernetes.manifests import CRD, NEVER_PRUNED, Ref, manifest, served_kinds
-from talos_stack.kubernetes.ownership import AMENDED_BY, MADE_BY, Standing, standing
+from talos_stack.kubernetes.ownership import AMENDED_BY, CREATED, MADE_BY, Standing, standing
 from talos_stack.waiting import NotYet, wait_for
 
 _FIRST = (CRD, "Namespace")
@@ -59,7 +59,7 @@ class Applier:
         was_applied = live is not None and Ref.of(live).identity in known
         if live and standing(live, self.manager, was_applied) is not Standing.MADE:
             return self._amend(merge(document, _marked(AMENDED_BY, self.owner)), live)
-        document = merge(document, _marked(MADE_BY, self.owner))
+        document = merge(document, _marked(MADE_BY, self.owner), _marked(CREATED, "true"))
         try:
             return self.api.apply(document, self.manager)
         except NotFound:

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from talos_stack.documents import Document, dump
+from talos_stack.documents import Document, dump, leaves
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.helm_records import objects_in
@@ -42,7 +42,7 @@ def render_upgrade(
             *("--dry-run=server", f"--kubeconfig={kubeconfig}"),
             f"--kube-version={api.request('GET', '/version')['gitVersion']}",
             f"--api-versions={','.join([*versions, *kinds])}",
-            given=dump(values),
+            values=values,
         )
     rendered, (_, *parts) = Rendered([], []), _SOURCE.split(text)
     for source, part in zip(parts[::2], parts[1::2], strict=True):
@@ -55,7 +55,8 @@ def _source(chart: Chart) -> list[str]:
     return [chart.name, f"--version={chart.version}", *repository]
 
 
-def _run(*arguments: str, given: str = "") -> str:
+def _run(*arguments: str, values: Document) -> str:
+    given = dump(values)
     try:
         done = subprocess.run(
             ["helm", *arguments], input=given, capture_output=True, text=True, timeout=_SECONDS
@@ -66,5 +67,8 @@ def _run(*arguments: str, given: str = "") -> str:
         raise StackError(f"`helm {arguments[0]}` took more than {_SECONDS} s") from None
     if done.returncode:
         said = done.stderr.rpartition("Error: ")[2].partition("\n\nUse --debug")[0]
+        # A template's error may quote a value, and any value may be a secret.
+        for _, value in leaves(values):
+            said = said.replace(value, "[value]") if isinstance(value, str) and value[5:] else said
         raise StackError(f"`helm {arguments[0]}` failed: {' '.join(said.split())}")
     return done.stdout

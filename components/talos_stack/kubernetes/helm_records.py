@@ -6,7 +6,10 @@ from base64 import b64decode
 from dataclasses import dataclass, field
 from functools import cached_property
 
+from yaml import YAMLError
+
 from talos_stack.documents import Document, dig, load_all
+from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
 
@@ -33,6 +36,10 @@ class Revision:
     @property
     def chart_version(self) -> str:
         return str(self._content["chart"]["metadata"]["version"])
+
+    @property
+    def description(self) -> str:
+        return str(dig(self._content, "info.description", ""))
 
     @property
     def values(self) -> Document:
@@ -65,5 +72,11 @@ def deployed(history: list[Revision]) -> Revision | None:
 
 def objects_in(rendered: str) -> list[Document]:
     """With each `List` unpacked, and without the hooks that only Helm gives a name."""
-    listed = (item for found in load_all(rendered) for item in found.get("items") or [found])
+    try:
+        documents = load_all(rendered)
+    except YAMLError as error:
+        raise StackError(
+            f"a chart's objects cannot be read: {getattr(error, 'problem', '')}"
+        ) from None
+    listed = (item for found in documents for item in found.get("items") or [found])
     return [document for document in listed if dig(document, "metadata.name")]

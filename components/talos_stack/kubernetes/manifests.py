@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 from typing import Any, NamedTuple
 
-from talos_stack.documents import Document, present
+from talos_stack.documents import Document, dig, present
 
 CHECKSUM = "talos-stack/checksum"
 CRD = "CustomResourceDefinition"
@@ -31,6 +31,11 @@ class Ref(NamedTuple):
     def identity(self) -> tuple[str, str, str, str]:
         """An object stays the same under every version of its API."""
         return self.group, self.kind, self.namespace, self.name
+
+    @property
+    def identities(self) -> set[tuple[str, str, str, str]]:
+        """Those that it may turn out to have. Only the API knows whether a kind has namespaces."""
+        return {self.identity, self._replace(namespace="").identity}
 
     def within(self, namespace: str) -> "Ref":
         """In that namespace, unless it names its own. The API ignores it for a cluster's kinds."""
@@ -62,6 +67,10 @@ def served_kinds(definition: Document) -> list[Ref]:
         for version in spec["versions"]
         if version["served"]
     ]
+
+
+def drops_claims_when_scaled(document: Document) -> bool:
+    return bool(dig(document, "spec.persistentVolumeClaimRetentionPolicy.whenScaled") == "Delete")
 
 
 def as_lines(refs: Iterable[Ref]) -> list[str]:

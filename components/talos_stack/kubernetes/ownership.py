@@ -6,6 +6,9 @@ from talos_stack.documents import Document, dig
 
 MADE_BY = "talos-stack/manifests"
 AMENDED_BY = "talos-stack/amended-by"
+CREATED = "talos-stack/created"
+"""Release 0.2 put `MADE_BY` on all that it applied, so that alone does not prove a creation."""
+_CREATORS = ("kubectl-create", "kubectl-client-side-apply", "talos", "before-first-apply")
 _FLUX_LABELS = ("kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name")
 _HELM_RELEASE = "meta.helm.sh/release-name"
 
@@ -30,9 +33,32 @@ def standing(live: Document, manager: str, was_applied: bool) -> Standing:
         return Standing.FOREIGN
     if is_taken_by_flux(live) or _HELM_RELEASE in marks:
         return Standing.FOREIGN
-    # It also marked the stack's own objects as made, where an entry only amended them.
+    # The stack's own object may have come after the entry's.
     is_the_stacks = any(name.startswith("pulumi-kubernetes") for name in managers)
-    return Standing.AMENDED if is_the_stacks else Standing.MADE
+    is_shared = is_the_stacks or (CREATED not in marks and _has_another_maker(live, manager))
+    return Standing.AMENDED if is_shared else Standing.MADE
+
+
+def is_anothers(live: Document, owner: str) -> bool:
+    """Whether Flux, a chart's templates, or another of our appliers keeps it up."""
+    marks = dig(live, "metadata.annotations", {})
+    managers = {entry["manager"] for entry in dig(live, "metadata.managedFields", ())}
+    unmarked = "a release manifest" if "talos-stack" in managers else owner
+    applier = marks.get(AMENDED_BY, marks.get(MADE_BY, unmarked))
+    return applier != owner or _HELM_RELEASE in marks or is_taken_by_flux(live)
+
+
+def _has_another_maker(live: Document, manager: str) -> bool:
+    """A controller or `kubectl edit` has fields in many objects, and has made none of them."""
+    return any(
+        entry["manager"] in _CREATORS
+        or entry["operation"] == "Apply"
+        or entry.get("time") == live["metadata"]["creationTimestamp"]
+        for entry in dig(live, "metadata.managedFields", ())
+        if entry["manager"] != manager
+        and not entry.get("subresource")
+        and entry["fieldsV1"].keys() - {"f:metadata", "f:status"}
+    )
 
 
 def is_taken_by_flux(live: Document) -> bool:

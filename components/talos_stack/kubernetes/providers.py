@@ -19,6 +19,7 @@ from talos_stack.documents import Document, dump, load_all
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.manifests import Ref, as_lines, from_lines
+from talos_stack.kubernetes.ownership import is_anothers
 from talos_stack.waiting import in_parallel, progress, wait_for
 
 if TYPE_CHECKING:
@@ -55,7 +56,7 @@ class AppliedProvider(Provider):
     """Applies manifests, and prunes those that have gone. A subclass says where they come from."""
 
     computed = ("objects", "fingerprints")
-    ignored: ClassVar[tuple[str, ...]] = ("attempted",)
+    ignored: ClassVar[tuple[str, ...]] = ("attempted", "moved")
     secret = ("kubeconfig",)
     manager = "talos-stack"
 
@@ -83,7 +84,9 @@ class AppliedProvider(Provider):
                 applied = applier.apply(documents, news.get("namespace", ""), earlier)
             except StackError as error:
                 raise StackError(f"{self.setting(news['name'])}: {error}") from None
-            applier.prune([*earlier, *from_lines(news.get("attempted"))], applied)
+            moved = {ref.identity for ref in from_lines(news.get("moved"))}
+            had = [*earlier, *from_lines(news.get("attempted"))]
+            applier.prune([ref for ref in had if ref.identity not in moved], applied)
         return {
             "objects": as_lines(map(Ref.of, applied)),
             "fingerprints": [fingerprint(live, self.manager) for live in applied],
@@ -157,7 +160,15 @@ class ChartCrdsProvider(AppliedProvider):
     ignored = ("packed",)
 
     def documents(self, props: Props) -> list[Document]:
-        return load_all(gzip.decompress(b64decode(props["packed"])).decode())
+        """Without those that the chart only brings a copy of, which may be an older one."""
+        definitions = load_all(gzip.decompress(b64decode(props["packed"])).decode())
+        with connected(props) as api:
+            existing = in_parallel(api.find, [Ref.of(found) for found in definitions])
+        owner = self.owner(props["name"])
+        held = [ref for ref, live in existing.items() if live and is_anothers(live, owner)]
+        for ref in held:
+            progress(f"{ref} is left as it is, since something else has installed it.")
+        return [found for found in definitions if Ref.of(found) not in held]
 
     def converge(self, olds: Props | None, news: Props) -> Props:
         applied = super().converge(olds, news) if news["packed"] else {}

@@ -1,6 +1,5 @@
 """The data that would go along with some objects, if those were deleted."""
 
-import re
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
 
@@ -48,6 +47,15 @@ class Stakes:
             )
         return sorted(set(map(Ref.of, lost)))
 
+    def claims_beyond(self, stateful_set: Ref, replicas: int) -> list[Ref]:
+        """Those of the pods that a StatefulSet has, and would not have with so few replicas."""
+        if not (live := self._find(stateful_set)):
+            return []
+        first = dig(live, "spec.ordinals.start", 0)
+        going = range(first + replicas, first + dig(live, "spec.replicas", 1))
+        claims = map(Ref.of, self._every(_CLAIM))
+        return sorted(claim for claim in claims if _ordinal(claim, live) in going)
+
     @cached_property
     def _holders(self) -> list[Document]:
         return [live for kind in (_CLAIM, *_MACHINES) for live in self._every(kind)]
@@ -88,13 +96,16 @@ def is_data(document: Document) -> bool:
 def _deletes_claim(live: Document, claim: Ref) -> bool:
     """A StatefulSet marks its claims only while their pods exist."""
     policy = dig(live, "spec.persistentVolumeClaimRetentionPolicy.whenDeleted")
-    ref, templates = Ref.of(live), dig(live, "spec.volumeClaimTemplates", ())
-    return (policy, ref.namespace) == ("Delete", claim.namespace) and any(
-        re.fullmatch(
-            rf"{re.escape(template['metadata']['name'])}-{re.escape(ref.name)}-\d+", claim.name
-        )
-        for template in templates
-    )
+    return policy == "Delete" and _ordinal(claim, live) is not None
+
+
+def _ordinal(claim: Ref, stateful_set: Document) -> int | None:
+    """The number of the pod that has the claim, if that is one of this StatefulSet's."""
+    ref, templates = Ref.of(stateful_set), dig(stateful_set, "spec.volumeClaimTemplates", ())
+    stems = {f"{template['metadata']['name']}-{ref.name}" for template in templates}
+    stem, _, number = claim.name.rpartition("-")
+    is_its = claim.namespace == ref.namespace and stem in stems and number.isdecimal()
+    return int(number) if is_its else None
 
 
 def _uid(live: Document) -> str:

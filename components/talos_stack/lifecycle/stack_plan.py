@@ -1,6 +1,6 @@
 """The one plan for the whole stack. The preview, `up`, `summary` and `status` all use it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field
 from functools import cache
@@ -8,12 +8,14 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.documents import Document
 from talos_stack.errors import StackError
 from talos_stack.lifecycle.forecast import HEADING as NODES_HEADING
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform import recorded
 from talos_stack.lifecycle.platform.changes import Change, Upgrade, changes
+from talos_stack.lifecycle.platform.contents import Contents
 from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
 from talos_stack.lifecycle.platform.plan import PlatformPlan, plan
@@ -53,6 +55,7 @@ def plan_stack(
     forecast: Forecast,
     history: History,
     platform: PlatformRendering | None,
+    attempts: Mapping[str, Document],
     asks_everything: bool = False,
 ) -> StackPlan:
     """There is no `platform` for a `TalosCluster` by itself.
@@ -70,8 +73,16 @@ def plan_stack(
                 raise StackError(planned.seen.api_fault)
             return observer().api
 
-        if platform:
-            _plan_platform(planned, platform, forecast, history, connect, asks_everything)
+        if not platform:
+            return planned
+        # `status` may lack the site's SDK. A run has asked for it before this.
+        with suppress(ModuleNotFoundError):
+            site = resolve_name(platform.stack.site.resources)
+            planned.refusals += site.refusals(platform.stack, history)
+        planned.refusals += (clash.message for clash in platform.overlaps() if not clash.warning)
+        if history.roster:
+            before = _plan_platform(planned, platform, forecast, history, attempts, connect)
+            planned.platform.lines += _drift(connect, before, history) if asks_everything else ()
     return planned
 
 
@@ -116,20 +127,15 @@ def _plan_platform(
     platform: PlatformRendering,
     forecast: Forecast,
     history: History,
+    attempts: Mapping[str, Document],
     connect: Connect,
-    asks_everything: bool,
-) -> None:
+) -> Contents:
+    """Returns what the state records."""
     stack, handovers = platform.stack, recorded.handovers(history)
-    # `status` may lack the site's SDK. A run has asked for it before this.
-    with suppress(ModuleNotFoundError):
-        planned.refusals += resolve_name(stack.site.resources).refusals(stack, history)
-    planned.refusals += (clash.message for clash in platform.overlaps() if not clash.warning)
-    if not history.roster:
-        return
     left_to_flux = {
         key for key in handovers if key in stack.handed_over or key not in stack.platform
     }
-    wanted = wanted_contents(platform, left_to_flux)
+    wanted = wanted_contents(platform, left_to_flux, attempts)
     before = recorded.recorded_contents(history, wanted, left_to_flux)
     # Pulumi ignores every change to a release that is just being left to Flux.
     frozen = {setting_of(key) for key in stack.handed_over}
@@ -148,9 +154,14 @@ def _plan_platform(
             planned.refusals += departures.during_a_rotation(found)
     planned.refusals += planned.platform.refusals
     planned.unchecked += planned.platform.unchecked
-    if asks_everything:
-        from talos_stack.lifecycle.platform.drift import drift
+    return before
 
+
+def _drift(connect: Connect, before: Contents, history: History) -> list[str]:
+    from talos_stack.lifecycle.platform.drift import drift
+
+    try:
+        return list(drift(connect(), before, history))
+    except StackError:
         # A cluster that does not answer is a fault of its own, which the nodes' plan has seen.
-        with suppress(StackError):
-            planned.platform.lines += drift(connect(), before, history)
+        return []

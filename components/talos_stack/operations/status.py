@@ -12,6 +12,7 @@ from talos_stack.documents import Document, load_all
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.gates import storage_faults
 from talos_stack.lifecycle.observation import Observation
+from talos_stack.lifecycle.platform.recorded import attempts
 from talos_stack.lifecycle.stack_plan import plan_stack
 from talos_stack.lifecycle.state import Node
 from talos_stack.operations.live import LiveStack
@@ -34,7 +35,9 @@ class Status:
 
 def survey(live: LiveStack) -> Status:
     forecast, platform = live.forecast(), PlatformRendering(live.settings)
-    planned = plan_stack(forecast, live.history, platform, asks_everything=True)
+    planned = plan_stack(
+        forecast, live.history, platform, attempts(live.history), asks_everything=True
+    )
     seen = planned.seen
     assert seen, "it has asked every node"
     with forecast.observer() as observer:

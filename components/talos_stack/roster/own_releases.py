@@ -71,6 +71,10 @@ class OwnReleases:
         if old := next(by_name, None) or next(by_path, None):
             self._undeclared.remove(old)
             before = (replace(old.release, owner=release.owner),)
+            if old.provider not in (None, provider):
+                # Under another cluster's provider, Pulumi uninstalls it from this one.
+                moved = self._plan([Uninstall(before[0], is_moved=True)], old.provider)
+                self._announced(moved, old.provider)
         planned = self._plan(changes(Contents(before), Contents((release,))), provider)
         return self._announced(planned, provider)
 
@@ -112,6 +116,8 @@ class OwnReleases:
         names = [provider] if provider is not None else list(providers)
         try:
             (name,) = names
+            if providers[name].get("context") or providers[name].get("cluster"):
+                raise StackError("its provider does not use the kubeconfig's current context")
             return KubernetesApi(providers[name]["kubeconfig"])
         except (KeyError, StopIteration, TypeError, ValueError):
             raise StackError(

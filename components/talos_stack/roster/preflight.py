@@ -4,15 +4,16 @@ Only this stops a run under all of Pulumi's flags. A resource's own check is ski
 and other resources act while it is still being asked.
 """
 
-from collections.abc import Callable
 from typing import NamedTuple
 
 import pulumi
 
 from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.documents import Document
 from talos_stack.errors import StackError
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.platform.wanted import next_attempts
 from talos_stack.lifecycle.stack_plan import StackPlan, clear_the_way, plan_stack
 from talos_stack.roster.announcing import announce
 from talos_stack.roster.own_releases import OwnReleases
@@ -27,8 +28,8 @@ class Checked(NamedTuple):
     rendering: Rendering
     history: History
     plan: StackPlan
-    secret: Callable[[str], str | None]
-    """Gives the text of one of the stack's secrets, where that is known before the run."""
+    attempts: dict[str, Document]
+    """What this run will try to apply and install."""
 
 
 def preflight(
@@ -41,7 +42,8 @@ def preflight(
     texts |= spec.secrets.texts if isinstance(spec.secrets, StackSecrets) else {}
     try:
         forecast = Forecast(rendering, history, texts.get)
-        planned = plan_stack(forecast, history, platform)
+        attempts = next_attempts(platform, history, texts.get) if platform else {}
+        planned = plan_stack(forecast, history, platform, attempts)
         announce(planned)
         if planned.platform.has_leftovers and not pulumi.runtime.is_dry_run():
             with forecast.observer() as observer:
@@ -49,4 +51,4 @@ def preflight(
     except StackError as error:
         raise pulumi.RunError(str(error)) from None
     OwnReleases.of_this_program(history)
-    return Checked(rendering, history, planned, texts.get)
+    return Checked(rendering, history, planned, attempts)

@@ -1,5 +1,6 @@
 """The differences between what is recorded and what is wanted. With none, nothing is asked."""
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
@@ -21,7 +22,7 @@ class Upgrade:
 
     @property
     def changes_the_chart(self) -> bool:
-        return _origin(self.before) != _origin(self.release)
+        return origin(self.before) != origin(self.release)
 
 
 @dataclass(frozen=True)
@@ -38,13 +39,33 @@ class Prune:
     """Whether its owner has left the stack file too."""
 
 
-Change = Install | Upgrade | Uninstall | Prune
+@dataclass(frozen=True)
+class ScaleDown:
+    """Of a StatefulSet that deletes the claims of the pods that go."""
+
+    owner: Owner
+    ref: Ref
+    replicas: int
+
+
+Change = Install | Upgrade | Uninstall | Prune | ScaleDown
 
 
 def changes(recorded: Contents, wanted: Contents) -> list[Change]:
     parts: list[Release | Objects] = [*wanted.releases, *wanted.objects]
     owners = {part.owner.name: part.owner for part in parts}
-    return [*_of_releases(recorded, wanted, owners), *_of_objects(recorded, wanted, owners)]
+    before = {ref.identity: count for group in recorded.objects for ref, count in group.replicas}
+    smaller = (
+        ScaleDown(group.owner, ref, count)
+        for group in wanted.objects
+        for ref, count in group.replicas
+        if count < before.get(ref.identity, 0)
+    )
+    return [
+        *_of_releases(recorded, wanted, owners),
+        *_of_objects(recorded, wanted, owners),
+        *smaller,
+    ]
 
 
 def _of_releases(
@@ -61,7 +82,7 @@ def _of_releases(
             continue
         left.remove(before)
         has_same_values = are_same(before.values, release.values) and before.nulls == release.nulls
-        if _origin(before) != _origin(release) or not has_same_values:
+        if origin(before) != origin(release) or not has_same_values or before.edit != release.edit:
             yield Upgrade(before, release)
     for old in left:
         owner = owners.get(old.owner.name)
@@ -79,8 +100,7 @@ def _of_objects(
         (bool(group.applied_as), identity)
         for group in wanted.objects
         for ref in group.refs
-        # Only the API knows whether a kind has namespaces.
-        for identity in (ref.identity, ref._replace(namespace="").identity)
+        for identity in ref.identities
     }
 
     def goes(ref: Ref, group: Objects) -> bool:
@@ -93,7 +113,7 @@ def _of_objects(
             yield Prune(replace(group, owner=owner or group.owner, refs=going), not owner)
 
 
-def _origin(release: Release) -> tuple[str, ...]:
+def origin(release: Release) -> tuple[str, ...]:
     chart = release.chart
     return chart.name, chart.version.lstrip("vV"), chart.repository or "", release.files
 
@@ -105,7 +125,10 @@ def is_known(value: Any) -> bool:
 
 
 def are_same(recorded: Any, wanted: Any) -> bool:
-    """A value that is not known yet counts as unchanged."""
+    """A value that is not known yet counts as unchanged. The text around a reference is known."""
+    if isinstance(wanted, Pending) and len(wanted.parts) > 1:
+        parts = (re.escape(part) if isinstance(part, str) else ".*" for part in wanted.parts)
+        return bool(re.fullmatch("".join(parts), str(recorded), re.DOTALL))
     if not is_known(wanted):
         return True
     if isinstance(recorded, Mapping) and isinstance(wanted, Mapping):
@@ -121,7 +144,7 @@ def as_last_known(wanted: Any, recorded: Any) -> Any:
     if not is_known(wanted):
         is_reference = isinstance(wanted, Pending | Computed)
         placeholder = resolve(wanted, {}) if is_reference else "placeholder"
-        return placeholder if recorded is None else recorded
+        return recorded if recorded is not None and are_same(recorded, wanted) else placeholder
     if isinstance(wanted, Mapping):
         below = recorded if isinstance(recorded, Mapping) else {}
         return {key: as_last_known(value, below.get(key)) for key, value in wanted.items()}

@@ -1,12 +1,14 @@
 """What is installed in a cluster, as the state records it or as the stack file wants it."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from talos_stack.documents import leaves
+from talos_stack.documents import Document, dig, leaves
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.pins import Chart
+
+EDIT = "talos-stack edit"
 
 
 @dataclass(frozen=True)
@@ -31,10 +33,18 @@ class Release:
     values: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     nulls: tuple[str, ...] = ()
     """The paths of the values that are null, since a program gets the state without those."""
+    edit: int = 0
+    """Rises with each edit, so that one which was cut short and taken back is still a change."""
 
     @property
     def path(self) -> str:
         return f"{self.namespace}/{self.name}"
+
+    @property
+    def description(self) -> str:
+        """The provider upgrades a release when this changes, and Helm keeps it in its record."""
+        parts = self.files and f"files {self.files}", self.edit and f"{EDIT} {self.edit}"
+        return ", ".join(part for part in parts if part)
 
 
 @dataclass(frozen=True)
@@ -45,6 +55,8 @@ class Objects:
     """`Manifests` or `Bundle` and its name, with a space between. Pulumi makes any other."""
     is_orphaned: bool = False
     """Whether a run that failed has left them with no resource that would prune them."""
+    replicas: tuple[tuple[Ref, int], ...] = ()
+    """Of the StatefulSets among them."""
 
 
 @dataclass(frozen=True)
@@ -56,3 +68,12 @@ class Contents:
 def nulls_in(values: Mapping[str, Any]) -> tuple[str, ...]:
     paths = (path for path, value in leaves(dict(values)) if value is None)
     return tuple(sorted(".".join(map(str, path)) for path in paths))
+
+
+def replicas_in(documents: Iterable[Document], namespace: str) -> tuple[tuple[Ref, int], ...]:
+    return tuple(
+        (Ref.of(document).within(namespace), count)
+        for document in documents
+        if document["kind"] == "StatefulSet"
+        and isinstance(count := dig(document, "spec.replicas", 1), int)
+    )

@@ -22,6 +22,8 @@ class Finding:
     """The chart's version in Helm's last revision that succeeded."""
     stale_records: tuple[Ref, ...] = ()
     """Helm's records of a run that was killed, with which it would refuse every later run."""
+    is_midway: bool = False
+    """Whether a later upgrade than that has failed, and was not rolled back."""
     has_volumes: bool = False
     has_crds: bool = False
     crds: tuple[Document, ...] = field(default=(), hash=False, repr=False)

@@ -8,8 +8,8 @@ from talos_stack.documents import Document, dig
 from talos_stack.errors import StackError
 from talos_stack.kubernetes import helm, helm_records
 from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.helm_records import KEEP, Revision, deployed
-from talos_stack.kubernetes.manifests import CRD, NEVER_PRUNED, Ref
+from talos_stack.kubernetes.helm_records import KEEP, deployed
+from talos_stack.kubernetes.manifests import CRD, NEVER_PRUNED, Ref, drops_claims_when_scaled
 from talos_stack.kubernetes.ownership import Standing, is_taken_by_flux, standing
 from talos_stack.kubernetes.stakes import Stakes, is_data
 from talos_stack.lifecycle.platform.appliers import provider_of
@@ -17,12 +17,12 @@ from talos_stack.lifecycle.platform.changes import (
     Change,
     Install,
     Prune,
+    ScaleDown,
     Uninstall,
     Upgrade,
-    are_same,
     as_last_known,
 )
-from talos_stack.lifecycle.platform.contents import Release
+from talos_stack.lifecycle.platform.contents import EDIT, Release, replicas_in
 from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.waiting import in_parallel
 
@@ -49,9 +49,12 @@ class _Observer:
         """Without what an upgrade drops, which takes the new chart to know."""
         if isinstance(change, Uninstall):
             # An uninstall goes by the annotation in Helm's record, and an upgrade by the live one.
-            objects = (
-                found for found in self._rendered(change.release) if dig(found, KEEP) != "keep"
+            rendered = (
+                found
+                for last in self._revisions(change.release.path)[-1:]
+                for found in last.objects
             )
+            objects = (found for found in rendered if dig(found, KEEP) != "keep")
             return self._existing(objects, change.release)
         if not isinstance(change, Prune):
             return []
@@ -68,6 +71,8 @@ class _Observer:
                 return Finding(stale_records=self._left_by_an_install(release))
             case Upgrade():
                 return self._of_upgrade(change)
+            case ScaleDown(_, ref, replicas):
+                return Finding(data=tuple(self._stakes.claims_beyond(ref, replicas)))
             case Prune(objects):
                 going = self._deleted[change]
                 staying = (
@@ -88,35 +93,49 @@ class _Observer:
         release, history = upgrade.release, self._revisions(upgrade.release.path)
         if not history:
             return Finding()
-        running, objects = deployed(history), self._rendered(release)
+        running, last = deployed(history), history[-1]
+        # Helm compares with the revision that runs, and not with a later one that failed.
+        objects = (running or last).objects
         found = Finding(
             running_version=running.chart_version if running else "",
-            stale_records=_refs(found.secret for found in history[-1:] if _is_pending(found)),
-            has_volumes=any(
-                is_data(found) or dig(found, "spec.volumeClaimTemplates") for found in objects
-            ),
-            has_crds=history[-1].has_crds_folder or any(found["kind"] == CRD for found in objects),
+            is_midway=running is not last,
+            stale_records=_refs([last.secret] if last.status.startswith("pending-") else []),
+            has_volumes=any(map(_uses_volumes, objects)),
+            has_crds=last.has_crds_folder or any(found["kind"] == CRD for found in objects),
         )
         deletable = [live for live in self._existing(objects, release) if dig(live, KEEP) != "keep"]
-        is_at_stake = bool(self._stakes.going_with(deletable)) and not release.owner.destroy_data
-        if not (is_at_stake or release.owner.destroy_data or upgrade.changes_the_chart):
+        is_at_stake = bool(self._stakes.going_with(deletable))
+        has_sets = any(dig(found, "spec.volumeClaimTemplates") for found in objects)
+        if not (is_at_stake or has_sets or upgrade.changes_the_chart):
             return found
-        values = as_last_known(release.values, history[-1].values)
+        values = as_last_known(release.values, last.values)
         kinds = {f"{found['apiVersion']}/{found['kind']}" for found in objects}
         try:
             new = helm.render_upgrade(self._api, release.path, release.chart, values, sorted(kinds))
         except StackError as error:
-            if is_at_stake or (upgrade.changes_the_chart and history[-1].has_crds_folder):
+            is_at_stake = is_at_stake or any(map(drops_claims_when_scaled, objects))
+            if (is_at_stake and not release.owner.destroy_data) or (
+                upgrade.changes_the_chart and last.has_crds_folder
+            ):
                 return replace(found, fault=f"the new chart could not be rendered ({error})")
             return replace(found, unrendered=str(error))
-        kept = {Ref.of(found).within(release.namespace).identity for found in new.objects}
-        dropped = [
-            live
-            for live in deletable
-            if Ref.of(live).within(release.namespace).identity not in kept
-        ]
-        lost = self._of_deletion(dropped)
-        return replace(found, going=lost.going, data=lost.data, crds=tuple(new.crds))
+        lost = self._lost(deletable, new.objects, release.namespace)
+        return replace(
+            found,
+            going=lost.going,
+            data=lost.data,
+            crds=tuple(new.crds) if upgrade.changes_the_chart else (),
+            has_volumes=found.has_volumes or any(map(_uses_volumes, new.objects)),
+        )
+
+    def _lost(self, before: list[Document], rendered: list[Document], namespace: str) -> Finding:
+        kept = {Ref.of(found).within(namespace).identity for found in rendered}
+        lost = self._of_deletion(
+            [live for live in before if Ref.of(live).within(namespace).identity not in kept]
+        )
+        sets = replicas_in(filter(drops_claims_when_scaled, rendered), namespace)
+        scaled_away = (claim for size in sets for claim in self._stakes.claims_beyond(*size))
+        return replace(lost, data=(*lost.data, *scaled_away))
 
     def _left_by_an_install(self, release: Release) -> tuple[Ref, ...]:
         """Without its records, Helm installs the release anew and takes in the objects it finds."""
@@ -129,24 +148,17 @@ class _Observer:
             return ()
         (first,) = history
         # Helm may have finished just after the engine was killed.
-        is_ours = first.chart_version.lstrip("v") == release.chart.version.lstrip("v") and are_same(
-            first.values, release.values
-        )
-        return _refs([first.secret]) if first.status != "deployed" or is_ours else ()
-
-    def _rendered(self, release: Release) -> list[Document]:
-        """The objects of the revision that runs, and of any later one that failed halfway."""
-        history = self._revisions(release.path)
-        since = (running := deployed(history)) and running.number
-        later = [found for found in history if found.number >= (since or 0)]
-        return list({Ref.of(found): found for each in later for found in each.objects}.values())
+        is_left = first.status != "deployed" or EDIT in first.description
+        return _refs([first.secret] if is_left else [])
 
     def _existing(self, objects: Iterable[Document], release: Release) -> list[Document]:
         return self._stakes.existing(Ref.of(found).within(release.namespace) for found in objects)
 
 
-def _is_pending(revision: Revision) -> bool:
-    return revision.status.startswith("pending-")
+def _uses_volumes(document: Document) -> bool:
+    volumes = dig(document, "spec.template.spec.volumes", ())
+    mounts_a_claim = any("persistentVolumeClaim" in volume for volume in volumes)
+    return is_data(document) or mounts_a_claim or bool(dig(document, "spec.volumeClaimTemplates"))
 
 
 def _refs(objects: Iterable[Document]) -> tuple[Ref, ...]:

@@ -5,7 +5,14 @@ from dataclasses import dataclass, field
 
 from talos_stack.documents import Document
 from talos_stack.kubernetes.manifests import Ref
-from talos_stack.lifecycle.platform.changes import Change, Install, Prune, Uninstall, Upgrade
+from talos_stack.lifecycle.platform.changes import (
+    Change,
+    Install,
+    Prune,
+    ScaleDown,
+    Uninstall,
+    Upgrade,
+)
 from talos_stack.lifecycle.platform.contents import Objects, Owner
 from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.lifecycle.platform.versions import is_data_chart, refused_step
@@ -57,6 +64,8 @@ def plan(findings: Mapping[Change, Finding]) -> PlatformPlan:
                 _plan_deletion(planned, release.owner, what, found, is_removed=not is_moved)
             case Prune(objects, is_removed):
                 _plan_pruning(planned, objects, found, is_removed)
+            case ScaleDown(owner, ref, replicas):
+                _plan_deletion(planned, owner, f"scale {ref} to {replicas}", found, False)
     return planned
 
 
@@ -83,16 +92,15 @@ def _plan_upgrade(planned: PlatformPlan, upgrade: Upgrade, found: Finding) -> No
         planned.warnings.append(
             f"{owner.name}: any new CRD in the chart's crds/ is not applied: {found.unrendered}."
         )
+    how = f"no longer renders {_names(found.going)}" if found.going else "has fewer replicas"
+    subject = f"{owner.name}: the upgrade of {release.path} {how}"
     if found.data and not owner.destroy_data:
         planned.refusals.append(
-            f"{owner.name}: the upgrade of {release.path} no longer renders {_names(found.going)}, "
-            f"which would destroy {_names(found.data)}. Fix: take the edit back, or give it "
-            f"{owner.setting}."
+            f"{subject}, which would destroy {_names(found.data)}. Fix: take the edit back, or "
+            f"give it {owner.setting}."
         )
-    elif found.going:
-        planned.lines.append(
-            f"{owner.name}: the upgrade deletes {_names(found.going)}{_along(found)}."
-        )
+    elif found.going or found.data:
+        planned.lines.append(f"{subject}{_along(found)}.")
     if found.crds:
         crds = _names(map(Ref.of, found.crds))
         planned.lines.append(f"{owner.name}: apply {crds} from the chart's crds/.")
@@ -101,10 +109,10 @@ def _plan_upgrade(planned: PlatformPlan, upgrade: Upgrade, found: Finding) -> No
 
 def _may_roll_back(upgrade: Upgrade, found: Finding) -> bool:
     """New code may already have changed the data, or what is stored under the CRDs."""
-    migrates = upgrade.changes_the_chart and (
-        found.has_crds or is_data_chart(upgrade.release.chart)
-    )
-    return bool(found.running_version) and not (found.fault or found.has_volumes or migrates)
+    keeps_state = found.has_crds or found.crds or is_data_chart(upgrade.release.chart)
+    migrates = upgrade.changes_the_chart and keeps_state
+    is_unsafe = found.fault or found.is_midway or found.has_volumes or migrates
+    return bool(found.running_version) and not is_unsafe
 
 
 def _plan_pruning(
@@ -150,7 +158,7 @@ def _plan_deletion(
 def _along(found: Finding) -> str:
     if found.fault:
         return f", with whatever data that holds, since {found.fault}"
-    return f", and DESTROY {_names(found.data)}" if found.data else ". No data goes"
+    return f". This DESTROYS {_names(found.data)}" if found.data else ". No data goes"
 
 
 def _names(refs: Iterable[Ref]) -> str:

@@ -7,11 +7,18 @@ data is given up. Those outlive the component's children, also when a run fails.
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from talos_stack.documents import Document, dig
+from talos_stack.documents import Document, dig, load_all
 from talos_stack.kubernetes.manifests import Ref, from_lines
 from talos_stack.lifecycle.history import DYNAMIC, History
 from talos_stack.lifecycle.platform.appliers import PROVIDERS
-from talos_stack.lifecycle.platform.contents import Contents, Objects, Owner, Release
+from talos_stack.lifecycle.platform.contents import (
+    EDIT,
+    Contents,
+    Objects,
+    Owner,
+    Release,
+    replicas_in,
+)
 from talos_stack.pins import Chart
 from talos_stack.settings.stack import setting_of
 
@@ -78,7 +85,7 @@ def recorded_contents(
     for name, outputs in applied.items():
         groups[_key_of(name, keys), name] = from_lines(outputs["objects"])
     objects = [
-        Objects(owner_of(key), refs, name)
+        Objects(owner_of(key), refs, name, replicas=_replicas(applied.get(name, {})))
         for (key, name), refs in groups.items()
         if key not in left_to_flux
     ]
@@ -94,15 +101,17 @@ def recorded_contents(
 def release_in(outputs: Document, component: Document, owner: Owner) -> Release:
     """From the outputs of the provider's `Release`, and those of the `HelmRelease` around it."""
     chart = Chart(outputs["chart"], outputs.get("version", ""), dig(outputs, "repositoryOpts.repo"))
-    description = outputs.get("description") or ""
+    said = (part.rpartition(" ") for part in (outputs.get("description") or "").split(", "))
+    described = {subject: value for subject, _, value in said}
     return Release(
         owner,
         outputs["namespace"],
         outputs["name"],
         chart,
-        files=description.removeprefix("files ") if description.startswith("files ") else "",
+        files=described.get("files", ""),
         values=outputs.get("values") or {},
         nulls=tuple(component.get("nulls", ())),
+        edit=int(described.get(EDIT, 0)),
     )
 
 
@@ -126,7 +135,7 @@ def applied_resources(history: History) -> dict[str, Document]:
 
 
 def attempts(history: History) -> dict[str, Document]:
-    """What the last run was about to apply, by each resource's kind and name."""
+    """What the last run was about to apply or install, by each resource's kind and name."""
     return dict(dig(history.dynamic("DataGuard", "data"), "attempts", {}))
 
 
@@ -135,8 +144,14 @@ def unfinished_attempts(history: History) -> dict[str, Document]:
     return {
         name: attempt
         for name, attempt in attempts(history).items()
-        if name not in applied or applied[name].get("revision", 0) != attempt["revision"]
+        if name.partition(" ")[0] in PROVIDERS
+        and (name not in applied or applied[name].get("revision", 0) != attempt["revision"])
     }
+
+
+def _replicas(applied: Document) -> tuple[tuple[Ref, int], ...]:
+    texts = (text for key, text in applied.get("texts", {}).items() if "StatefulSet " in key)
+    return replicas_in((load_all(text)[0] for text in texts), applied.get("namespace", ""))
 
 
 def _key_of(applied_as: str, keys: Mapping[str, str]) -> str | None:

@@ -2,17 +2,31 @@
 
 import hashlib
 import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import cast
 
 from talos_stack.addons import install as steps
 from talos_stack.addons.base import Addon
 from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import Document, merge
-from talos_stack.kubernetes.manifests import Ref, as_lines
+from talos_stack.documents import Document, dig, leaves, merge
+from talos_stack.kubernetes.manifests import Ref, as_lines, drops_claims_when_scaled, from_lines
 from talos_stack.lifecycle.history import History
-from talos_stack.lifecycle.platform.contents import Contents, Objects, Owner, Release, nulls_in
-from talos_stack.lifecycle.platform.recorded import ROUTES, attempts, unfinished_attempts
+from talos_stack.lifecycle.platform.changes import origin
+from talos_stack.lifecycle.platform.contents import (
+    Contents,
+    Objects,
+    Owner,
+    Release,
+    nulls_in,
+    replicas_in,
+)
+from talos_stack.lifecycle.platform.recorded import (
+    ROUTES,
+    applied_resources,
+    attempts,
+    unfinished_attempts,
+)
 from talos_stack.pins import Chart, LocalChart
 from talos_stack.references import references_in, resolve
 from talos_stack.settings.stack import StackSettings, setting_of
@@ -20,7 +34,9 @@ from talos_stack.settings.stack import StackSettings, setting_of
 Applied = steps.Manifests | steps.Bundle
 
 
-def wanted_contents(platform: PlatformRendering, left_to_flux: set[str]) -> Contents:
+def wanted_contents(
+    platform: PlatformRendering, left_to_flux: set[str], tried: Mapping[str, Document]
+) -> Contents:
     releases = []
     objects = [Objects(ROUTES, tuple(Ref.of(route.document) for route in platform.routes))]
     for key, install in platform.installs.items():
@@ -28,11 +44,14 @@ def wanted_contents(platform: PlatformRendering, left_to_flux: set[str]) -> Cont
         objects.append(Objects(owner, tuple(_single_objects(install))))
         for step in install.steps:
             if isinstance(step, Applied):
-                objects.append(Objects(owner, _refs_of(step), name_of(step)))
+                objects.append(
+                    Objects(owner, _refs_of(step), name_of(step), replicas=_shrinking_sets(step))
+                )
             elif isinstance(step, steps.Release) and key not in left_to_flux:
                 values = merge(step.values, step.overrides)
+                release = wanted_release(owner, step.namespace, step.name, step.chart, values)
                 releases.append(
-                    wanted_release(owner, step.namespace, step.name, step.chart, values)
+                    replace(release, edit=int(dig(tried, (name_of(step), "revision"), 0)))
                 )
     return Contents(tuple(releases), tuple(objects))
 
@@ -48,7 +67,9 @@ def gives_up_data(stack: StackSettings, key: str) -> bool:
     return cast(Addon, stack.platform[key]).gives_up_data
 
 
-def name_of(step: Applied) -> str:
+def name_of(step: Applied | steps.Release) -> str:
+    if isinstance(step, steps.Release):
+        return f"Release {step.path}"
     return f"{type(step).__name__} {step.name}"
 
 
@@ -75,27 +96,53 @@ def next_attempts(
     taken back. The objects of the attempts that failed are kept too, to be pruned.
     """
     before, unfinished, found = attempts(history), unfinished_attempts(history), {}
-    for step in (step for step in platform.steps if isinstance(step, Applied)):
+    for step in (step for step in platform.steps if isinstance(step, Applied | steps.Release)):
         name, digest = name_of(step), _digest(step, secret)
         last = before.get(name)
         if last and last["digest"] == digest:
             found[name] = last
-            continue
-        objects = [*unfinished.get(name, {}).get("objects", ()), *as_lines(_refs_of(step))]
-        revision = last["revision"] + 1 if last else 0
-        found[name] = {"digest": digest, "revision": revision, "objects": sorted(set(objects))}
+        elif isinstance(step, steps.Release):
+            # A release from before 0.3.0 starts at 0, which leaves it unchanged.
+            first = int(step.path not in history.releases)
+            found[name] = {"digest": digest, "revision": last["revision"] + 1 if last else first}
+        else:
+            objects = [*unfinished.get(name, {}).get("objects", ()), *as_lines(_refs_of(step))]
+            revision = last["revision"] + 1 if last else 0
+            found[name] = {"digest": digest, "revision": revision, "objects": sorted(set(objects))}
     return found
 
 
-def _digest(step: Applied, secret: Callable[[str], str | None]) -> str:
-    content: list[object] = (
-        [step.release.url, step.copy, step.patches]
-        if isinstance(step, steps.Bundle)
-        else [step.namespace, step.objects]
-    )
+def moved_out(step: Applied, platform: PlatformRendering, history: History) -> list[str]:
+    """Its objects that another entry has now, and that it must leave for that one to take."""
+    others = (other for other in platform.steps if isinstance(other, Applied) and other is not step)
+    wanted = {
+        identity for other in others for ref in _refs_of(other) for identity in ref.identities
+    }
+    had = from_lines(dig(applied_resources(history), (name_of(step), "objects")))
+    return as_lines(ref for ref in had if ref.identity in wanted)
+
+
+def _digest(step: Applied | steps.Release, secret: Callable[[str], str | None]) -> str:
+    content: list[object]
+    if isinstance(step, steps.Release):
+        values = merge(step.values, step.overrides)
+        # The order of the keys is no reason for an upgrade.
+        in_order = sorted(leaves(values), key=lambda leaf: str(leaf[0]))
+        content = [origin(wanted_release(ROUTES, "", "", step.chart, values)), in_order]
+    elif isinstance(step, steps.Bundle):
+        content = [step.release.url, step.copy, step.patches]
+    else:
+        content = [step.namespace, step.objects]
     known = {ref: secret(ref.name) for ref in references_in(content) if ref.kind == "secret"}
     text = json.dumps(resolve(content, known), default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _shrinking_sets(step: Applied) -> tuple[tuple[Ref, int], ...]:
+    """The StatefulSets whose claims go with their pods."""
+    if isinstance(step, steps.Bundle):
+        return ()
+    return replicas_in(filter(drops_claims_when_scaled, step.objects), step.namespace)
 
 
 def _refs_of(step: Applied) -> tuple[Ref, ...]:

@@ -30,6 +30,7 @@ class Release:
     repository: str | None
     values: Document
     atomic: bool = False
+    description: str = ""
     rendered: list[Document] = field(default_factory=list)
     """Its objects and hooks, where the real chart was installed."""
 
@@ -127,8 +128,9 @@ class Releases:
         with self.workspace.files(values=dump(release.values)) as folder:
             # Hooks and waits need pods.
             install = "upgrade", "--install", release.name, str(chart), "--no-hooks"
+            flags = "--reset-values", f"--description={release.description}"
             try:
-                self._helm(release, *install, "--reset-values", f"--values={folder / 'values'}")
+                self._helm(release, *install, *flags, f"--values={folder / 'values'}")
             except Refusal as failure:
                 # Helm's own --atomic would wait for pods.
                 if release.atomic and "UPGRADE FAILED" in str(failure):

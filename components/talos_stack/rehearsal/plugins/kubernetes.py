@@ -116,8 +116,8 @@ class KubernetesPlugin(Plugin):
         if before and not values and not inputs.get("resetValues"):
             # As in Helm, an upgrade with no values keeps those of the last revision.
             values = before.values
-        atomic = bool(inputs.get("atomic"))
-        release = Release(name, namespace, chart, version, repository, values, atomic)
+        how = bool(inputs.get("atomic")), inputs.get("description", "")
+        release = Release(name, namespace, chart, version, repository, values, *how)
         self._reached().install(release)
         return {}
 
