@@ -1,9 +1,6 @@
 """Edits of a user's releases: none loses data, and a failed one is mended by the next run."""
 
-import gzip
-import json
 import os
-from base64 import b64decode, b64encode
 from pathlib import Path
 
 import pytest
@@ -68,14 +65,8 @@ def bind_claims(cluster):
 
 def as_if_killed(lab, release):
     """Helm writes this status before it applies anything, and another only at the end."""
-    record = revisions(lab.cluster.api, release)[-1].secret
-    content = json.loads(gzip.decompress(b64decode(b64decode(record["data"]["release"]))))
-    status = content["info"]["status"] = (
-        f"pending-{'upgrade' if content['version'] > 1 else 'install'}"
-    )
-    packed = b64encode(b64encode(gzip.compress(json.dumps(content).encode()))).decode()
-    changes = {"metadata": {"labels": {"status": status}}, "data": {"release": packed}}
-    lab.cluster.api.patch(Ref.of(record), changes)
+    last = revisions(lab.cluster.api, release)[-1]
+    last.rewrite(lab.cluster.api, "pending-upgrade" if last.number > 1 else "pending-install")
 
 
 def colour(lab):
@@ -147,6 +138,17 @@ def test_a_failed_upgrade_is_rolled_back_and_the_next_run_goes_on(lab):
     lab.succeeds("preview", "--expect-no-changes")
 
 
+def test_a_failed_upgrade_with_volumes_is_not_rolled_back_and_a_revert_undoes_it(lab):
+    template, added = lab.project.folder / "db/templates/all.yaml", config_map("added", "db")
+    before = template.read_text()
+    template.write_text("\n---\n".join([before, bare(added), SERVICE % 0]))
+    assert "must be between 1 and 65535" in lab.fails("up", "--skip-preview")
+    assert exists(lab, added)
+    template.write_text(before)
+    assert "releases.db: go on from an upgrade that stopped halfway." in lab.up()
+    assert (exists(lab, added), exists(lab, CLAIM)) == (False, True)
+
+
 def test_a_first_install_that_was_killed_is_finished_by_the_next_run(lab):
     where = f"--kubeconfig={lab.cluster.control_plane.kubeconfig_file}", "-n", "db"
     folder = lab.project.folder
@@ -156,7 +158,7 @@ def test_a_first_install_that_was_killed_is_finished_by_the_next_run(lab):
     made = lab.cluster.api.get(claim("cache", "db"))["metadata"]["uid"]
 
     said = lab.up({"releases.cache": {"chart": "./cache", "namespace": "db"}})
-    assert "releases.cache: clear Helm's record of a run that was killed." in said
+    assert "releases.cache: finish an install that was cut short." in said
     assert [found.status for found in revisions(lab.cluster.api, "db/cache")] == ["deployed"]
     assert lab.cluster.api.get(claim("cache", "db"))["metadata"]["uid"] == made
     assert exists(lab, claim("cache", "db"))

@@ -2,13 +2,13 @@
 
 import gzip
 import json
-from base64 import b64decode
+from base64 import b64decode, b64encode
 from dataclasses import dataclass, field
 from functools import cached_property
 
 from yaml import YAMLError
 
-from talos_stack.documents import Document, dig, load_all
+from talos_stack.documents import Document, dig, dump, load_all, merge
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
@@ -54,6 +54,14 @@ class Revision:
     def objects(self) -> list[Document]:
         return objects_in(self._content.get("manifest", ""))
 
+    def rewrite(
+        self, api: KubernetesApi, status: str, objects: list[Document] | None = None
+    ) -> None:
+        changes = {"info": {"status": status}} | ({"manifest": dump(*objects)} if objects else {})
+        packed = gzip.compress(json.dumps(merge(self._content, changes)).encode())
+        data = {"release": b64encode(b64encode(packed)).decode()}
+        api.patch(Ref.of(self.secret), {"metadata": {"labels": {"status": status}}, "data": data})
+
 
 def revisions(api: KubernetesApi, release: str) -> list[Revision]:
     """Of the release `namespace/name`, the oldest first."""
@@ -68,6 +76,26 @@ def newest_revision(api: KubernetesApi, release: str) -> int:
 
 def deployed(history: list[Revision]) -> Revision | None:
     return next((found for found in reversed(history) if found.status == "deployed"), None)
+
+
+def reached(history: list[Revision]) -> list[Document]:
+    """The objects that may be in the cluster, also where upgrades have stopped halfway."""
+    since = running.number if (running := deployed(history)) else 0
+    later = (revision for revision in history if revision.number >= since)
+    return list({Ref.of(one).identity: one for each in later for one in each.objects}.values())
+
+
+def resume(api: KubernetesApi, release: str) -> None:
+    """Has the next upgrade start from where the last one stopped.
+
+    Helm would refuse to run after a kill. After a failure it would compare with the last good
+    revision, and so never remove what the failed one has added.
+    """
+    history = revisions(api, release)
+    running = deployed(history)
+    history[-1].rewrite(api, "deployed", reached(history))
+    if running and running is not history[-1]:
+        running.rewrite(api, "superseded")
 
 
 def objects_in(rendered: str) -> list[Document]:

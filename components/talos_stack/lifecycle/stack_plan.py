@@ -99,10 +99,13 @@ def findings_of(found: list[Change], connect: Connect) -> dict[Change, Finding]:
 
 def clear_the_way(planned: PlatformPlan, api: "KubernetesApi", seconds: float) -> None:
     """Removes what a run that failed has left, and for which Pulumi has no resource."""
+    from talos_stack.kubernetes.helm_records import resume
     from talos_stack.lifecycle.platform.appliers import provider_of
 
     for record in planned.stale_records:
         api.delete(record)
+    for release in planned.resumed:
+        resume(api, release)
     for objects in planned.orphans:
         provider, name = provider_of(objects)
         provider.applier(api, name, seconds).prune(objects.refs)

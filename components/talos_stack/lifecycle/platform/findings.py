@@ -21,9 +21,9 @@ class Finding:
     running_version: str | None = None
     """The chart's version in Helm's last revision that succeeded."""
     stale_records: tuple[Ref, ...] = ()
-    """Helm's records of a run that was killed, with which it would refuse every later run."""
+    """Helm's record of a first install that was cut short, with which it would refuse the next."""
     is_midway: bool = False
-    """Whether a later upgrade than that has failed, and was not rolled back."""
+    """Whether a later upgrade than that has failed or was killed, and was not rolled back."""
     has_volumes: bool = False
     has_crds: bool = False
     crds: tuple[Document, ...] = field(default=(), hash=False, repr=False)

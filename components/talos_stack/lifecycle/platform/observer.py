@@ -8,7 +8,7 @@ from talos_stack.documents import Document, dig
 from talos_stack.errors import StackError
 from talos_stack.kubernetes import helm, helm_records
 from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.helm_records import KEEP, deployed
+from talos_stack.kubernetes.helm_records import KEEP, deployed, reached
 from talos_stack.kubernetes.manifests import CRD, NEVER_PRUNED, Ref, drops_claims_when_scaled
 from talos_stack.kubernetes.ownership import Standing, is_taken_by_flux, standing
 from talos_stack.kubernetes.stakes import Stakes, is_data
@@ -93,17 +93,21 @@ class _Observer:
         release, history = upgrade.release, self._revisions(upgrade.release.path)
         if not history:
             return Finding()
-        running, last = deployed(history), history[-1]
-        # Helm compares with the revision that runs, and not with a later one that failed.
-        objects = (running or last).objects
+        running, last, objects = deployed(history), history[-1], reached(history)
         found = Finding(
             running_version=running.chart_version if running else "",
-            is_midway=running is not last,
-            stale_records=_refs([last.secret] if last.status.startswith("pending-") else []),
+            is_midway=last.status.startswith(("failed", "pending-")),
             has_volumes=any(map(_uses_volumes, objects)),
             has_crds=last.has_crds_folder or any(found["kind"] == CRD for found in objects),
         )
-        deletable = [live for live in self._existing(objects, release) if dig(live, KEEP) != "keep"]
+        proven = self._existing(running.objects if running else (), release)
+        deletable = [
+            live
+            for live in self._existing(objects, release)
+            # A claim that only a failed upgrade has made, and that never got a volume, is empty.
+            if dig(live, KEEP) != "keep"
+            and (live in proven or dig(live, "status.phase") != "Pending")
+        ]
         is_at_stake = bool(self._stakes.going_with(deletable))
         has_sets = any(dig(found, "spec.volumeClaimTemplates") for found in objects)
         if not (is_at_stake or has_sets or upgrade.changes_the_chart):

@@ -39,24 +39,26 @@ class PlatformPlan:
     preparations: dict[str, Preparation] = field(default_factory=dict)
     """By `namespace/name`, for the releases that change."""
     stale_records: list[Ref] = field(default_factory=list)
+    resumed: list[str] = field(default_factory=list)
     orphans: list[Objects] = field(default_factory=list)
-    """These two are what a run that failed has left in the way. The next run clears them first."""
+    """These three are what a run that failed has left in the way. The next clears them first."""
 
     @property
     def has_leftovers(self) -> bool:
-        return bool(self.stale_records or self.orphans)
+        return bool(self.stale_records or self.resumed or self.orphans)
 
 
 def plan(findings: Mapping[Change, Finding]) -> PlatformPlan:
     planned = PlatformPlan()
     for change, found in findings.items():
-        planned.stale_records += found.stale_records
-        if isinstance(change, Install | Upgrade) and found.stale_records:
-            subject = f"{change.release.owner.name}: clear Helm's record of a run that was killed"
-            planned.lines.append(f"{subject}.")
         match change:
             case Install(release):
                 planned.preparations[release.path] = Preparation()
+                planned.stale_records += found.stale_records
+                if found.stale_records:
+                    planned.lines.append(
+                        f"{release.owner.name}: finish an install that was cut short."
+                    )
             case Upgrade():
                 _plan_upgrade(planned, change, found)
             case Uninstall(release, is_moved):
@@ -101,6 +103,9 @@ def _plan_upgrade(planned: PlatformPlan, upgrade: Upgrade, found: Finding) -> No
         )
     elif found.going or found.data:
         planned.lines.append(f"{subject}{_along(found)}.")
+    if found.is_midway:
+        planned.resumed.append(release.path)
+        planned.lines.append(f"{owner.name}: go on from an upgrade that stopped halfway.")
     if found.crds:
         crds = _names(map(Ref.of, found.crds))
         planned.lines.append(f"{owner.name}: apply {crds} from the chart's crds/.")
