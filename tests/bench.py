@@ -131,11 +131,20 @@ def preview():
         ours, empty = in_turns(no_change(lab), no_change(lab, *there), rounds=3 * ROUNDS)
         yield "No-change preview, against an empty program", ours, empty, "s", 2.5
 
-        with lab_of(with_nodes(300)) as large:
-            environment = large.environment | UNSAVED
-            large.succeeds("up", "--skip-preview", "--parallel=332", env=environment)
-            many, few = in_turns(no_change(large), no_change(lab), rounds=ROUNDS)
-            yield "No-change preview with 300 nodes, against 3", many, few, "s", 4
+        dialled = []
+        lab.proxy.routers.insert(0, lambda _, port: dialled.append(port))
+        no_change(lab)()
+        # The Kubernetes provider sees whether the API answers, whatever the program does.
+        asked = sum(port in (6443, 50000) for port in dialled)
+        yield "Its connections to the cluster, against the provider's own", asked, 1, "", 1
+
+
+def large_preview():
+    with lab_of(with_nodes(3)) as lab, lab_of(with_nodes(300)) as large:
+        for each in (lab, large):
+            each.succeeds("up", "--skip-preview", "--parallel=332", env=each.environment | UNSAVED)
+        many, few = in_turns(no_change(large), no_change(lab), rounds=ROUNDS)
+    yield "No-change preview with 300 nodes, against 3", many, few, "s", 4
 
 
 def drift():
@@ -311,7 +320,8 @@ def main(names):
     if sandbox.MARK not in os.environ:
         print("| Measure | Measured | Ratio | Target |\n|---|---|---|---|")
     missed = False
-    usual = (up, preview, drift, size, check, render, plan, upgrade, rehearsal, verify, tests)
+    usual = (up, preview, large_preview, drift, size, check, render, plan, upgrade, rehearsal)
+    usual += (verify, tests)
     for measure in [one for one in (*usual, serial) if one.__name__ in names] or usual:
         for title, ours, base, unit, target in measure():
             missed |= bool(target and ours / base > target)

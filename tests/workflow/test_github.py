@@ -3,6 +3,7 @@
 import json
 import os
 import re
+import shutil
 import subprocess
 from importlib import import_module
 from pathlib import Path
@@ -141,3 +142,10 @@ def test_no_add_on_names_a_version_outside_a_pin():
             re.sub(r"(examples|broken)=.*", "", (ROOT / file).read_text()),
         )
         assert set(versions) <= {pin.version for pin in pins_in(file)}, file
+
+
+def test_the_stack_of_the_real_talos_workflow_passes_check(tmp_path):
+    for file in ("Pulumi.yaml", ".github/real-talos/Pulumi.real.yaml"):
+        shutil.copy(ROOT / file, tmp_path)
+    done = cli("check", "-s", "real", cwd=tmp_path)
+    assert done.returncode == 0, done.stdout + done.stderr
