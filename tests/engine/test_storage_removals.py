@@ -8,6 +8,7 @@ import pytest
 from support.labs import DrivenLab
 from support.stacks import GONE, UPSTREAM_IF_THERE, lean
 from support.waits import until
+from talos_stack.documents import dig
 from talos_stack.kubernetes import ceph, longhorn
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.nodes import Nodes
@@ -146,7 +147,21 @@ def test_an_upgrade_stops_at_the_first_node_whose_volume_does_not_attach(lab):
     used, idle = (
         Ref("longhorn.io/v1beta2", "Volume", name, "longhorn-system") for name in ("used", "idle")
     )
-    api.apply(manifest(used, spec={"numberOfReplicas": 1, "nodeID": first}), "user")
+    second = sorted(names(lab.setting(NODES)))[1]
+    api.apply(manifest(used, spec={"numberOfReplicas": 1, "nodeID": second}), "user")
+    container = {"name": "app", "image": "app"}
+    pod = Ref("v1", "Pod", "app", "default")
+    api.apply(manifest(pod, spec={"nodeName": second, "containers": [container]}), "user")
+
+    def move_it_with_the_drain():
+        if dig(lab.node(second), "spec.unschedulable"):
+            api.patch(used, {"spec": {"nodeID": first}})
+            lab.cluster.storage.tick()
+            api.patch(pod, {"metadata": {"finalizers": None}})
+            lab.cluster.kubelets.chores.remove(move_it_with_the_drain)
+
+    api.patch(pod, {"metadata": {"finalizers": ["example.com/moving"]}})
+    lab.cluster.kubelets.chores.append(move_it_with_the_drain)
     api.apply(manifest(idle, spec={"numberOfReplicas": 3}), "user")
     before = lab.setting("cluster.talosVersion")
     series, _, patch = before.rpartition(".")

@@ -221,7 +221,23 @@ def _with_reboot(
     if node.is_control_plane and has_heir and not (operation.is_repair or is_unborn):
         talosctl.forfeit_leadership(node.address)
     if operation.drains:
-        clients.nodes.drain(node.name, clients.wanted.timeout)
+        _drain(clients, operation, node)
     before = talosctl.boot_id(node.address)
     trigger()
     clients.wait(f"{node.name} to come back", is_back)
+
+
+def _drain(clients: Clients, operation: op.Rollout, node: Node) -> None:
+    """The node before it came back empty. Only these pods show whether volumes attach there."""
+
+    def unusable() -> dict[str, str]:
+        return clients.observer.health().unusable_storage
+
+    def have_their_volumes() -> None:
+        for reason in unusable().values():
+            raise NotYet(reason)
+
+    is_watched = clients.wanted.stores and not operation.is_repair and node.name not in unusable()
+    clients.nodes.drain(node.name, clients.wanted.timeout)
+    if is_watched:
+        clients.wait(f"the pods of {node.name} to get their volumes elsewhere", have_their_volumes)
