@@ -96,10 +96,11 @@ def next_attempts(
     taken back. The objects of the attempts that failed are kept too, to be pruned.
     """
     before, unfinished, found = attempts(history), unfinished_attempts(history), {}
+    frozen = [step for key in platform.stack.handed_over for step in platform.installs[key].steps]
     for step in (step for step in platform.steps if isinstance(step, Applied | steps.Release)):
         name, digest = name_of(step), _digest(step, secret)
         last = before.get(name)
-        if last and last["digest"] == digest:
+        if last and (last["digest"] == digest or step in frozen):
             found[name] = last
         elif isinstance(step, steps.Release):
             # A release from before 0.3.0 starts at 0, which leaves it unchanged.
