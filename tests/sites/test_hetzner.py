@@ -60,7 +60,9 @@ def test_manual_dns_gets_a_certificate_for_each_host_by_http():
     graph = Graph(hetzner())
     (solver,) = graph["ClusterIssuer letsencrypt"].inputs["spec"]["acme"]["solvers"]
     assert list(solver) == ["http01"]
-    (certificate,) = graph.of_kind("Certificate")
+    # The other is self-signed, for the listener that lets any namespace's challenge through.
+    fallback = graph["Certificate gateway/any-other-host"]
+    (certificate,) = (found for found in graph.of_kind("Certificate") if found is not fallback)
     assert certificate.inputs["spec"]["dnsNames"] == ["podinfo.cloud.example.com"]
 
 
