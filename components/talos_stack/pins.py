@@ -9,6 +9,11 @@ from pathlib import Path
 from typing import Literal, Self
 
 
+def numbers_in(version: str) -> tuple[int, ...]:
+    """For comparing versions. A pre-release counts as its release."""
+    return tuple(map(int, re.findall(r"\d+", version)[:3]))
+
+
 @dataclass(frozen=True)
 class Pin:
     name: str
@@ -21,8 +26,7 @@ class Pin:
 
     @property
     def numbers(self) -> tuple[int, ...]:
-        """For comparing versions. A pre-release counts as its release."""
-        return tuple(map(int, re.findall(r"\d+", self.version)[:3]))
+        return numbers_in(self.version)
 
 
 @dataclass(frozen=True)

@@ -53,6 +53,7 @@ class Platform(Component):
         self.connection = Connection(talos.kubeconfig, stack.cluster.node_timeout)
         self.planned = Planned(plan, talos.history, self.connection)
         self.rendering, self.attempts = rendering, attempts
+        self.moved = moved_out(rendering, talos.history)
         self.urls = {name: stack.url_of(one) for name, one in stack.endpoints.items()}
         self.namespaces = {
             name: Namespace(name, level, self.after(), self.part(name))
@@ -149,7 +150,7 @@ class Installation(Component):
         attempt = self._platform.attempts[name_of(step)]
         # The first revision is left out, so that a state from before release 0.3.0 is unchanged.
         revision = present(revision=attempt["revision"] or None)
-        moved = moved_out(step, self._platform.rendering, self._platform.history)
+        moved = self._platform.moved.get(name_of(step))
         return revision | present(attempted=attempt["objects"], moved=moved or None)
 
     def _release(self, step: steps.Release, opts: pulumi.ResourceOptions) -> HelmRelease:

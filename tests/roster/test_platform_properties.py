@@ -14,8 +14,8 @@ from talos_stack.kubernetes import helm
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.lifecycle.platform.changes import as_last_known, changes
 from talos_stack.lifecycle.platform.contents import Contents, Objects, Owner, Release
-from talos_stack.lifecycle.platform.observer import observe
 from talos_stack.lifecycle.platform.plan import plan
+from talos_stack.lifecycle.stack_plan import findings_of
 from talos_stack.manifests import ManifestsProvider
 from talos_stack.pins import Chart
 from talos_stack.references import Pending, secret_of
@@ -141,7 +141,7 @@ class Stack:
 
     def up(self, may_fail=False):
         found = changes(contents(self.state), contents(self.file))
-        planned = plan(observe(self.api, found) if found else {})
+        planned = plan(findings_of(found, lambda: self.api))
         steps = [
             (self.state.get(name), self.file.get(name))
             for name in sorted({*self.state, *self.file})

@@ -359,14 +359,19 @@ def on_the_model(monkeypatch):
     monkeypatch.setattr(runner, "progress", lambda _: None)
 
 
-def test_no_sequence_loses_quorum_or_data_and_each_converges():
+def tally_of(sequence, seeds):
     done = Counter()
-    for seed in range(SEQUENCES):
+    for seed in range(seeds):
         try:
-            live_through(seed, done)
+            sequence(seed, done)
         except AssertionError as error:
             error.add_note(f"The seed is {seed}.")
             raise
+    return done
+
+
+def test_no_sequence_loses_quorum_or_data_and_each_converges():
+    done = tally_of(live_through, SEQUENCES)
     # The sequences must reach what they are meant to test.
     outcomes = ("done", "refused", "killed", "failed")
     operations = (
@@ -384,13 +389,7 @@ def test_no_sequence_loses_quorum_or_data_and_each_converges():
 
 
 def test_no_edit_or_death_of_a_disk_loses_data_and_each_converges():
-    done = Counter()
-    for seed in range(DISK_SEQUENCES):
-        try:
-            live_through_disks(seed, done)
-        except AssertionError as error:
-            error.add_note(f"The seed is {seed}.")
-            raise
+    done = tally_of(live_through_disks, DISK_SEQUENCES)
     outcomes = ("done", "refused", "killed", "dead disk")
     operations = ("DropOsds", "Evacuate", "KeepData", "UseDisks", "AwaitVolumes", "Reboot")
     assert [name for name in (*outcomes, *operations) if done[name] < 10] == []

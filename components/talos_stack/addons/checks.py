@@ -76,12 +76,6 @@ def fail_on(faults: Iterable[str], hint: str = "", most: int = 5) -> None:
         raise Failed(" ".join(f"{text.rstrip('.')}." for text in sentences if text))
 
 
-def condition(document: Document | None, kind: str) -> Document:
-    """The condition of that type in an object's status, or an empty one."""
-    conditions = dig(document, "status.conditions", ())
-    return next((found for found in conditions if found["type"] == kind), {})
-
-
 def time_at(document: Document | None, path: str) -> datetime | None:
     text = dig(document, path)
     return datetime.fromisoformat(text) if text else None

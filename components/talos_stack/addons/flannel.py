@@ -75,7 +75,7 @@ def permissions(cluster_wide: bool) -> list[Document]:
         {"apiGroups": ["networking.k8s.io"], "resources": ["networkpolicies"], "verbs": read},
     ]
     if cluster_wide:
-        group = CLUSTER_POLICY.api_version.partition("/")[0]
+        group = CLUSTER_POLICY.group
         rules.append({"apiGroups": [group], "resources": ["clusternetworkpolicies"], "verbs": read})
     return [
         manifest(Ref("v1", "ServiceAccount", _NAME, SYSTEM)),

@@ -96,7 +96,7 @@ class NamedManifests(Addon):
             for document in addon.objects:
                 ref = Ref.of(document)
                 placed = ref._replace(namespace=ref.namespace or addon.entry.namespace)
-                identity = f"{ref.api_version.rpartition('/')[0]} {placed}"
+                identity = f"{ref.group} {placed}"
                 if addon is self and identity in owners:
                     what = "twice" if owners[identity] == key else f"as {owners[identity]} does"
                     yield Problem(key, NO_VALUE, f"holds {ref} {what}", "keep one of the two.")

@@ -13,7 +13,14 @@ from talos_stack.errors import StackError
 from talos_stack.kubernetes import displaced
 from talos_stack.kubernetes.api import Conflict, KubernetesApi, NotFound, Refused, UnknownKind
 from talos_stack.kubernetes.manifests import CRD, NEVER_PRUNED, Ref, manifest, served_kinds
-from talos_stack.kubernetes.ownership import AMENDED_BY, CREATED, MADE_BY, Standing, standing
+from talos_stack.kubernetes.ownership import (
+    AMENDED_BY,
+    CREATED,
+    MADE_BY,
+    MANAGER,
+    Standing,
+    standing,
+)
 from talos_stack.waiting import NotYet, wait_for
 
 _FIRST = (CRD, "Namespace")
@@ -63,9 +70,7 @@ class Applier:
         try:
             return self.api.apply(document, self.manager)
         except NotFound:
-            self.api.apply(
-                manifest(Ref("v1", "Namespace", Ref.of(document).namespace)), "talos-stack"
-            )
+            self.api.apply(manifest(Ref("v1", "Namespace", Ref.of(document).namespace)), MANAGER)
             return self.api.apply(document, self.manager)
 
     def _amend(self, document: Document, live: Document) -> Document:
@@ -102,10 +107,8 @@ class Applier:
             raise NotYet(str(conflict)) from None
 
 
-def fingerprint(live: Document | None, manager: str) -> str:
+def fingerprint(live: Document, manager: str) -> str:
     """Of the fields that are the manager's. It loses one to anyone who changes or removes it."""
-    if live is None:
-        return "missing"
     entries = dig(live, "metadata.managedFields", ())
     fields = [entry.get("fieldsV1") for entry in entries if entry["manager"] == manager]
     # Kubernetes itself fills in the rules of such a role.

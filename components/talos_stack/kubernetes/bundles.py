@@ -10,8 +10,6 @@ from talos_stack.documents import Document, load_all, overlay
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.manifests import Ref
 
-MANAGER = "talos-stack"
-
 
 def load(source: str) -> list[Document]:
     """The objects at a URL or in a file."""

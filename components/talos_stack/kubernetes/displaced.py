@@ -10,18 +10,19 @@ from talos_stack.documents import Document, dig, merge
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.kubernetes.ownership import MANAGER
 
 # Fields that have no manager are overwritten with no conflict, and go with their last sibling.
-_MANAGER = "talos-stack-kept"
+_KEEPER = "talos-stack-kept"
 
 
 def keep_secret_keys(api: KubernetesApi, live: Document) -> None:
     """Kubernetes notes no manager for the keys that a Secret got through `stringData`."""
     entries = dig(live, "metadata.managedFields", ())
-    managed = merge(*(entry["fieldsV1"] for entry in entries if entry["manager"] != _MANAGER))
+    managed = merge(*(entry["fieldsV1"] for entry in entries if entry["manager"] != _KEEPER))
     data = live.get("data", {}) if live["kind"] == "Secret" else {}
     if keys := {key: data[key] for key in data if f"f:{key}" not in managed.get("f:data", {})}:
-        api.apply(manifest(Ref.of(live), data=keys), _MANAGER)
+        api.apply(manifest(Ref.of(live), data=keys), _KEEPER)
 
 
 def save(api: KubernetesApi, live: Document, amendment: Document) -> None:
@@ -35,7 +36,7 @@ def restore(api: KubernetesApi, live: Document, still_set: Document | None = Non
     if not due:
         return
     path, kind = api.path(Ref.of(live)), "application/merge-patch+json"
-    api.request("PATCH", path, due, kind, {"fieldManager": _MANAGER})
+    api.request("PATCH", path, due, kind, {"fieldManager": _KEEPER})
     _write(api, live, rest)
 
 
@@ -51,7 +52,7 @@ def _read(api: KubernetesApi, live: Document) -> Document:
 def _write(api: KubernetesApi, live: Document, values: Document) -> None:
     if values:
         data = {"values": b64encode(json.dumps(values).encode()).decode()}
-        api.apply(manifest(_ref(live), data=data), "talos-stack")
+        api.apply(manifest(_ref(live), data=data), MANAGER)
     else:
         api.delete(_ref(live))
 

@@ -88,21 +88,16 @@ def _awaits_its_pod(volume: Document) -> bool:
     return is_pending and dig(volume, "status.state") != "attached"
 
 
-def reformatted(api: KubernetesApi, path: str) -> frozenset[str]:
-    """The nodes on which Longhorn finds another file system at this path than it has recorded."""
-    return frozenset(
-        _name(holder)
+def disk_faults(api: KubernetesApi, path: str) -> tuple[frozenset[str], frozenset[str]]:
+    """The nodes with a new file system at this path, and those whose disk there is unusable."""
+    conditions = [
+        (_name(holder), _readiness(holder, disk))
         for holder in api.every(_ref("Node"))
-        if any(_readiness(holder, disk).get("reason") == _CHANGED for disk in _disks(holder, path))
-    )
-
-
-def without_disk(api: KubernetesApi, path: str) -> frozenset[str]:
-    """The nodes on which Longhorn has recorded a disk at this path, and cannot use it."""
-    return frozenset(
-        _name(holder)
-        for holder in api.every(_ref("Node"))
-        if any(_readiness(holder, disk).get("status") == "False" for disk in _disks(holder, path))
+        for disk in _disks(holder, path)
+    ]
+    return (
+        frozenset(name for name, ready in conditions if ready.get("reason") == _CHANGED),
+        frozenset(name for name, ready in conditions if ready.get("status") == "False"),
     )
 
 

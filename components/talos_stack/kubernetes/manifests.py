@@ -60,6 +60,12 @@ def pod_security_labels(level: str) -> dict[str, str]:
     return {f"pod-security.kubernetes.io/{mode}": level for mode in ("enforce", "warn", "audit")}
 
 
+def condition(document: Document | None, kind: str) -> Document:
+    """The condition of that type in an object's status, or an empty one."""
+    conditions = dig(document, "status.conditions", ())
+    return next((found for found in conditions if found["type"] == kind), {})
+
+
 def served_kinds(definition: Document) -> list[Ref]:
     spec = definition["spec"]
     return [

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.api import KubernetesApi, NotFound
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.kubernetes.manifests import Ref, condition, manifest
 from talos_stack.settings.addresses import CONTROL_PLANE
 from talos_stack.settings.pools import Taint
 from talos_stack.waiting import NotYet, wait_for
@@ -15,8 +15,7 @@ _CORDONED = "talos-stack/cordoned"
 
 
 def readiness(thing: Document | None) -> Document:
-    conditions = dig(thing, "status.conditions", ())
-    return next((one for one in conditions if one["type"] == "Ready"), {})
+    return condition(thing, "Ready")
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ from enum import Enum, auto
 
 from talos_stack.documents import Document, dig
 
+MANAGER = "talos-stack"
+"""The field manager of release manifests, and of what the applier makes for its own use."""
 MADE_BY = "talos-stack/manifests"
 AMENDED_BY = "talos-stack/amended-by"
 CREATED = "talos-stack/created"
@@ -43,7 +45,7 @@ def is_anothers(live: Document, owner: str) -> bool:
     """Whether Flux, a chart's templates, or another of our appliers keeps it up."""
     marks = dig(live, "metadata.annotations", {})
     managers = {entry["manager"] for entry in dig(live, "metadata.managedFields", ())}
-    unmarked = "a release manifest" if "talos-stack" in managers else owner
+    unmarked = "a release manifest" if MANAGER in managers else owner
     applier = marks.get(AMENDED_BY, marks.get(MADE_BY, unmarked))
     return applier != owner or _HELM_RELEASE in marks or is_taken_by_flux(live)
 

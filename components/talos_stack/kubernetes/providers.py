@@ -5,6 +5,7 @@ Each imports its client only when it has work to do, which keeps previews quick.
 
 import gzip
 import hashlib
+from abc import abstractmethod
 from base64 import b64decode, b64encode
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -19,7 +20,7 @@ from talos_stack.documents import Document, dump, load_all
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.manifests import Ref, as_lines, from_lines
-from talos_stack.kubernetes.ownership import is_anothers
+from talos_stack.kubernetes.ownership import MANAGER, is_anothers
 from talos_stack.waiting import in_parallel, progress, wait_for
 
 if TYPE_CHECKING:
@@ -58,10 +59,10 @@ class AppliedProvider(Provider):
     computed = ("objects", "fingerprints")
     ignored: ClassVar[tuple[str, ...]] = ("attempted", "moved")
     secret = ("kubeconfig",)
-    manager = "talos-stack"
+    manager = MANAGER
 
-    def documents(self, props: Props) -> list[Document]:
-        return []
+    @abstractmethod
+    def documents(self, props: Props) -> list[Document]: ...
 
     def owner(self, name: str) -> str:
         """What marks its objects."""

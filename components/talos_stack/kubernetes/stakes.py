@@ -34,9 +34,10 @@ class Stakes:
 
     def going_with(self, objects: Iterable[Document], spared: Iterable[Document] = ()) -> list[Ref]:
         """`spared` are other objects that go in the same run, and are judged by themselves."""
-        doomed = {_uid(live): live for live in objects}
+        if not (doomed := {_uid(live): live for live in objects}):
+            return []
         lost = [live for live in doomed.values() if is_data(live)]
-        lost += (held for held in self._holders if doomed and self._goes_with(held, doomed))
+        lost += (held for held in self._holders if self._goes_with(held, doomed))
         accounted_for = doomed | {_uid(live): live for live in spared}
         for live in doomed.values():
             lost += (

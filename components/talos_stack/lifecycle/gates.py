@@ -66,13 +66,11 @@ def _obstacles(
         is_excused = node.name in excused or _has_yet_to_drop(node, operation, now)
         if is_needed and not is_excused and (fault := seen.kubelet(node.name).fault):
             yield f"{node.name} {fault}"
-    if (isinstance(operation, op.Rollout) and operation.reboots) or (
-        isinstance(operation, op.Verify) and operation.storage and not excused
-    ):
+    reboots = isinstance(operation, op.Rollout) and operation.reboots
+    verifies = isinstance(operation, op.Verify) and operation.storage
+    if reboots or (verifies and not excused):
         yield from storage_faults(seen, nodes)
-    if (isinstance(operation, op.Rollout) and operation.reboots) or (
-        isinstance(operation, op.Verify) and operation.storage
-    ):
+    if reboots or verifies:
         yield from _volumes_out_of_use(operation, seen, waiting)
 
 

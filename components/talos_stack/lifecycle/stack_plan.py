@@ -91,10 +91,7 @@ def findings_of(found: list[Change], connect: Connect) -> dict[Change, Finding]:
         return {}
     from talos_stack.lifecycle.platform.observer import observe
 
-    try:
-        return observe(connect(), found)
-    except StackError as error:
-        return dict.fromkeys(found, Finding(f"the cluster could not be asked ({error})"))
+    return observe(connect, found)
 
 
 def clear_the_way(planned: PlatformPlan, api: "KubernetesApi", seconds: float) -> None:

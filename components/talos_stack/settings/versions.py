@@ -1,9 +1,10 @@
 """The versions of other parts that an add-on works with."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
+
+from talos_stack.pins import numbers_in
 
 KUBERNETES, TALOS = "Kubernetes", "Talos"
 
@@ -31,7 +32,7 @@ class WorksWith:
         return _is_between(own_version, self.since, self.until)
 
     def admits(self, version: str) -> bool:
-        is_broken = _numbers(version) in map(_numbers, self.broken)
+        is_broken = numbers_in(version) in map(numbers_in, self.broken)
         return not is_broken and _is_between(version, self.oldest, self.newest)
 
     @property
@@ -43,10 +44,6 @@ class WorksWith:
         return f"other than {', '.join(self.broken)}"
 
 
-def _numbers(version: str) -> tuple[int, ...]:
-    return tuple(map(int, re.findall(r"\d+", version)[:3]))
-
-
 def _is_between(version: str, oldest: str, newest: str) -> bool:
-    numbers, highest = _numbers(version), _numbers(newest)
-    return _numbers(oldest) <= numbers and numbers[: len(highest)] <= highest
+    numbers, highest = numbers_in(version), numbers_in(newest)
+    return numbers_in(oldest) <= numbers and numbers[: len(highest)] <= highest

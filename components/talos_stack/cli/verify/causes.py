@@ -1,9 +1,8 @@
 """Why a pod is not ready, from what Kubernetes says of it."""
 
-from talos_stack.addons.checks import condition
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.kubernetes.manifests import Ref, condition
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 

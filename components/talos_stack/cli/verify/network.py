@@ -5,12 +5,12 @@ import threading
 from collections.abc import Callable, Iterator
 from shlex import quote
 
-from talos_stack.addons.checks import Check, Failed, Skipped, condition, counted, fail_on
+from talos_stack.addons.checks import Check, Failed, Skipped, counted, fail_on
 from talos_stack.cli.verify.causes import why_not_ready
 from talos_stack.cli.verify.deadline import Deadline, Final
 from talos_stack.cli.verify.scratch import LABEL, ScratchNamespace
 from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.kubernetes.manifests import Ref, condition, manifest
 from talos_stack.settings.problems import some
 from talos_stack.settings.stack import StackSettings
 from talos_stack.waiting import NotYet

@@ -3,11 +3,11 @@
 from collections.abc import Iterator
 from functools import partial
 
-from talos_stack.addons.checks import Check, RunningCluster, condition, counted, fail_on
+from talos_stack.addons.checks import Check, RunningCluster, counted, fail_on
 from talos_stack.cli.verify.causes import why_not_ready
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.kubernetes.manifests import Ref, condition
 from talos_stack.kubernetes.namespaces import SYSTEM
 from talos_stack.settings.stack import StackSettings
 

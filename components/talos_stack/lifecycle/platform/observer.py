@@ -1,6 +1,6 @@
 """Asks the cluster what each change would take along. It changes nothing."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
@@ -27,9 +27,12 @@ from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.waiting import in_parallel
 
 
-def observe(api: KubernetesApi, changes: Sequence[Change]) -> dict[Change, Finding]:
+def observe(
+    connect: Callable[[], KubernetesApi], changes: Sequence[Change]
+) -> dict[Change, Finding]:
     """No answer is a finding too."""
     try:
+        api = connect()
         api.check_ready()
         return _Observer(api, changes).findings()
     except StackError as error:

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import cast
@@ -113,14 +114,18 @@ def next_attempts(
     return found
 
 
-def moved_out(step: Applied, platform: PlatformRendering, history: History) -> list[str]:
-    """Its objects that another entry has now, and that it must leave for that one to take."""
-    others = (other for other in platform.steps if isinstance(other, Applied) and other is not step)
-    wanted = {
-        identity for other in others for ref in _refs_of(other) for identity in ref.identities
+def moved_out(platform: PlatformRendering, history: History) -> dict[str, list[str]]:
+    """For each entry, its objects that another has now, and that it must leave for that one."""
+    wanted_by: dict[object, set[str]] = defaultdict(set)
+    for step in (step for step in platform.steps if isinstance(step, Applied)):
+        for identity in (identity for ref in _refs_of(step) for identity in ref.identities):
+            wanted_by[identity].add(name_of(step))
+    return {
+        name: as_lines(
+            ref for ref in from_lines(outputs["objects"]) if wanted_by[ref.identity] - {name}
+        )
+        for name, outputs in applied_resources(history).items()
     }
-    had = from_lines(dig(applied_resources(history), (name_of(step), "objects")))
-    return as_lines(ref for ref in had if ref.identity in wanted)
 
 
 def _digest(step: Applied | steps.Release, secret: Callable[[str], str | None]) -> str:

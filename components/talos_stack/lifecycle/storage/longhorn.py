@@ -40,12 +40,7 @@ class LonghornStorage(MountedStorage):
 
     @classmethod
     def ask(cls, api: KubernetesApi, wanted: ClusterState, nodes: Mapping[str, Document]) -> Self:
-        return cls(
-            longhorn.volumes(api),
-            longhorn.evicting(api),
-            longhorn.reformatted(api, _PATH),
-            longhorn.without_disk(api, _PATH),
-        )
+        return cls(longhorn.volumes(api), longhorn.evicting(api), *longhorn.disk_faults(api, _PATH))
 
     def holds_data_on(self, name: str) -> bool:
         return any(name in volume.nodes for volume in self.volumes)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 from talos_stack.documents import Document, dig
-from talos_stack.kubernetes import bundles
 from talos_stack.kubernetes.api import Refused
 from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.kubernetes.ownership import MANAGER
 from talos_stack.rehearsal.kubernetes.catalogue import IS_DEFAULT
 from talos_stack.rehearsal.kubernetes.cluster import WORKLOADS
 from talos_stack.rehearsal.kubernetes.references import references
@@ -59,7 +59,7 @@ def insecure(lab: Lab, _: Document) -> Iterator[str]:
             (document, document["metadata"]["namespace"])
             for kind in ("Deployment", "DaemonSet")
             for document in cluster.every("apps/v1", kind)
-            if document["metadata"]["managedFields"][0]["manager"] == bundles.MANAGER
+            if document["metadata"]["managedFields"][0]["manager"] == MANAGER
         ),
         *((document, ref.namespace) for ref, document in cluster.objects.items()),
         *(
