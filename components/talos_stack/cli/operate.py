@@ -81,17 +81,9 @@ def restore(
 def _restore(live: "LiveStack", snapshot: str | None, yes: bool) -> None:
     from talos_stack.lifecycle.observer import ask_etcd
     from talos_stack.operations import snapshots
-    from talos_stack.operations.bucket import Bucket
 
-    if snapshot and Path(snapshot).is_file():
-        content = Path(snapshot).read_bytes()
-    elif settings := live.settings.addon(EtcdBackup):
-        bucket = Bucket(settings, live)
-        snapshot = snapshot or bucket.newest()
-        content = bucket.get(snapshot)
-    else:
-        raise StackError("Name a snapshot file that exists: addons.etcdBackup sets no bucket.")
-    content = snapshots.unseal(live, snapshot, content)
+    found = snapshots.fetch(live, snapshot)
+    snapshot, content = found.name, found.content
 
     nodes = [node for node in live.control_planes if live.talosctl.answers(node.address)]
     if not nodes:

@@ -1,6 +1,5 @@
 """Taking a snapshot of etcd, and starting etcd again from one."""
 
-import hashlib
 import tempfile
 from base64 import b64decode
 from collections.abc import Sequence
@@ -10,16 +9,17 @@ from pathlib import Path
 
 import pyrage
 
+from talos_stack.addons.etcd_backup import EtcdBackup
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.restarts import restart_api_clients
+from talos_stack.kubernetes.snapshot import Snapshot
 from talos_stack.lifecycle.observer import ask_etcd
 from talos_stack.lifecycle.state import Node
+from talos_stack.operations.bucket import Bucket
 from talos_stack.operations.live import LiveStack
 from talos_stack.talos.diagnosis import explained
 from talos_stack.waiting import NotYet, in_parallel, progress, wait_for
-
-_DIGEST = 32
 
 
 def _key(live: LiveStack) -> pyrage.x25519.Identity:
@@ -42,16 +42,25 @@ def take(live: LiveStack) -> bytes:
         return bytes(pyrage.encrypt(file.read_bytes(), [_key(live).to_public()]))
 
 
-def unseal(live: LiveStack, name: str, content: bytes) -> bytes:
+def unseal(live: LiveStack, name: str, content: bytes) -> Snapshot:
     """The snapshot itself, known to be whole before anything is wiped for it."""
     if content.startswith(b"age-encryption.org/"):
         try:
             content = pyrage.decrypt(content, [_key(live)])
         except (pyrage.DecryptError, OSError) as error:
             raise StackError(f"{name} is damaged, or not of this stack ({error}).") from None
-    if hashlib.sha256(content[:-_DIGEST]).digest() != content[-_DIGEST:]:
-        raise StackError(f"{name} is not a whole etcd snapshot: its checksum does not match.")
-    return content
+    return Snapshot(name, content)
+
+
+def fetch(live: LiveStack, name: str | None) -> Snapshot:
+    """A file, or a snapshot in the bucket. With no name, it is the bucket's newest."""
+    if name and Path(name).is_file():
+        return unseal(live, name, Path(name).read_bytes())
+    if not (settings := live.settings.addon(EtcdBackup)):
+        raise StackError("Name a snapshot file that exists: addons.etcdBackup sets no bucket.")
+    bucket = Bucket(settings, live)
+    name = name or bucket.newest()
+    return unseal(live, name, bucket.get(name))
 
 
 def restore(live: LiveStack, nodes: Sequence[Node], snapshot: bytes) -> None:
