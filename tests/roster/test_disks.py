@@ -15,7 +15,7 @@ from talos_stack.lifecycle.hardware import mismatches
 from talos_stack.lifecycle.observation import Machine, Reach
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.state import Record
-from talos_stack.lifecycle.storage.ceph import CephStorage
+from talos_stack.lifecycle.storage.ceph import CephStorage, entry_of
 from talos_stack.lifecycle.storage.local_path import LocalPathStorage
 from talos_stack.lifecycle.storage.longhorn import LonghornStorage
 from talos_stack.talos.differences import Difference
@@ -51,7 +51,7 @@ def planned(before, after, storage=None, **machine):
 
 def ceph(sections=CEPH, devices=("/dev/sdb", "/dev/sdc"), down=()):
     osds = tuple(Daemon(f"osd.{n}", "w1", n not in down, path) for n, path in enumerate(devices))
-    entries = {node.name: node.ceph for node in state_of(sections).holders("ceph")}
+    entries = {node.name: entry_of(node) for node in state_of(sections).holders("ceph")}
     health = "HEALTH_WARN" if down else "HEALTH_OK"
     return CephStorage(Ceph(health, "", "", osds, (), frozenset(), entries))
 

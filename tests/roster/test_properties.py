@@ -254,7 +254,7 @@ def with_disks(node, names):
     disks = (("install", {"path": "/dev/sda"}), *((store, {"path": name}) for name in names))
     if store == "ceph":
         entry = {"name": node.name, "devices": [{"name": name} for name in names]}
-        return replace(node, disks=disks, ceph=entry)
+        return replace(node, disks=disks, store_entries={"ceph": entry})
     fields = configuration_of(node) | {SELECTOR: names[0]}
     digest = " ".join(map("=".join, fields.items()))
     return replace(node, disks=disks, volumes=(store,), digest=digest)
@@ -346,7 +346,7 @@ def live_through_disks(seed, done):
     for node in cluster.wanted.nodes:
         bays, named = model.bays[node.name], {path_of(name) for name in names_of(node)}
         assert {*bays.osds.values(), bays.mounted} - {None} == named
-        assert paths_in(bays.entry) == paths_in(node.ceph)
+        assert paths_in(bays.entry) == paths_in(node.store_entries.get("ceph", {}))
         assert not (bays.is_broken or bays.dropping)
     for data in model.data.values():
         assert len(model.readable(data)) >= data.wanted

@@ -8,7 +8,7 @@ from talos_stack.errors import StackError
 from talos_stack.kubernetes.ceph import Daemon, Evacuation
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Reach
-from talos_stack.lifecycle.storage.ceph import CephStorage
+from talos_stack.lifecycle.storage.ceph import CephStorage, entry_of
 from talos_stack.talos.inventory import Disk
 from talos_stack.talos.volumes import Layout, Partition
 
@@ -59,14 +59,14 @@ class DiskModel(Model):
     def install(self, node, state):
         if node.address not in self.hosts:
             named = [path_of(selector["path"]) for selector in node.disks_for("longhorn")]
-            self.bays[node.name] = Bays(dict(node.ceph), *named)
+            self.bays[node.name] = Bays(entry_of(node), *named)
         super().install(node, state)
 
     def upgrade_release(self, before, after):
         """Helm sends the list of nodes only if that differs from its last release's."""
-        if [node.ceph for node in before.nodes] != [node.ceph for node in after.nodes]:
+        if [entry_of(node) for node in before.nodes] != [entry_of(node) for node in after.nodes]:
             for node in after.nodes:
-                self.bays[node.name].entry = dict(node.ceph)
+                self.bays[node.name].entry = entry_of(node)
         self.let_time_pass()
 
     def kill_disk(self, name, path):
@@ -149,7 +149,7 @@ class DiskModel(Model):
             if isinstance(operation, op.KeepData) and bays.dropping:
                 bays.entry, bays.dropping = bays.dropping.entry, None
             elif isinstance(operation, op.UseDisks):
-                bays.entry, bays.is_reformatted = dict(node.ceph), False
+                bays.entry, bays.is_reformatted = entry_of(node), False
         if isinstance(operation, op.AwaitVolumes):
             self.let_time_pass()
             for host in self._answering(operation.nodes):
@@ -174,12 +174,12 @@ class DiskModel(Model):
     def _drop_osds(self, operation, bays):
         (node,), data = operation.nodes, self.data["ceph"]
         if not (bays.dropping and bays.dropping.is_empty):
-            named = paths_in(node.ceph).intersection(operation.disks) - bays.dead
+            named = paths_in(entry_of(node)).intersection(operation.disks) - bays.dead
             assert not named, f"a disk that is wanted was emptied by: {operation}"
             before = bays.dropping.entry if bays.dropping else bays.entry
             osds, devices = list(operation.osds), list(operation.disks)
             bays.dropping = Evacuation(osds, node.name, before, devices=devices)
-            bays.entry = dict(node.ceph)
+            bays.entry = entry_of(node)
             yield
             self._answering([node])
             self.let_time_pass()

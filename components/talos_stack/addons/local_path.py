@@ -48,6 +48,10 @@ class LocalPath(DataAddon):
     def storage_classes(self) -> tuple[str, ...]:
         return (_CLASS,)
 
+    @property
+    def keeps_single_copies(self) -> bool:
+        return not self.destroy_data
+
     def needs(self, stack: StackSettings) -> Needs:
         # Its helper pods mount a folder of the node.
         return Needs(namespaces={NAMESPACE: "privileged"}, node_patches=partial(_volume, stack))

@@ -30,8 +30,8 @@ class Node:
     runs_workloads: bool = False
     stores: tuple[str, ...] = ()
     """The storage add-ons to which it gives disks."""
-    ceph: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    """Its entry in the CephCluster's list of nodes."""
+    store_entries: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
+    """By storage add-on, the node's entry in that add-on's own list of nodes, if it has one."""
     fixed: Mapping[str, str] = field(default_factory=dict, hash=False)
     """What only a new machine can change, by key."""
     cards: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
@@ -85,8 +85,8 @@ class ClusterState:
     fixed: Mapping[str, str] = field(default_factory=dict)
     """What only a new cluster can change, by key."""
     stores: Mapping[str, Store] = field(default_factory=dict)
-    keeps_local_volumes: bool = False
-    """Whether the stack has `localPath`, and the user has not given up its data."""
+    single_copy_stores: tuple[str, ...] = ()
+    """The add-ons whose volumes have one copy, unless the user has given up their data."""
     admin_cidrs: tuple[str, ...] = ()
     autoscaled: tuple[str, ...] = ()
     """How the names of the nodes that an autoscaler makes begin."""

@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 from pydantic import TypeAdapter
+from pydantic_core import from_json, to_json
 
 from talos_stack.errors import StackError
 from talos_stack.lifecycle.packing import unpack
@@ -16,6 +17,9 @@ Props = Mapping[str, Any]
 BOOT_ADDRESS = "bootAddress"
 """The fact by which a machine from outside the stack file says where it answers at first."""
 _LONGHORN_VOLUME = "UserVolumeConfig/longhorn.provisioning.grow"
+_CEPH_ENTRY, _LOCAL_VOLUMES = "ceph", "keeps_local_volumes"
+"""Format 2's own keys for two stores. They are still written, since any change of the text counts
+as an edit of the nodes, and an upgrade of talos-stack alone should need no running cluster."""
 
 
 @cache
@@ -26,18 +30,43 @@ def _adapter() -> TypeAdapter[ClusterState]:
 def as_text(state: ClusterState) -> str:
     """Without what a site gives, which stands beside it since a preview may not know it."""
     nodes = tuple(replace(node, address="", machine="") for node in state.nodes)
-    body = _adapter().dump_json(replace(state, nodes=nodes), exclude_defaults=True).decode()
+    fields = _adapter().dump_python(replace(state, nodes=nodes), mode="json", exclude_defaults=True)
+    body = to_json(_with_stored_keys(fields)).decode()
     return f'{{"format":{state.format},{body[1:]}'
+
+
+def _with_stored_keys(fields: Props) -> Props:
+    """Each key keeps its place, so that the text is the same."""
+    written: dict[str, Any] = {}
+    for key, value in fields.items():
+        if key == "nodes":
+            written[key] = [_with_stored_keys(node) for node in value]
+        elif key == "store_entries" and list(value) == ["ceph"]:
+            written[_CEPH_ENTRY] = value["ceph"]
+        elif key == "single_copy_stores" and value == ["localPath"]:
+            written[_LOCAL_VOLUMES] = True
+        else:
+            written[key] = value
+    return written
+
+
+def _from_text(text: str) -> ClusterState:
+    fields = from_json(text)
+    if fields["format"] > FORMAT:
+        raise StackError("A newer release of talos-stack wrote this state. Fix: install that one.")
+    if fields.pop(_LOCAL_VOLUMES, False):
+        fields["single_copy_stores"] = ["localPath"]
+    for node in fields["nodes"]:
+        if entry := node.pop(_CEPH_ENTRY, None):
+            node["store_entries"] = {"ceph": entry}
+    return _adapter().validate_python(fields)
 
 
 def state_in(props: Props) -> ClusterState:
     """From the roster's inputs or outputs."""
     if "state" not in props:
         return _from_format_1(props)
-    state = _adapter().validate_json(props["state"])
-    if state.format > FORMAT:
-        raise StackError("A newer release of talos-stack wrote this state. Fix: install that one.")
-    return with_machines(state, props["addresses"], facts_in(props))
+    return with_machines(_from_text(props["state"]), props["addresses"], facts_in(props))
 
 
 def with_machines(

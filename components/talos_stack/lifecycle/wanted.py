@@ -2,11 +2,11 @@
 
 import hashlib
 import json
+from collections.abc import Mapping
+from typing import Any
 
-from talos_stack.addons.ceph import Ceph
-from talos_stack.addons.local_path import LocalPath
 from talos_stack.addons.storage import ReplicatedStorage
-from talos_stack.documents import Document, dump, present
+from talos_stack.documents import dump, present
 from talos_stack.lifecycle.state import ClusterState, Node, Store
 from talos_stack.talos.rendering import NodeRendering, Rendering
 
@@ -19,11 +19,9 @@ def wanted_state(rendering: Rendering) -> ClusterState:
         for key, addon in stack.platform.items()
         if isinstance(addon, ReplicatedStorage)
     }
-    local_path = stack.addon(LocalPath)
     versions = f"{cluster.talos_contract} {cluster.kubernetes_version}"
     shared = {name: f"{versions} {dump(*role.patches)}" for name, role in rendering.roles.items()}
-    ceph = stack.addon(Ceph)
-    entries = ceph.node_entries(stack) if ceph else {}
+    entries = {key: addon.node_entries(stack) for key, addon in stack.platform.items()}
     workloads = {node.name for node in stack.workload_nodes}
     return ClusterState(
         stack.name,
@@ -43,7 +41,9 @@ def wanted_state(rendering: Rendering) -> ClusterState:
             **stack.site.fixed(stack),
         },
         stores=stores,
-        keeps_local_volumes=bool(local_path and local_path.kept_data),
+        single_copy_stores=tuple(
+            key for key, addon in stack.platform.items() if addon.keeps_single_copies
+        ),
         admin_cidrs=tuple(map(str, cluster.admin_cidrs)),
         autoscaled=tuple(f"{stack.name}-{pool}-" for pool in rendering.nameless_pools),
         timeout=cluster.node_timeout,
@@ -59,7 +59,7 @@ def _node(
     shared: str,
     runs_workloads: bool,
     stores: list[str],
-    ceph: dict[str, Document],
+    entries: Mapping[str, Mapping[str, Mapping[str, Any]]],
 ) -> Node:
     stack, node = rendered.stack, rendered.node
     disks = node.disks.model_copy(update={"install": stack.install_disk(node)})
@@ -80,7 +80,9 @@ def _node(
         taints=tuple(f"{one.key}={one.value}:{one.effect}" for one in node.pool.taints),
         runs_workloads=runs_workloads,
         stores=tuple(store for store in stores if getattr(disks, store)),
-        ceph=ceph.get(node.name, {}),
+        store_entries={
+            store: nodes[node.name] for store, nodes in entries.items() if node.name in nodes
+        },
         fixed={"disks.install": str(disks.install), "role": node.pool.role}
         | stack.site.hardware(node),
         volumes=tuple(use for use in disks.volumes if use in stack.platform),

@@ -73,6 +73,15 @@ class AddonSettings(Settings):
         """What would be lost with it, unless the user has given that up."""
         return None
 
+    @property
+    def keeps_single_copies(self) -> bool:
+        """Whether a node's disk may hold the only copy of data that the user has not given up."""
+        return False
+
+    def node_entries(self, stack: "StackSettings") -> Mapping[str, Mapping[str, Any]]:
+        """By node, its entry in a storage add-on's own list of nodes and their disks."""
+        return {}
+
     def brings(self, stack: "StackSettings") -> tuple[str, ...]:
         """Add-ons that come with it, and before it, whether the user names them or not."""
         return ()

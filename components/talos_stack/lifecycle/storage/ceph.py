@@ -171,15 +171,15 @@ class CephStorage(Storage):
 
     def _disks(self, node: Node, now: Circumstances) -> NodeDisks | None:
         cluster, disks = self.cluster, now.disks_of(node)
-        if not cluster or not disks or not node.ceph or node.name not in cluster.entries:
+        if not cluster or not disks or not entry_of(node) or node.name not in cluster.entries:
             return None
         osds = [osd for osd in cluster.osds if osd.node == node.name]
-        return NodeDisks(disks, osds, cluster.entries[node.name], node.ceph)
+        return NodeDisks(disks, osds, cluster.entries[node.name], entry_of(node))
 
     @classmethod
     def carry_out(cls, operation: op.StorageOperation, access: Access) -> None:
         (node,), api, store = operation.nodes, access.api, access.wanted.stores[cls.key]
-        holders = [dict(holder.ceph) for holder in access.wanted.holders(cls.key)]
+        holders = [entry_of(holder) for holder in access.wanted.holders(cls.key)]
         match operation:
             case DropOsds():
                 present = {disk.path: _identity(disk) for disk in _ask_disks(access, node)}
@@ -188,14 +188,14 @@ class CephStorage(Storage):
                     devices, operation.awaited, present, partial(_wipe, access, node)
                 )
                 force = store.destroy_data and not operation.is_alive
-                ceph.drop_osds(api, dict(node.ceph), chosen, force)
+                ceph.drop_osds(api, entry_of(node), chosen, force)
             case op.Evacuate():
                 force = store.destroy_data and not operation.is_alive
                 ceph.evacuate(api, node.name, holders, store.replicas, force)
             case op.KeepData():
                 ceph.cancel_evacuation(api, node.name)
             case op.UseDisks():
-                ceph.set_entry(api, dict(node.ceph))
+                ceph.set_entry(api, entry_of(node))
 
 
 def _ask_disks(access: Access, node: Node) -> tuple[Disk, ...]:
@@ -229,6 +229,11 @@ def _unclear_edit(node: Node, disks: NodeDisks) -> Iterator[str]:
             f"{which}. Fix: take all of disks.ceph from the node, run `pulumi up`, wipe those "
             "disks, and name the ones that are to stay."
         )
+
+
+def entry_of(node: Node) -> Document:
+    """The node's entry in the CephCluster's list of nodes. It is empty if it gives no disk."""
+    return dict(node.store_entries.get(CephStorage.key, {}))
 
 
 def _unhealthy(cluster: Ceph) -> str:

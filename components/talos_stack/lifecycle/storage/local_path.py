@@ -24,7 +24,7 @@ class LocalPathStorage(MountedStorage):
 
     @classmethod
     def ask(cls, api: KubernetesApi, wanted: ClusterState, nodes: Mapping[str, Document]) -> Self:
-        is_kept = wanted.keeps_local_volumes
+        is_kept = cls.key in wanted.single_copy_stores
         return cls(local_path.claims(api, mount_path(cls.key)) if is_kept else {})
 
     def holds_data_on(self, name: str) -> bool:
@@ -42,7 +42,8 @@ class LocalPathStorage(MountedStorage):
             is_edited = now.record.has_other_disks(node, self.key)
             if is_dropped or (is_edited and self.gets_a_new_disk(node, now)):
                 going.add(node.name)
-        for name in sorted(filter(self.holds_data_on, going)) if wanted.keeps_local_volumes else ():
+        is_kept = self.key in wanted.single_copy_stores
+        for name in sorted(filter(self.holds_data_on, going)) if is_kept else ():
             yield (
                 f"{name} has the only copy of the local-path volumes "
                 f"{some(sorted(self.claims[name]))}, which would be lost with the node or its "
@@ -51,6 +52,6 @@ class LocalPathStorage(MountedStorage):
             )
 
     def disk_changes(self, node: Node, now: Circumstances) -> Iterator[op.Operation]:
-        is_kept = now.wanted.keeps_local_volumes and self.holds_data_on(node.name)
+        is_kept = self.key in now.wanted.single_copy_stores and self.holds_data_on(node.name)
         if self.gets_a_new_disk(node, now) and not is_kept:
             yield op.AwaitVolumes((node,))
