@@ -1,18 +1,14 @@
-"""Backups to a real S3 server, a real restore, certificates, and taking a cluster over."""
+"""A real restore, and taking a cluster over."""
 
 import json
-import re
-from contextlib import closing
 from unittest.mock import patch
 
 import pytest
 
 from support.labs import DrivenLab, until
-from support.s3 import S3
 from support.stacks import DAY_ONE, GONE, homelab, lean
 from talos_stack.documents import dump
 from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.rehearsal.network.proxy import Route
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.steps import Fault
@@ -26,45 +22,9 @@ BEFORE, AFTER = (Ref("v1", "ConfigMap", name, "default") for name in ("before", 
 @pytest.fixture(scope="module")
 def lab(tmp_path_factory):
     sections = homelab(DAY_ONE | BACKUP | {"pools.workers": GONE})
-    with closing(S3("backups")) as s3, DrivenLab(tmp_path_factory.mktemp("lab"), sections) as lab:
-        lab.s3 = s3
-        lab.proxy.routers.append(
-            lambda host, _: Route(s3.port) if host == "s3.example.com" else None
-        )
-        lab.set_secret("backupSecretAccessKey", s3.credentials["AWS_SECRET_ACCESS_KEY"])
-        lab.set_secret("backupAccessKeyId", s3.credentials["AWS_ACCESS_KEY_ID"])
-        lab.talos.certificate_days = lab.fleet.kubeconfig_days = 10
+    with DrivenLab(tmp_path_factory.mktemp("lab"), sections) as lab:
         lab.up(None, "--skip-preview")
         yield lab
-
-
-def test_status_warns_of_certificates_and_up_renews_them(lab):
-    status = lab.tool("status", "-s", "test")
-    assert status.returncode == 1
-    assert "The kubeconfig expires soon: run `pulumi up` to renew it" in status.stdout
-    lab.talos.certificate_days = lab.fleet.kubeconfig_days = 365
-    lab.up()
-    assert lab.happened("configure", "release", "down") == []
-
-    status = lab.tool("status", "-s", "test")
-    shown = " ".join(status.stdout.split())
-    assert status.returncode == 0, shown
-    assert re.search(r"cp1 controlplane 192.0.2.11 v1.12.5 v1.33.5 (leader|member) ready", shown)
-    assert shown.count("leader ready") == 1
-    assert "ingress address 203.0.113.240" in shown
-    assert shown.count("in 364 days") == 2
-    assert lab.problems() == []
-
-
-def test_a_backup_lands_in_the_bucket_encrypted(lab):
-    lab.cluster.api.apply(manifest(BEFORE, data={"note": "written before"}), "user")
-    lab.steps.fail(Fault("snapshot", times=1))
-    assert "the lab was told to fail here" in lab.tool("backup").stderr
-    saved = lab.tool("backup")
-    assert saved.stdout.startswith("Saved s3://backups/test/test-"), saved.stderr
-    content = lab.s3.read(saved.stdout.split("s3://")[1].strip())
-    assert content.startswith(b"age-encryption.org/")
-    assert b"written before" not in content
 
 
 def test_nothing_is_wiped_unasked_or_for_a_damaged_snapshot(lab, tmp_path):

@@ -6,7 +6,17 @@ from typing import cast
 
 import typer
 
-from talos_stack.cli import check, discover, importing, lab, operate, project, rehearse, review
+from talos_stack.cli import (
+    backup,
+    check,
+    discover,
+    importing,
+    lab,
+    operate,
+    project,
+    rehearse,
+    review,
+)
 from talos_stack.cli.verify import verify
 from talos_stack.errors import StackError
 
@@ -29,7 +39,7 @@ for command in (
     operate.status,
     verify,
     operate.reboot,
-    operate.backup,
+    backup.backup,
     operate.restore,
     rehearse.tools,
     project.talos_version,

@@ -81,6 +81,7 @@ def _require_extra() -> None:
 
 
 def _run_inside(lab: "Lab", command: list[str]) -> int:
+    lab.follow_edits()
     process = lab.start(*command)
 
     def pass_on(number: int, _: object) -> None:

@@ -7,7 +7,7 @@ from importlib.metadata import distributions
 from pathlib import Path
 from shlex import join, quote
 
-from talos_stack.rehearsal import control
+from talos_stack.rehearsal import buckets, control
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.network import inject
 from talos_stack.rehearsal.network.background import LOOPBACK
@@ -17,6 +17,11 @@ PROXIES = ("http_proxy", "https_proxy", "HTTP_PROXY", "HTTPS_PROXY")
 _FROM_THE_TERMINAL = ("TERM", "LANG", "LC_ALL", "COLUMNS", "NO_COLOR", "EDITOR")
 _TALOSCTL = """\
 case " $* " in *" upgrade-k8s "*) exec {stand_in} "$@";; esac
+exec {real} "$@"\
+"""
+# The lab sets the keys with `pulumi config`, which must not ask for them in turn.
+_PULUMI = """\
+if [ "$1" != config ] && grep -qsi backup {file} && ! grep -qs {key} {file}; then {ask}; fi
 exec {real} "$@"\
 """
 
@@ -44,6 +49,19 @@ def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> di
         "PYTHONPATH": os.pathsep.join([str(Path(inject.__file__).parent), *own_path]),
         "no_grpc_proxy": LOOPBACK,
     }
+
+
+def ask_for_bucket_keys(workspace: Workspace, stack_file: Path) -> None:
+    """Has each `pulumi` command first get the keys of a bucket that an edit has added."""
+    request = f"import urllib.request; urllib.request.urlopen({buckets.KEYS_URL!r})"
+    commands = _PULUMI.format(
+        file=quote(str(stack_file)),
+        key=buckets.KEYS[-1],
+        ask=join([sys.executable, "-c", request]),
+        real=quote(str(workspace.programs["pulumi"])),
+    )
+    (script := workspace.folder("bin") / "pulumi").unlink()
+    write_script(script, commands)
 
 
 def _package_list(workspace: Workspace) -> Path:

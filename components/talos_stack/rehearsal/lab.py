@@ -11,10 +11,10 @@ from pathlib import Path
 from typing import Any, Self
 
 from talos_stack.errors import StackError
-from talos_stack.rehearsal import control, tools
+from talos_stack.rehearsal import buckets, control, tools
 from talos_stack.rehearsal.coverage import Coverage
 from talos_stack.rehearsal.dns import DnsStandIn
-from talos_stack.rehearsal.environment import PROXIES, environment
+from talos_stack.rehearsal.environment import PROXIES, ask_for_bucket_keys, environment
 from talos_stack.rehearsal.kubernetes.authentik import Issuer
 from talos_stack.rehearsal.kubernetes.chart_server import ChartServer
 from talos_stack.rehearsal.kubernetes.cluster import Cluster
@@ -26,7 +26,7 @@ from talos_stack.rehearsal.kubernetes.releases import Releases
 from talos_stack.rehearsal.kubernetes.upstream import Upstream
 from talos_stack.rehearsal.network.proxy import Proxy
 from talos_stack.rehearsal.network.ssh import SshServer
-from talos_stack.rehearsal.network.web import Web
+from talos_stack.rehearsal.network.web import Answer, Request, Web
 from talos_stack.rehearsal.plugins import detour, real
 from talos_stack.rehearsal.plugins.host import PluginHost
 from talos_stack.rehearsal.plugins.kubernetes import KubernetesPlugin
@@ -42,6 +42,7 @@ from talos_stack.rehearsal.talos_api import TalosApi
 from talos_stack.rehearsal.workspace import Workspace
 
 _ANY_ADMIN = IPv4Address("192.0.2.254")
+_SETTING_UP = (("pulumi", "config"), ("pulumi", "stack"))
 
 
 @dataclass(frozen=True)
@@ -90,6 +91,8 @@ class Lab:
 
     def start(self, *command: str, **options: Any) -> "subprocess.Popen[str]":
         """Run a command in the scratch project, where it reaches nothing but the lab."""
+        if command[:2] not in _SETTING_UP:
+            self._supply_bucket_keys()
         options = {"cwd": self.project.folder, "env": self.environment, **options}
         try:
             return subprocess.Popen(command, text=True, **options)
@@ -115,6 +118,29 @@ class Lab:
         self.handed_out.add(value)
         self.pulumi("config", "set", "--secret", key, given=value)
 
+    def follow_edits(self) -> None:
+        """For a shell, in which commands start without `start` seeing them."""
+
+        def answer(_: Request) -> Answer:
+            self._supply_bucket_keys()
+            return 200, ""
+
+        self.web.serve(buckets.KEYS_URL, answer)
+        ask_for_bucket_keys(self.workspace, self.project.file)
+
+    def _supply_bucket_keys(self) -> None:
+        """An edit may add a bucket to a stack that had none, and so no keys for one."""
+        if self.buckets.are_wanted:
+            written = self.project.file.read_text(encoding="utf-8")
+            for key in (key for key in buckets.KEYS if key not in written):
+                self.set_secret(key, self.secrets.get(key) or secrets.token_hex(32))
+
+    def _bucket_key(self, key: str) -> str:
+        """Where the user set a key before the lab did, the bucket keeps that one."""
+        if key not in self.secrets:
+            self.secrets[key] = self.pulumi("config", "get", key).strip()
+        return self.secrets[key]
+
     def _keep(self, closable: Any) -> Any:
         return self._open.enter_context(closing(closable))
 
@@ -131,6 +157,9 @@ class Lab:
         self.proxy: Proxy = self._keep(Proxy(lambda target: self.steps.record("refused", target)))
         self.web: Web = self._keep(Web())
         self.dns: DnsStandIn = self._keep(DnsStandIn(stack.dns, self.secrets, self.web, self.steps))
+        self.buckets: buckets.Buckets = self._keep(
+            buckets.Buckets(self.project.settings, self._bucket_key, self.web.authority, self.steps)
+        )
         # The program reaches the nodes by IPv4.
         admins = [one for one in stack.cluster.admin_cidrs if isinstance(one, IPv4Network)]
         self.fleet = Fleet(self.steps, admins[0].network_address if admins else _ANY_ADMIN)
@@ -162,6 +191,7 @@ class Lab:
             self.web.route,
             talos_api.route,
             self.cluster.route,
+            self.buckets.route,
         ]
 
         self.talos = TalosStandIn(

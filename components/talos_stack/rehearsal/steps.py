@@ -40,6 +40,7 @@ STEPS = {
     "leave-etcd": "members left etcd",
     "reset": "machines reset",
     "snapshot": "etcd snapshot taken",
+    "bucket": "objects written to a bucket",
     "uninstall": "charts and objects removed",
     "release-machine": "machines released",
 }
@@ -118,11 +119,20 @@ class Steps:
     @contextmanager
     def run(self, step: str, subject: str, detail: str = "") -> Iterator[None]:
         """A step that its caller waits for."""
-        self._wait(step, subject)
-        self._strike(step, subject, after=False)
+        self.attempt(step, subject)
         yield
         self.record(step, subject, detail)
         self._strike(step, subject, after=True)
+
+    def attempt(self, step: str, subject: str) -> None:
+        """The delay and the fault of a step, with no record of it."""
+        self._wait(step, subject)
+        self._strike(step, subject, after=False)
+
+    def is_failing(self, step: str, subject: str) -> bool:
+        """Asking does not use up a fault that strikes only so many times."""
+        faults = (fault for fault in self._faults if fault.step == step and fault.times != 0)
+        return any(fault.subject in (None, subject) for fault in faults)
 
     def later(self, step: str, subject: str, effect: Callable[[], None], least: float = 0) -> None:
         """A step that goes on by itself. Under a fault it stalls until healed."""

@@ -74,7 +74,7 @@ def handler_for(services: Mapping[str, Service]) -> type[BaseHTTPRequestHandler]
                 self.command,
                 self.headers["Host"].partition(":")[0],
                 unquote(url.path),
-                dict(parse_qsl(url.query)),
+                dict(parse_qsl(url.query, keep_blank_values=True)),
                 {name.lower(): value for name, value in self.headers.items()},
                 self.rfile.read(int(self.headers.get("Content-Length", 0))),
             )
