@@ -11,9 +11,10 @@ from talos_stack.documents import present
 from talos_stack.lifecycle.history import History
 from talos_stack.parallelism import warn_of_a_queue
 from talos_stack.platform import Platform
+from talos_stack.receipt import Receipt
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
-from talos_stack.roster.preflight import preflight
+from talos_stack.roster.preflight import UNPROTECTED, preflight
 from talos_stack.safeguard import DataGuard, Safeguard
 from talos_stack.secrets import Secrets
 from talos_stack.settings.stack import StackSettings
@@ -43,11 +44,11 @@ class Cluster(Component):
         site, platform = site_of(stack), PlatformRendering(stack)
         history = History.of_this_stack().of_cluster(stack.name, prefix)
         checked = preflight(spec, history, platform)
-        attempts = checked.attempts
         warn_of_a_queue(stack, history)
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
-        guard, factory = DataGuard(stack, attempts, self.after()), ImageFactory(self.after())
+        guard = DataGuard(stack, checked.attempts, self.after(), is_frozen=checked.only_unprotects)
+        factory = ImageFactory(self.after())
 
         self.site = site(stack, secrets, factory, history, self.after())
         self.addresses = self.site.addresses
@@ -67,12 +68,17 @@ class Cluster(Component):
         )
 
         facts = {**self.site.facts(), **self.dns.facts, **self.talos.facts()}
+        everything: list[pulumi.Resource] = [self.site, self.dns, self.talos]
+        if checked.stops_below_the_platform:
+            Safeguard(stack, self.talos.way_to_reset, everything, self.after())
+            raise pulumi.RunError(UNPROTECTED)
         resolver = Resolver(self.addresses, secrets, facts)
-        self.platform = Platform(
-            platform, self.talos, resolver, checked.plan.platform, attempts, self.after()
-        )
+        self.platform = Platform(platform, self.talos, resolver, checked, self.after())
 
-        Safeguard(stack, [self.site, self.dns, self.talos, self.platform], self.after())
+        kubeconfig = {"kubeconfig": self.talos.kubeconfig}
+        receipt = Receipt(checked.receipt | kubeconfig, [self.platform], self.after())
+        everything += self.platform, receipt
+        Safeguard(stack, self.talos.way_to_reset, everything, self.after())
         self.register_outputs({"apiEndpoint": self.talos.endpoint, "urls": self.platform.urls})
 
     def _name_everything(self, stack: StackSettings, resolver: Resolver) -> None:

@@ -1,14 +1,20 @@
 """The `pulumi` on PATH."""
 
 import subprocess
+from collections.abc import Mapping
 
 from talos_stack.errors import StackError
 
 
-def run_pulumi(*arguments: str) -> "subprocess.CompletedProcess[str]":
+def run_pulumi(
+    *arguments: str, environment: Mapping[str, str] | None = None
+) -> "subprocess.CompletedProcess[str]":
     try:
         return subprocess.run(
-            ["pulumi", *arguments, "--non-interactive"], capture_output=True, text=True
+            ["pulumi", *arguments, "--non-interactive"],
+            capture_output=True,
+            text=True,
+            env=environment,
         )
     except FileNotFoundError:
         raise StackError("`pulumi` is not on PATH. Install it, then run again.") from None

@@ -10,6 +10,10 @@ from talos_stack.settings.stack import StackSettings
 _SPARE = 32
 
 
+def room_for(slow_steps: int) -> int:
+    return max(slow_steps, _SPARE) + _SPARE
+
+
 def warn_of_a_queue(stack: StackSettings, history: History) -> None:
     """Each new machine and add-on holds one of the engine's places for as long as it takes."""
     installed = (history.dynamic("DataGuard", "data") or {}).get("installed", ())
@@ -23,5 +27,5 @@ def warn_of_a_queue(stack: StackSettings, history: History) -> None:
         say = pulumi.log.info if pulumi.runtime.is_dry_run() else pulumi.log.warn
         say(
             f"Pulumi takes {limit} step{'s' * (limit > 1)} at a time, so {slow} new {what} will "
-            f"queue. Fix: run `pulumi up --parallel {max(slow, _SPARE) + _SPARE}`."
+            f"queue. Fix: run `pulumi up --parallel {room_for(slow)}`."
         )

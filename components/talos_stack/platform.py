@@ -1,6 +1,6 @@
 """Everything inside the cluster, installed in the order that the add-ons declare."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import pulumi
@@ -15,12 +15,12 @@ from talos_stack.helm_release import HelmRelease, Planned, ReleaseSettings
 from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets, BootstrapSecretsSettings
 from talos_stack.kubernetes.objects import KubernetesObject, Namespace
 from talos_stack.kubernetes.providers import Bundle, Connection, HandEdits, ServedKinds
-from talos_stack.lifecycle.platform.plan import PlatformPlan
 from talos_stack.lifecycle.platform.recorded import PARTS, PLATFORM
 from talos_stack.lifecycle.platform.wanted import Applied, moved_out, name_of, record_of
 from talos_stack.manifests import Manifests
 from talos_stack.resolver import Resolver
 from talos_stack.roster.cluster import TalosCluster
+from talos_stack.roster.preflight import Checked
 from talos_stack.secrets import Generated
 
 
@@ -30,8 +30,7 @@ class Platform(Component):
         rendering: PlatformRendering,
         talos: TalosCluster,
         resolver: Resolver,
-        plan: PlatformPlan,
-        attempts: Mapping[str, Document],
+        checked: Checked,
         opts: pulumi.ResourceOptions,
     ) -> None:
         stack = rendering.stack
@@ -44,6 +43,8 @@ class Platform(Component):
             enable_secret_mutable=True,
             # Else a field that was changed by hand could never be put back.
             enable_patch_force=True,
+            # Else a refresh would fail while the API is down. See `Receipt` for what this skips.
+            skip_update_unreachable=True,
             opts=opts,
         )
         # What lives only in the cluster goes with it, so `destroy` needs no working API.
@@ -51,8 +52,8 @@ class Platform(Component):
         super().__init__(PLATFORM, part(opts, "platform"), opts.merge(self._inside))
         self.resolver, self.history = resolver, talos.history
         self.connection = Connection(talos.kubeconfig, stack.cluster.node_timeout)
-        self.planned = Planned(plan, talos.history, self.connection)
-        self.rendering, self.attempts = rendering, attempts
+        self.planned = Planned(checked.plan.platform, talos.history, self.connection)
+        self.rendering, self.attempts = rendering, checked.attempts
         self.moved = moved_out(rendering, talos.history)
         self.urls = {name: stack.url_of(one) for name, one in stack.endpoints.items()}
         self.namespaces = {
@@ -86,7 +87,8 @@ class Platform(Component):
         )
         every_step = (step for install in own for step in install.steps)
         if releases := [step.path for step in every_step if isinstance(step, steps.Release)]:
-            HandEdits(releases, self.connection, self.after(*installed.values()))
+            last = self.after(*installed.values())
+            HandEdits(releases, checked.restored, self.connection, last)
         self.register_outputs({"urls": self.urls})
 
     def on_top(self) -> pulumi.ResourceOptions:

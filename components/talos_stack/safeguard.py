@@ -14,11 +14,20 @@ if TYPE_CHECKING:
 
 
 class SafeguardProvider(Provider):
-    pass
+    secret = ("talosconfig",)
+
+    def remove(self, props: Props) -> None:
+        if "machines" in props:
+            from talos_stack.lifecycle.state import Node
+            from talos_stack.roster.resetting import machines_to_reset
+            from talos_stack.talos.talosctl import Talosctl
+
+            nodes = [Node(name, "", *places) for name, places in props["machines"].items()]
+            machines_to_reset(Talosctl(props["talosconfig"]), nodes)
 
 
 class Safeguard(Resource, name="Safeguard", provider=SafeguardProvider):
-    """Makes a refused `destroy` delete nothing.
+    """Makes a `destroy` that is refused, or that cannot reach a machine to reset, delete nothing.
 
     With `--skip-preview`, the engine notices `protect` only on reaching the resource, by which
     time all that depends on it is gone. This one is protected and depends on everything.
@@ -27,13 +36,15 @@ class Safeguard(Resource, name="Safeguard", provider=SafeguardProvider):
     def __init__(
         self,
         stack: "StackSettings",
+        way_to_reset: Props,
         everything: Sequence[pulumi.Resource],
         opts: pulumi.ResourceOptions,
     ) -> None:
-        guard = pulumi.ResourceOptions(
-            depends_on=everything, protect=stack.cluster.deletion_protection
-        )
-        super().__init__(part(opts, "deletion-protection"), {"name": stack.name}, opts.merge(guard))
+        is_protected = stack.cluster.deletion_protection
+        guard = pulumi.ResourceOptions(depends_on=everything, protect=is_protected)
+        # The state shows a program no resource's options.
+        props = {"name": stack.name, **way_to_reset} | ({} if is_protected else {"lifted": True})
+        super().__init__(part(opts, "deletion-protection"), props, opts.merge(guard))
 
 
 class DataGuardProvider(Provider):
@@ -45,9 +56,14 @@ class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
     """Records, before anything changes, which add-ons hold data and which edits are tried."""
 
     def __init__(
-        self, stack: "StackSettings", attempts: Mapping[str, Props], opts: pulumi.ResourceOptions
+        self,
+        stack: "StackSettings",
+        attempts: Mapping[str, Props],
+        opts: pulumi.ResourceOptions,
+        is_frozen: bool,
     ) -> None:
         kept = {key: data for key, addon in stack.platform.items() if (data := addon.kept_data)}
         props: Props = {"name": stack.name, "installed": list(stack.platform), "kept": kept}
         props |= {"attempts": pulumi.Output.secret(dict(attempts))} if attempts else {}
-        super().__init__(part(opts, "data"), props, opts)
+        frozen = pulumi.ResourceOptions(ignore_changes=[*props, "attempts"] if is_frozen else None)
+        super().__init__(part(opts, "data"), props, opts.merge(frozen))

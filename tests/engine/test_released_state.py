@@ -55,6 +55,11 @@ CHANGED_IN = {
         # A refresh finds what was changed by hand, and `up` may put that back.
         "create HandEdits releases",
         "update kubernetes kubernetes",
+        # It notes a finished restore, and fails a run whose edits the provider has skipped.
+        "create Receipt receipt",
+        # `destroy` first sees that it can reach each of the user's own machines.
+        "update Safeguard deletion-protection",
+        "update Intent intent",
     ],
 }
 # The fields of the nodes' configurations that it may change.

@@ -90,7 +90,7 @@ def test_removing_a_node_changes_no_other():
     changed = {
         label for label, one in after.resources.items() if one.inputs != before[label].inputs
     }
-    assert changed == {"Roster roster", "Intent intent"}
+    assert changed == {"Roster roster", "Intent intent", "Safeguard deletion-protection"}
 
 
 def test_boot_image_and_installer_share_a_version_and_a_schematic(graph):

@@ -355,7 +355,7 @@ def live_through_disks(seed, done):
 @pytest.fixture(autouse=True)
 def on_the_model(monkeypatch):
     monkeypatch.setattr(runner, "_carry_out", Cluster.carry_out)
-    monkeypatch.setattr(runner, "_await_new_machines", lambda _: None)
+    monkeypatch.setattr(runner, "await_new_machines", lambda _: None)
     monkeypatch.setattr(runner, "progress", lambda _: None)
 
 

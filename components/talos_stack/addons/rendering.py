@@ -43,13 +43,13 @@ class PlatformRendering:
 
     def objects(self) -> Iterator[Document]:
         """All but those of charts and release manifests."""
-        yield from (document for _, document in self._own_objects())
+        yield from (document for _, document in self.own_objects())
         for step in self.steps:
             yield from step.objects if isinstance(step, Manifests) else ()
 
     def overlaps(self) -> Iterator[Problem]:
         entries = [step for step in self.steps if isinstance(step, Manifests)]
-        own = self._own_objects() if entries else ()
+        own = self.own_objects() if entries else ()
         ours = {Ref.of(document).identity: (document, maker) for maker, document in own}
         for entry in entries:
             for document in entry.objects:
@@ -59,7 +59,7 @@ class PlatformRendering:
                 ):
                     yield from overlap(entry.name, document, *found)
 
-    def _own_objects(self) -> Iterator[tuple[str, Document]]:
+    def own_objects(self) -> Iterator[tuple[str, Document]]:
         """Each with the setting that makes it."""
         for name, level in self.stack.namespaces.items():
             labels = pod_security_labels(level)

@@ -65,8 +65,14 @@ def on(node: str) -> None:
 
 @app.command()
 def rebuild(node: str) -> None:
-    """Wipe a machine and boot it into maintenance mode."""
+    """Wipe a machine's system disk, and boot it into maintenance mode."""
     _tell("rebuild", node=node)
+
+
+@app.command()
+def lose(nodes: list[str]) -> None:
+    """Delete hosted servers, or wipe every disk of your own machines."""
+    _tell("lose", nodes=nodes)
 
 
 @app.command()

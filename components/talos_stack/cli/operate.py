@@ -48,32 +48,11 @@ def restore(
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
 ) -> None:
-    """Wipe etcd on every control plane, and start it again from a snapshot."""
-    from talos_stack.operations.live import LiveStack
+    """Bring the stack back from whatever is left of it, and a snapshot of etcd."""
+    from talos_stack.operations.restore import restore
 
-    with LiveStack.locked(stack, "restore") as live:
-        _restore(live, snapshot, yes)
+    def consent(live: "LiveStack") -> None:
+        if not yes and typer.prompt("Type the cluster's name to go on") != live.settings.name:
+            raise StackError("Nothing was changed.")
 
-
-def _restore(live: "LiveStack", snapshot: str | None, yes: bool) -> None:
-    from talos_stack.lifecycle.observer import ask_etcd
-    from talos_stack.operations import snapshots
-
-    found = snapshots.fetch(live, snapshot)
-    snapshot, content = found.name, found.content
-
-    nodes = [node for node in live.control_planes if live.talosctl.answers(node.address)]
-    if not nodes:
-        raise StackError("No control plane answers. For rebuilt ones, run `pulumi up --refresh`.")
-    print(f"This wipes etcd and all else under /var on {', '.join(one.name for one in nodes)}.")
-    print(f"Whatever changed in Kubernetes after {snapshot} is lost.")
-    if ask_etcd(live.talosctl, nodes).has_quorum:
-        print("etcd has a quorum, so the cluster itself needs no restore.")
-    if "ceph" in live.settings.addons:
-        print("Ceph monitors on these nodes lose their data, too. See docs/day-two.md first.")
-    for node in (one for one in live.control_planes if one not in nodes):
-        print(f"{node.name} does not answer. Wipe it before it starts again.")
-    if not yes and typer.prompt("Type the cluster's name to go on") != live.settings.name:
-        raise StackError("Nothing was changed.")
-    snapshots.restore(live, nodes, content)
-    print(f"Restored. Run `pulumi up --refresh -s {live.name}` to bring back what is newer.")
+    restore(stack, snapshot, consent)

@@ -70,6 +70,15 @@ def revisions(api: KubernetesApi, release: str) -> list[Revision]:
     return sorted(map(Revision, found), key=lambda revision: revision.number)
 
 
+def deployed_everywhere(api: KubernetesApi) -> dict[str, Revision]:
+    """By `namespace/name`."""
+    found = api.list(Ref("v1", "Secret"), labelSelector="owner=helm,status=deployed")
+    return {
+        f"{Ref.of(secret).namespace}/{secret['metadata']['labels']['name']}": Revision(secret)
+        for secret in found
+    }
+
+
 def newest_revision(api: KubernetesApi, release: str) -> int:
     return max((revision.number for revision in revisions(api, release)), default=0)
 

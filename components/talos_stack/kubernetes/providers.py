@@ -7,7 +7,7 @@ import gzip
 import hashlib
 from abc import abstractmethod
 from base64 import b64decode, b64encode
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,12 +16,12 @@ from typing import TYPE_CHECKING, ClassVar
 import pulumi
 
 from talos_stack.component import part
-from talos_stack.documents import Document, dump, load_all
+from talos_stack.documents import Document, dump, load_all, present
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.manifests import Ref, as_lines, from_lines
 from talos_stack.kubernetes.ownership import MANAGER, is_anothers
-from talos_stack.waiting import in_parallel, progress, wait_for
+from talos_stack.waiting import NotYet, in_parallel, progress, wait_for
 
 if TYPE_CHECKING:
     from talos_stack.kubernetes.api import KubernetesApi
@@ -40,7 +40,7 @@ class Connection:
 
 @contextmanager
 def connected(props: Props, if_revoked: str = "") -> Iterator["KubernetesApi"]:
-    """A refresh or a deletion has only the state's kubeconfig, which a rotation may have voided."""
+    """A deletion has only the state's kubeconfig, which a rotation may have voided."""
     from talos_stack.kubernetes.api import KubernetesApi
 
     try:
@@ -51,6 +51,16 @@ def connected(props: Props, if_revoked: str = "") -> Iterator["KubernetesApi"]:
             raise
         cause = "The kubeconfig in the state may be from before cluster.caGeneration was raised"
         raise StackError(f"{error}. {cause}. Fix: {if_revoked}.") from None
+
+
+def _refreshed(props: Props, look: Callable[["KubernetesApi"], Props]) -> Props:
+    """With no API, all stays as it is recorded. The roster reports that as drift."""
+    try:
+        with connected(props) as api:
+            return props | look(api)
+    except NotYet as error:
+        progress(f"warning: {props['name']} was not read back, since {error}.")
+        return props
 
 
 class AppliedProvider(Provider):
@@ -99,8 +109,7 @@ class AppliedProvider(Provider):
             self.applier(api, props["name"], props["timeout"]).prune(from_lines(props["objects"]))
 
     def observe(self, props: Props) -> Props:
-        with connected(props, if_revoked="run `pulumi up` without `--refresh`") as api:
-            return props | {"complete": not self.drifted(api, props)}
+        return _refreshed(props, lambda api: {"complete": not self.drifted(api, props)})
 
     def applier(self, api: "KubernetesApi", name: str, seconds: float) -> "Applier":
         from talos_stack.kubernetes.applier import Applier
@@ -204,7 +213,8 @@ class HandEditsProvider(Provider):
     secret = ("kubeconfig",)
 
     def converge(self, olds: Props | None, news: Props) -> None:
-        if olds and not olds["intact"]:
+        # After a restore, the refresh may have had only the kubeconfig of an address that is gone.
+        if olds and (not olds["intact"] or olds.get("restored") != news.get("restored")):
             from talos_stack.kubernetes.hand_edits import hand_edits, undo
 
             with connected(news) as api:
@@ -215,17 +225,21 @@ class HandEditsProvider(Provider):
     def observe(self, props: Props) -> Props:
         from talos_stack.kubernetes.hand_edits import hand_edits
 
-        with connected(props, if_revoked="run `pulumi up` without `--refresh`") as api:
-            return props | {"intact": not hand_edits(api, props["releases"])}
+        return _refreshed(props, lambda api: {"intact": not hand_edits(api, props["releases"])})
 
 
 class HandEdits(Resource, name="HandEdits", provider=HandEditsProvider):
     """Has a refresh look at the objects of Helm's releases, as the provider does not."""
 
     def __init__(
-        self, releases: Sequence[str], cluster: Connection, opts: pulumi.ResourceOptions
+        self,
+        releases: Sequence[str],
+        restored: str | None,
+        cluster: Connection,
+        opts: pulumi.ResourceOptions,
     ) -> None:
         props = {"name": "releases", "releases": releases, "intact": True, **cluster.props}
+        props |= present(restored=restored)
         super().__init__(part(opts, "releases"), props, opts)
 
 

@@ -59,6 +59,7 @@ class Drift:
     """Empty where nothing differs."""
     suspects: tuple[str, ...]
     """The nodes that the next run has to ask in depth."""
+    missed_api: bool
 
 
 def find_drift(props: Mapping[str, Any], talosctl: Talosctl) -> Drift:
@@ -96,7 +97,9 @@ def judge(recorded: ClusterState, seen: Observation) -> Drift:
         for name, machine in machines.items()
         if machine.differences or machine.is_unsaved or machine.reach is Reach.SILENT
     )
-    return Drift(replace(recorded, nodes=nodes), tuple(findings), tuple(suspects))
+    return Drift(
+        replace(recorded, nodes=nodes), tuple(findings), tuple(suspects), seen.kubelets is None
+    )
 
 
 def _as_recorded(

@@ -8,6 +8,7 @@ from functools import cached_property
 from talos_stack.documents import Document
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.generations import Generations
+from talos_stack.lifecycle.recovery.restore import Restore
 from talos_stack.lifecycle.state import Record
 from talos_stack.lifecycle.state_reading import outputs_in_export, outputs_in_this_stack
 
@@ -85,6 +86,20 @@ class History:
         reached = stored.state_in(self.roster).ca_generation if self.roster else None
         first = found.pop(0, None)
         return Generations(first, found, reached)
+
+    @property
+    def receipt(self) -> Document:
+        return self.dynamic("Receipt", "receipt") or {}
+
+    @property
+    def last_restore(self) -> Restore | None:
+        text = (self.dynamic("Intent", "intent") or {}).get("restore")
+        return Restore.from_text(text) if text else None
+
+    @property
+    def unfinished_restore(self) -> Restore | None:
+        last = self.last_restore
+        return last if last and last.id != self.receipt.get("restored") else None
 
     @cached_property
     def record(self) -> Record:

@@ -9,7 +9,7 @@ from talos_stack.lifecycle.clients import Clients
 from talos_stack.lifecycle.state import Node
 from talos_stack.lifecycle.storage import KINDS
 from talos_stack.lifecycle.storage.base import Access
-from talos_stack.talos.talosctl import CallFailed, attempt
+from talos_stack.talos.talosctl import ETCD_PARTITION, CallFailed, attempt
 from talos_stack.waiting import NotYet
 
 
@@ -57,16 +57,35 @@ def join(clients: Clients, operation: op.Join) -> None:
     clients.wait(f"{operation.names} to join", registered if operation.is_first else joined)
 
 
+def reconnect(clients: Clients, node: Node) -> None:
+    def restart() -> str | None:
+        if node.is_named_wrongly_by(dig(clients.nodes.get(node.name), "spec.providerID", "")):
+            clients.nodes.delete(node.name)
+        heartbeat = clients.nodes.heartbeat(node.name)
+        clients.talosctl.restart_kubelet(node.address)
+        return heartbeat
+
+    def is_heard() -> None:
+        # Until then, the Node says what it said when the snapshot was taken.
+        if not clients.nodes.get(node.name) or clients.nodes.heartbeat(node.name) == before:
+            raise NotYet(f"{node.name} has not been heard from")
+
+    before = clients.wait(f"the kubelet of {node.name} to restart", restart)
+    clients.wait(f"the kubelet of {node.name} to report", is_heard)
+
+
 def rejoin(clients: Clients, node: Node) -> None:
     """With its etcd folder empty, as after it has left, a control plane joins as it boots."""
     clients.talosctl.reboot(node.address)
     try:
         clients.wait(f"{node.name} to join etcd again", lambda: _check_members(clients, (node,)))
     except StackError as error:
+        partitions = attempt(clients.talosctl.system_partitions, node.address) or ()
+        label = ETCD_PARTITION if ETCD_PARTITION in partitions else "EPHEMERAL"
         raise StackError(
             f"{error}. It may still hold the data of its old member. Fix: run `talosctl reset -n "
-            f"{node.address} --graceful=false --reboot --system-labels-to-wipe=EPHEMERAL`, which "
-            "wipes all under /var there, and then `pulumi up`."
+            f"{node.address} --graceful=false --reboot --system-labels-to-wipe={label}`, which "
+            "wipes that partition, and then `pulumi up`."
         ) from None
     # Only a node that is ready is uncordoned.
     clients.wait(f"{node.name} to be ready", lambda: clients.check_ready(node))

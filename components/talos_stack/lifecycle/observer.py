@@ -55,6 +55,9 @@ class Observer:
     def __exit__(self, *_: object) -> None:
         self.disconnect()
 
+    def with_record(self, record: Record) -> "Observer":
+        return Observer(record, self.wanted, self._talosctl, self._configuration, self.rotation)
+
     def disconnect(self) -> None:
         """The next question fetches a new kubeconfig, as each stage of a rotation needs."""
         if self._api:

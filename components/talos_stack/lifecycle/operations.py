@@ -1,7 +1,7 @@
 """The steps of a plan. Each describes itself, and may be run twice."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import ClassVar
 
 from talos_stack.lifecycle.state import Node
@@ -40,6 +40,8 @@ class Install(Operation):
     """While the CAs are being rotated, the stage that each node starts with."""
 
     def action(self) -> str:
+        if not all(node.boots_at for node in self.nodes):
+            return "install Talos on a new machine"
         return f"install Talos on the blank machine at {some([n.boots_at for n in self.nodes])}"
 
 
@@ -47,6 +49,37 @@ class Install(Operation):
 class Bootstrap(Operation):
     def action(self) -> str:
         return "start etcd, and so a new cluster"
+
+
+@dataclass(frozen=True)
+class ClearEtcd(Operation):
+    def action(self) -> str:
+        return "delete what etcd holds, and reboot. All else on the disks stays"
+
+
+@dataclass(frozen=True)
+class RestoreEtcd(Operation):
+    snapshot: str = ""
+    restore: str = ""
+    """The ID that it leaves in the cluster, so that a later try keeps this etcd."""
+    content: bytes = field(default=b"", repr=False, compare=False)
+
+    def action(self) -> str:
+        return f"start etcd from {self.snapshot}"
+
+
+@dataclass(frozen=True)
+class Forget(Operation):
+    def action(self) -> str:
+        return "delete the Node, which the snapshot has and the stack file does not"
+
+
+@dataclass(frozen=True)
+class Reconnect(Operation):
+    """A kubelet registers only as it starts, and a Node can never name another machine."""
+
+    def action(self) -> str:
+        return "restart the kubelet, and replace the Node if that is of an earlier machine"
 
 
 @dataclass(frozen=True)
@@ -277,6 +310,9 @@ class Rotate(Rollout):
 
 @dataclass(frozen=True)
 class RestartPods(Operation):
+    authority: str = field(default="", repr=False)
+    """The CA that they are to get, in PEM. The default is the new one of a rotation."""
+
     def action(self) -> str:
         return "restart each workload with a service account of its own, whose pods hold the old CA"
 

@@ -69,7 +69,7 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
     yield from _recover(now)
     if now.blank and not now.seen.etcd.has_quorum and not now.is_first_run:
         # With no quorum, a blank machine still needs its configuration for a restore.
-        fix = "Revive the others, or run `talos-stack restore`"
+        fix = "Fix: revive the others, or run `talos-stack restore`"
         yield op.Stop((), f"etcd has no quorum ({now.seen.etcd.sick}). {fix}")
         return
     if now.leaving and now.seen.kubelets is None:
@@ -140,6 +140,8 @@ def _recover(now: Situation) -> Iterator[op.Operation]:
     if now.blank:
         stages = tuple(map(now.stage_of, now.blank)) if now.is_rotating else ()
         yield op.Install(tuple(now.blank), stages)
+    if misnamed := now.misnamed:
+        yield op.Reconnect(tuple(misnamed))
     yield from _repairs(now)
     yield from (op.Rejoin((node,)) for node in now.outside_etcd)
     outside = set(now.outside_etcd)

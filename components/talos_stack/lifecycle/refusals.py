@@ -37,6 +37,22 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
     yield from _unchecked_disks(now)
     yield from _new_disks_with_new_kubernetes(now, operations)
     yield from _repartitioned(now)
+    yield from _unfit_machines(now)
+
+
+def lasting_refusals(now: Situation) -> Iterator[str]:
+    """Those that would still hold with a healthy cluster, and so also stop a restore."""
+    if before := now.record.state:
+        yield from _unchangeable(before, now)
+    yield from rotation_refusals(now)
+    yield from firewall_refusals(now)
+    yield from _reused_addresses(now)
+    yield from _talos_versions(now)
+    yield from _kubernetes_step(now) if now.upgrades_kubernetes else ()
+    yield from _unfit_machines(now)
+
+
+def _unfit_machines(now: Situation) -> Iterator[str]:
     for node in now.blank:
         if hardware := now.seen.machine(node).hardware:
             yield from mismatches(node, hardware, now.wanted)
@@ -149,17 +165,23 @@ def _talos_versions(now: Situation) -> Iterator[str]:
         )
 
 
+def _kubernetes_step(now: Situation) -> Iterator[str]:
+    wanted = now.wanted.kubernetes
+    subject = f"cluster.kubernetesVersion = {wanted}"
+    oldest, newest = min(now.kubernetes_versions), max(now.kubernetes_versions)
+    if newest.series > wanted.series:
+        yield _no_way_back(subject, oldest, newest)
+    elif wanted.minor > oldest.minor + 1:
+        nearer = f"{oldest.major}.{oldest.minor + 1}"
+        yield f"{subject}: skips a minor version from {oldest}. Fix: upgrade to {nearer} first."
+
+
 def _kubernetes_versions(now: Situation) -> Iterator[str]:
     wanted, before = now.wanted, now.record.state
     if not now.upgrades_kubernetes or (wanted.is_adopting and not before):
         return
     subject = f"cluster.kubernetesVersion = {wanted.kubernetes}"
-    oldest, newest = min(now.kubernetes_versions), max(now.kubernetes_versions)
-    if newest.series > wanted.kubernetes.series:
-        yield _no_way_back(subject, oldest, newest)
-    elif wanted.kubernetes.minor > oldest.minor + 1:
-        nearer = f"{oldest.major}.{oldest.minor + 1}"
-        yield f"{subject}: skips a minor version from {oldest}. Fix: upgrade to {nearer} first."
+    yield from _kubernetes_step(now)
     if new := [node.name for node in now.joining if not now.is_first_run]:
         yield (
             f"{subject}: changes while nodes are added ({some(new)}), which would run it before "
@@ -318,5 +340,6 @@ def blind_changes(now: Situation) -> Iterator[str]:
     if before.by_name.keys() != wanted.by_name.keys() or (is_edited and not is_way_back):
         yield (
             "No control plane answers, so this change cannot be checked, and `up` refuses it. "
-            "Fix: run `talos-stack doctor`, which names the cause."
+            "Fix: run `talos-stack doctor`, which names the cause. If the machines are lost, run "
+            "`talos-stack restore`."
         )

@@ -125,9 +125,9 @@ def rotate(clients: Clients, operation: op.Rotate, node: Node) -> None:
         clients.wait(f"{node.name} to drop the old Talos CA", has_dropped)
 
 
-def restart_pods(clients: Clients) -> None:
-    assert clients.observer.rotation, "the plan restarts pods only for new CAs"
-    authority = b64decode(clients.observer.rotation.new["k8s"]["cert"]).decode()
+def restart_pods(clients: Clients, operation: op.RestartPods) -> None:
+    rotation = clients.observer.rotation
+    authority = b64decode(rotation.new["k8s"]["cert"]).decode() if rotation else operation.authority
     api = clients.wait("the Kubernetes API", lambda: clients.observer.api)
     restart_api_clients(api, authority, clients.wanted.timeout)
 

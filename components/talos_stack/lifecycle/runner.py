@@ -9,6 +9,7 @@ from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.clients import Clients
 from talos_stack.lifecycle.gates import is_gated, obstacle
 from talos_stack.lifecycle.plan import Plan, plan
+from talos_stack.lifecycle.recovery import etcd
 from talos_stack.lifecycle.situation import Situation
 from talos_stack.lifecycle.state import Node
 from talos_stack.talos.command import CallFailed
@@ -22,7 +23,7 @@ _VOLUME_SECONDS = 180
 def converge(clients: Clients, also: Collection[str] = ()) -> Plan:
     """Plans and runs until nothing is left to do. `also` names more nodes to ask in depth."""
     observer, last = clients.observer, None
-    _await_new_machines(clients)
+    await_new_machines(clients)
     while True:
         planned = plan(observer.record, observer.wanted, observer.everything(also))
         if planned.operations == last:
@@ -45,7 +46,7 @@ def run(clients: Clients, planned: Plan, to_the_end: bool = False) -> bool:
             progress(str(operation))
         _carry_out(clients, operation)
         if isinstance(operation, op.Remove) and operation.is_replaced:
-            _await_new_machines(clients)
+            await_new_machines(clients)
         if operation.ends_the_plan and not to_the_end:
             return False
     return True
@@ -66,7 +67,7 @@ def _pass_gate(clients: Clients, operation: op.Operation, planned: Plan) -> None
     clients.wait(f"a healthy cluster {when} {operation.names or subject}", is_clear)
 
 
-def _await_new_machines(clients: Clients) -> None:
+def await_new_machines(clients: Clients) -> None:
     """A machine that is still booting or installing would look dead."""
     record, wanted, talosctl = clients.observer.record, clients.wanted, clients.talosctl
     # The machine at such a node's old address has to be reset before it can answer at the new.
@@ -115,6 +116,14 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
             on_each(lambda node: membership.install(clients, operation, node))
         case op.Bootstrap():
             on_each(lambda node: membership.bootstrap(clients, node))
+        case op.ClearEtcd():
+            etcd.clear(clients, operation)
+        case op.RestoreEtcd():
+            etcd.restore(clients, operation)
+        case op.Forget():
+            on_each(lambda node: membership.expel(clients, node, is_rebuilt=True))
+        case op.Reconnect():
+            on_each(lambda node: membership.reconnect(clients, node))
         case op.Join():
             membership.join(clients, operation)
         case op.Rejoin():
@@ -150,7 +159,7 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
             clients.wait("the Kubernetes API", lambda: clients.observer.api.check_ready())
             on_each(lambda node: rollout.rotate(clients, operation, node))
         case op.RestartPods():
-            rollout.restart_pods(clients)
+            rollout.restart_pods(clients, operation)
         case op.UpgradeKubernetes():
             talosctl.upgrade_kubernetes(wanted.control_planes[0].address, wanted.kubernetes)
         case op.Retaint():

@@ -121,6 +121,12 @@ class Situation:
         nodes = (node for node in self.wanted.by_name.values() if node not in absent)
         return [node for node in nodes if self.seen.talos_of(node)]
 
+    @property
+    def misnamed(self) -> list[Node]:
+        """Those whose Node is that of an earlier machine, as after a restore by hand."""
+        kubelet = self.seen.kubelet
+        return [n for n in self.present if n.is_named_wrongly_by(kubelet(n.name).provider_id)]
+
     def is_ailing(self, node: Node) -> bool:
         if self.seen.kubelets is None:
             return node.is_control_plane

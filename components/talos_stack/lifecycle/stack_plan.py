@@ -20,6 +20,7 @@ from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
 from talos_stack.lifecycle.platform.plan import PlatformPlan, plan
 from talos_stack.lifecycle.platform.wanted import wanted_contents
+from talos_stack.lifecycle.recovery.restore import Part
 from talos_stack.settings.stack import setting_of
 
 if TYPE_CHECKING:
@@ -57,15 +58,18 @@ def plan_stack(
     platform: PlatformRendering | None,
     attempts: Mapping[str, Document],
     asks_everything: bool = False,
+    restoring: Part | None = None,
 ) -> StackPlan:
     """There is no `platform` for a `TalosCluster` by itself.
 
     Unless it `asks_everything`, a stack whose last run reached its file is asked nothing.
     """
     planned = StackPlan()
+    if (restore := history.unfinished_restore) and not restoring:
+        planned.refusals.append(restore.refusal)
     with ExitStack() as opened:
         observer = cache(lambda: opened.enter_context(forecast.observer()))
-        if asks_everything or not forecast.is_at_rest:
+        if asks_everything or not (forecast.is_at_rest or restoring is Part.STORAGE):
             _plan_nodes(planned, forecast, observer(), asks_everything)
 
         def connect() -> "KubernetesApi":

@@ -56,6 +56,10 @@ class Node:
     def disks_for(self, use: str) -> list[Mapping[str, str]]:
         return [selector for key, selector in self.disks if key == use]
 
+    def is_named_wrongly_by(self, provider_id: str) -> bool:
+        """Whether a Node with this ID is that of an earlier machine."""
+        return bool(self.machine and provider_id) and not provider_id.endswith(f"/{self.machine}")
+
     @property
     def boots_at(self) -> str:
         return self.boot_address or self.address

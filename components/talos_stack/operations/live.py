@@ -72,10 +72,13 @@ class LiveStack:
         return Talosctl(offline.talosconfig(from_provider(generations.machine_secrets)))
 
     @cached_property
-    def history(self) -> History:
+    def resources(self) -> list[Document]:
         exported = json.loads(pulumi("stack", "export", "--show-secrets", "-s", self.name))
-        everything = History.of_export(exported["deployment"].get("resources", ()))
-        return everything.of_cluster(self.settings.name)
+        return list(exported["deployment"].get("resources", ()))
+
+    @cached_property
+    def history(self) -> History:
+        return History.of_export(self.resources).of_cluster(self.settings.name)
 
     def forecast(self) -> Forecast:
         return Forecast(Rendering(self.settings), self.history, self.secret)

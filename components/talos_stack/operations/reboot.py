@@ -19,6 +19,8 @@ def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
     history = live.history
     if not (state := history.record.state):
         raise StackError(f"The stack {live.name} is not up. Run `pulumi up -s {live.name}` first.")
+    if restore := history.unfinished_restore:
+        raise StackError(restore.refusal)
     state = replace(state, timeout=live.settings.cluster.node_timeout, is_adopting=False)
     for name in (name for name in names if name not in state.by_name):
         raise StackError(

@@ -14,6 +14,7 @@ from talos_stack.rehearsal.workspace import MARK
 
 if TYPE_CHECKING:
     from talos_stack.rehearsal.kubernetes.cluster import Cluster
+    from talos_stack.rehearsal.sites.base import SiteStandIn
 
 URL = "http://lab.invalid"
 
@@ -27,7 +28,7 @@ def ask(action: str, arguments: dict[str, object]) -> str:
     return answer.text
 
 
-def obey(cluster: "Cluster", request: Request) -> Answer:
+def obey(cluster: "Cluster", site: "SiteStandIn", request: Request) -> Answer:
     given, fleet, steps = request.json, cluster.fleet, cluster.fleet.steps
     try:
         match request.path[1:]:
@@ -52,6 +53,9 @@ def obey(cluster: "Cluster", request: Request) -> Answer:
                 fleet.reboot(fleet.labelled(given["node"]))
             case "rebuild":
                 fleet.rebuild(fleet.labelled(given["node"]))
+            case "lose":
+                for machine in [fleet.labelled(node) for node in dict.fromkeys(given["nodes"])]:
+                    site.lose(machine)
             case "unfit":
                 fleet.labelled(given["node"]).unfit_versions.add(given["version"])
             case "move":

@@ -182,7 +182,7 @@ class Lab:
         self._downloads = Downloads(self.upstream, self.coverage, self.project.settings)
         self._downloads.serve_on(self.web)
         self.web.serve(factory.URL, partial(factory.answer, self.fleet))
-        self.web.serve(control.URL, partial(control.obey, self.cluster))
+        self.web.serve(control.URL, partial(control.obey, self.cluster, site))
         self.issuer = Issuer(self.cluster, self.web)
         talos_api: TalosApi = self._keep(TalosApi(self.fleet, control_plane, self.workspace))
         self.proxy.routers += [

@@ -39,6 +39,8 @@ STEPS = {
     "reboot": "machines rebooted",
     "leave-etcd": "members left etcd",
     "reset": "machines reset",
+    "clear-etcd": "etcd's folder emptied",
+    "kubelet": "kubelets restarted",
     "snapshot": "etcd snapshot taken",
     "bucket": "objects written to a bucket",
     "uninstall": "charts and objects removed",

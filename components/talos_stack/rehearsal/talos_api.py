@@ -18,6 +18,7 @@ from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.fleet import TRY_SECONDS, Fleet
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 from talos_stack.rehearsal.talos.messages import MESSAGES
+from talos_stack.rehearsal.talos.own_pods import ETCD_FOLDER
 from talos_stack.rehearsal.talos.resources import Resources
 from talos_stack.rehearsal.talos.services import containers, log, services
 from talos_stack.rehearsal.workspace import Workspace
@@ -57,11 +58,13 @@ class TalosApi:
             "EtcdStatus": (self._status, "Empty", "Status"),
             "ImagePull": (self._older_pull, "OlderPullRequest", "Done"),
             "Kubeconfig": (self._kubeconfig, "Empty", "Data"),
+            "List": (self._list, "ListRequest", "FileInfo"),
             "Logs": (lambda machine, request: log(machine, request.id), "LogsRequest", "Data"),
             "Read": (self._read, "ReadRequest", "Data"),
             "Reboot": (lambda machine, _: fleet.reboot(machine), "Empty", "Done"),
             "Reset": (self._reset, "ResetRequest", "Done"),
             "ServiceList": (self._services, "Empty", "Services"),
+            "ServiceRestart": (self._restart, "ServiceRequest", "Done"),
             "Shutdown": (lambda machine, _: fleet.switch_off(machine), "Empty", "Done"),
             "Upgrade": (self._upgrade, "UpgradeRequest", "Done"),
             "Version": (self._version, "Empty", "Version"),
@@ -128,7 +131,9 @@ class TalosApi:
                 for start in range(0, len(result), _CHUNK):
                     yield MESSAGES["Data"](bytes=result[start : start + _CHUNK])
             elif isinstance(result, list):
-                yield from (MESSAGES[answered](**one) for one in result)
+                is_marked = answered == "FileInfo" and "nodes" in metadata
+                origin = {"metadata": {"hostname": metadata["nodes"]}} if is_marked else {}
+                yield from (MESSAGES[answered](**origin, **one) for one in result)
             elif f"{answered}List" not in MESSAGES:
                 yield MESSAGES[answered](**result)
             else:
@@ -203,7 +208,8 @@ class TalosApi:
     def _snapshot(self, machine: Machine, _: Any) -> bytes:
         self._fleet.etcd.member_on(machine)
         with self._fleet.steps.run("snapshot", machine.label):
-            return self._control_plane.snapshot()
+            self._fleet.on_snapshot(snapshot := self._control_plane.snapshot())
+            return snapshot
 
     def _kubeconfig(self, machine: Machine, _: Any) -> bytes:
         if not machine.is_control_plane:
@@ -231,8 +237,23 @@ class TalosApi:
             raise Refusal(f"the lab's machines have no file {request.path}", "NOT_FOUND")
         return f"{machine.boot_id}\n".encode()
 
+    def _list(self, machine: Machine, request: Any) -> list[Document]:
+        if machine.stage is Stage.MAINTENANCE:
+            raise Refusal(_NOT_IN_MAINTENANCE, "UNIMPLEMENTED")
+        if request.root != ETCD_FOLDER:
+            raise Refusal(f"the lab's machines have no folder {request.root}", "NOT_FOUND")
+        names = [".", "member"] if machine.etcd_id else ["."]
+        return [{"name": f"{ETCD_FOLDER}/{n}", "relative_name": n, "is_dir": True} for n in names]
+
+    def _restart(self, machine: Machine, request: Any) -> None:
+        if request.id != "kubelet":
+            raise Refusal(f'service "{request.id}" doesn\'t support stop operation via API')
+        self._fleet.restart_kubelet(machine)
+
     def _reset(self, machine: Machine, request: Any) -> None:
         wipe = [partition.label for partition in request.partitions if partition.wipe]
+        for label in (label for label in wipe if label not in machine.provision().partitions):
+            raise Refusal(f'failed to reset: volume "{label}" is not located')
         self._fleet.reset(machine, wipe, request.graceful, request.reboot)
 
     def _wipe(self, machine: Machine, request: Any) -> None:

@@ -2,21 +2,24 @@
 
 import atexit
 import hashlib
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import chain
 
 import pulumi
 import pulumiverse_talos as talos
 
 from talos_stack.component import Component
-from talos_stack.documents import Document, dump
+from talos_stack.documents import Document, dump, present
 from talos_stack.dynamic import Props
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.packing import packed
+from talos_stack.lifecycle.recovery.restore import Part, is_restoring_nodes
 from talos_stack.lifecycle.wanted import wanted_state
 from talos_stack.references import Reference, references_in
 from talos_stack.resolver import Resolver
@@ -24,7 +27,7 @@ from talos_stack.roster.deletions import hold_deletions
 from talos_stack.roster.keys import Keys
 from talos_stack.roster.node import NodeSettings, TalosNode
 from talos_stack.roster.preflight import Checked, preflight
-from talos_stack.roster.resources import Intent, IntentProvider, Roster
+from talos_stack.roster.resources import RESTORE, STAND_STILL, Intent, IntentProvider, Roster
 from talos_stack.settings.routing import PEER_ROUTES
 from talos_stack.spec import ClusterSpec
 from talos_stack.talos.backup_key import BackupKey
@@ -67,6 +70,7 @@ class TalosCluster(Component):
         checked = checked or preflight(
             settings.spec, History.of_this_stack().of_cluster(stack.name, f"{name}-")
         )
+        self._checked = checked
         self._rendering, self.history = rendering, history = checked.rendering, checked.history
         self._machines = machines = {
             node: _machine(one, settings.machines.get(node))
@@ -95,7 +99,9 @@ class TalosCluster(Component):
         images = [one for n in stack.nodes for one in self._factory.register(stack.image_of(n))]
         first = pulumi.ResourceOptions(depends_on=[*self.nodes.values(), *dict.fromkeys(images)])
         self.roster = Roster(self.part("roster"), self._roster(intent), protected.merge(first))
-        if not self._wanted.resets_machines:
+        # The targets of a restore's earlier parts hold no deletion.
+        may_delete = not checked.assignment or checked.assignment.part is Part.REST
+        if may_delete and not self._wanted.resets_machines:
             hold_deletions(history.record, machines, intent, self.roster)
 
         # The provider fetches one only once, so each generation of the CAs has its own.
@@ -108,6 +114,9 @@ class TalosCluster(Component):
         kubeconfig.apply(lambda text: atexit.register(remove_copies_of, text))
         for earlier in history.every("talos:cluster/kubeconfig:Kubeconfig").values():
             atexit.register(remove_copies_of, earlier.get("kubeconfigRaw", ""))
+        if history.last_restore or checked.assignment:
+            # A restore may have had to take a new API address.
+            kubeconfig = kubeconfig.apply(lambda text: self.endpoint.apply(partial(_aimed, text)))
         self.kubeconfig = pulumi.Output.secret(kubeconfig)
         self.register_outputs({"endpoint": self.endpoint})
 
@@ -120,8 +129,21 @@ class TalosCluster(Component):
             "kubeconfig": self.kubeconfig,
         }
 
+    @property
+    def way_to_reset(self) -> Props:
+        """Where `destroy` finds the user's own machines, and the keys to ask them with."""
+        if not self._wanted.resets_machines:
+            return {}
+        places = {node.name: [node.address, node.boot_address] for node in self._wanted.nodes}
+        return {"machines": places, "talosconfig": self.talosconfig}
+
     def _intent(self) -> Props:
         wanted, machines = self._wanted, self._machines
+        assignment = self._checked.assignment
+        restore = assignment.restore if assignment else self.history.last_restore
+        boot_addresses = {
+            node.name: node.boot_address for node in wanted.nodes if node.boot_address
+        }
         return {
             "name": wanted.name,
             # A takeover that failed must leave the cluster to its owner.
@@ -135,6 +157,7 @@ class TalosCluster(Component):
             },
             "talosconfig": self.talosconfig,
             **self._keys.rotation,
+            **present(restore=restore and restore.as_text(), bootAddresses=boot_addresses),
             **dict.fromkeys(IntentProvider.computed),
         }
 
@@ -160,9 +183,16 @@ class TalosCluster(Component):
                 {one.name: self._resolver.secrets[one.name] for one in rendering.secrets}
             ),
             "serverDeleter": pulumi.Output.secret(self._server_deleter),
+            **present(errand=self._errand),
             "talosconfig": self.talosconfig,
             **self._keys.rotation,
         }
+
+    @property
+    def _errand(self) -> str | None:
+        if is_restoring_nodes(self._stack.name):
+            return RESTORE
+        return STAND_STILL if self._checked.only_unprotects else None
 
     def _talosconfig(self) -> pulumi.Output[str]:
         stack, machines = self._stack, self._machines
@@ -212,6 +242,10 @@ class TalosCluster(Component):
             by_roster=not was_sent,
         )
         return TalosNode(self.part(node.name), settings, self.after())
+
+
+def _aimed(kubeconfig: str, endpoint: str) -> str:
+    return re.sub(r"(?m)(?<=server: )\S+$", lambda _: endpoint, kubeconfig)
 
 
 def _machine(rendered: NodeRendering, given: Machine | None) -> Machine:

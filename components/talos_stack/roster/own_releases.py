@@ -20,6 +20,7 @@ from talos_stack.lifecycle.platform.changes import Change, Uninstall, changes
 from talos_stack.lifecycle.platform.contents import Contents, Owner, Release
 from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.lifecycle.platform.plan import PlatformPlan, plan
+from talos_stack.lifecycle.recovery.restore import is_restoring_nodes
 from talos_stack.lifecycle.stack_plan import StackPlan, clear_the_way, findings_of
 from talos_stack.roster.announcing import announce
 
@@ -88,6 +89,8 @@ class OwnReleases:
             self._announced(planned, provider)
 
     def _plan(self, found: list[Change], provider: str | None) -> PlatformPlan:
+        if is_restoring_nodes():
+            return PlatformPlan()
         with ExitStack() as opened:
             try:
                 api = opened.enter_context(self._connect(provider)) if found else None

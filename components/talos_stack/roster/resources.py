@@ -14,6 +14,7 @@ from talos_stack.documents import dig, load_all
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.lifecycle.packing import unpacked
+from talos_stack.lifecycle.recovery.restore import Assignment, is_restoring_nodes
 from talos_stack.waiting import in_parallel, progress
 
 if TYPE_CHECKING:
@@ -21,11 +22,14 @@ if TYPE_CHECKING:
     from talos_stack.talos.authorities import Rotation
     from talos_stack.talos.talosctl import Talosctl
 
+RESTORE, STAND_STILL = "restore", "stand still"
+"""The errands that a run may have for the roster, in place of reaching the stack file."""
 # A change of any other prop, such as a renewed certificate, needs no node.
 _CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", "patches", "drift")
 _DRIFT_HEADING = "The nodes differ from what the last successful `up` left:"
 # A preview shows these from the inputs, so the outputs need no copy of them.
 _ONLY_SHOWN = dict.fromkeys(("roleFields", "nodeFields"))
+_NOT_KEPT = _ONLY_SHOWN | {"errand": None}
 
 
 class RosterProvider(Provider):
@@ -39,8 +43,11 @@ class RosterProvider(Provider):
         return super().diff(_id, unpacked(_olds), unpacked(_news))
 
     def converge(self, olds: Props | None, news: Props) -> Props:
+        errand = news.get("errand")
+        if olds and errand == STAND_STILL:
+            return dict.fromkeys(news) | olds
         olds, news = olds and unpacked(olds), unpacked(news)
-        if olds and all(olds.get(key) == news.get(key) for key in _CALLS_FOR_WORK):
+        if olds and not errand and all(olds.get(key) == news.get(key) for key in _CALLS_FOR_WORK):
             return {"fingerprints": olds.get("fingerprints", {}), **_ONLY_SHOWN}
         from talos_stack.lifecycle import runner, stored
         from talos_stack.lifecycle.clients import Clients
@@ -63,6 +70,10 @@ class RosterProvider(Provider):
         with Observer(record, wanted, talosctl, configurations.of, rotation) as observer:
             secrets = [*news["secrets"].values(), *(olds or {}).get("secrets", {}).values()]
             clients = Clients(observer, talosctl, configurations.of, delete, secrets)
+            if olds and errand == RESTORE and (assignment := Assignment.of_this_run(wanted.name)):
+                from talos_stack.roster.restoring import restore_nodes
+
+                return restore_nodes(clients, assignment, olds, news) | _NOT_KEPT
             behind = runner.converge(clients, also).behind
 
         def reached(node: "Node") -> "Node":
@@ -81,6 +92,9 @@ class RosterProvider(Provider):
         from talos_stack.talos.talosctl import Talosctl
 
         _remove_kubeconfigs(props)
+        if is_restoring_nodes(props["name"]):
+            # The restore asks every node anyway, and each that is gone costs a timeout.
+            return props
         state, talosctl = stored.state_in(props), Talosctl(props["talosconfig"])
 
         def is_blank(node: "Node") -> bool:
@@ -95,23 +109,18 @@ class RosterProvider(Provider):
         if drift.findings:
             progress("\n".join([_DRIFT_HEADING, *(f"- {line}" for line in drift.findings)]))
             observed["drift"] = {"nodes": list(drift.suspects), "findings": list(drift.findings)}
+            observed["drift"] |= {"missedApi": True} if drift.missed_api else {}
         if drift.state != state:
             observed["state"] = stored.as_text(drift.state)
         return observed
 
     def remove(self, props: Props) -> None:
         from talos_stack.lifecycle import stored
+        from talos_stack.roster.resetting import reset_machines
 
         _remove_kubeconfigs(props)
         if (state := stored.state_in(props)).resets_machines:
-            failures = _reset(props, {one.name: one.address for one in state.nodes})
-            for name, reason in failures.items():
-                if "unknown authority" in reason:
-                    # Only the intent, which goes next, has the keys of an unfinished rotation.
-                    fix = "Unless a rotation of this stack's gave it that, wipe it before reuse."
-                    progress(f"warning: {name} has another certificate authority. {fix}")
-                else:
-                    progress(f"warning: {name} was not reset, so wipe it before reuse: {reason}")
+            reset_machines(_talosctl(props), state.nodes)
 
 
 class Roster(Resource, name="Roster", provider=RosterProvider):
@@ -142,8 +151,16 @@ class IntentProvider(Provider):
         return {"revision": revision, "departed": departed}
 
     def remove(self, props: Props) -> None:
+        from talos_stack.lifecycle.state import Node
+        from talos_stack.roster.resetting import reset_machines
+
         if props["resetMachines"]:
-            _reset(props, {n: one["address"] for n, one in props["nodes"].items()})
+            boots = props.get("bootAddresses", {})
+            nodes = [
+                Node(name, entry["role"], entry["address"], boots.get(name, ""))
+                for name, entry in props["nodes"].items()
+            ]
+            reset_machines(_talosctl(props), nodes)
 
 
 class Intent(Resource, name="Intent", provider=IntentProvider):
@@ -171,22 +188,6 @@ def _talosctl(props: Props) -> "Talosctl":
 
     rotation = _rotation(props)
     return for_any_stage(rotation) if rotation else Talosctl(props["talosconfig"])
-
-
-def _reset(props: Props, addresses: dict[str, str]) -> dict[str, str]:
-    """Resets every node that answers. Returns the others, each with the reason."""
-    from talos_stack.talos.talosctl import CallFailed
-
-    talosctl = _talosctl(props)
-
-    def failure(name: str) -> str | None:
-        try:
-            talosctl.reset(addresses[name])
-        except CallFailed as error:
-            return str(error)
-        return None
-
-    return {name: reason for name, reason in in_parallel(failure, addresses).items() if reason}
 
 
 def _remove_kubeconfigs(props: Props) -> None:

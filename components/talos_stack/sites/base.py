@@ -1,7 +1,8 @@
 """The seam between a site and everything else."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pkgutil import resolve_name
 from typing import Any
 
@@ -15,6 +16,25 @@ from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.floating_ip import AddressSource, FloatingIp
 from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.node import Machine
+
+
+@dataclass(frozen=True)
+class Remains:
+    """What a restore has found."""
+
+    missing: Mapping[str, list[str]]
+    """The names of the site's resources that it will make again, by their kind."""
+    survivors: list[str]
+    """The nodes that keep their machines."""
+    runs_this_cluster: Callable[[str], bool]
+    """Asks the machine at an address."""
+
+
+@dataclass(frozen=True)
+class SiteRepair:
+    refusals: Sequence[str] = ()
+    steps: Mapping[str, Callable[[], None]] = field(default_factory=dict)
+    """What has to be done before Pulumi can make the rest, each by its line in the plan."""
 
 
 class Site(Component, ABC):
@@ -49,6 +69,13 @@ class Site(Component, ABC):
     def refusals(cls, stack: StackSettings, history: History) -> Iterable[str]:
         """The changes that this site cannot take. It is asked before anything is made."""
         return ()
+
+    @classmethod
+    def repair(
+        cls, stack: StackSettings, history: History, secret: Callable[[str], str], remains: Remains
+    ) -> SiteRepair:
+        """The site's own part in a restore."""
+        return SiteRepair()
 
     def boot_image(self, node: Node) -> pulumi.Output[str]:
         image = self.stack.image_of(node)

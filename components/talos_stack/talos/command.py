@@ -32,7 +32,7 @@ class File(NamedTuple):
     """An argument that is passed as a file, since it holds secrets."""
 
     flag: str
-    text: str
+    content: str | bytes
 
 
 def talosctl(
@@ -42,7 +42,7 @@ def talosctl(
         command, descriptors = ["talosctl"], []
         for argument in arguments:
             if isinstance(argument, File):
-                descriptors.append(open_files.enter_context(_nameless_file(argument.text)))
+                descriptors.append(open_files.enter_context(_nameless_file(argument.content)))
                 argument = f"{argument.flag}/dev/fd/{descriptors[-1]}"
             command.append(argument)
         try:
@@ -75,9 +75,9 @@ def last_version_in(output: str) -> Version:
 
 
 @contextmanager
-def _nameless_file(text: str) -> Iterator[int]:
+def _nameless_file(content: str | bytes) -> Iterator[int]:
     """A file with no name, so that not even a killed run leaves a secret behind."""
-    with tempfile.TemporaryFile("w+", encoding="utf-8") as file:
-        file.write(text)
+    with tempfile.TemporaryFile() as file:
+        file.write(content.encode() if isinstance(content, str) else content)
         file.seek(0)
         yield file.fileno()

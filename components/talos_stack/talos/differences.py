@@ -70,6 +70,10 @@ class Difference:
         return bool(_KUBERNETES_IMAGE.fullmatch(self.field))
 
     @property
+    def moves_the_api(self) -> bool:
+        return self.field == "cluster.controlPlane.endpoint"
+
+    @property
     def closes_to_workloads(self) -> bool:
         return self.field == "cluster.allowSchedulingOnControlPlanes" and self.verb != "added"
 

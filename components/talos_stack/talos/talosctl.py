@@ -22,6 +22,9 @@ from talos_stack.waiting import in_parallel
 
 Answer = TypeVar("Answer")
 
+ETCD_FOLDER, ETCD_PARTITION = "/var/lib/etcd", "ETCD"
+# From Talos 1.14 on, each of the last four may have a partition of its own.
+_SYSTEM_VOLUMES = ("STATE", "EPHEMERAL", ETCD_PARTITION, "CRI", "KUBELET", "LOG")
 _OPERATION = 1800
 # `talosctl get` asks one node after another, so a node that hangs holds up those of its call.
 _NODES_PER_CALL = 25
@@ -83,6 +86,10 @@ class Talosctl:
         """That of its service, which is `Preparing` for as long as it has no data."""
         found = re.search(r"(?m)^\S+ +etcd +(\w+)", self.run(address, "service").stdout)
         return found[1] if found else "Waiting"
+
+    def holds_etcd_data(self, address: str) -> bool:
+        rows = self.run(address, "list", ETCD_FOLDER).stdout.splitlines()
+        return any(row.split()[-1] not in ("NAME", ".") for row in rows)
 
     def bootstrap(self, address: str) -> None:
         try:
@@ -181,6 +188,9 @@ class Talosctl:
     def reboot(self, address: str) -> None:
         self.run(address, "reboot", "--wait=false")
 
+    def restart_kubelet(self, address: str) -> None:
+        self.run(address, "service", "kubelet", "restart", timeout=120)
+
     def forfeit_leadership(self, address: str) -> None:
         self.run(address, "etcd", "forfeit-leadership")
 
@@ -193,12 +203,23 @@ class Talosctl:
     def snapshot(self, address: str, file: Path) -> None:
         self.run(address, "etcd", "snapshot", str(file), timeout=_OPERATION)
 
-    def recover(self, address: str, file: Path) -> None:
-        self.run(address, "bootstrap", f"--recover-from={file}", timeout=_OPERATION)
+    def recover(self, address: str, snapshot: bytes) -> None:
+        self.run(address, "bootstrap", File("--recover-from=", snapshot), timeout=_OPERATION)
 
-    def reset(self, address: str, partitions: str = "STATE,EPHEMERAL") -> None:
-        """By default back to maintenance mode. Data disks and the installed system stay."""
-        wipe = f"--system-labels-to-wipe={partitions}"
+    def system_partitions(self, address: str) -> list[str]:
+        """The labels of those that hold something of the cluster."""
+        statuses = self.get(address, "volumestatuses")
+        return [label for label in _SYSTEM_VOLUMES if dig(statuses, (label, "location"))]
+
+    def reset(self, address: str) -> None:
+        """Back to maintenance mode. Data disks and the installed system stay."""
+        self.wipe(address, self.system_partitions(address))
+
+    def wipe(self, address: str, partitions: Sequence[str]) -> None:
+        # With no label, Talos would wipe every disk.
+        if not partitions:
+            raise CallFailed("it has not found its partitions yet")
+        wipe = f"--system-labels-to-wipe={','.join(partitions)}"
         self.run(address, "reset", "--graceful=false", "--reboot", "--wait=false", wipe)
 
     def run(

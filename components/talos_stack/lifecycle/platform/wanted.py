@@ -3,9 +3,9 @@
 import hashlib
 import json
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import replace
-from typing import cast
+from typing import Any, cast
 
 from talos_stack.addons import install as steps
 from talos_stack.addons.base import Addon
@@ -89,7 +89,10 @@ def record_of(platform: PlatformRendering, key: str) -> Document:
 
 
 def next_attempts(
-    platform: PlatformRendering, history: History, secret: Callable[[str], str | None]
+    platform: PlatformRendering,
+    history: History,
+    secret: Callable[[str], str | None],
+    rolled_back: Collection[str] = (),
 ) -> dict[str, Document]:
     """A run that fails halfway saves nothing of a resource. So each edit first raises a revision.
 
@@ -101,11 +104,12 @@ def next_attempts(
     for step in (step for step in platform.steps if isinstance(step, Applied | steps.Release)):
         name, digest = name_of(step), _digest(step, secret)
         last = before.get(name)
-        if last and (last["digest"] == digest or step in frozen):
+        is_behind = isinstance(step, steps.Release) and step.path in rolled_back
+        if last and ((last["digest"] == digest and not is_behind) or step in frozen):
             found[name] = last
         elif isinstance(step, steps.Release):
             # A release from before 0.3.0 starts at 0, which leaves it unchanged.
-            first = int(step.path not in history.releases)
+            first = int(is_behind or step.path not in history.releases)
             found[name] = {"digest": digest, "revision": last["revision"] + 1 if last else first}
         else:
             objects = [*unfinished.get(name, {}).get("objects", ()), *as_lines(_refs_of(step))]
@@ -139,6 +143,15 @@ def _digest(step: Applied | steps.Release, secret: Callable[[str], str | None]) 
         content = [step.release.url, step.copy, step.patches]
     else:
         content = [step.namespace, step.objects]
+    return _digest_of(content, secret)
+
+
+def objects_digest(platform: PlatformRendering, secret: Callable[[str], str | None]) -> str:
+    """Of the objects that Pulumi's provider applies one by one."""
+    return _digest_of([document for _, document in platform.own_objects()], secret)
+
+
+def _digest_of(content: list[Any], secret: Callable[[str], str | None]) -> str:
     known = {ref: secret(ref.name) for ref in references_in(content) if ref.kind == "secret"}
     text = json.dumps(resolve(content, known), default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]

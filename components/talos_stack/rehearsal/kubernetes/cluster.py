@@ -43,11 +43,15 @@ class Cluster:
         """What the lab would have refused, had a real plugin asked it."""
         self._fronts_api, self._holds = fronts_api, holds
         self._has_foreign_cni = False
+        self._at_snapshots: dict[
+            int, tuple[dict[tuple[str, str], Release], dict[Ref, Document]]
+        ] = {}
+        """What the lab itself knew of the cluster when each snapshot was taken."""
         self._founder: Configuration | None = None
         self.storage = Storage(fleet, control_plane, releases)
         self.kubelets.chores += [self.storage.tick, self._offer_talos_api]
         fleet.on_change = self._report
-        fleet.on_bootstrap = self._start
+        fleet.on_bootstrap, fleet.on_snapshot = self._start, self._remember
         fleet.on_api_server = control_plane.take_trust
         fleet.on_arguments = control_plane.take_login
         fleet.crash_of = lambda pod: pod.crash(releases.workspace)
@@ -198,6 +202,9 @@ class Cluster:
             return f"no kube-apiserver runs at {host}"
         return None if self.control_plane.is_up else "kube-apiserver has not started"
 
+    def _remember(self, snapshot: bytes) -> None:
+        self._at_snapshots[hash(snapshot)] = dict(self.releases.installed), dict(self.objects)
+
     def _start(self, machine: Machine, snapshot: bytes | None) -> None:
         founder = self._founder = machine.config
         endpoint = urlsplit(founder.get("cluster.controlPlane.endpoint"))
@@ -208,12 +215,16 @@ class Cluster:
         addresses = [address for one in (machine, *others) for address in one.addresses]
         self.control_plane.stop()
         self.kubelets.forget()
-        if snapshot is None:
-            self.releases.installed.clear()
-            self.objects.clear()
+        installed, objects = self._at_snapshots.get(
+            hash(snapshot), (self.releases.installed, self.objects)
+        )
+        self.releases.installed, self.objects = (
+            (dict(installed), dict(objects)) if snapshot else ({}, {})
+        )
 
         def start() -> None:
             self.control_plane.start(founder, addresses, snapshot)
+            self.kubelets.forget(Ref.of(node).name for node in self.every("v1", "Node"))
             self.kubelets.report()
 
         self.fleet.steps.later("api", machine.label, start)

@@ -1,7 +1,7 @@
 """What the kubelets would tell the API: their Nodes, their heartbeats, and that a pod is gone."""
 
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
@@ -28,17 +28,17 @@ class Kubelets:
         self._fleet, self._control_plane, self._has_cni = fleet, control_plane, has_cni
         self._told: dict[str, Document] = {}
         self._made: dict[Machine, tuple[object, Document]] = {}
-        self._registered: set[str] = set()
+        self._registered: set[tuple[str, int]] = set()
         self._mirrors = MirrorPods(control_plane)
         self._lock = threading.Lock()
         self.chores: list[Callable[[], None]] = []
         """What else the cluster does by itself, at every tick."""
         threading.Thread(target=self._tick, daemon=True).start()
 
-    def forget(self) -> None:
+    def forget(self, nodes: Iterable[str] = ()) -> None:
+        """For a new etcd, which holds these Nodes. Those that no kubelet reports go silent."""
         with self._lock:
-            self._told.clear()
-            self._registered.clear()
+            self._told = {name: {} for name in nodes}
             self._mirrors.forget()
 
     def report(self) -> None:
@@ -62,18 +62,18 @@ class Kubelets:
         if machine not in self._made or self._made[machine][0] != causes:
             self._made[machine] = causes, self._node(machine)
         api, node = self._control_plane.api, self._made[machine][1]
-        if self._told.get(machine.name) == node:
+        if self._told.get(machine.name) == node and machine.kubelet_run in self._registered:
             return
         ref = Ref.of(node)
         if (known := api.get(ref)) is None:
             # A kubelet registers, and sets its taints, only as it starts.
-            if machine.boot_id in self._registered:
+            if machine.kubelet_run in self._registered:
                 return
             bare = manifest(ref, spec=at_registration(machine), status=node["status"])
             api.request("POST", api.path(Ref("v1", "Node")), bare)
         elif machine.is_control_plane:
             self._retaint(known, node["spec"]["taints"])
-        self._registered.add(machine.boot_id)
+        self._registered.add(machine.kubelet_run)
         api.apply(node | {"spec": {}, "status": {}}, "talos")
         since = {"lastTransitionTime": timestamp()}
         conditions = [condition | since for condition in node["status"]["conditions"]]

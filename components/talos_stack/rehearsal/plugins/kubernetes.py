@@ -55,6 +55,11 @@ class KubernetesPlugin(Plugin):
             except StackError as error:
                 self._unreachable = str(error)
 
+    @property
+    def skips_everything(self) -> bool:
+        is_set_up = "kubeconfig" in self._settings and self._settings["kubeconfig"] != rpc.UNKNOWN
+        return is_set_up and bool(self._unreachable) and self._is_on("skipUpdateUnreachable")
+
     def replaced_by(self, olds: Document, news: Document) -> list[str]:
         if "clusterIdentifier" in olds and "clusterIdentifier" in news:
             same = olds["clusterIdentifier"] == news["clusterIdentifier"]

@@ -94,6 +94,11 @@ class Plugin:
         """The provider's own settings that changed so as to replace all that it made."""
         return []
 
+    @property
+    def skips_everything(self) -> bool:
+        """It then takes each resource to be as the state has it, whatever the program asks."""
+        return False
+
     def resource(self, token: str) -> Resource | None:
         return self.resources.get(token)
 

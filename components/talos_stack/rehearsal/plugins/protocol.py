@@ -96,6 +96,8 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
 
     @_call
     def Check(self, request: Any) -> Any:
+        if self._plugin.skips_everything:
+            return provider_pb2.CheckResponse(inputs=request.olds)
         problems = misfits(_read(request.news), self._resource(request.urn).inputs)
         failures = [provider_pb2.CheckFailure(reason=problem) for problem in problems]
         return provider_pb2.CheckResponse(inputs=request.news, failures=failures)
@@ -141,6 +143,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         if not outputs and resource.imported:
             found: Any = resource.imported(request.id)
             return provider_pb2.ReadResponse(id=found[0], inputs=found[1], properties=found[2])
+        if self._plugin.skips_everything:
+            return provider_pb2.ReadResponse(
+                id=request.id, properties=request.properties, inputs=request.inputs
+            )
         if not resource.exists(request.id, outputs):
             return provider_pb2.ReadResponse()
         sent, kept = map(json_format.MessageToDict, (request.inputs, request.properties))

@@ -55,6 +55,10 @@ class SiteStandIn(ABC):
         """Called before a machine is looked for."""
         return
 
+    def lose(self, machine: Machine) -> None:
+        """A hosted site deletes it, as in its console."""
+        self.fleet.rebuild(machine, keeps_data_disks=False)
+
     def screen(self, address: str, port: int) -> None:
         """Refuses an administrator's connection that the site's own firewall would drop."""
         return

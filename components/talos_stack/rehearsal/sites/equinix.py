@@ -50,6 +50,10 @@ class Equinix(SiteStandIn):
     def services(self) -> dict[str, Service]:
         return {equinix_api.URL: equinix_api.EquinixApi(self._plugin())}
 
+    def lose(self, machine: Machine) -> None:
+        identity = next(key for key, device in self.devices.items() if device is machine)
+        self._delete_device(identity, {"hostname": machine.label})
+
     def _plugin(self) -> WithToken:
         resources = {
             "equinix-metal:index/device:Device": Resource(
@@ -70,6 +74,7 @@ class Equinix(SiteStandIn):
                 self._open_session,
                 ("deviceId", "addressFamily"),
                 delete=lambda identity, _: self.sessions.__delitem__(identity),
+                exists=lambda _, session: session["deviceId"] in self.devices,
             ),
         }
         functions = {

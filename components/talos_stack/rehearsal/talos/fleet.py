@@ -3,6 +3,7 @@
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 from ipaddress import IPv4Address
 from uuid import uuid4
 
@@ -14,6 +15,7 @@ from talos_stack.rehearsal.talos.configuration import Configuration, Image
 from talos_stack.rehearsal.talos.kinds import refuse_newer
 from talos_stack.rehearsal.talos.machine import Machine, Stage
 from talos_stack.rehearsal.talos.membership import Membership
+from talos_stack.rehearsal.talos.own_pods import empties_etcd
 
 # Long enough for a caller that does not wait to run into a node that is down.
 _SHORTEST_BOOT = 0.3
@@ -45,6 +47,7 @@ class Fleet:
         self.screen: Callable[[str, int], None] = lambda *_: None
         self.on_change: Callable[[], None] = lambda: None
         self.on_bootstrap: Callable[[Machine, bytes | None], None] = lambda *_: None
+        self.on_snapshot: Callable[[bytes], None] = lambda _: None
         self.on_api_server: Callable[[Trust], None] = lambda _: None
         """Told the CAs of each kube-apiserver that restarts with other ones."""
         self.on_arguments: Callable[[Configuration], None] = lambda _: None
@@ -135,6 +138,12 @@ class Fleet:
                 machine.persistent, machine.has_saved_since_boot = configuration, True
             if mode in ("try", "no-reboot"):
                 self._take(machine, configuration)
+            if (
+                mode in ("try", "no-reboot")
+                and machine.runs_kubelet
+                and empties_etcd(configuration)
+            ):
+                self.steps.later("clear-etcd", machine.label, partial(self._empty_etcd, machine))
             if mode != "staged":
                 machine.reconfigured_at = self.steps.now() if old else 0
             if old is None:
@@ -160,7 +169,7 @@ class Fleet:
             raise Refusal("etcd data directory is not empty", "ALREADY_EXISTS")
         detail = "from a snapshot" if snapshot else ""
         with self.steps.run("bootstrap", machine.label, detail), self.changing():
-            if any(other.etcd_id for other in self.machines):
+            if any(other.etcd_id and other.stage is not Stage.OFF for other in self.machines):
                 self.steps.record("defect", machine.label, "it started a second etcd cluster")
             self.etcd.found(machine)
             self.on_bootstrap(machine, snapshot)
@@ -189,14 +198,21 @@ class Fleet:
         with self.steps.run("upgrade", machine.label, image.version), self.changing():
             self._boot(machine, "reboot", image)
 
-    def rebuild(self, machine: Machine) -> None:
+    def rebuild(self, machine: Machine, keeps_data_disks: bool = True) -> None:
         with self.changing():
+            for drive in () if keeps_data_disks else machine.hardware.drives:
+                machine.volumes.wipe((), drive)
             self.wipe(machine, _WHOLE_DISK)
             self._boot(machine, "reboot")
 
     def reboot(self, machine: Machine) -> None:
         with self.changing():
             self._boot(machine, "reboot")
+
+    def restart_kubelet(self, machine: Machine) -> None:
+        with self.steps.run("kubelet", machine.label), self.changing():
+            machine.kubelet_restarts += 1
+            machine.reconfigured_at = self.steps.now()
 
     def switch_off(self, machine: Machine) -> None:
         with self.changing():
@@ -224,17 +240,25 @@ class Fleet:
                 self._boot(machine, "reboot")
 
     def wipe(self, machine: Machine, partitions: Iterable[str]) -> None:
+        holds_etcd = "ETCD" if "ETCD" in machine.volumes.partitions else "EPHEMERAL"
         machine.volumes.wipe(
             partitions, machine.system_disk if "the system" in partitions else None
         )
+        if holds_etcd not in machine.volumes.partitions:
+            machine.etcd_id = None
         if "EPHEMERAL" in partitions:
-            machine.etcd_id = machine.pki.kubelet_issuer = None
+            machine.pki.kubelet_issuer = None
         if "STATE" in partitions:
             machine.cancel_rollback()
             machine.configuration = machine.persistent = None
             machine.defects, machine.cut_off = [], False
         if "the system" in partitions:
             machine.is_installed, machine.system_disk = False, None
+
+    def _empty_etcd(self, machine: Machine) -> None:
+        with self.changing():
+            if machine.stage is Stage.RUNNING and empties_etcd(machine.config):
+                machine.etcd_id, machine.may_join_etcd = None, False
 
     def _install(self, machine: Machine) -> None:
         image = machine.image

@@ -50,6 +50,7 @@ class Machine:
     """Talos installs nothing over a system that is on the disk."""
     next_image: Image | None = None
     boot_id: str = field(default_factory=lambda: str(uuid4()))
+    kubelet_restarts: int = 0
     defects: list[str] = field(default_factory=list)
     """Why its configuration keeps it from working."""
     cut_off: bool = False
@@ -103,6 +104,11 @@ class Machine:
     @property
     def runs_kubelet(self) -> bool:
         return self.works and self.image.version not in self.unfit_versions
+
+    @property
+    def kubelet_run(self) -> tuple[str, int]:
+        """It changes each time that the kubelet starts."""
+        return self.boot_id, self.kubelet_restarts
 
     @property
     def apid_trust(self) -> Trust:

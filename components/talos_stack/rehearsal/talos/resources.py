@@ -12,6 +12,7 @@ from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.devices import Drive
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.rehearsal.talos.messages import MESSAGES
+from talos_stack.rehearsal.talos.volumes import PROMOTABLE
 
 Specs = Iterator[tuple[str, Any]]
 """Each resource's ID and spec."""
@@ -210,7 +211,9 @@ def _discovered(machine: Machine) -> Specs:
 
 def _volumes(machine: Machine) -> Specs:
     volumes = machine.provision()
-    for label, error in volumes.errors.items():
+    promoted = {label: "" for label in PROMOTABLE if label in volumes.partitions}
+    yield from ((label, {"phase": "ready"}) for label in PROMOTABLE if label not in promoted)
+    for label, error in (volumes.errors | promoted).items():
         if one := volumes.partitions.get(label) or volumes.vanished.get(label):
             yield label, {"phase": "ready", "location": one.path, "parentLocation": one.drive.path}
         else:

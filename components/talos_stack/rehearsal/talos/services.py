@@ -20,6 +20,8 @@ def services(machine: Machine, has_etcd: bool) -> Document:
     if machine.is_control_plane:
         # With data it starts, quorum or not. Without, it waits to join or to be bootstrapped.
         without = ("Running", _NO_QUORUM) if machine.etcd_id else ("Preparing", "Running pre state")
+        if not (machine.etcd_id or machine.may_join_etcd):
+            without = "Finished", "Service finished successfully"
         states["etcd"] = well if has_etcd else without
     listed = [
         {

@@ -12,6 +12,8 @@ from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.devices import Drive
 from talos_stack.rehearsal.talos.selectors import DiskSelector, size_condition
 
+PROMOTABLE = "ETCD", "CRI", "KUBELET", "LOG"
+"""Folders on EPHEMERAL, each of which may have a partition of its own from Talos 1.14 on."""
 _MIB = 2**20
 _INSTALLED = {"EFI": 2101 * _MIB, "META": _MIB}
 
@@ -53,6 +55,9 @@ class Volumes:
             label: on_system | {"minSize": size, "maxSize": size}
             for label, size in (_INSTALLED | {"STATE": 100 * _MIB}).items()
         }
+        for label in PROMOTABLE:
+            if provisioning := dig(named, f"{label}.provisioning"):
+                wanted[label] = on_system | provisioning
         ephemeral = dig(named, "EPHEMERAL.provisioning", {})
         wanted["EPHEMERAL"] = on_system | {"minSize": "2GiB"} | ephemeral
         own = config.of_kind("UserVolumeConfig")

@@ -61,12 +61,12 @@ class HetznerApi:
                 state = "is sold out" if location in offers[plan] else "is not offered"
                 yield f"{key} = {plan}: {state} in {location}. Fix: use one of {', '.join(here)}."
 
-    def servers_labelled(self, selector: str) -> list[int]:
-        return [server["id"] for server in self._list("servers", label_selector=selector)]
+    def servers(self, selector: str) -> list[Any]:
+        return list(self._list("servers", label_selector=selector))
 
     def delete_servers(self, selector: str) -> None:
         """Raises `NotYet` until they are gone."""
-        if servers := list(self._list("servers", label_selector=selector)):
+        if servers := self.servers(selector):
             for server in servers:
                 self._start_deleting(server)
             raise NotYet(f"{len(servers)} are still there")

@@ -56,7 +56,7 @@ class Preflight(Resource, name="HetznerPreflight", provider=PreflightProvider):
 
 def abandoned_pools(autoscaled: Props, kept: Collection[str]) -> Iterator[str]:
     for pool, group in autoscaled["groups"].items():
-        if pool not in kept and _api(autoscaled).servers_labelled(_in_group(group)):
+        if pool not in kept and _api(autoscaled).servers(_in_group(group)):
             yield (
                 f"pools.{pool} still has servers that the autoscaler made. Fix: put it back "
                 "with `min: 0` and `max: 0`, and take it out once they are gone."

@@ -1,7 +1,7 @@
 """The resources of the Hetzner site."""
 
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 import pulumi
 import pulumi_hcloud as hcloud
@@ -10,7 +10,7 @@ from talos_stack.documents import dump
 from talos_stack.lifecycle.history import History
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
-from talos_stack.sites.base import Site
+from talos_stack.sites.base import Remains, Site, SiteRepair
 from talos_stack.sites.hetzner.addresses import HetznerFloatingIp, HetznerLoadBalancer
 from talos_stack.sites.hetzner.firewall import firewall_rules
 from talos_stack.sites.hetzner.placement import place
@@ -38,6 +38,14 @@ class Hetzner(Site):
     def refusals(cls, stack: StackSettings, history: History) -> Iterable[str]:
         before = history.dynamic("HetznerAutoscaled", "autoscaled")
         return abandoned_pools(before, autoscaled(stack)) if before else ()
+
+    @classmethod
+    def repair(
+        cls, stack: StackSettings, history: History, secret: Callable[[str], str], remains: Remains
+    ) -> SiteRepair:
+        from talos_stack.sites.hetzner.repair import repair  # Here, since its client loads slowly.
+
+        return repair(stack, history, secret(TOKEN), remains)
 
     def prepare(self) -> None:
         assert isinstance(self.stack.site, HetznerSettings)

@@ -63,6 +63,10 @@ class Hetzner(SiteStandIn):
         if provider_id != f"hcloud://{identity}" and machine.name != server["name"]:
             yield "the cloud controller cannot find its server"
 
+    def lose(self, machine: Machine) -> None:
+        servers = self.cloud.of("server").items()
+        self.cloud.remove(next(key for key, server in servers if server["machine"] is machine))
+
     def screen(self, address: str, port: int) -> None:
         for server in self.cloud.of("server").values():
             machine = server["machine"]

@@ -1,0 +1,1 @@
+"""A restore from a snapshot of etcd: its record, its plan, and its steps."""

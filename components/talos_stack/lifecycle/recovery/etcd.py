@@ -1,0 +1,145 @@
+"""Carries out the operations that empty etcd and start it again. Each sees whether it is done."""
+
+from functools import partial
+
+from talos_stack.documents import Document, dig, dump, load_all
+from talos_stack.errors import StackError
+from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.kubernetes.ownership import MANAGER
+from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle.clients import Clients
+from talos_stack.lifecycle.state import Node
+from talos_stack.talos import offline
+from talos_stack.talos.talosctl import ETCD_FOLDER, ETCD_PARTITION
+from talos_stack.waiting import NotYet, in_parallel
+
+_MARK = Ref("v1", "ConfigMap", "talos-stack-restore", "kube-system")
+_POD = "clear-etcd"
+_ROUNDS = 3
+
+
+def restored_by(api: KubernetesApi) -> str | None:
+    """The ID of the restore that has started this etcd."""
+    found: str | None = dig(api.get(_MARK), "data.id")
+    return found
+
+
+def clear(clients: Clients, operation: op.ClearEtcd) -> None:
+    # One that is back before the others have gone down joins the old etcd, and needs another round.
+    for _ in range(_ROUNDS):
+        waiting = in_parallel(partial(_waits_for_a_cluster, clients), operation.nodes)
+        if not (left := [node for node, is_waiting in waiting.items() if not is_waiting]):
+            return
+        has_partition = in_parallel(partial(_has_partition, clients), left)
+        in_parallel(partial(_empty_folder, clients), [n for n in left if not has_partition[n]])
+        in_parallel(partial(_restart, clients, has_partition), left)
+    raise StackError(
+        f"etcd on {left[0].name} gets data again each time that it is emptied. Fix: switch off the "
+        "control planes that this stack does not list, and run `talos-stack restore` again."
+    )
+
+
+def restore(clients: Clients, operation: op.RestoreEtcd) -> None:
+    (node,), talosctl = operation.nodes, clients.talosctl
+    is_sent = False
+
+    def send() -> None:
+        nonlocal is_sent
+        if talosctl.holds_etcd_data(node.address):
+            # Only the answer to an earlier try was lost.
+            if is_sent:
+                return
+            raise StackError(
+                f"{node.name} has joined an etcd that still runs elsewhere. Fix: switch off the "
+                "control planes that do not answer, and run `talos-stack restore` again."
+            )
+        is_sent = True
+        talosctl.recover(node.address, operation.content)
+
+    def mark() -> None:
+        data = {"id": operation.restore, "snapshot": operation.snapshot}
+        clients.observer.api.apply(manifest(_MARK, data=data), MANAGER)
+
+    clients.wait(f"{node.name} to take the snapshot", send)
+    clients.observer.disconnect()
+    clients.wait("the Kubernetes API", mark)
+
+
+def clearing_pod(image: str) -> Document:
+    """Talos has no call that empties etcd's folder alone, but a kubelet runs this with no API."""
+    # An etcd that restarts must not write new data. Talos sets the mode back as it boots.
+    script = "chmod 0 /etcd && rm -rf /etcd/*"
+    container = {
+        "name": _POD,
+        "image": image,
+        "command": ["sh", "-c", script],
+        "securityContext": {"privileged": True},
+        "volumeMounts": [{"name": "etcd", "mountPath": "/etcd"}],
+    }
+    spec = {
+        "containers": [container],
+        "hostNetwork": True,
+        "priorityClassName": "system-node-critical",
+        "restartPolicy": "OnFailure",
+        "volumes": [{"name": "etcd", "hostPath": {"path": ETCD_FOLDER, "type": "Directory"}}],
+    }
+    return manifest(Ref("v1", "Pod", _POD, "kube-system"), spec=spec)
+
+
+def _waits_for_a_cluster(clients: Clients, node: Node) -> bool:
+    def ask() -> bool:
+        is_preparing = clients.talosctl.etcd_state(node.address) == "Preparing"
+        return is_preparing and not clients.talosctl.holds_etcd_data(node.address)
+
+    return clients.wait(f"{node.name} to answer", ask)
+
+
+def _has_partition(clients: Clients, node: Node) -> bool:
+    partitions = partial(clients.talosctl.system_partitions, node.address)
+    return ETCD_PARTITION in clients.wait(f"{node.name} to answer", partitions)
+
+
+def _empty_folder(clients: Clients, node: Node) -> None:
+    talosctl = clients.talosctl
+
+    def start_pod() -> None:
+        live = talosctl.configuration(node.address).active
+        machine = next(found["machine"] for found in load_all(live) if "machine" in found)
+        if all(dig(pod, "metadata.name") != _POD for pod in machine.get("pods", ())):
+            # The kubelet's own image has a shell, and comes from a registry that the node reaches.
+            pod = clearing_pod(machine["kubelet"]["image"])
+            live = offline.assemble(live, [dump({"machine": {"pods": [pod]}})])
+        # A trial is never saved, so the pod cannot run again after the reboot.
+        talosctl.configure(node.address, live, "try", f"--timeout={clients.wanted.timeout}s")
+
+    def is_empty() -> None:
+        if talosctl.holds_etcd_data(node.address):
+            raise NotYet(f"the pod {_POD} has not emptied {ETCD_FOLDER}")
+
+    clients.wait(f"{node.name} to take the pod {_POD}", start_pod)
+    try:
+        clients.wait(f"etcd on {node.name} to lose its data", is_empty)
+    except StackError as error:
+        raise StackError(
+            f"{error}. Fix: mend its kubelet. Or give up all that it has under /var, by `talosctl "
+            f"reset -n {node.address} -e {node.address} --graceful=false --reboot "
+            "--system-labels-to-wipe=EPHEMERAL`. Then run `talos-stack restore` again."
+        ) from None
+
+
+def _restart(clients: Clients, has_partition: dict[Node, bool], node: Node) -> None:
+    talosctl = clients.talosctl
+
+    def is_back() -> None:
+        if talosctl.boot_id(node.address) == before:
+            raise NotYet("it has not rebooted yet")
+        if (state := talosctl.etcd_state(node.address)) not in ("Preparing", "Running"):
+            raise NotYet(f"its etcd service is {state.lower()}")
+
+    before = talosctl.boot_id(node.address)
+    if has_partition[node]:
+        talosctl.wipe(node.address, [ETCD_PARTITION])
+    else:
+        talosctl.reboot(node.address)
+    clients.wait(f"{node.name} to come back", is_back)

@@ -1,0 +1,31 @@
+"""What the pods in `machine.pods` would do to etcd's folder. The lab runs none of them."""
+
+import shlex
+from collections.abc import Iterator
+
+from talos_stack.documents import Document, dig
+from talos_stack.rehearsal.talos.configuration import Configuration
+
+ETCD_FOLDER = "/var/lib/etcd"
+
+
+def empties_etcd(configuration: Configuration) -> bool:
+    """For good: an etcd that can still write to its folder restarts, and fills it again."""
+    for pod in configuration.get("machine.pods", ()):
+        # With no API, a pod network gives no pod an address.
+        for folder, commands in _scripts_at_etcd(pod) if dig(pod, "spec.hostNetwork") else ():
+            if ["chmod", "0", folder] in commands and ["rm", "-rf", f"{folder}/*"] in commands:
+                return True
+    return False
+
+
+def _scripts_at_etcd(pod: Document) -> Iterator[tuple[str, list[list[str]]]]:
+    """Where each container that runs a shell has etcd's folder, and its commands."""
+    volumes = dig(pod, "spec.volumes", ())
+    names = {volume["name"] for volume in volumes if dig(volume, "hostPath.path") == ETCD_FOLDER}
+    for container in dig(pod, "spec.containers", ()):
+        match container.get("command"):
+            case ["sh", "-c", script]:
+                for mount in container.get("volumeMounts", ()):
+                    if mount["name"] in names and not mount.get("readOnly"):
+                        yield mount["mountPath"], list(map(shlex.split, script.split("&&")))

@@ -1,0 +1,65 @@
+"""What `destroy` does with the user's own machines, whose keys must outlast their cluster."""
+
+import os
+from collections.abc import Collection
+
+from talos_stack.errors import StackError
+from talos_stack.lifecycle.state import Node
+from talos_stack.settings.problems import some
+from talos_stack.talos.command import CallFailed
+from talos_stack.talos.talosctl import Talosctl
+from talos_stack.waiting import in_parallel, progress
+
+ABANDON = "TALOS_STACK_ABANDON"
+# One process deletes the roster and then the intent. A machine that it has just reset is silent.
+_reset_by_this_run: set[str] = set()
+
+
+def machines_to_reset(talosctl: Talosctl, nodes: Collection[Node]) -> list[Node]:
+    """Those that still run with these keys. Raises if any other might, so that none is reset."""
+
+    def runs(node: Node) -> bool | CallFailed:
+        if node.address in _reset_by_this_run:
+            return False
+        try:
+            return bool(talosctl.version(node.address))
+        except CallFailed as failure:
+            is_free = _has_other_keys(failure) or talosctl.in_maintenance(node.boots_at)
+            return False if is_free else failure
+
+    answers = in_parallel(runs, nodes)
+    _give_up({node: found for node, found in answers.items() if isinstance(found, CallFailed)})
+    return [node for node, found in answers.items() if found is True]
+
+
+def reset_machines(talosctl: Talosctl, nodes: Collection[Node]) -> None:
+    def reset(node: Node) -> CallFailed | None:
+        try:
+            talosctl.reset(node.address)
+        except CallFailed as failure:
+            return failure
+        _reset_by_this_run.add(node.address)
+        return None
+
+    failures = in_parallel(reset, machines_to_reset(talosctl, nodes))
+    _give_up({node: failure for node, failure in failures.items() if failure})
+
+
+def _has_other_keys(failure: CallFailed) -> bool:
+    """It is in maintenance mode or another's, or has the keys of a rotation, as the intent does."""
+    return "certificate signed by unknown authority" in str(failure)
+
+
+def _give_up(failures: dict[Node, CallFailed]) -> None:
+    abandoned = os.environ.get(ABANDON, "").replace(",", " ").split()
+    if kept := [node for node in failures if node.name not in abandoned]:
+        names = ",".join(node.name for node in failures)
+        raise StackError(
+            f"Cannot reset {some([node.name for node in kept])} ({failures[kept[0]]}). The cluster "
+            "may run on there, so its keys are kept. Fix: start those machines or run this from "
+            "where they can be reached. To give them up, and wipe them yourself, run "
+            f"`{ABANDON}={names} pulumi destroy`."
+        )
+    for node in failures:
+        _reset_by_this_run.add(node.address)
+        progress(f"warning: {node.name} is given up. Wipe it before it is used again.")

@@ -1,0 +1,67 @@
+"""Backing a lab up, losing its machines, and seeing that a restore has brought all of it back."""
+
+import os
+import signal
+import subprocess
+from contextlib import suppress
+
+from support.labs import TALOS_STACK
+from support.waits import until
+from talos_stack.kubernetes.manifests import Ref, manifest
+
+SNAPSHOT = "now.snap.age"
+BEFORE, AFTER = (Ref("v1", "ConfigMap", name, "default") for name in ("before", "after"))
+
+
+def back_up(lab):
+    """Writes one object before the snapshot, and another after it."""
+    api = lab.cluster.api
+    api.apply(manifest(BEFORE, data={"note": "written before"}), "user")
+    api.delete(AFTER)
+    (lab.project.folder / SNAPSHOT).unlink(missing_ok=True)
+    assert lab.told("backup", "--to", SNAPSHOT) == (0, f"Saved {SNAPSHOT}")
+    api.apply(manifest(AFTER), "user")
+
+
+def lose(lab, *nodes):
+    """With no names, every machine."""
+    nodes = nodes or [machine.label for machine in lab.fleet.machines]
+    done = lab.tool("lab", "lose", *nodes)
+    assert done.returncode == 0, done.stderr
+    until(lambda: all(machine.stage.name != "BOOTING" for machine in lab.fleet.machines))
+
+
+def restore(lab, *arguments):
+    code, said = lab.told("restore", "--yes", *(arguments or [SNAPSHOT]))
+    assert code == 0, (
+        f"{said.split('Diagnostics:')[-1][-2000:]}\n{lab.steps.events('defect', 'refused')}"
+    )
+    assert [secret for secret in lab.handed_out if secret in said] == []
+    return said
+
+
+def kill_restore_at(lab, step):
+    """Kills the command and its engine just as the lab has done a step, and clears the lock."""
+    command = TALOS_STACK, "restore", "--yes", "-s", lab.stack_name, SNAPSHOT
+    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
+    process = lab.start(*command, start_new_session=True, **quiet)
+
+    def kill(event):
+        if event.step == step:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+    lab.steps.watchers.append(kill)
+    assert process.wait(240) == -signal.SIGKILL, f"the restore never came to the step {step}"
+    lab.steps.watchers.remove(kill)
+    lab.pulumi("cancel", "--yes")
+
+
+def assert_is_back(lab):
+    assert lab.cluster.api.get(BEFORE)["data"] == {"note": "written before"}
+    assert lab.cluster.api.get(AFTER) is None
+    code, said = lab.told("status")
+    assert code == 0, said
+    lab.succeeds("preview", "--refresh", "--expect-no-changes")
+    assert lab.problems() == []
+    assert len(lab.fleet.etcd.up) == len(lab.project.settings().control_planes)
