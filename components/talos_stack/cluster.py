@@ -47,7 +47,13 @@ class Cluster(Component):
         warn_of_a_queue(stack, history)
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
-        guard = DataGuard(stack, checked.attempts, self.after(), is_frozen=checked.only_unprotects)
+        guard = DataGuard(
+            stack,
+            checked.attempts,
+            checked.plan.dns_secrets,
+            self.after(),
+            is_frozen=checked.only_unprotects,
+        )
         factory = ImageFactory(self.after())
 
         self.site = site(stack, secrets, factory, history, self.after())

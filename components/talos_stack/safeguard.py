@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import pulumi
 
 from talos_stack.component import part
+from talos_stack.dns import this_run
 from talos_stack.dynamic import Props, Provider, Resource
 
 # The process that runs dynamic providers loads this module, and needs no settings.
@@ -51,6 +52,12 @@ class DataGuardProvider(Provider):
     # A digest among them is also of the secrets in a manifest.
     secret = ("attempts",)
 
+    def check(self, _olds: Props, _news: Props) -> pulumi.dynamic.CheckResult:
+        """A deletion has no inputs, so its secrets come this way. They stay out of the state."""
+        inputs = dict(_news)
+        this_run.configured.update(inputs.pop("dnsSecrets", {}))
+        return super().check(_olds, inputs)
+
 
 class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
     """Records, before anything changes, which add-ons hold data and which edits are tried."""
@@ -59,6 +66,7 @@ class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
         self,
         stack: "StackSettings",
         attempts: Mapping[str, Props],
+        dns_secrets: Mapping[str, str],
         opts: pulumi.ResourceOptions,
         is_frozen: bool,
     ) -> None:
@@ -66,4 +74,5 @@ class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
         props: Props = {"name": stack.name, "installed": list(stack.platform), "kept": kept}
         props |= {"attempts": pulumi.Output.secret(dict(attempts))} if attempts else {}
         frozen = pulumi.ResourceOptions(ignore_changes=[*props, "attempts"] if is_frozen else None)
+        props |= {"dnsSecrets": pulumi.Output.secret(dict(dns_secrets))} if dns_secrets else {}
         super().__init__(part(opts, "data"), props, opts.merge(frozen))

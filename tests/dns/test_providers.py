@@ -66,6 +66,15 @@ def test_a_rotated_api_key_deletes_what_the_old_one_made(ours):
     assert ours.zones.contents() == EMPTY_ZONE
 
 
+def test_a_stack_that_drops_powerdns_deletes_with_the_configurations_key(ours, monkeypatch):
+    monkeypatch.setattr(this_run, "configured", {"pdnsApiKey": "api-key"})
+    revoked = {"apiKey": "revoked"}
+    KEYS.delete("", ours.key | revoked)
+    RECORDS.delete("", ours.record | revoked)
+    ZONES.delete("", ours.zone | revoked)
+    assert ours.zones.contents() == set()
+
+
 def test_a_rotated_token_deletes_what_the_old_one_made(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(this_run, "_wanted", [])
@@ -75,7 +84,9 @@ def test_a_rotated_token_deletes_what_the_old_one_made(monkeypatch):
         monkeypatch.setattr(cloudflare, "_URL", f"{url}/client/v4")
         record = RECORDS.create(K8S | {"provider": "cloudflare", "secret": "old"}).outs
         server.token = "new"
-        with pytest.raises(StackError, match=r"Cannot delete the record k8s.* with the new one"):
+        with pytest.raises(
+            StackError, match=r"Cannot delete the record k8s.* set the new one with"
+        ):
             RECORDS.delete("", record)
         RECORDS.check({}, record | OTHER | {"secret": "new"})
         RECORDS.delete("", record)

@@ -185,7 +185,9 @@ def test_a_release_that_someone_else_installed_is_not_taken(lab):
     record = revisions(lab.cluster.api, "web/theirs")[0].secret["metadata"]["uid"]
     for _ in range(2):
         edit = {"releases.theirs": {"chart": "./theirs", "namespace": "web"}}
-        assert "cannot re-use a name" in lab.refused(edit, "up", "--skip-preview")
+        said = lab.refused(edit, "up", "--skip-preview")
+        assert "the cluster has a Helm release web/theirs that is not in the stack's state" in said
+        assert "`helm uninstall theirs -n web`" in said
     lab.up(None, "--skip-preview")
     assert revisions(lab.cluster.api, "web/theirs")[0].secret["metadata"]["uid"] == record
 

@@ -30,6 +30,9 @@ Quantity = Annotated[str, matching(r"[1-9]\d*[MGT]i?", "is not a size", "write i
 class Addon(AddonSettings):
     """Its fields are its settings. It imports no Pulumi, and changes nothing that it is handed."""
 
+    left_on_a_dead_node: ClassVar[str] = ""
+    """What breaks on a node that is down while the add-on is removed. Such a removal is refused."""
+
     @classmethod
     def expand(cls, data: Any) -> Any:
         if data is False:

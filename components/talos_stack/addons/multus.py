@@ -18,6 +18,8 @@ RELEASE = Manifest(
 class Multus(WorkloadAddon):
     """More networks for a pod. Its main object is its DaemonSet."""
 
+    left_on_a_dead_node = "its file in /etc/cni/net.d would stay, and keep every pod from starting"
+
     manifest: Text | None = None
     """A URL or a local file to install from, instead of the release on GitHub."""
 

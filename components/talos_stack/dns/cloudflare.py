@@ -107,6 +107,8 @@ class CloudflareZone:
             body = answer.json()
         except (httpx2.HTTPError, ValueError) as error:
             raise StackError(f"Cloudflare's API does not answer ({error}).") from None
+        if not isinstance(body, dict) or "success" not in body:
+            raise StackError(f"Cloudflare's API does not answer (status {answer.status_code}).")
         if body["success"]:
             return body["result"]
         # A name's two records may both set out to delete the CNAME that they replace.

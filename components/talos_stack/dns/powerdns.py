@@ -64,6 +64,11 @@ class PowerDnsApi:
     url: str
     api_key: str = field(repr=False)
 
+    def check_access(self) -> None:
+        # A proxy that has lost its PowerDNS may answer 404 to everything.
+        if self._call("GET", "config") is None:
+            raise NoAccess(f"There is no PowerDNS API at {self.url} (404). Check dns.apiUrl.")
+
     def put_zone(self, zone: str, nameservers: Sequence[str], owner: str) -> None:
         """The zone's `account` records its owner."""
         servers = [f"{server}." for server in nameservers]
@@ -85,6 +90,8 @@ class PowerDnsApi:
     def nameservers(self, zone: str, owner: str) -> list[str] | None:
         """None when the zone is gone or no longer ours."""
         existing = self._zone(zone)
+        if existing is None:
+            self.check_access()
         if existing is None or existing["account"] != owner:
             return None
         return sorted(

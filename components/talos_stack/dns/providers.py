@@ -12,31 +12,21 @@ from typing import TYPE_CHECKING, ClassVar
 from pulumi import dynamic
 
 from talos_stack.dns import this_run
+from talos_stack.dns.access import (
+    IF_GONE,
+    api_of,
+    may_abandon,
+    ways_out,
+    with_rotated_secrets,
+    zone_of,
+)
 from talos_stack.dns.ownership import ForeignRecord, NoAccess
 from talos_stack.dynamic import Props, Provider, Resource
 from talos_stack.errors import StackError
-from talos_stack.registry import DNS_PROVIDERS
 from talos_stack.waiting import progress
 
 if TYPE_CHECKING:
     from talos_stack.dns.powerdns import PowerDnsApi
-    from talos_stack.settings.dns import ZoneClient
-
-
-def _api(props: Props) -> "PowerDnsApi":
-    from talos_stack.dns.powerdns import PowerDnsApi
-
-    return PowerDnsApi(props["apiUrl"], props["apiKey"])
-
-
-def _zone(props: Props) -> "ZoneClient":
-    if props["provider"] not in DNS_PROVIDERS:
-        raise StackError(
-            f"The record {props['name']} was made through the DNS provider `{props['provider']}`, "
-            "which is not installed. Fix: install the package that provides it."
-        )
-    client: ZoneClient = DNS_PROVIDERS[props["provider"]].client(props)
-    return client
 
 
 def _server(record: Props) -> tuple[object, ...]:
@@ -53,29 +43,37 @@ def _is_same_record(first: Props, second: Props) -> bool:
     return is_same_family and (_place(first), first["name"]) == (_place(second), second["name"])
 
 
-def _delete(what: str, attempts: Iterable[Callable[[], None]], has_moved: bool) -> None:
+def _delete(
+    what: str, props: Props, attempts: Iterable[Callable[[], None]], has_moved: bool
+) -> None:
     """Stops at the first attempt that has access."""
-    errors = []
+    errors: list[StackError] = []
     for attempt in attempts:
         try:
             attempt()
             return
         except NoAccess as error:
             errors.append(error)
-    if not has_moved:
-        raise StackError(
-            f"Cannot delete {what}. {errors[0]} If the server or a secret has changed, run "
-            "`pulumi up` with the new one before you remove `dns` or destroy the stack."
-        )
+        except StackError as error:
+            if not may_abandon():
+                raise StackError(f"Cannot delete {what}. {error} {IF_GONE}") from None
+            errors.append(error)
+    if not has_moved and not may_abandon():
+        raise StackError(f"Cannot delete {what}. {errors[0]} {ways_out(props)}")
     # A server that is gone must not keep the stack from moving to another.
     progress(f"warning: {what} may be left where the stack's DNS was before. {errors[0]}")
 
 
 def _delete_by_api(what: str, props: Props, delete: Callable[["PowerDnsApi"], None]) -> None:
     url = props["apiUrl"]
-    keys = dict.fromkeys([*this_run.api_keys(url), props["apiKey"]])
-    attempts = (partial(delete, _api(props | {"apiKey": key})) for key in keys)
-    _delete(what, attempts, this_run.has_left(url))
+    rotated = (access["apiKey"] for access in with_rotated_secrets(props, this_run.configured.get))
+    keys = dict.fromkeys([*this_run.api_keys(url), props["apiKey"], *rotated])
+    attempts = (partial(delete, api_of(props | {"apiKey": key})) for key in keys)
+    _delete(what, props, attempts, this_run.has_left(url))
+
+
+def _delete_record(access: Props, record: Props) -> None:
+    zone_of(access).delete(record["name"], record["address"])
 
 
 @contextmanager
@@ -97,7 +95,7 @@ class _DnsProvider(Provider):
 
     credentials: ClassVar[tuple[str, ...]] = ("apiKey",)
     unreadable: ClassVar[Props]
-    """What a refresh records when it has no access. It counts as drift."""
+    """What a refresh records when it gets no usable answer. It counts as drift."""
 
     def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
         this_run.note(_news)
@@ -125,8 +123,8 @@ class _DnsProvider(Provider):
     def observe(self, props: Props) -> Props | None:
         try:
             return self.look_up(props)
-        except NoAccess as error:
-            # A refresh has only the recorded secret. `up --refresh` must go on to the new one.
+        except StackError as error:
+            # `up --refresh` must go on, since it may bring a new secret or another server.
             progress(f"warning: could not read {props['name']}. {error}")
             return props | self.unreadable
 
@@ -141,7 +139,12 @@ class ZoneProvider(_DnsProvider):
     unreadable: ClassVar[Props] = {"nameservers": []}
 
     def converge(self, olds: Props | None, news: Props) -> None:
-        _api(news).put_zone(news["name"], news["nameservers"], news["owner"])
+        api_of(news).put_zone(news["name"], news["nameservers"], news["owner"])
+
+    def _restore(self, props: Props) -> None:
+        # After a refresh that could not read the zone, the state does not know its NS records.
+        if props["nameservers"]:
+            super()._restore(props)
 
     def remove(self, props: Props) -> None:
         name, owner = props["name"], props["owner"]
@@ -157,7 +160,7 @@ class ZoneProvider(_DnsProvider):
         _delete_by_api(f"the zone {name}", props, delete)
 
     def look_up(self, props: Props) -> Props | None:
-        found = _api(props).nameservers(props["name"], props["owner"])
+        found = api_of(props).nameservers(props["name"], props["owner"])
         if found is None:
             return None
         return props if found == sorted(props["nameservers"]) else props | {"nameservers": found}
@@ -171,7 +174,7 @@ class UpdateKeyProvider(_DnsProvider):
     unreadable: ClassVar[Props] = {"mayUpdate": False}
 
     def converge(self, olds: Props | None, news: Props) -> Props:
-        api, key = _api(news), (news["zone"], news["name"], news["algorithm"], news["secret"])
+        api, key = api_of(news), (news["zone"], news["name"], news["algorithm"], news["secret"])
         if olds is None:
             # A key with a generated secret can only be ours, from a run that was interrupted.
             borrowed = news["isSecretGiven"] and api.has_key(news["name"])
@@ -200,7 +203,7 @@ class UpdateKeyProvider(_DnsProvider):
 
     def look_up(self, props: Props) -> Props:
         key = props["zone"], props["name"], props["secret"]
-        return props | {"mayUpdate": _api(props).key_works(*key, props.get("shared", False))}
+        return props | {"mayUpdate": api_of(props).key_works(*key, props.get("shared", False))}
 
 
 class RecordProvider(_DnsProvider):
@@ -211,7 +214,7 @@ class RecordProvider(_DnsProvider):
 
     def converge(self, olds: Props | None, news: Props) -> None:
         try:
-            _zone(news).put(news["name"], news["address"], int(news["ttl"]), news["overwrite"])
+            zone_of(news).put(news["name"], news["address"], int(news["ttl"]), news["overwrite"])
         except ForeignRecord as error:
             fix = f'Delete it, or let the stack take it over with `overwrite: ["{news["host"]}"]`'
             raise StackError(f"{error} {fix} under dns.") from None
@@ -232,21 +235,22 @@ class RecordProvider(_DnsProvider):
         has_moved = bool(wanted) and _place(wanted[0]) != _place(props)
         if has_moved:
             # This raises if the new place does not work, so that a typo there deletes nothing.
-            _zone(wanted[0]).read(wanted[0]["name"])
+            zone_of(wanted[0]).read(wanted[0]["name"])
         current = [record for record in wanted[:1] if _server(record) == _server(props)]
         accesses = [props, *(record | {"zone": zone} for record in current)]
+        accesses += with_rotated_secrets(props, this_run.configured.get)
         attempts: list[Callable[[], None]] = [
-            *(partial(_zone(access).delete, name, address) for access in accesses),
+            *(partial(_delete_record, access, props) for access in accesses),
             *(
-                partial(_api(access).delete_record, zone, name, address, props["owner"])
+                partial(api_of(access).delete_record, zone, name, address, props["owner"])
                 for access in accesses
                 if "apiUrl" in access
             ),
         ]
-        _delete(f"the record {name}", attempts, has_moved)
+        _delete(f"the record {name}", props, attempts, has_moved)
 
     def look_up(self, props: Props) -> Props | None:
-        found = _zone(props).read(props["name"], props.get("type", "A"))
+        found = zone_of(props).read(props["name"], props.get("type", "A"))
         if found is None:
             return None
         # `address` stays ours, since that is the only value that `destroy` may delete.

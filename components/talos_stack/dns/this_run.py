@@ -2,12 +2,15 @@
 
 Pulumi hands a deletion only what the state recorded, such as a secret that has been rotated since.
 But one process serves all dynamic resources of a run, and it checks each wanted one first. So the
-providers note those here, and a deletion looks them up. `destroy` wants none.
+providers note those here, and a deletion looks them up. `destroy` wants none. Neither
+does a stack that has dropped `dns`, so there the `DataGuard` notes the configuration's secrets.
 """
 
 from talos_stack.dynamic import Props
 
 _wanted: list[Props] = []
+configured: dict[str, str] = {}
+"""By their keys in the stack's configuration."""
 
 
 def note(props: Props) -> None:

@@ -65,7 +65,11 @@ class Zone:
             return None
         query = dns.message.make_query(name, kind, flags=0)
         query.use_tsig(self._key)
-        answers = [found for found in self._send(query).answer if found.rdtype.name == kind]
+        response = self._send(query)
+        if response.rcode() not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
+            reason = dns.rcode.to_text(response.rcode())
+            raise StackError(f"The DNS server {self.host} failed to look up {name} ({reason}).")
+        answers = [found for found in response.answer if found.rdtype.name == kind]
         return (sorted(map(str, answers[0])), answers[0].ttl) if answers else None
 
     @property

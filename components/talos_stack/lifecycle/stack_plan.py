@@ -8,6 +8,7 @@ from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
 from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.dns import leaving
 from talos_stack.documents import Document
 from talos_stack.errors import StackError
 from talos_stack.lifecycle.forecast import HEADING as NODES_HEADING
@@ -16,7 +17,7 @@ from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform import recorded
 from talos_stack.lifecycle.platform.changes import Change, Upgrade, changes
 from talos_stack.lifecycle.platform.contents import Contents
-from talos_stack.lifecycle.platform.findings import Finding
+from talos_stack.lifecycle.platform.findings import Finding, taken_names
 from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
 from talos_stack.lifecycle.platform.plan import PlatformPlan, plan
 from talos_stack.lifecycle.platform.wanted import wanted_contents
@@ -40,6 +41,8 @@ class StackPlan:
     platform: PlatformPlan = field(default_factory=PlatformPlan)
     seen: "Observation | None" = None
     """None where no node had to be asked."""
+    dns_secrets: dict[str, str] = field(default_factory=dict, repr=False)
+    """For the deletions of a stack that no longer writes DNS."""
 
     def sections(self) -> Iterator[str]:
         """The plan as text: the nodes' part and then the platform's, where it has any line."""
@@ -57,11 +60,13 @@ def plan_stack(
     history: History,
     platform: PlatformRendering | None,
     attempts: Mapping[str, Document],
+    configured: Callable[[str], str | None],
     asks_everything: bool = False,
     restoring: Part | None = None,
 ) -> StackPlan:
     """There is no `platform` for a `TalosCluster` by itself.
 
+    `configured` gives a secret of the stack's configuration, also one that nothing uses any more.
     Unless it `asks_everything`, a stack whose last run reached its file is asked nothing.
     """
     planned = StackPlan()
@@ -84,6 +89,9 @@ def plan_stack(
             site = resolve_name(platform.stack.site.resources)
             planned.refusals += site.refusals(platform.stack, history)
         planned.refusals += (clash.message for clash in platform.overlaps() if not clash.warning)
+        dns = platform.stack.dns
+        planned.dns_secrets = leaving.secrets(dns, history.every, configured)
+        planned.refusals += leaving.refusals(dns, history.every, planned.dns_secrets.get)
         if history.roster:
             before = _plan_platform(planned, platform, forecast, history, attempts, connect)
             planned.platform.lines += _drift(connect, before, history) if asks_everything else ()
@@ -148,12 +156,15 @@ def _plan_platform(
         for change in changes(before, wanted)
         if not (isinstance(change, Upgrade) and change.release.owner.name in frozen)
     ]
-    planned.platform = plan(findings_of(found, connect))
+    findings = findings_of(found, connect)
+    planned.platform = plan(findings)
+    planned.refusals += taken_names(findings)
     if handovers or found:
         from talos_stack.lifecycle.platform import departures
 
         planned.refusals += departures.lost_data(stack, history)
         planned.refusals += departures.left_to_flux(stack, history, connect)
+        planned.refusals += departures.with_nodes_down(stack, history, connect)
         if forecast.record.is_rotated_by(forecast.wanted):
             planned.refusals += departures.during_a_rotation(found)
     planned.refusals += planned.platform.refusals

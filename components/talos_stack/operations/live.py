@@ -87,6 +87,10 @@ class LiveStack:
         answer = pulumi("config", "get", "--json", full_key(key), "-s", self.name)
         return str(json.loads(answer)["value"])
 
+    def secret_if_set(self, key: str) -> str | None:
+        keys = json.loads(pulumi("config", "--json", "-s", self.name))
+        return self.secret(key) if full_key(key) in keys else None
+
 
 def _selected() -> str:
     return pulumi("stack", "--show-name").strip()

@@ -36,7 +36,12 @@ class Status:
 def survey(live: LiveStack) -> Status:
     forecast, platform = live.forecast(), PlatformRendering(live.settings)
     planned = plan_stack(
-        forecast, live.history, platform, attempts(live.history), asks_everything=True
+        forecast,
+        live.history,
+        platform,
+        attempts(live.history),
+        live.secret_if_set,
+        asks_everything=True,
     )
     seen = planned.seen
     assert seen, "it has asked every node"

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
 import pulumi
+from pulumi.runtime.config import get_config
 
 from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.documents import Document, dig, present
@@ -21,6 +22,7 @@ from talos_stack.lifecycle.stack_plan import StackPlan, clear_the_way, plan_stac
 from talos_stack.roster.announcing import announce
 from talos_stack.roster.own_releases import OwnReleases
 from talos_stack.secrets import StackSecrets
+from talos_stack.settings.stack import full_key
 from talos_stack.spec import ClusterSpec
 from talos_stack.talos.rendering import Rendering
 
@@ -65,6 +67,11 @@ class Checked:
         return facts | present(restored=self.restored)
 
 
+def _configured(key: str) -> str | None:
+    secret: str | None = get_config(full_key(key))
+    return secret
+
+
 def preflight(
     spec: ClusterSpec, history: History, platform: PlatformRendering | None = None
 ) -> Checked:
@@ -100,7 +107,7 @@ def _planned(
     if part is Part.NODES:
         # The command has shown that plan, and the roster makes it again.
         return checked
-    planned = plan_stack(forecast, history, platform, checked.attempts, restoring=part)
+    planned = plan_stack(forecast, history, platform, checked.attempts, _configured, restoring=part)
     if not part and not cluster.deletion_protection and _is_dead_and_protected(forecast, history):
         return _only_unprotecting(checked, planned)
     announce(planned)
@@ -132,4 +139,9 @@ def _only_unprotecting(checked: Checked, planned: StackPlan) -> Checked:
     stops = is_edited and not pulumi.runtime.is_dry_run()
     if not stops:
         pulumi.log.warn(UNPROTECTED)
-    return replace(checked, only_unprotects=True, stops_below_the_platform=stops)
+    return replace(
+        checked,
+        plan=StackPlan(dns_secrets=planned.dns_secrets),
+        only_unprotects=True,
+        stops_below_the_platform=stops,
+    )

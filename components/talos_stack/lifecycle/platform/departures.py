@@ -6,7 +6,7 @@ from talos_stack.documents import Document, dig
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.helm_records import newest_revision, revisions
-from talos_stack.kubernetes.manifests import from_lines
+from talos_stack.kubernetes.manifests import Ref, from_lines
 from talos_stack.kubernetes.ownership import is_taken_by_flux
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform.changes import Change, Prune
@@ -34,6 +34,29 @@ def lost_data(stack: StackSettings, history: History) -> Iterator[str]:
                 f"Removing addons.{key} would destroy {data}. Fix: put it back. If you mean "
                 "it, give it `destroyData: true`, run `pulumi up`, and then remove it."
             )
+
+
+def with_nodes_down(stack: StackSettings, history: History, connect: Connect) -> Iterator[str]:
+    """An add-on that cleans up after itself as its pods stop cannot do so where no kubelet runs."""
+    for key in parts_of(history).keys() - stack.platform.keys() - handovers(history).keys():
+        if not (harm := getattr(ADDONS.get(key), "left_on_a_dead_node", "")):
+            continue
+        try:
+            nodes = connect().list(Ref("v1", "Node", ""))
+        except StackError:
+            # The deletion's own finding tells that the cluster could not be asked.
+            return
+        staying = {node.name for node in stack.nodes}
+        if down := sorted(staying & {Ref.of(node).name for node in nodes if _is_silent(node)}):
+            yield (
+                f"addons.{key} cannot be removed while there is no answer from {some(down)}. "
+                f"There, {harm}. Fix: bring each such node back, or delete its line."
+            )
+
+
+def _is_silent(node: Document) -> bool:
+    conditions = dig(node, "status.conditions", ())
+    return any((found["type"], found["status"]) == ("Ready", "Unknown") for found in conditions)
 
 
 def during_a_rotation(found: Iterable[Change]) -> Iterator[str]:

@@ -71,7 +71,7 @@ class _Observer:
     def _finding(self, change: Change) -> Finding:
         match change:
             case Install(release):
-                return Finding(stale_records=self._left_by_an_install(release))
+                return self._of_install(release)
             case Upgrade():
                 return self._of_upgrade(change)
             case ScaleDown(_, ref, replicas):
@@ -144,19 +144,20 @@ class _Observer:
         scaled_away = (claim for size in sets for claim in self._stakes.claims_beyond(*size))
         return replace(lost, data=(*lost.data, *scaled_away))
 
-    def _left_by_an_install(self, release: Release) -> tuple[Ref, ...]:
+    def _of_install(self, release: Release) -> Finding:
         """Without its records, Helm installs the release anew and takes in the objects it finds."""
         history = self._revisions(release.path)
         is_leaving = any(
             isinstance(change, Uninstall) and change.release.path == release.path
             for change in self._changes
         )
-        if len(history) != 1 or is_leaving:
-            return ()
-        (first,) = history
+        if not history or is_leaving:
+            return Finding()
+        last = history[-1]
         # Helm may have finished just after the engine was killed.
-        is_left = first.status != "deployed" or EDIT in first.description
-        return _refs([first.secret] if is_left else [])
+        if len(history) == 1 and (last.status != "deployed" or EDIT in last.description):
+            return Finding(stale_records=_refs([last.secret]))
+        return Finding(is_name_taken=last.status == "deployed")
 
     def _existing(self, objects: Iterable[Document], release: Release) -> list[Document]:
         return self._stakes.existing(Ref.of(found).within(release.namespace) for found in objects)

@@ -1,0 +1,82 @@
+"""Whether a stack that no longer writes DNS can still delete its records, key and zone."""
+
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+
+from talos_stack.dns.access import (
+    Configured,
+    api_of,
+    may_abandon,
+    secret_keys,
+    ways_out,
+    with_rotated_secrets,
+    zone_of,
+)
+from talos_stack.documents import Document
+from talos_stack.errors import StackError
+from talos_stack.settings.dns import DnsSettings, ManagedDns
+from talos_stack.settings.problems import some
+
+_DYNAMIC = "pulumi-python:dynamic/talos-stack:"
+Recorded = Callable[[str], Mapping[str, Document]]
+"""The cluster's resources of one type in the state, by name."""
+
+
+def secrets(dns: DnsSettings | None, recorded: Recorded, configured: Configured) -> dict[str, str]:
+    """The configuration's secrets for what is to go. They may be newer than the state's."""
+    keys = {key for props in _going(dns, recorded) for key in secret_keys(props).values()}
+    return {key: secret for key in sorted(keys) if (secret := configured(key))}
+
+
+def refusals(dns: DnsSettings | None, recorded: Recorded, configured: Configured) -> Iterator[str]:
+    """A server is asked only by the run that leaves it."""
+    if may_abandon():
+        return
+    groups: dict[tuple[object, ...], list[Document]] = {}
+    for props in _going(dns, recorded):
+        groups.setdefault(_access(props), []).append(props)
+    # One refusal is enough, and a server that is silent takes long to ask.
+    for group in groups.values():
+        if fault := _fault(group[0], configured):
+            names = some(sorted({props["name"] for props in group}))
+            yield (
+                f"The stack no longer writes DNS, and could not delete {names}. {fault} "
+                f"{ways_out(group[0])}"
+            )
+            return
+
+
+def _going(dns: DnsSettings | None, recorded: Recorded) -> Iterator[Document]:
+    kinds = () if isinstance(dns, ManagedDns) else ("DnsRecord", "PowerDnsKey", "PowerDnsZone")
+    for kind in kinds:
+        found = recorded(_DYNAMIC + kind).values()
+        yield from (props for props in found if not props.get("borrowed"))
+
+
+def _access(props: Document) -> tuple[object, ...]:
+    """What has the same access needs only one question."""
+    api = props.get("apiUrl"), props.get("apiKey")
+    keys = ("provider", "server", "port", "zone", "keyName", "algorithm", "secret")
+    return (*api, *map(props.get, keys)) if "provider" in props else api
+
+
+def _fault(props: Document, configured: Configured) -> str:
+    """Empty if any of the ways works that the deletion will try."""
+    faults = []
+    for access in (props, *with_rotated_secrets(props, configured)):
+        questions: list[Callable[[], object]] = []
+        if "provider" in access:
+            questions.append(partial(_read, access))
+        if "apiUrl" in access:
+            questions.append(api_of(access).check_access)
+        for ask in questions:
+            try:
+                ask()
+                return ""
+            except StackError as error:
+                faults.append(str(error))
+    return faults[-1]
+
+
+def _read(record: Document) -> None:
+    zone_of(record).read(record["name"], record.get("type", "A"))
