@@ -1,6 +1,7 @@
 """Manifests, local charts, secrets in values, Flux and people, as they are read and rendered."""
 
 import subprocess
+import tarfile
 
 import pytest
 import yaml
@@ -85,6 +86,21 @@ def test_a_mistake_in_the_stack_file_is_one_message(write, changes, message):
     write({"a.yaml": MAP} | CHART)
     (told,) = problems(homelab(changes))
     assert message in told
+
+
+def test_a_local_chart_needs_its_dependencies_in_its_folder(write):
+    needs = "dependencies: [{name: db, alias: main}, {name: cache}]"
+    write({"web/Chart.yaml": CHART["web/Chart.yaml"] + needs, "db/Chart.yaml": "name: db"})
+    stack = homelab({"releases.web.chart": "./web"})
+    (told,) = problems(stack)
+    assert "depends on cache" in told
+    assert "which its charts/ folder lacks. Fix: run `helm dependency build ./web`." in told
+
+    write({"web/charts/any/Chart.yaml": "name: cache", "web/charts/broken.tgz": "?"})
+    assert "depends on db, which" in problems(stack)[0]
+    with tarfile.open("web/charts/db-1.0.0.tgz", "w:gz") as archive:
+        archive.add("db/Chart.yaml")
+    assert not problems(stack)
 
 
 def test_a_foundation_comes_between_the_pod_network_and_the_other_add_ons(write):

@@ -38,6 +38,7 @@ def test_order_and_empty_sections_are_no_difference():
         (Difference("machine.sysctls.a"), []),
         (Difference("machine.kernel.modules", "extended"), []),
         (Difference("machine.kernel.modules", "removed"), [12, 13, 14]),
+        (Difference("machine.sysctls.vm.nr_hugepages", "added"), [12, 13, 14]),
         (Difference("machine.files"), [12, 13, 14]),
         (Difference("cluster.etcd.extraArgs.quota-backend-bytes"), [12, 13, 14]),
         (Difference("machine.udev.rules"), [12, 13]),

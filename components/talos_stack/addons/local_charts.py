@@ -3,6 +3,7 @@
 import hashlib
 import os
 import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from pydantic import PlainValidator
 
 from talos_stack.pins import LocalChart
 from talos_stack.settings.local_paths import existing_path, files_in
-from talos_stack.settings.problems import Invalid
+from talos_stack.settings.problems import Invalid, some
 from talos_stack.settings.yaml_reading import unreadable
 from talos_stack.yaml_parsing import compose_all, read_bytes
 
@@ -33,7 +34,8 @@ def _local(folder: Path) -> LocalChart:
         raise Invalid("has no Chart.yaml", "name the folder that holds that file.")
     digest = hashlib.sha256()
     try:
-        version = _version_in(folder / "Chart.yaml")
+        header = next(compose_all(read_bytes(folder / "Chart.yaml")), None)
+        version, missing = _text(header, "version"), _missing_dependencies(header, folder)
         for file in files_in(folder):
             digest.update(f"{file.relative_to(folder)}\0".encode())
             # Git may change the ends of lines from one checkout to the next.
@@ -46,15 +48,46 @@ def _local(folder: Path) -> LocalChart:
     if not version:
         raise Invalid("has a Chart.yaml with no version", "add `version: 0.1.0` to it.")
     name = f"./{os.path.relpath(folder)}"
+    if missing:
+        raise Invalid(
+            f"depends on {some(missing)}, which its charts/ folder lacks",
+            f"run `helm dependency build {name}`.",
+        )
     return LocalChart(name, version, folder=folder, digest=digest.hexdigest()[:16])
 
 
-def _version_in(file: Path) -> str:
-    """The version as it was typed, so that 1.10 does not become 1.1."""
-    header = next(compose_all(read_bytes(file)), None)
-    entries = header.value if isinstance(header, yaml.MappingNode) else ()
-    version = next((value for key, value in reversed(entries) if key.value == "version"), None)
-    return version.value if isinstance(version, yaml.ScalarNode) else ""
+def _field(mapping: yaml.Node | None, name: str) -> yaml.Node | None:
+    entries = mapping.value if isinstance(mapping, yaml.MappingNode) else ()
+    return next((value for key, value in reversed(entries) if key.value == name), None)
+
+
+def _text(mapping: yaml.Node | None, name: str) -> str:
+    """As it was typed, so that the version 1.10 does not become 1.1."""
+    value = _field(mapping, name)
+    return str(value.value) if isinstance(value, yaml.ScalarNode) else ""
+
+
+def _missing_dependencies(header: yaml.Node | None, folder: Path) -> list[str]:
+    """Helm goes by the name in each subchart's own Chart.yaml, whatever its folder is called."""
+    listed = _field(header, "dependencies")
+    if not isinstance(listed, yaml.SequenceNode):
+        return []
+    present = {
+        _text(next(compose_all(read_bytes(file)), None), "name")
+        for file in folder.glob("charts/*/Chart.yaml")
+    }
+    present |= set(map(_name_in_archive, folder.glob("charts/*.tgz")))
+    return sorted({_text(dependency, "name") for dependency in listed.value} - present - {""})
+
+
+def _name_in_archive(path: Path) -> str:
+    """`helm package` puts every file into a folder of the chart's name."""
+    import tarfile  # Here, so that a stack with no such chart does not wait for it.
+
+    with suppress(tarfile.TarError, EOFError), tarfile.open(path) as archive:
+        if first := archive.next():
+            return first.name.partition("/")[0]
+    return ""
 
 
 ChartSource = Annotated[str | LocalChart, PlainValidator(_chart, json_schema_input_type=str)]

@@ -24,6 +24,8 @@ _NETWORK_KINDS = re.compile(
 _READ_AT_BOOT = re.compile(
     r"cluster\.etcd\.(?!(advertised|listen)Subnets)|machine\.registries\.config\..*\.auth"
     r"|RegistryAuthConfig|EnvironmentConfig|SecurityProfileConfig"
+    # The kernel takes this at once, but the kubelet counts huge pages only as it starts.
+    r"|machine\.sysctls\.vm\.nr_hugepages"
 )
 _MODULES = re.compile(r"machine\.kernel|KernelModuleConfig")
 _KUBERNETES_IMAGE = re.compile(
