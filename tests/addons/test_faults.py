@@ -9,6 +9,7 @@ import pytest
 from support.graph import Graph
 from support.stacks import dual_stack, edited, equinix, homelab, problems, settings, sharing_io
 from talos_stack.addons.authentik import addon as authentik
+from talos_stack.addons.etcd_backup import CRON_JOB
 from talos_stack.addons.health import backups, certificates
 from talos_stack.addons.install import Object, Release
 from talos_stack.addons.rendering import PlatformRendering
@@ -152,16 +153,19 @@ def ago(**length):
 def test_status_shows_the_newest_backups_age_and_objects_to_an_old_one(schedule, hours, said):
     newest = hours and (NOW - timedelta(hours=hours), "a.age")
     job = {"metadata": {"creationTimestamp": ago(days=9)}}
-    faults = backups.overdue("etcd", newest and newest[0], schedule, job, NOW)
+    faults = backups.BackupJob("etcd", CRON_JOB, schedule).overdue(newest and newest[0], job, NOW)
     assert [backups.age(newest, NOW), *(one.partition(". ")[0] for one in faults)] == said
 
 
 def test_status_names_a_backup_job_that_failed():
     status = {"lastScheduleTime": ago(hours=1), "lastSuccessfulTime": ago(hours=7)}
-    (fault,) = backups.job_faults("etcd", {"status": status})
+    (fault,) = backups.BackupJob("etcd", CRON_JOB, "@daily").faults({"status": status})
     assert fault.startswith("The etcd backup of 2026-06-01 11:00 UTC failed.")
     for well in ({"active": [{"name": "job"}]}, {"lastSuccessfulTime": ago(minutes=59)}):
-        assert list(backups.job_faults("etcd", {"status": status | well})) == []
+        assert (
+            list(backups.BackupJob("etcd", CRON_JOB, "@daily").faults({"status": status | well}))
+            == []
+        )
 
 
 READY = {"conditions": [{"type": "Ready", "status": "True"}], "notAfter": ago(days=-20)}

@@ -52,7 +52,8 @@ def test_commands_run_in_an_empty_folder(page, tmp_path):
 @pytest.mark.long
 def test_commands_run_in_the_lab(tmp_path):
     pages = (
-        ROOT / "docs" / name for name in ("team.md", "verify.md", "day-two.md", "rehearsal.md")
+        ROOT / "docs" / name
+        for name in ("team.md", "verify.md", "backups.md", "day-two.md", "rehearsal.md")
     )
     everything = script("sh lab", *pages)
     assert len(everything) == len(script("sh lab", *PAGES))

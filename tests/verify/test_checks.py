@@ -193,6 +193,31 @@ def test_an_unchanged_longhorn_volume_may_have_an_old_backup(target, run_hours, 
 
 
 @pytest.mark.parametrize(
+    ("states", "said"),
+    [
+        (("Completed", "Error"), "failed: The last backup of the volume data failed (disk full)."),
+        (("Error", "Completed"), "passed"),
+    ],
+)
+def test_a_volumes_failed_backup_counts_though_longhorns_job_succeeded(states, said):
+    def longhorn(kind, name, **status):
+        ref = Ref("longhorn.io/v1beta2", kind, name, "longhorn-system")
+        return manifest(ref, labels={"backup-volume": "data"}, status=status)
+
+    made = [longhorn("Backup", state, state=state, error="disk full") for state in states]
+    for backup, hours in zip(made, (30, 6), strict=True):
+        backup["metadata"]["creationTimestamp"] = ago(hours=hours)
+    cluster = Cluster(
+        longhorn("BackupTarget", "default", available=True),
+        longhorn("Volume", "data", lastBackupAt=ago(days=1)),
+        cron_job("longhorn-backup", "longhorn-system", ago(hours=2)),
+        *reversed(made),
+    )
+    sections = sharing_io({"addons.longhorn.backup": {"bucket": "volumes"}})
+    assert verdict(sections, "longhorn", "backups", cluster).startswith(said)
+
+
+@pytest.mark.parametrize(
     ("namespace", "spec", "fix"),
     [
         ("cert-manager", {}, None),

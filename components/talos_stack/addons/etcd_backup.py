@@ -1,21 +1,24 @@
 """Sidero's talos-backup on a schedule, with a Talos identity that can only take snapshots."""
 
 from collections.abc import Iterator
+from urllib.parse import urlsplit
 
 from pydantic import Field
 
 from talos_stack.addons.base import WorkloadAddon
-from talos_stack.addons.buckets import SECRETS, BucketName, Schedule, credentials
+from talos_stack.addons.buckets import SECRETS, BucketName, credentials
 from talos_stack.addons.checks import Check
-from talos_stack.addons.health.backups import etcd_is_backed_up
+from talos_stack.addons.health.backups import BackupJob, etcd_is_backed_up
 from talos_stack.addons.install import Crds, Install, Object, Secrets
 from talos_stack.addons.lists import joined
+from talos_stack.addons.schedules import Schedule
 from talos_stack.addons.workloads import RESTRICTED, variables
-from talos_stack.documents import Document, present
+from talos_stack.documents import Document, dig, present
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.pins import Image
 from talos_stack.references import fact
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Url, Word
 
@@ -29,6 +32,14 @@ _IDENTITY = Ref("talos.dev/v1alpha1", "ServiceAccount", "talos", NAMESPACE)
 _DEADLINE = 1800
 # These releases read USE_PATH_STYLE the wrong way round.
 _BACKWARDS = ("v0.1.0-beta.2", "v0.1.0-beta.3")
+
+# What the CronJob is told, with the setting that tells it.
+_SETTINGS = {
+    "schedule": "schedule",
+    "BUCKET": "bucket",
+    "CUSTOM_S3_ENDPOINT": "endpoint",
+    "S3_PREFIX": "prefix",
+}
 
 
 class EtcdBackup(WorkloadAddon):
@@ -46,7 +57,29 @@ class EtcdBackup(WorkloadAddon):
     """When to take one, in UTC."""
 
     def folder(self, stack: StackSettings) -> str:
-        return (self.prefix or stack.name).strip("/")
+        return (self.prefix or "").strip("/") or stack.name
+
+    @property
+    def job(self) -> BackupJob:
+        return BackupJob("etcd", CRON_JOB, self.schedule)
+
+    def problems(self, stack: StackSettings) -> Iterator[Problem]:
+        if self.endpoint and urlsplit(self.endpoint).path.strip("/"):
+            what = "has a path, which talos-backup refuses"
+            fix = "name only the server, and use `bucket` and `prefix` for the rest."
+            yield Problem("addons.etcdBackup.endpoint", self.endpoint, what, fix)
+        if not self.values:
+            return
+        key = "addons.etcdBackup.values"
+        ours = _choices(cron_job(self.model_copy(update={"values": {}}), stack))
+        final = _choices(cron_job(self, stack))
+        for name, setting in _SETTINGS.items():
+            if final.get(name) != ours.get(name):
+                what = f"change {name}, which `status`, `restore` and the alerts do not follow"
+                yield Problem(key, NO_VALUE, what, f"set `{setting}` instead.", warning=True)
+        if final.get("ENABLE_COMPRESSION") == "true":
+            what = "turn on compression, and `restore` cannot read a compressed snapshot"
+            yield Problem(key, NO_VALUE, what, "remove ENABLE_COMPRESSION.", warning=True)
 
     def needs(self, stack: StackSettings) -> Needs:
         access = {
@@ -63,7 +96,7 @@ class EtcdBackup(WorkloadAddon):
         )
 
     def checks(self, stack: StackSettings) -> Iterator[Check]:
-        yield Check("backups", lambda cluster: etcd_is_backed_up(cluster, CRON_JOB, self.schedule))
+        yield Check("backups", lambda cluster: etcd_is_backed_up(cluster, self.job))
 
     def install(self, stack: StackSettings) -> Install:
         account = manifest(_IDENTITY, spec={"roles": ["os:etcd:backup"]})
@@ -111,3 +144,12 @@ def cron_job(settings: EtcdBackup, stack: StackSettings) -> Document:
         "jobTemplate": {"spec": {"activeDeadlineSeconds": _DEADLINE, "template": {"spec": pod}}},
     }
     return manifest(CRON_JOB, spec=joined(spec, settings.values))
+
+
+def _choices(job: Document) -> Document:
+    """Its schedule, and its container's variables."""
+    containers = dig(job, "spec.jobTemplate.spec.template.spec.containers") or ()
+    ours = (container for container in containers if dig(container, "name") == _NAME)
+    entries = dig(next(ours, None), "env") or ()
+    given = {str(dig(entry, "name")): dig(entry, "value") for entry in entries}
+    return given | {"schedule": dig(job, "spec.schedule")}

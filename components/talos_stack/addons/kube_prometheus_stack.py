@@ -4,12 +4,14 @@ from collections.abc import Iterator, Mapping
 from functools import partial
 from typing import Any, cast
 
+from talos_stack.addons.alerts import pod_monitors, rule_groups
 from talos_stack.addons.base import ChartAddon, Quantity
 from talos_stack.addons.chart_values import ChartValues, Expected, Listener
-from talos_stack.addons.install import GeneratedSecret, Install, Secrets
+from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
 from talos_stack.addons.prometheus_crds import installs_unknown_things
 from talos_stack.addons.routes import is_protected
 from talos_stack.documents import Document
+from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.pins import Chart
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.base import Secret
@@ -59,6 +61,8 @@ class KubePrometheusStack(ChartAddon):
 
     storage_size: Quantity | None = None
     """A volume for Prometheus. Without it, a restart loses the history."""
+    alerts: bool = True
+    """The stack's own [alerts](backups.md#alerts), for backups and certificates."""
 
     @property
     def given(self) -> ChartValues:
@@ -110,12 +114,27 @@ class KubePrometheusStack(ChartAddon):
         secrets = Secrets({path: {"admin-user": "admin", "admin-password": password}})
         is_used = self.given.is_on("grafana.enabled", True)
         is_used &= self.given.get("grafana.admin.existingSecret", _ADMIN) == _ADMIN
+        release = self.release(NAMESPACE, values(self, stack, secrets.checksum), after=[secrets])
+        watchers = _alerting(self.given, stack) if self.alerts else ()
         return Install(
-            self.release(NAMESPACE, values(self, stack, secrets.checksum), after=[secrets]),
+            release,
+            *(Object(document, after=[release]) for document in watchers),
             credentials={"grafanaPassword": secrets.value(path, "admin-password")}
             if is_used
             else {},
         )
+
+
+def _alerting(given: ChartValues, stack: StackSettings) -> Iterator[Document]:
+    def own(kind: str, name: str, spec: Document) -> Document:
+        # With this label they are found even if the values bring back the chart's selectors.
+        ref = Ref("monitoring.coreos.com/v1", kind, name, NAMESPACE)
+        return manifest(ref, labels={"release": _RELEASE}, spec=spec)
+
+    if groups := list(rule_groups(stack, given.is_on("kubeStateMetrics.enabled", True))):
+        yield own("PrometheusRule", "talos-stack", {"groups": groups})
+    for name, spec in pod_monitors(stack):
+        yield own("PodMonitor", f"talos-stack-{name}", spec)
 
 
 def prometheus_account(stack: StackSettings) -> Document | None:

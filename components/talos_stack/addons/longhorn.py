@@ -9,7 +9,8 @@ from typing import Any
 from pydantic import Field
 
 from talos_stack.addons import longhorn_values
-from talos_stack.addons.buckets import SECRETS, BucketName, Schedule, credentials
+from talos_stack.addons.alerts import watches_volumes
+from talos_stack.addons.buckets import SECRETS, BucketName, credentials
 from talos_stack.addons.chart_values import ChartValues, Expected
 from talos_stack.addons.checks import Check
 from talos_stack.addons.etcd_backup import EtcdBackup
@@ -18,6 +19,7 @@ from talos_stack.addons.install import Install, Object, Secrets, Step
 from talos_stack.addons.kube_prometheus_stack import NAMESPACE as MONITORING
 from talos_stack.addons.lists import joined
 from talos_stack.addons.routes import SSO
+from talos_stack.addons.schedules import Schedule
 from talos_stack.addons.storage import ReplicatedStorage, holders, mount_path, user_volume
 from talos_stack.addons.workloads import (
     in_namespace,
@@ -140,7 +142,7 @@ class Longhorn(ReplicatedStorage):
     def install(self, stack: StackSettings) -> Install:
         first: list[Step] = [Object(fence())]
         later = [iscsi()] if stack.cni == "cilium" and _fences_its_engines(self) else []
-        is_scraped = self.given.is_on("metrics.serviceMonitor.enabled")
+        is_scraped = self.given.is_on("metrics.serviceMonitor.enabled") or watches_volumes(stack)
         if is_scraped and "kubePrometheusStack" in stack.addons and _fences_its_engines(self):
             later.append(metrics())
         if self.backup:

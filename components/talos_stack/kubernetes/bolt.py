@@ -26,6 +26,8 @@ def entries(database: bytes, bucket: bytes) -> Iterator[tuple[bytes, bytes]]:
         yield from _walk(data, start, page_size)
     except (struct.error, KeyError):
         raise ValueError("its database is incomplete") from None
+    except (RecursionError, OverflowError):
+        raise ValueError("its database is damaged") from None
 
 
 def _walk(data: bytes, start: int, page_size: int) -> Iterator[tuple[bytes, bytes]]:

@@ -8,6 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from google.protobuf.empty_pb2 import Empty
+from google.protobuf.message import DecodeError
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 from talos_stack.documents import Document
@@ -43,6 +44,9 @@ class Snapshot:
                     self._values.pop(key, None)
                 elif key.startswith(_PREFIX):
                     self._values[key] = _field(change, _VALUE) or b""
+        except (DecodeError, UnicodeError, AttributeError):
+            fault = "one of its entries is damaged"
+            raise StackError(f"{name} is not an etcd snapshot: {fault}.") from None
         except ValueError as error:
             raise StackError(f"{name} is not an etcd snapshot: {error}.") from None
         if not self.names("namespaces"):

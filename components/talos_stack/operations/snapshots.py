@@ -1,7 +1,12 @@
-"""Taking a snapshot of etcd, and starting etcd again from one."""
+"""Taking a snapshot of etcd, and fetching one."""
 
+import os
+import sys
 import tempfile
+from collections.abc import Callable
+from contextlib import ExitStack
 from datetime import UTC, datetime
+from functools import partial
 from pathlib import Path
 
 import pyrage
@@ -12,6 +17,8 @@ from talos_stack.kubernetes.snapshot import Snapshot
 from talos_stack.lifecycle.observer import ask_etcd
 from talos_stack.operations.bucket import Bucket
 from talos_stack.operations.live import LiveStack
+
+_ZSTD = bytes.fromhex("28b52ffd")
 
 
 def _key(live: LiveStack) -> pyrage.x25519.Identity:
@@ -28,10 +35,23 @@ def take(live: LiveStack) -> bytes:
     if not etcd.healthy:
         faults = "; ".join(f"{name}: {fault}" for name, fault in etcd.faults.items())
         raise StackError(f"No control plane has a healthy etcd to take a snapshot of ({faults}).")
-    with tempfile.TemporaryDirectory() as folder:
+    address = next(iter(etcd.healthy.values())).address
+    content = download(partial(live.talosctl.snapshot, address))
+    return bytes(
+        pyrage.encrypt(Snapshot("The new snapshot", content).content, [_key(live).to_public()])
+    )
+
+
+def download(save: Callable[[Path], None]) -> bytes:
+    """What `talosctl etcd snapshot` saves. On Linux it stays in memory, so a kill leaves none."""
+    with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         file = Path(folder, "snapshot")
-        live.talosctl.snapshot(next(iter(etcd.healthy.values())).address, file)
-        return bytes(pyrage.encrypt(file.read_bytes(), [_key(live).to_public()]))
+        if sys.platform == "linux" and Path("/proc/self/fd").is_dir():
+            cleanup.callback(os.close, memory := os.memfd_create("snapshot"))
+            # talosctl writes to this name and then renames it, which moves only the link.
+            file.with_suffix(".part").symlink_to(Path("/proc/self/fd").resolve() / str(memory))
+        save(file)
+        return file.read_bytes()
 
 
 def unseal(live: LiveStack, name: str, content: bytes) -> Snapshot:
@@ -41,6 +61,11 @@ def unseal(live: LiveStack, name: str, content: bytes) -> Snapshot:
             content = pyrage.decrypt(content, [_key(live)])
         except (pyrage.DecryptError, OSError) as error:
             raise StackError(f"{name} is damaged, or not of this stack ({error}).") from None
+    if content.startswith(_ZSTD):
+        raise StackError(
+            f"{name} is compressed. Decrypt it with `age -d` and the `backupKey` of the output "
+            "`credentials`, unpack it with `zstd -d`, and name that file."
+        )
     return Snapshot(name, content)
 
 
@@ -50,6 +75,12 @@ def fetch(live: LiveStack, name: str | None) -> Snapshot:
         return unseal(live, name, Path(name).read_bytes())
     if not (settings := live.settings.addon(EtcdBackup)):
         raise StackError("Name a snapshot file that exists: addons.etcdBackup sets no bucket.")
+    if (
+        name
+        and "/" in name
+        and not name.startswith(("s3://", f"{settings.folder(live.settings)}/"))
+    ):
+        raise StackError(f"There is no file {name}. For a snapshot in the bucket, give its name.")
     bucket = Bucket(settings, live)
     name = name or bucket.newest()
     return unseal(live, name, bucket.get(name))

@@ -11,17 +11,20 @@ from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.documents import Document, load_all
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.gates import storage_faults
+from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.observation import Observation
 from talos_stack.lifecycle.platform.recorded import attempts
 from talos_stack.lifecycle.stack_plan import plan_stack
 from talos_stack.lifecycle.state import Node
 from talos_stack.operations.live import LiveStack
+from talos_stack.operations.strangers import strangers
 from talos_stack.operations.upkeep import Fact, upkeep
 from talos_stack.talos.diagnosis import diagnose
 from talos_stack.waiting import in_parallel
 
 COLUMNS = ("NODE", "ROLE", "ADDRESS", "TALOS", "KUBERNETES", "ETCD", "STATE")
 _RENEWAL_DAYS = 30
+_CONFIGURATION_APPLY = "talos:machine/configurationApply:ConfigurationApply"
 
 
 @dataclass
@@ -52,6 +55,7 @@ def survey(live: LiveStack) -> Status:
     status.plan += () if planned.refusals else planned.sections()
     status.problems += [
         *_faults(nodes, seen),
+        *strangers(forecast.wanted, forecast.record, seen, _joined_apart(live)),
         *_diagnoses(nodes, forecast),
         *(f"`up` would refuse: {reason}" for reason in (*planned.refusals, *planned.unchecked)),
     ]
@@ -70,6 +74,12 @@ def survey(live: LiveStack) -> Status:
         if days < _RENEWAL_DAYS:
             status.problems.append(f"The {name} expires soon: run `pulumi up` to renew it")
     return status
+
+
+def _joined_apart(live: LiveStack) -> set[str]:
+    """The addresses of the lone `TalosNode`s, whatever their names begin with."""
+    applied = History(live.history.resources).every(_CONFIGURATION_APPLY).values()
+    return {outputs.get(key, "") for outputs in applied for key in ("node", "endpoint")} - {""}
 
 
 def _row(node: Node, seen: Observation) -> tuple[str, ...]:

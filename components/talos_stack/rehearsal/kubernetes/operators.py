@@ -57,6 +57,11 @@ def made_for(document: Document, find: Find) -> Iterator[Document]:
                 )
         case "v1", "ConfigMap" if ref.name == "longhorn-storageclass":
             yield from load_all(document["data"]["storageclass.yaml"])
+        case "longhorn.io", "RecurringJob":
+            container = {"name": ref.name, "image": "longhornio/longhorn-manager"}
+            pod = {"restartPolicy": "OnFailure", "containers": [container]}
+            job = {"schedule": spec["cron"], "jobTemplate": {"spec": {"template": {"spec": pod}}}}
+            yield manifest(Ref("batch/v1", "CronJob", ref.name, ref.namespace), spec=job)
         case "talos.dev", "ServiceAccount":
             yield secret(ref.name, "config")
 
