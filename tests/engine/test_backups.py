@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from support.labs import DrivenLab, cli
-from support.stacks import DAY_ONE, GONE, homelab, lean, project
+from support.stacks import DAY_ONE, GONE, SHARED, homelab, lean, project
 from talos_stack.addons.etcd_backup import CRON_JOB
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
@@ -163,3 +163,22 @@ def test_in_a_shell_a_bucket_that_an_edit_adds_gets_its_keys(tmp_path):
     done = cli("rehearse", "-s", "test", "--offline", "--", "sh", "-ec", script, cwd=folder)
     assert "Saved s3://backups/test/test-" in done.stdout, done.stderr
     assert "a secret that nothing uses" not in done.stdout + done.stderr
+
+
+def test_the_alerts_come_after_prometheus_and_go_with_it(tmp_path):
+    addons = {"certManager": {}, "kubePrometheusStack": {}, "etcdBackup": {"bucket": "backups"}}
+    sections = homelab({"addons": addons, "pools.workers": GONE})
+    # With the real CRDs, the API server refuses a field that they do not have.
+    upstream = SHARED / "upstream"
+    with DrivenLab(tmp_path, sections, upstream=upstream if upstream.is_dir() else None) as lab:
+        lab.up(None, "--skip-preview")
+        ours = [
+            Ref("monitoring.coreos.com/v1", kind, name, "monitoring")
+            for kind, name in (
+                ("PrometheusRule", "talos-stack"),
+                ("PodMonitor", "talos-stack-certificates"),
+            )
+        ]
+        assert all(map(lab.cluster.api.find, ours))
+        lab.up({"addons.kubePrometheusStack": GONE}, "--skip-preview")
+        assert not any(map(lab.cluster.api.find, ours))
