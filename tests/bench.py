@@ -13,6 +13,7 @@ from pathlib import Path
 
 import yaml
 
+from support import disasters
 from support.labs import DrivenLab, cli
 from support.measuring import in_turns, peak_memory, seconds
 from support.plans import healthy, state_of
@@ -117,6 +118,17 @@ def up():
     yield "Peak memory of that run, against its budget", memory, 3, "GB", 1
     each = (large_state - state) / 297
     yield "State for each worker on Equinix, against its budget", each, 20, "kB", 1
+
+
+def restore():
+    with lab_of(with_nodes(3)) as lab:
+        first = first_up(lab, 64)
+        disasters.back_up(lab)
+        disasters.lose(lab)
+        for step, delay in DELAYS.items():
+            lab.steps.slow(step, delay)
+        took = seconds(partial(disasters.restore, lab))
+    yield "A restore from total loss, against that first `up`", took, first, "s", 1.3
 
 
 def preview():
@@ -320,8 +332,8 @@ def main(names):
     if sandbox.MARK not in os.environ:
         print("| Measure | Measured | Ratio | Target |\n|---|---|---|---|")
     missed = False
-    usual = (up, preview, large_preview, drift, size, check, render, plan, upgrade, rehearsal)
-    usual += (verify, tests)
+    usual = (up, restore, preview, large_preview, drift, size, check, render, plan, upgrade)
+    usual += (rehearsal, verify, tests)
     for measure in [one for one in (*usual, serial) if one.__name__ in names] or usual:
         for title, ours, base, unit, target in measure():
             missed |= bool(target and ours / base > target)

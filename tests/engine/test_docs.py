@@ -35,7 +35,7 @@ def script(info, *pages):
 def test_every_block_is_tested_somehow():
     kinds = {one.info for page in PAGES for one in blocks(page)}
     commands = {"sh", "sh lab", "sh make", "sh online", "mermaid"}
-    commands |= {"sh tutorial", "sh tutorial lab", "text"}
+    commands |= {"sh tutorial", "sh tutorial lab", "sh recovery", "text"}
     assert all(kind.startswith("yaml ") for kind in kinds - commands)
 
 
@@ -62,6 +62,19 @@ def test_commands_run_in_the_lab(tmp_path):
         done = lab.run("bash", "-exo", "pipefail", "-c", everything)
     assert done.returncode == 0, done.stderr
     assert "### Stack `homelab`: no changes" in done.stdout
+
+
+@pytest.mark.long
+def test_the_page_on_recovery_brings_a_lost_cluster_back(tmp_path):
+    page = ROOT / "docs/recovery.md"
+    assert script("sh recovery", page) == script("sh recovery", *PAGES)
+    shown = yaml.safe_load(script("yaml homelab", page))
+    sections = merge(homelab(), {key.partition(":")[2]: value for key, value in shown.items()})
+    with DrivenLab(tmp_path, sections, "homelab") as lab:
+        done = lab.run("bash", "-exc", script("sh recovery", page), given="homelab\n")
+        assert done.returncode == 0, done.stdout[-2000:] + done.stderr
+        assert [event.detail for event in lab.steps.events("bootstrap")] == ["", "from a snapshot"]
+        assert lab.problems() == []
 
 
 @pytest.mark.long

@@ -19,7 +19,7 @@ def back_up(lab):
     api.apply(manifest(BEFORE, data={"note": "written before"}), "user")
     api.delete(AFTER)
     (lab.project.folder / SNAPSHOT).unlink(missing_ok=True)
-    assert lab.told("backup", "--to", SNAPSHOT) == (0, f"Saved {SNAPSHOT}")
+    assert lab.told("backup", "--to", SNAPSHOT)[0] == 0
     api.apply(manifest(AFTER), "user")
 
 

@@ -72,7 +72,7 @@ class RealKubelets(Kubelets):
                 one.name: one for one in list(self._fleet.machines) if one.reports and is_open
             }
             for name, node in list(self.nodes.items()):
-                if name not in running or running[name].boot_id != node.boot_id:
+                if name not in running or running[name].kubelet_run != node.kubelet_run:
                     self.nodes.pop(name).stop()
             for machine in running.values() if self._control_plane.is_up else ():
                 self._tell(machine)
@@ -86,6 +86,7 @@ class RealKubelets(Kubelets):
             self.nodes[machine.name] = Node(machine, plane._workspace, *given)
         node = self.nodes[machine.name]
         node.run_static_pods(machine.running_pods.values())
+        node.run_own_pods(machine.config.get("machine.pods", ()))
         if registered := plane.api.get(Ref("v1", "Node", machine.name)):
             if pod_cidr := dig(registered, "spec.podCIDR"):
                 node.join_pod_network(pod_cidr)
@@ -103,6 +104,15 @@ class RealKubelets(Kubelets):
 
 class RealCluster(Cluster):
     kubelets_type = RealKubelets
+
+    def __init__(self, fleet, *arguments):
+        super().__init__(fleet, *arguments)
+        fleet.has_emptied_etcd = self._has_emptied_etcd
+
+    def _has_emptied_etcd(self, machine):
+        """The pod really runs here, on a folder that stands for etcd's."""
+        folder = self.kubelets.nodes[machine.name].etcd_folder
+        return not any(folder.iterdir()) and folder.stat().st_mode & 0o777 == 0
 
     def has_cni(self):
         return True

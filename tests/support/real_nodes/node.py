@@ -55,8 +55,9 @@ class Node:
 
     def __init__(self, machine, workspace, nameservers, taints, kubeconfig):
         self.name, self.address = machine.name, str(machine.node_addresses[0])
-        self.boot_id = machine.boot_id
+        self.kubelet_run = machine.kubelet_run
         self._folder = workspace.folder(f"nodes/{self.name}")
+        self.etcd_folder = self._folder / "var/lib/etcd"
         self._mounts = []
         self._connect()
         self._write_files(machine, nameservers, taints)
@@ -92,6 +93,10 @@ class Node:
             idle = {"name": pod.name, "image": "registry.k8s.io/pause:3.10"}
             manifest["spec"] = {"hostNetwork": True, "containers": [idle]}
             self._write(f"var/manifests/{pod.name}.yaml", dump(manifest))
+
+    def run_own_pods(self, pods):
+        for pod in pods:
+            self._write(f"var/manifests/own-{pod['metadata']['name']}.yaml", dump(pod))
 
     def join_pod_network(self, pod_cidr):
         """Each pod gets a link to its node, and the router knows which node has which pods."""
@@ -169,6 +174,10 @@ class Node:
         for name in ("cni", "manifests"):
             (self._folder / "var" / name).mkdir(parents=True, exist_ok=True)
         (self._folder / "var/cni/10-lab.conflist").unlink(missing_ok=True)
+        for own_pod in self._folder.glob("var/manifests/own-*"):
+            own_pod.unlink()
+        self.etcd_folder.mkdir(parents=True, exist_ok=True)
+        self.etcd_folder.chmod(0o700)
         if not (self._folder / "var/run").is_symlink():
             (self._folder / "var/run").symlink_to("/run")
 

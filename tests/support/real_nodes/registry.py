@@ -52,6 +52,8 @@ def images():
     return {
         "pause": Image(entrypoint=("sleep", "inf")),
         "library/busybox": Image(),
+        # The real one is Debian's, of which a restore uses only the shell.
+        "siderolabs/kubelet": Image(),
         "coredns/coredns": program("coredns", source=conda / "coredns"),
         "fluxcd/flux-cli": program("flux", "65534", conda / "flux"),
         **{

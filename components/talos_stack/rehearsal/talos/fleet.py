@@ -47,6 +47,8 @@ class Fleet:
         self.screen: Callable[[str, int], None] = lambda *_: None
         self.on_change: Callable[[], None] = lambda: None
         self.on_bootstrap: Callable[[Machine, bytes | None], None] = lambda *_: None
+        self.has_emptied_etcd: Callable[[Machine], bool] = lambda _: True
+        """Whether a pod that would empty etcd's folder has run."""
         self.on_snapshot: Callable[[bytes], None] = lambda _: None
         self.on_api_server: Callable[[Trust], None] = lambda _: None
         """Told the CAs of each kube-apiserver that restarts with other ones."""
@@ -256,6 +258,8 @@ class Fleet:
             machine.is_installed, machine.system_disk = False, None
 
     def _empty_etcd(self, machine: Machine) -> None:
+        while not (self.has_emptied_etcd(machine) or self.steps.closed.wait(_SHORTEST_BOOT)):
+            continue
         with self.changing():
             if machine.stage is Stage.RUNNING and empties_etcd(machine.config):
                 machine.etcd_id, machine.may_join_etcd = None, False
