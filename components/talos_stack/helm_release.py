@@ -76,7 +76,9 @@ class HelmRelease(Component):
         crds = preparation.crds if preparation else ()
         if (applied := history.dynamic("ChartCrds", recorded_as)) or crds:
             digest = dig(applied, "digest", "")
-            first.append(ChartCrds(name, crds, digest, planned.connection, self.after()))
+            first.append(
+                ChartCrds(name, crds, planned.edit, digest, planned.connection, self.after())
+            )
         # A release that does not change keeps what its last upgrade had.
         was_atomic = dig(history.every(RELEASE), (recorded_as, "atomic"))
         self.release = k8s.helm.v3.Release(

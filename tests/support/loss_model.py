@@ -101,7 +101,9 @@ class LossModel(Model):
 
     def _start_etcd(self, node, restore):
         self._answering([node])
-        assert not (self.members - self.emptied) & self.up, "a second etcd was started beside the first"
+        assert not (self.members - self.emptied) & self.up, (
+            "a second etcd was started beside the first"
+        )
         assert self.restored_by != restore, "etcd was restored twice, and lost what came between"
         self.members, self.emptied = {node.name}, set()
         self.registered, self.named = set(self.snapshot.machines), dict(self.snapshot.machines)

@@ -195,15 +195,18 @@ class ChartCrds(Resource, name="ChartCrds", provider=ChartCrdsProvider):
         self,
         name: str,
         definitions: Sequence[Document],
+        edit: int,
         recorded_digest: str,
         cluster: Connection,
         opts: pulumi.ResourceOptions,
     ) -> None:
         """Only a run that upgrades the chart has its definitions, so the state soon drops them."""
         text = dump(*definitions).encode()
+        # With the release's edit, since a restore has the same definitions applied once more.
+        digest = f"{hashlib.sha256(text).hexdigest()[:16]} {edit}"
         props = {
             "name": name,
-            "digest": hashlib.sha256(text).hexdigest()[:16] if definitions else recorded_digest,
+            "digest": digest if definitions else recorded_digest,
             "packed": b64encode(gzip.compress(text, mtime=0)).decode() if definitions else "",
         }
         super().__init__(name, props | cluster.props, opts)

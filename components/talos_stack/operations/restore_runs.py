@@ -67,12 +67,14 @@ def survey(live: LiveStack, assignment: Assignment) -> Survey:
         if _ADDRESS in types and name.removeprefix(prefix) in live.outputs["addresses"]:
             lost.append(name.removeprefix(prefix))
     deleted = {step["urn"] for step in steps if step["op"] == "delete"}
+    recorded = {resource["urn"] for resource in live.resources}
     known = {step["urn"] for step in steps if _is_among(step["urn"], targets)}
     return Survey(
         {name: "" if address == UNKNOWN else address for name, address in addresses.items()},
         made,
         list(dict.fromkeys(lost)),
-        sorted(known - deleted),
+        # The engine refuses a target that the state lacks, unless that is a pattern.
+        sorted(urn if urn in recorded else urn.replace("urn", "*", 1) for urn in known - deleted),
     )
 
 
