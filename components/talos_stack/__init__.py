@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from talos_stack.pins import Chart as Chart
     from talos_stack.program import build_stack as build_stack
     from talos_stack.program import load_stack as load_stack
+    from talos_stack.program import tune_process as tune_process
     from talos_stack.roster.cluster import TalosCluster as TalosCluster
     from talos_stack.roster.cluster import TalosClusterSettings as TalosClusterSettings
     from talos_stack.roster.node import NodeSettings as NodeSettings

@@ -1,5 +1,7 @@
 """The start of a run: the stack's settings and secrets, or every reason why it cannot start."""
 
+import atexit
+import gc
 import json
 import os
 import subprocess
@@ -11,7 +13,7 @@ from typing import Any
 import pulumi
 from pulumi.runtime import config as runtime_config
 
-from talos_stack import sdk_tuning, tracebacks
+from talos_stack import tracebacks
 from talos_stack.checking import examine
 from talos_stack.errors import StackError
 from talos_stack.secrets import StackSecrets
@@ -25,7 +27,6 @@ from talos_stack.spec import ClusterSpec
 
 def load_stack() -> ClusterSpec:
     """Read the selected stack. It fails with all of its problems before any resource exists."""
-    _prepare_process()
     given = runtime_config.get_config_env() | runtime_config.CONFIG.get()
     decrypted = {key: text for key, text in given.items() if runtime_config.is_config_secret(key)}
     values = {key: _decoded(text) for key, text in given.items() if key not in decrypted}
@@ -43,17 +44,21 @@ def build_stack(
     name: str, *, secrets: Mapping[str, pulumi.Input[str]] | None = None, **sections: Any
 ) -> ClusterSpec:
     """A stack with no file. Each section is a settings object, or a dict as in a stack file."""
-    _prepare_process()
     given = {full_key(key): one for key, one in (secrets or {}).items()}
     values = {full_key(key): one for key, one in sections.items()}
     with _plain_errors():
         return _checked(StackConfig(name, values, frozenset(given), has_file=False), given)
 
 
-def _prepare_process() -> None:
+def tune_process() -> None:
+    """Hides needless tracebacks and collects garbage less often, in the whole process.
+
+    The library never calls this, since the process belongs to the program.
+    """
     tracebacks.hide_needless()
-    sdk_tuning.collect_garbage_seldom()
-    sdk_tuning.skip_debug_messages()
+    # The SDK keeps hundreds of objects for each node until the end, so there is little to find.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
 
 
 @contextmanager

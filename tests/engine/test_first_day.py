@@ -55,17 +55,6 @@ def test_a_run_says_when_its_machines_would_queue(empty):
     assert "will queue" not in empty.succeeds("preview")
 
 
-def test_the_sdks_debug_messages_are_sent_only_when_asked_for(empty):
-    program = empty.project.folder / "__main__.py"
-    program.write_text(f"{program.read_text()}import pulumi\npulumi.log.debug('from the user')\n")
-    from_the_sdk = "registering resource: ty=talos-stack:index:Cluster"
-    usual = empty.succeeds("preview", "--debug")
-    assert "from the user" in usual
-    assert from_the_sdk not in usual
-    asking = empty.environment | {"TALOS_STACK_DEBUG": "1"}
-    assert from_the_sdk in empty.succeeds("preview", "--debug", env=asking)
-
-
 def test_one_up_brings_it_up(lab):
     assert lab.problems() == []
     assert [one.subject for one in lab.steps.events("bootstrap")] == ["node1"]

@@ -1,20 +1,29 @@
 """What a user reads when a run ends early."""
 
+import asyncio
+import gc
+import json
 import subprocess
 import sys
 
+import pulumi
 import pytest
+
+import talos_stack
+from support.graph import Graph
+from support.stacks import homelab
+from talos_stack.settings.stack import full_key
 
 START = """
 import asyncio, signal, threading, time
 import pulumi
-from talos_stack import functions, tracebacks
+from talos_stack import functions, tune_process
 
 # A background job inherits an ignored SIGINT.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 loop = asyncio.new_event_loop()
 asyncio.set_event_loop(loop)
-tracebacks.hide_needless()
+tune_process()
 """
 WHILE_EXITING = """
 def interrupt():
@@ -78,3 +87,28 @@ print(sys.unraisablehook is sys.__unraisablehook__)
 """
     told = subprocess.check_output([sys.executable, "-c", program], text=True)
     assert told == "True True\nTrue\n"
+
+
+@pytest.mark.parametrize("has_file", [True, False], ids=["load_stack", "build_stack"])
+def test_reading_a_stack_leaves_the_process_alone(monkeypatch, tmp_path, has_file):
+    sections = homelab({"cluster.allowLocalState": True})
+    sections = {key: sections[key] for key in ("cluster", "site", "pools")}
+    config = {full_key(key): json.dumps(section) for key, section in sections.items()}
+    monkeypatch.setenv("PULUMI_CONFIG", json.dumps(config))
+    monkeypatch.chdir(tmp_path)
+    seen = []
+
+    def note_process():
+        handler = asyncio.get_event_loop().get_exception_handler()
+        hooks = sys.excepthook, sys.unraisablehook, handler
+        seen.append((*hooks, gc.get_threshold(), vars(pulumi.runtime.resource)["log"]))
+
+    def program():
+        asyncio.get_event_loop().set_exception_handler(lambda *_: None)
+        note_process()
+        talos_stack.load_stack() if has_file else talos_stack.build_stack("east", **sections)
+        note_process()
+
+    Graph(program=program)
+    before, after = seen
+    assert after == before

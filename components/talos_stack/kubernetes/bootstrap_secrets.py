@@ -32,11 +32,9 @@ class BootstrapSecrets(Component):
         name: str,
         secrets: BootstrapSecretsSettings | Mapping[str, SecretData],
         opts: pulumi.ResourceOptions | None = None,
-        secret_type: str | None = None,
     ) -> None:
-        """A bare mapping and `secret_type` stand for the two fields of the settings."""
         if isinstance(secrets, Mapping):
-            secrets = BootstrapSecretsSettings(secrets, secret_type)
+            secrets = BootstrapSecretsSettings(secrets)
         for path in secrets.secrets:
             if path.count("/") != 1 or "" in path.split("/"):
                 raise pulumi.RunError(

@@ -35,11 +35,6 @@ class Layout(Settings):
             for node in pool.nodes_of(name)
         ]
 
-    @property
-    def members(self) -> list[Node]:
-        """The name that `nodes` had in release 0.1.0."""
-        return self.nodes
-
     def _uses_fqdn(self, node: Node) -> bool:
         path = "machine.kubelet.registerWithFQDN"
         return is_on(if_valid(lambda: "." in node.hostname and self.patched_value(node, path)))

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from ipaddress import IPv4Network, IPv6Network, ip_network
 
 from talos_stack.documents import Document, dig, talos_document
-from talos_stack.settings.addresses import API_PORT as API_PORT
+from talos_stack.settings.addresses import API_PORT
 from talos_stack.settings.needs import FLANNEL_TUNNEL
 from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.stack import StackSettings

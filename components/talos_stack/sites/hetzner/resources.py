@@ -23,7 +23,8 @@ from talos_stack.sites.hetzner.pools import (
 )
 from talos_stack.sites.hetzner.providers import LABEL, Autoscaled, Preflight, abandoned_pools
 from talos_stack.sites.hetzner.rescue import Rescue
-from talos_stack.sites.hetzner.settings import NETWORK_ZONES, SERVER_ID, TOKEN, HetznerSettings
+from talos_stack.sites.hetzner.controllers import TOKEN
+from talos_stack.sites.hetzner.settings import NETWORK_ZONES, SERVER_ID, HetznerSettings
 from talos_stack.talos.node import Machine
 
 # A change would replace, reboot or rescue the server. The roster refuses those that matter.

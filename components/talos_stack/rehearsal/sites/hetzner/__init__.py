@@ -16,7 +16,8 @@ from talos_stack.rehearsal.sites.hetzner.rescue import RescueSystem
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos import flows
 from talos_stack.rehearsal.talos.machine import Machine
-from talos_stack.sites.hetzner.settings import TOKEN, HetznerSettings
+from talos_stack.sites.hetzner.controllers import TOKEN
+from talos_stack.sites.hetzner.settings import HetznerSettings
 
 
 class Hetzner(SiteStandIn):
