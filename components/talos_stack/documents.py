@@ -136,6 +136,11 @@ def leaves(value: Any, path: tuple[Step, ...] = ()) -> Iterator[tuple[tuple[Step
         yield path, value
 
 
+def texts_in(value: Any) -> Iterator[str]:
+    """Every leaf that is text."""
+    return (leaf for _, leaf in leaves(value) if isinstance(leaf, str))
+
+
 def mappings_in(value: Any) -> Iterator[Document]:
     """Every mapping inside a value, itself included."""
     if isinstance(value, dict):

@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Mapping
 
 from talos_stack.errors import StackError
+from talos_stack.masking import masked
 
 
 def run_pulumi(
@@ -22,5 +23,6 @@ def run_pulumi(
 
 def pulumi(*arguments: str) -> str:
     if (done := run_pulumi(*arguments)).returncode:
-        raise StackError(f"`pulumi {' '.join(arguments[:2])}` failed: {done.stderr.strip()}")
+        said = masked(done.stderr.strip())
+        raise StackError(f"`pulumi {' '.join(arguments[:2])}` failed: {said}")
     return done.stdout

@@ -81,7 +81,8 @@ def policy(what: str, seconds: float, explain: Explanation = str) -> dict[str, A
             progress(f"Still waiting for {what} after {waited:.0f} s: {cause(attempt)}")
 
     def give_up(attempt: tenacity.RetryCallState) -> None:
-        raise StackError(f"Waited {seconds:.0f} s for {what}: {cause(attempt)}")
+        last = attempt.outcome.exception() if attempt.outcome else None
+        raise StackError(f"Waited {seconds:.0f} s for {what}: {cause(attempt)}") from last
 
     def stop_if_interrupted(_: tenacity.RetryCallState) -> None:
         if _interrupted.is_set():

@@ -20,7 +20,7 @@ MISTAKES = [
     ({"addons.flux.repository": "git@example.com:a/b"}, "`ssh-keyscan example.com` prints"),
     (
         {"addons.flux.repository": "https://me:hunter2@example.com/a"},
-        "repository = https://...@example.com/a: is not a Git repository's address",
+        "repository = https://[secret]@example.com/a: is not a Git repository's address",
     ),
     (
         {"releases.a": PODINFO | {"dependsOn": "b"}, "releases.b": PODINFO | {"dependsOn": "a"}},
@@ -66,7 +66,10 @@ MISTAKES = [
         {"releases.a": PODINFO | {"values": {"env": [1]}, "secretValues": {"env.0.value": "x"}}},
         "would replace `env`, which is not a mapping",
     ),
-    ({"addons.flux.repository": "me:hunter/2@example.com/a"}, "repository = ...@example.com/a:"),
+    (
+        {"addons.flux.repository": "me:hunter/2@example.com/a"},
+        "repository = [secret]@example.com/a:",
+    ),
     ({"cloudflareApiTokn": "hunter2"}, "talos-stack:cloudflareApiTokn: is not a setting"),
 ]
 ZONE = "addons.powerdns.zones"

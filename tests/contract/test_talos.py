@@ -12,8 +12,8 @@ from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.kubernetes.nodes import Nodes
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.talos import offline
-from talos_stack.talos.command import CallFailed
 from talos_stack.talos.diagnosis import diagnose
+from talos_stack.talos.errors import CallFailed
 from talos_stack.talos.inventory import Inventory
 from talos_stack.talos.talosctl import Talosctl, attempt
 

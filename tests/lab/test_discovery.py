@@ -14,8 +14,9 @@ from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.configuration import Configuration, Image, patched
 from talos_stack.rehearsal.talos.devices import Card, Drive
 from talos_stack.rehearsal.talos.machine import Stage
+from talos_stack.talos.errors import failure_of
 from talos_stack.talos.inventory import Inventory
-from talos_stack.talos.talosctl import CallFailed, Talosctl
+from talos_stack.talos.talosctl import Talosctl
 
 STICK = Drive("/dev/sda", "STICK", size=8 * 10**9, transport="usb")
 CDROM = Drive("/dev/sr0", size=10**8, readonly=True, cdrom=True)
@@ -121,7 +122,7 @@ def test_a_usb_disk_is_never_chosen_and_each_silent_machine_is_named(lab):
 
 def advice_for(monkeypatch, description):
     def ask(address):
-        raise CallFailed(f"rpc error: code = Unavailable desc = {description}")
+        raise failure_of(f"rpc error: code = Unavailable desc = {description}")
 
     monkeypatch.setattr(Inventory, "ask", ask)
     _, (advice,) = survey([RUNNING])

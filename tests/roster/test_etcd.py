@@ -1,10 +1,8 @@
 """What the roster makes of etcd's members, learners among them."""
 
-from subprocess import CompletedProcess
-
 from talos_stack.lifecycle.observation import Etcd
 from talos_stack.lifecycle.state import Node
-from talos_stack.talos.talosctl import EtcdMember, Talosctl
+from talos_stack.talos.talosctl import EtcdMember
 
 
 def etcd(healthy, voters, learners=()):
@@ -20,16 +18,3 @@ def test_a_learner_is_no_part_of_the_quorum():
     assert etcd("abd", "abcd").has_quorum
     assert etcd("abd", "abc", learners="d").has_quorum
     assert not etcd("abd", "abc", learners="d").survives_without(["a"])
-
-
-def test_a_member_that_has_not_started_goes_by_its_id(monkeypatch):
-    table = (
-        "NODE       ID   HOSTNAME  PEER URLS               CLIENT URLS             LEARNER\n"
-        "192.0.2.1  a1   cp1       https://192.0.2.1:2380  https://192.0.2.1:2379  false\n"
-        "192.0.2.1  b2             https://192.0.2.2:2380                          true\n"
-    )
-    monkeypatch.setattr(Talosctl, "run", lambda *_: CompletedProcess([], 0, table))
-    assert Talosctl("").etcd_members("192.0.2.1") == [
-        ("a1", "cp1", "192.0.2.1", False),
-        ("b2", "b2", "192.0.2.2", True),
-    ]

@@ -10,7 +10,7 @@ import pytest
 from support.labs import DrivenLab
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.lifecycle.history import History
-from talos_stack.talos.command import CallFailed
+from talos_stack.talos.errors import CallFailed
 from talos_stack.talos.talosctl import Talosctl
 from talos_stack.waiting import NotYet, wait_for
 

@@ -4,24 +4,24 @@ from types import SimpleNamespace
 
 import pytest
 
-from talos_stack.talos.command import CallFailed
 from talos_stack.talos.diagnosis import diagnose
+from talos_stack.talos.errors import CallFailed, failure_of
 
 SERVICES = """\
 NODE   SERVICE   STATE      HEALTH   LAST CHANGE   LAST EVENT
 n      apid      Running    OK       5m ago        Health check successful
-n      dashboard Running    ?        5m ago        Process Process(["/sbin/dashboard"]) started
+n      dashboard   Running   ?        5m ago        Process Process(["/sbin/dashboard"]) started
 n      etcd      Running    Fail     1m2s ago      Health check failed: context deadline exceeded
   with a second line
 n      ext-once  Finished   ?        5m ago        Service finished successfully
 n      kubelet   Waiting    Fail     2s ago        Error running kubelet, going to restart forever
 """
 CONTAINERS = """\
-NODE NAMESPACE ID IMAGE PID STATUS
-n k8s.io kube-system/kube-apiserver-a pause 1 SANDBOX_READY
-n k8s.io └─ kube-system/kube-apiserver-a:kube-apiserver:01 image 0 CONTAINER_EXITED
-n k8s.io └─ kube-system/kube-scheduler-a:kube-scheduler:02 image 0 CONTAINER_EXITED
-n k8s.io └─ kube-system/kube-scheduler-a:kube-scheduler:03 image 7 CONTAINER_RUNNING
+NODE   NAMESPACE   ID   IMAGE   PID   STATUS
+n   k8s.io   kube-system/kube-apiserver-a   pause   1   SANDBOX_READY
+n   k8s.io   └─ kube-system/kube-apiserver-a:kube-apiserver:01   image   0   CONTAINER_EXITED
+n   k8s.io   └─ kube-system/kube-scheduler-a:kube-scheduler:02   image   0   CONTAINER_EXITED
+n   k8s.io   └─ kube-system/kube-scheduler-a:kube-scheduler:03   image   7   CONTAINER_RUNNING
 """
 STARTED = "Started task kubelet (PID 1334) for container kubelet"
 CRASH = 'Error running Containerd(kubelet), going to restart forever: exit code 1 (last log "no")'
@@ -76,7 +76,7 @@ def test_it_names_the_stage_and_each_thing_that_is_unwell():
     ],
 )
 def test_a_service_that_has_just_started_is_judged_by_the_event_before(before, told):
-    listed = f"n   kubelet   Running   Fail   14s ago   {STARTED}\n"
+    listed = f"{SERVICES.splitlines()[0]}\nn   kubelet   Running   Fail   14s ago   {STARTED}\n"
     events = f"EVENTS   [Running]: {STARTED} (14s ago)\n         {before} (19s ago)\n"
     events += f"         [Waiting]: {CRASH} (2h3m1s ago)\n"
     found = diagnose(node("", service=listed, **{"service kubelet": events}), "n")
@@ -91,7 +91,7 @@ def test_the_volumes_of_a_machine_that_is_installing_are_no_fault():
 
 
 def test_a_machine_that_is_blank_again_points_to_its_console():
-    refused = CallFailed("x509: certificate signed by unknown authority")
+    refused = failure_of("x509: certificate signed by unknown authority")
     stage, fault = diagnose(node("", machinestatus=refused), "n").lines("cp1")
     assert stage == "cp1 is in the stage `maintenance`"
     assert fault.endswith("its console says why it could not install")

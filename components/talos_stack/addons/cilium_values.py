@@ -6,7 +6,7 @@ from ipaddress import IPv4Network, ip_network
 from typing import Any
 
 from talos_stack.addons.chart_values import ChartValues, Expected, Listener, is_true
-from talos_stack.documents import Document, dig, is_on, nest, present
+from talos_stack.documents import Document, dig, is_on, nest, present, texts_in
 from talos_stack.kubernetes.namespaces import SYSTEM
 from talos_stack.settings.addresses import KUBEPRISM_PORT
 from talos_stack.settings.firewall import port_range
@@ -179,7 +179,8 @@ def _features(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     if values.is_on(path) and _encryption(values) != "wireguard":
         yield values.problem(path, "works only with WireGuard", _ENCRYPT_BY_WIREGUARD)
     for container in ("ciliumAgent", "cleanCiliumState"):
-        if "SYS_MODULE" in str(values.get(path := f"securityContext.capabilities.{container}")):
+        path = f"securityContext.capabilities.{container}"
+        if any(name.endswith("SYS_MODULE") for name in texts_in(values.get(path))):
             what = "holds SYS_MODULE, which Talos grants to no pod, so Cilium would not start"
             yield values.problem(path, what, "take SYS_MODULE out.")
     for path in ("hubble.tls.auto.method", "clustermesh.apiserver.tls.auto.method"):

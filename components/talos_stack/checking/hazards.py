@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from talos_stack.checking.clear_text import secrets_in_clear_text
 from talos_stack.checking.findings import blame, mapping, value
 from talos_stack.checking.network_hazards import NETWORK_HAZARDS
-from talos_stack.documents import dig, is_on, mappings_in
+from talos_stack.documents import dig, is_on, mappings_in, texts_in
 from talos_stack.settings.addresses import API_PORT
 from talos_stack.settings.firewall import port_range
 from talos_stack.settings.problems import Problem, nearest
@@ -130,7 +130,7 @@ def _serving_certificates(rendered: NodeRendering) -> Iterator[Problem]:
         *stack.manifests,
         *(patch for node in stack.control_planes[:1] for patch in stack.patches_of(node)),
     ]
-    if re.search(r"approver|talos-cloud-controller", str(installed)):
+    if any(re.search("approver|talos-cloud-controller", text) for text in texts_in(installed)):
         return
     what = "needs an approver of the kubelets' certificates, or `kubectl logs` and `exec` fail"
     fix = "add a release of kubelet-csr-approver, or remove it."

@@ -8,8 +8,8 @@ from ipaddress import ip_address, ip_network
 from talos_stack.addons.chart_values import ChartValues
 from talos_stack.checking.findings import blame, mapping, value
 from talos_stack.checking.firewall_hazards import blocked_flows
-from talos_stack.documents import Document, dig, is_on, mappings_in
-from talos_stack.references import Pending
+from talos_stack.documents import Document, dig, is_on, mappings_in, texts_in
+from talos_stack.references import Pending, references_in
 from talos_stack.settings.firewall import port_range
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.rules.network import CORE_RULES
@@ -135,7 +135,11 @@ def _no_address(rendered: NodeRendering) -> Iterator[Problem]:
     has_lease = any(title.startswith("DHCPv4Config/") for title in links)
     has_lease |= any(is_on(one.get("dhcp")) for one in older) or not links
     static = [one.get("addresses") for one in (*links.values(), *older)]
-    if address and not has_lease and not re.search(rf"'{re.escape(address)}/|\$\{{", str(static)):
+    # A secret or another reference may turn out to be the address.
+    is_given = any(references_in(static)) or any(
+        text.startswith(f"{address}/") for text in texts_in(static)
+    )
+    if address and not has_lease and not is_given:
         what = f"gets neither its address {address} nor a lease, as Talos's default DHCP is off"
         fix = "describe its card in `interface`, or give it the address or a DHCPv4Config."
         yield Problem(rendered.node.key, NO_VALUE, what, fix)
@@ -144,10 +148,10 @@ def _no_address(rendered: NodeRendering) -> Iterator[Problem]:
 def _foreign_subnets(rendered: NodeRendering) -> Iterator[Problem]:
     address = rendered.stack.site.addresses_of(rendered.node)[0]
     links = [documents_of(rendered.fitting.outline, *_ANY_LINK), value(rendered, _OLDER)]
-    own = [address, *re.findall(r"'([\d.]+)/\d+'", str(links))] if address else []
-    has_lease = bool(documents_of(rendered.fitting.outline, "DHCPv4Config")) or "'dhcp'" in str(
-        links
-    )
+    static = (re.fullmatch(r"([\d.]+)/\d+", text) for text in texts_in(links))
+    own = [address, *(match[1] for match in static if match)] if address else []
+    has_lease = bool(documents_of(rendered.fitting.outline, "DHCPv4Config"))
+    has_lease |= any(is_on(link.get("dhcp")) for link in mappings_in(links))
     for field in ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnets"):
         subnets = value(rendered, field)
         if not own or not isinstance(subnets, list) or any(isinstance(s, Pending) for s in subnets):

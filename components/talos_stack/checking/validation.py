@@ -11,12 +11,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
-from talos_stack.documents import Step
+from talos_stack.documents import Step, mappings_in
+from talos_stack.masking import masked_refusal
 from talos_stack.references import references_in
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.talos import kinds
-from talos_stack.talos.command import CallFailed, NotInstalled, client_version
+from talos_stack.talos.command import client_version
 from talos_stack.talos.dry_run import DryRun
+from talos_stack.talos.errors import CallFailed, NotInstalled, Undecodable, UnknownKeys
 from talos_stack.talos.merging import HEADER, outline_of
 from talos_stack.talos.rendering import NodeRendering, Rendering
 from talos_stack.waiting import in_parallel
@@ -66,7 +68,7 @@ def _too_new(rendered: NodeRendering) -> Iterator[Problem]:
     for patch in rendered.given:
         title = patch.field(())
         if title in sent and kinds.is_newer_than(client.series, patch.document):
-            if title in seen or "'$patch'" in repr(patch):
+            if title in seen or any("$patch" in found for found in mappings_in(patch.document)):
                 what = f"has to be merged, and talosctl {client} is older than this kind"
                 yield Problem(patch.where(), title, what, fix)
             else:
@@ -82,43 +84,44 @@ class _Search:
     def problems(self, rendered: NodeRendering) -> list[Problem]:
         found: list[Problem] = []
         left_out: list[Place] = []
-        said, is_refusal = self._ask(rendered, left_out)
+        said, refusal = self._ask(rendered, left_out)
         while said and len(found) < _MOST_FAULTS:
             if not (place := self._culprit(rendered, left_out, said)):
                 what = f"has a configuration of which Talos says: {_sentence(said)}"
                 fix = "correct the settings or the patches that it names."
-                return [*found, Problem(rendered.node.key, NO_VALUE, what, fix, not is_refusal)]
+                return [*found, Problem(rendered.node.key, NO_VALUE, what, fix, not refusal)]
             left_out.append(place)
-            before, was_refusal = said, is_refusal
-            said, is_refusal = self._ask(rendered, left_out)
-            found.append(self._problem(rendered, place, before, before - said, was_refusal))
+            before, earlier_refusal = said, refusal
+            said, refusal = self._ask(rendered, left_out)
+            found.append(self._problem(rendered, place, before, before - said, earlier_refusal))
             # What is refused only now may be missing the very part that was left out.
-            if was_refusal and not _is_unreadable(before):
+            # Talos stops at a document that it cannot read, so other faults show only afterwards.
+            if earlier_refusal and not isinstance(earlier_refusal, Undecodable):
                 said &= before
-            elif not was_refusal and is_refusal:
+            elif not earlier_refusal and refusal:
                 break
         return found
 
-    def _ask(self, rendered: NodeRendering, left_out: Sequence[Place]) -> tuple[Counter[str], bool]:
-        """The lines of Talos's answer, and whether they are a refusal or only warnings."""
+    def _ask(
+        self, rendered: NodeRendering, left_out: Sequence[Place]
+    ) -> tuple[Counter[str], CallFailed | None]:
+        """The lines of Talos's answer, and its refusal unless they are only warnings."""
         given = [
             replace(patch, document=document)
             for number, patch in enumerate(rendered.given)
             if (number,) not in left_out
             and (document := _without(patch.document, _below(number, left_out)))
         ]
+        refusal: CallFailed | None
         try:
-            lines, is_refusal = self._dry_run.validate(replace(rendered, given=given)), False
+            lines, refusal = self._dry_run.validate(replace(rendered, given=given)), None
         except CallFailed as failure:
-            lines, is_refusal = failure.said.splitlines(), True
+            lines, refusal = failure.said.splitlines(), failure
         text = "\n".join(one for one in lines if not one.startswith("WARNING: "))
-        for secret in self._secrets:
-            text = text.replace(secret, "[secret]")
-        # Talos quotes the start of a value that it cannot read.
-        text = re.sub(r"`[^`]*`", "a value", text) if self._secrets else text
+        text = masked_refusal(text, self._secrets)
         noise = r"\(?line \d+\)?:? ?|(\S+: )?\d+ errors? occurred:|^\s*\* "
         cleaned = (re.sub(noise, "", line).strip() for line in text.splitlines())
-        return Counter(filter(None, cleaned)), is_refusal
+        return Counter(filter(None, cleaned)), refusal
 
     def _culprit(self, rendered: NodeRendering, left_out: list[Place], said: Counter[str]) -> Place:
         place: Place = ()
@@ -153,30 +156,25 @@ class _Search:
         place: Place,
         whole: Counter[str],
         said: Counter[str],
-        is_refusal: bool,
+        refusal: CallFailed | None,
     ) -> Problem:
         number, *path = place
         patch, sentence = rendered.given[int(number)], _sentence(said or whole)
-        if any("unknown keys" in line for line in whole):
+        if isinstance(refusal, UnknownKeys):
             what, fix = "is not a field that Talos knows", "correct its spelling or its indentation"
             talos, client = rendered.stack.cluster.talos_version, client_version()
             fix += f". If it is new, put talosctl {talos} on PATH." if client < talos else "."
         else:
-            what = f"{'is refused by' if is_refusal else 'gets a warning from'} Talos: {sentence}"
+            what = f"{'is refused by' if refusal else 'gets a warning from'} Talos: {sentence}"
             fixes = (fix for pattern, fix in _FIXES.items() if re.search(pattern, sentence))
             fix = next(fixes, "correct it, or remove it.")
         return Problem(
-            patch.where(path), patch.field(path) or NO_VALUE, what, fix, warning=not is_refusal
+            patch.where(path), patch.field(path) or NO_VALUE, what, fix, warning=not refusal
         )
 
 
 def _emptied(place: Place) -> tuple[str, str]:
     return f"{place[-1]}: {{}}", f"{place[-1]}: []"
-
-
-def _is_unreadable(said: Counter[str]) -> bool:
-    """Talos stops at a document that it cannot read, so other faults show only afterwards."""
-    return any("decod" in line for line in said)
 
 
 def _sentence(said: Counter[str]) -> str:

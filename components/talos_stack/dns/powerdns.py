@@ -10,6 +10,7 @@ from pydantic import Field
 from talos_stack.dns.ownership import NoAccess, marker_of, marker_text, record_type
 from talos_stack.dns.rfc2136 import BASE64, KeyName, UpdatedDns
 from talos_stack.errors import StackError
+from talos_stack.masking import masked
 from talos_stack.references import secret_of
 from talos_stack.settings.addresses import Claim
 from talos_stack.settings.base import Secret
@@ -233,7 +234,7 @@ class PowerDnsApi:
         except (httpx2.HTTPError, ValueError) as error:
             what = f"The PowerDNS API does not answer at {self.url} ({error})"
             raise NoAccess(f"{what}. Check dns.apiUrl.") from None
-        detail = answer.text[:300].replace(self.api_key, "[secret]")
+        detail = masked(answer.text, [self.api_key])[:300]
         raise StackError(f"PowerDNS refused {method} {url} ({answer.status_code}): {detail}")
 
 

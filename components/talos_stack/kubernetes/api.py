@@ -26,8 +26,16 @@ class Conflict(Refused):
     """Someone else has changed the object, or manages one of the fields."""
 
 
+class TryLater(Refused):
+    """A webhook refuses for now. Longhorn's does so while it looks at a node's disks."""
+
+
 class UnknownKind(NotYet):
     """The API does not serve the kind: its CRD is missing, or not yet established."""
+
+
+class UntrustedServer(NotYet):
+    """The kubeconfig's CA has not signed the server's certificate."""
 
 
 class KubernetesApi:
@@ -124,7 +132,8 @@ class KubernetesApi:
                 method, path, content=content, headers=headers, params=params
             )
         except httpx2.TransportError as error:
-            raise NotYet(f"{self._http.base_url} does not answer ({error})") from None
+            kind = UntrustedServer if "CERTIFICATE_VERIFY_FAILED" in str(error) else NotYet
+            raise kind(f"{self._http.base_url} does not answer ({error})") from None
         is_json = answer.headers.get("Content-Type", "").startswith("application/json")
         decoded = answer.json() if is_json else answer.text
         if answer.is_success:
@@ -134,4 +143,5 @@ class KubernetesApi:
         is_misfit = "failed to create typed patch object" in message
         if (answer.status_code >= 500 and not is_misfit) or answer.status_code == 429:
             raise NotYet(message)
-        raise {404: NotFound, 409: Conflict}.get(answer.status_code, Refused)(message)
+        refusal = TryLater if "retry later" in message else Refused
+        raise {404: NotFound, 409: Conflict}.get(answer.status_code, refusal)(message)

@@ -10,7 +10,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 
 from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import KubernetesApi, NotFound, Refused
+from talos_stack.kubernetes.api import KubernetesApi, NotFound, Refused, TryLater
 from talos_stack.kubernetes.manifests import Ref
 from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
 from talos_stack.kubernetes.nodes import Nodes, readiness
@@ -207,11 +207,8 @@ def _change(api: KubernetesApi, node: str, mark: Document | None, **spec: bool) 
         api.patch(_ref("Node", node), {"metadata": {"annotations": annotations}, "spec": spec})
     except NotFound:
         return
-    except Refused as refusal:
-        # Longhorn's webhook says so while it looks at the node's disks.
-        if "retry later" in str(refusal):
-            raise NotYet(str(refusal)) from None
-        raise
+    except TryLater as refusal:
+        raise NotYet(str(refusal)) from None
 
 
 def _set_copies(api: KubernetesApi, volume: str, copies: int | None) -> None:

@@ -41,13 +41,13 @@ class Connection:
 @contextmanager
 def connected(props: Props, if_revoked: str = "") -> Iterator["KubernetesApi"]:
     """A deletion has only the state's kubeconfig, which a rotation may have voided."""
-    from talos_stack.kubernetes.api import KubernetesApi
+    from talos_stack.kubernetes.api import KubernetesApi, UntrustedServer
 
     try:
         with KubernetesApi(props["kubeconfig"]) as api:
             yield api
     except StackError as error:
-        if not if_revoked or "CERTIFICATE_VERIFY_FAILED" not in str(error):
+        if not if_revoked or not isinstance(error.__cause__ or error, UntrustedServer):
             raise
         cause = "The kubeconfig in the state may be from before cluster.caGeneration was raised"
         raise StackError(f"{error}. {cause}. Fix: {if_revoked}.") from None

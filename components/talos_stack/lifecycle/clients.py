@@ -1,11 +1,11 @@
 """What every operation on a live cluster works with."""
 
-import re
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
-from functools import partial
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
+from talos_stack.errors import StackError
 from talos_stack.kubernetes.nodes import Nodes
 from talos_stack.lifecycle.observer import Observer
 from talos_stack.lifecycle.state import ClusterState, Node
@@ -27,6 +27,7 @@ class Clients:
     """Deletes a server of the autoscaler's by its provider ID."""
     secrets: Collection[str] = field(default=(), repr=False)
     """The stack's secrets that a node's log might hold."""
+    subjects: tuple[Node, ...] = ()
 
     @property
     def wanted(self) -> ClusterState:
@@ -36,15 +37,25 @@ class Clients:
     def nodes(self) -> Nodes:
         return Nodes(self.observer.api)
 
-    def wait(self, what: str, condition: Callable[[], Result]) -> Result:
-        return wait_for(what, condition, self.wanted.timeout, partial(self._explain, what))
+    def about(self, *nodes: Node) -> "Clients":
+        """The same clients, whose waits report on these nodes when they are stuck."""
+        return replace(self, subjects=nodes)
 
-    def _explain(self, what: str, reason: str) -> str:
-        """Asks the nodes that the wait is about, and the control planes, which all waits need."""
-        words = set(re.findall(r"[\w.-]*\w", f"{what} {reason}"))
-        named = [node for node in self.wanted.nodes if node.name in words][:_MOST_ASKED]
-        asked = {node.name: node.address for node in (*named, *self.wanted.control_planes)}
-        return explained(reason, self.talosctl, asked, self.secrets, words)
+    def wait(self, what: str, condition: Callable[[], Result]) -> Result:
+        return wait_for(what, condition, self.wanted.timeout, self._explain)
+
+    def _explain(self, reason: str) -> str:
+        """Asks the nodes that are not ready, the wait's subjects, and the control planes."""
+        unready: Collection[str] = ()
+        with suppress(StackError):
+            unready = self.nodes.unready({node.name for node in self.wanted.nodes})
+        subjects = {node.name for node in self.subjects}
+        names = {*unready, *subjects}
+        suspects = [node for node in self.wanted.nodes if node.name in names]
+        suspects.sort(key=lambda node: (node.name not in unready, node.name not in subjects))
+        asked = (*suspects[:_MOST_ASKED], *self.wanted.control_planes)
+        addresses = {node.name: node.address for node in asked}
+        return explained(reason, self.talosctl, addresses, self.secrets, subjects)
 
     def check_ready(self, node: Node) -> None:
         for reason in self.nodes.unready([node.name]).values():

@@ -9,7 +9,8 @@ from talos_stack.lifecycle.clients import Clients
 from talos_stack.lifecycle.state import Node
 from talos_stack.lifecycle.storage import KINDS
 from talos_stack.lifecycle.storage.base import Access
-from talos_stack.talos.talosctl import ETCD_PARTITION, CallFailed, attempt
+from talos_stack.talos.errors import CallFailed, InvalidArgument
+from talos_stack.talos.talosctl import ETCD_PARTITION, attempt
 from talos_stack.waiting import NotYet
 
 
@@ -21,16 +22,16 @@ def install(clients: Clients, operation: op.Install, node: Node) -> None:
     def apply() -> None:
         try:
             clients.talosctl.install(node.boots_at, configuration)
-        except CallFailed as failure:
-            if "InvalidArgument" in str(failure):
-                fix = f"correct it, or boot the machine from Talos {clients.wanted.talos}"
-                told = f"{node.name} refused its configuration: {failure}. Fix: {fix}."
-                raise StackError(told) from None
+        except InvalidArgument as failure:
+            fix = f"correct it, or boot the machine from Talos {clients.wanted.talos}"
+            told = f"{node.name} refused its configuration: {failure}. Fix: {fix}."
+            raise StackError(told) from None
+        except CallFailed:
             # An earlier try may have configured it, and lost the answer.
             if not clients.talosctl.answers(node.address):
                 raise
 
-    clients.wait(f"{node.name} to take its configuration", apply)
+    clients.about(node).wait(f"{node.name} to take its configuration", apply)
 
 
 def bootstrap(clients: Clients, node: Node) -> None:
@@ -39,7 +40,7 @@ def bootstrap(clients: Clients, node: Node) -> None:
         if not clients.observer.etcd().healthy:
             clients.talosctl.bootstrap(node.address)
 
-    clients.wait(f"{node.name} to install Talos", start)
+    clients.about(node).wait(f"{node.name} to install Talos", start)
 
 
 def join(clients: Clients, operation: op.Join) -> None:
@@ -54,7 +55,9 @@ def join(clients: Clients, operation: op.Join) -> None:
         _check_members(clients, operation.nodes)
 
     clients.wait("the Kubernetes API", lambda: clients.observer.api.check_ready())
-    clients.wait(f"{operation.names} to join", registered if operation.is_first else joined)
+    clients.about(*operation.nodes).wait(
+        f"{operation.names} to join", registered if operation.is_first else joined
+    )
 
 
 def reconnect(clients: Clients, node: Node) -> None:
@@ -70,15 +73,17 @@ def reconnect(clients: Clients, node: Node) -> None:
         if not clients.nodes.get(node.name) or clients.nodes.heartbeat(node.name) == before:
             raise NotYet(f"{node.name} has not been heard from")
 
-    before = clients.wait(f"the kubelet of {node.name} to restart", restart)
-    clients.wait(f"the kubelet of {node.name} to report", is_heard)
+    before = clients.about(node).wait(f"the kubelet of {node.name} to restart", restart)
+    clients.about(node).wait(f"the kubelet of {node.name} to report", is_heard)
 
 
 def rejoin(clients: Clients, node: Node) -> None:
     """With its etcd folder empty, as after it has left, a control plane joins as it boots."""
     clients.talosctl.reboot(node.address)
     try:
-        clients.wait(f"{node.name} to join etcd again", lambda: _check_members(clients, (node,)))
+        clients.about(node).wait(
+            f"{node.name} to join etcd again", lambda: _check_members(clients, (node,))
+        )
     except StackError as error:
         partitions = attempt(clients.talosctl.system_partitions, node.address) or ()
         label = ETCD_PARTITION if ETCD_PARTITION in partitions else "EPHEMERAL"
@@ -88,7 +93,7 @@ def rejoin(clients: Clients, node: Node) -> None:
             "wipes that partition, and then `pulumi up`."
         ) from None
     # Only a node that is ready is uncordoned.
-    clients.wait(f"{node.name} to be ready", lambda: clients.check_ready(node))
+    clients.about(node).wait(f"{node.name} to be ready", lambda: clients.check_ready(node))
 
 
 def _check_members(clients: Clients, nodes: tuple[Node, ...]) -> None:
@@ -105,7 +110,7 @@ def expel(clients: Clients, node: Node, is_rebuilt: bool) -> None:
         if is_rebuilt:
             clients.nodes.delete(node.name)
 
-    clients.wait(f"{node.name} to be forgotten", forget)
+    clients.about(node).wait(f"{node.name} to be forgotten", forget)
 
 
 def remove(clients: Clients, operation: op.Remove) -> None:
@@ -123,7 +128,7 @@ def remove(clients: Clients, operation: op.Remove) -> None:
         expel(clients, node, is_rebuilt=True)
         for key, kind in () if operation.is_replaced else KINDS.items():
             forget = partial(kind.forget, clients.observer.api, node.name)
-            clients.wait(f"{key.title()} to forget {node.name}", forget)
+            clients.about(node).wait(f"{key.title()} to forget {node.name}", forget)
 
 
 def _remove_member(clients: Clients, node: Node) -> None:
@@ -142,7 +147,9 @@ def _remove_member(clients: Clients, node: Node) -> None:
 
 def change_storage(clients: Clients, operation: op.StorageOperation) -> None:
     access = Access(clients.observer.api, clients.talosctl, clients.wanted)
-    clients.wait(operation.goal, partial(KINDS[operation.store].carry_out, operation, access))
+    clients.about(*operation.nodes).wait(
+        operation.goal, partial(KINDS[operation.store].carry_out, operation, access)
+    )
 
 
 def recycle(clients: Clients, node: Node) -> None:

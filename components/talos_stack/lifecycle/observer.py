@@ -17,8 +17,9 @@ from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
 from talos_stack.talos import offline
 from talos_stack.talos.authorities import Rotation, Stage
-from talos_stack.talos.command import CallFailed, client_version
+from talos_stack.talos.command import client_version
 from talos_stack.talos.differences import Difference, differences
+from talos_stack.talos.errors import CallFailed
 from talos_stack.talos.ingress import Ingress
 from talos_stack.talos.inventory import Inventory, disks_in
 from talos_stack.talos.talosctl import Talosctl, attempt

@@ -14,8 +14,8 @@ from talos_stack.lifecycle.observer import compare
 from talos_stack.lifecycle.state import Node
 from talos_stack.settings.images import schematic_in
 from talos_stack.talos.authorities import Stage
-from talos_stack.talos.command import CallFailed
 from talos_stack.talos.differences import differences, with_network_of
+from talos_stack.talos.errors import CallFailed, Unavailable
 from talos_stack.talos.rotation_clients import of_one
 from talos_stack.waiting import NotYet, wait_for
 
@@ -43,7 +43,7 @@ def upgrade(clients: Clients, operation: op.Upgrade, node: Node) -> None:
         talosctl.upgrade(node.address, node.installer)
 
     _with_reboot(clients, operation, node, start)
-    clients.wait(f"{node.name} to run {node.installer}", took)
+    clients.about(node).wait(f"{node.name} to run {node.installer}", took)
 
 
 def reboot(clients: Clients, operation: op.Reboot, node: Node) -> None:
@@ -75,9 +75,9 @@ def configure(clients: Clients, operation: op.Configure, node: Node) -> None:
         talosctl.configure(node.address, wanted, "no-reboot")
         if not operation.is_quiet:
             what = f"{node.name} to settle on its new configuration"
-            clients.wait(what, _settling(clients, node, listens=True))
+            clients.about(node).wait(what, _settling(clients, node, listens=True))
     if node.is_control_plane and not operation.is_quiet:
-        clients.wait(
+        clients.about(node).wait(
             f"the control plane's new pods on {node.name}", lambda: _has_new_pods(clients, node)
         )
 
@@ -108,21 +108,21 @@ def rotate(clients: Clients, operation: op.Rotate, node: Node) -> None:
             live = talosctl.configuration(node.address).active
             if rotation.stage_of(live) < operation.stage:
                 talosctl.configure(node.address, rotation.at(operation.stage, live), "no-reboot")
-        except CallFailed as failure:
+        except Unavailable:
             # A call may break off as apid changes its certificates. Any other failure is final.
-            if not any(f"code = {code}" in str(failure) for code in ("Unavailable", "Canceled")):
-                raise StackError(f"{node.name}: {failure}") from None
             raise
+        except CallFailed as failure:
+            raise StackError(f"{node.name}: {failure}") from None
 
-    clients.wait(f"{node.name} to take its certificate authorities", apply)
+    clients.about(node).wait(f"{node.name} to take its certificate authorities", apply)
     if operation.listens:
         what = f"{node.name} to settle on its certificate authorities"
-        clients.wait(what, _settling(clients, node, listens=True))
+        clients.about(node).wait(what, _settling(clients, node, listens=True))
     if node.is_control_plane:
         what = f"the control plane's new pods on {node.name}"
-        clients.wait(what, lambda: _has_new_pods(clients, node))
+        clients.about(node).wait(what, lambda: _has_new_pods(clients, node))
     if operation.stage is Stage.NEW:
-        clients.wait(f"{node.name} to drop the old Talos CA", has_dropped)
+        clients.about(node).wait(f"{node.name} to drop the old Talos CA", has_dropped)
 
 
 def restart_pods(clients: Clients, operation: op.RestartPods) -> None:
@@ -224,7 +224,7 @@ def _with_reboot(
         _drain(clients, operation, node)
     before = talosctl.boot_id(node.address)
     trigger()
-    clients.wait(f"{node.name} to come back", is_back)
+    clients.about(node).wait(f"{node.name} to come back", is_back)
 
 
 def _drain(clients: Clients, operation: op.Rollout, node: Node) -> None:
@@ -240,4 +240,6 @@ def _drain(clients: Clients, operation: op.Rollout, node: Node) -> None:
     is_watched = clients.wanted.stores and not operation.is_repair and node.name not in unusable()
     clients.nodes.drain(node.name, clients.wanted.timeout)
     if is_watched:
-        clients.wait(f"the pods of {node.name} to get their volumes elsewhere", have_their_volumes)
+        clients.about(node).wait(
+            f"the pods of {node.name} to get their volumes elsewhere", have_their_volumes
+        )

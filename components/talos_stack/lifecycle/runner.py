@@ -12,7 +12,7 @@ from talos_stack.lifecycle.plan import Plan, plan
 from talos_stack.lifecycle.recovery import etcd
 from talos_stack.lifecycle.situation import Situation
 from talos_stack.lifecycle.state import Node
-from talos_stack.talos.command import CallFailed
+from talos_stack.talos.errors import CallFailed
 from talos_stack.talos.volumes import fault_in
 from talos_stack.waiting import NotYet, in_parallel, progress, wait_for
 
@@ -64,7 +64,9 @@ def _pass_gate(clients: Clients, operation: op.Operation, planned: Plan) -> None
     subject = (
         "the Kubernetes upgrade" if isinstance(operation, op.UpgradeKubernetes) else "a change"
     )
-    clients.wait(f"a healthy cluster {when} {operation.names or subject}", is_clear)
+    clients.about(*operation.nodes).wait(
+        f"a healthy cluster {when} {operation.names or subject}", is_clear
+    )
 
 
 def await_new_machines(clients: Clients) -> None:
@@ -81,7 +83,7 @@ def await_new_machines(clients: Clients) -> None:
                 places = " or ".join(dict.fromkeys((node.boots_at, node.address)))
                 raise NotYet(f"nothing answers at {places}")
 
-        clients.wait(f"{node.name} to boot Talos", answers)
+        clients.about(node).wait(f"{node.name} to boot Talos", answers)
 
     def await_replacement(node: Node) -> None:
         # One that never boots must not hold up the repair of others. Its own join names it.
@@ -183,7 +185,9 @@ def _await_volumes(clients: Clients, node: Node) -> None:
 
 def _await_return(clients: Clients, node: Node, reason: str) -> None:
     try:
-        clients.wait(f"{node.name} to come back", lambda: clients.talosctl.version(node.address))
+        clients.about(node).wait(
+            f"{node.name} to come back", lambda: clients.talosctl.version(node.address)
+        )
     except StackError as error:
         fix = "bring it back, delete its line, or take the change back"
         if clients.observer.rotation:

@@ -11,16 +11,13 @@ from typing import Any
 
 from talos_stack import engine
 from talos_stack.documents import Document, dig
+from talos_stack.engine_errors import StateUnreadable, UnknownFunction, failure_of
 from talos_stack.errors import StackError
 
 _READ_RESOURCES = "pulumi:pulumi:readStackResourceOutputs"
 _READ_OUTPUTS = "pulumi:pulumi:readStackOutputs"
 # The key and the value by which Pulumi marks a secret in its state.
 _SIGNATURE, _SECRET = "4dabf18193072939515e22adb298388d", "1b47061264138c4ac30d75fd1eb44270"
-
-
-class _UnknownFunction(Exception):
-    """This engine lacks the function, or answers it in another form."""
 
 
 def outputs_in_this_stack() -> dict[str, Document]:
@@ -53,7 +50,7 @@ def _read(stack: str, is_own_backend: bool) -> dict[str, Document]:
         if is_own_backend and _has_no_deployment(stack):
             return {}
         resources = _ask_engine(_READ_RESOURCES, stackName=stack)
-    except _UnknownFunction:
+    except UnknownFunction:
         return outputs_in_export(_export(stack, "--show-secrets"))
     return {urn: resource["outputs"] for urn, resource in resources.items()}
 
@@ -75,12 +72,9 @@ def _ask_engine(function: str, **arguments: str) -> Document:
         try:
             return pulumi.runtime.invoke(function, arguments).value
         except Exception as error:
-            if "unrecognized function name" in str(error):
-                raise _UnknownFunction from None
-            # The engine may be writing the state at this very moment.
-            if "failed to load checkpoint" in str(error):
-                raise NotYet(str(error)) from None
-            raise StackError(str(error)) from None
+            if isinstance(failure := failure_of(str(error)), StateUnreadable):
+                raise NotYet(str(failure)) from None
+            raise failure from None
 
     outputs = dig(wait_for("the engine to read this stack's state", ask, 10), "outputs")
     if isinstance(outputs, dict):
@@ -88,7 +82,7 @@ def _ask_engine(function: str, **arguments: str) -> Document:
     # Mocks have no state, and need not answer.
     if _is_mocked():
         return {}
-    raise _UnknownFunction
+    raise UnknownFunction
 
 
 def _is_mocked() -> bool:

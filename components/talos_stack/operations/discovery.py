@@ -7,8 +7,8 @@ from ipaddress import ip_interface
 
 import yaml
 
+from talos_stack.talos.errors import CallFailed, ClientRejected
 from talos_stack.talos.inventory import Card, Disk, Inventory
-from talos_stack.talos.talosctl import CallFailed
 
 _AT_ONCE = 16
 _POOLS = {"controlplane": ("control", "cp"), "worker": ("workers", "w")}
@@ -44,9 +44,7 @@ def pool_text(machines: Mapping[str, Inventory], role: str | None) -> str:
 
 
 def _explained(address: str, failure: CallFailed) -> str:
-    # In TLS 1.3 the refusal follows the handshake, and races the greetings that open HTTP/2.
-    # Its wording varies, so the step that failed tells: a preface, or the write between the two.
-    if re.search("certificate required|(client|server) preface|desc = write tcp", str(failure)):
+    if isinstance(failure, ClientRejected):
         return (
             f"{address} is configured already, so it answers only to its own cluster's "
             "talosconfig. Reset it, or boot it from a Talos image with its disk wiped."

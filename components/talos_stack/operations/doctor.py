@@ -10,13 +10,13 @@ from typing import NamedTuple
 
 from talos_stack.engine import pulumi
 from talos_stack.errors import StackError
+from talos_stack.masking import masked
 from talos_stack.operations.live import LiveStack
 from talos_stack.settings import stack_file
-from talos_stack.settings.problems import hide_login
 from talos_stack.settings.reading import set_command
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Version
-from talos_stack.talos.talosctl import client_version
+from talos_stack.talos.command import client_version
 from talos_stack.waiting import in_parallel
 
 OLDEST_ENGINE = Version(3, 125, 0)
@@ -100,10 +100,10 @@ def _backend(name: str, stack: StackSettings) -> Iterator[Finding]:
         url = json.loads(pulumi("whoami", "--json"))["url"]
         stacks = [one["name"] for one in json.loads(pulumi("stack", "ls", "--json"))]
     except StackError as error:
-        yield Finding("backend", hide_login(str(error).splitlines()[0]), _LOGIN)
+        yield Finding("backend", masked(str(error).splitlines()[0]), _LOGIN)
         return
     is_refused = url.startswith("file:") and not stack.cluster.allow_local_state
-    yield Finding("backend", hide_login(url), f"it is local: {_LOGIN}" if is_refused else "")
+    yield Finding("backend", masked(url), f"it is local: {_LOGIN}" if is_refused else "")
     if name in stacks or name.rpartition("/")[2] in stacks:
         yield Finding("stack", name)
     else:

@@ -5,7 +5,6 @@ is served from this process through `--client`, as Pulumi's Automation API serve
 """
 
 import json
-import re
 import subprocess
 import tempfile
 import threading
@@ -18,6 +17,7 @@ import grpc
 from pulumi.runtime.proto import language_pb2, plugin_pb2
 
 from talos_stack.engine import pulumi
+from talos_stack.engine_errors import StackLocked, failure_of
 from talos_stack.errors import StackError
 
 
@@ -46,13 +46,12 @@ def stack_lock(stack: str, command: str) -> Iterator[None]:
 
 
 def refusal(stack: str, said: str) -> str:
-    """Leaves out the lock's URL, in which engines before 3.233 show the backend's password."""
-    if holders := re.findall(r"created by (.+)", said):
-        who = f"is locked by {' and '.join(holders)}"
-    elif "Another update is currently in progress" in said:
-        who = f"is locked by the update that `pulumi stack history -s {stack}` lists first"
+    if not isinstance(failure := failure_of(said), StackLocked):
+        return f"Cannot lock the stack {stack}, so nothing was changed: {failure}"
+    if failure.holders:
+        who = f"is locked by {' and '.join(failure.holders)}"
     else:
-        return f"Cannot lock the stack {stack}, so nothing was changed: {said.strip()}"
+        who = f"is locked by the update that `pulumi stack history -s {stack}` lists first"
     return (
         f"The stack {stack} {who}, so nothing was changed. Fix: wait for that `up`, `reboot` or "
         f"`restore` to end. If it was killed, run `pulumi cancel -s {stack}`."

@@ -6,7 +6,7 @@ from collections.abc import Collection
 from talos_stack.errors import StackError
 from talos_stack.lifecycle.state import Node
 from talos_stack.settings.problems import some
-from talos_stack.talos.command import CallFailed
+from talos_stack.talos.errors import CallFailed, ForeignAuthority
 from talos_stack.talos.talosctl import Talosctl
 from talos_stack.waiting import in_parallel, progress
 
@@ -23,9 +23,11 @@ def machines_to_reset(talosctl: Talosctl, nodes: Collection[Node]) -> list[Node]
             return False
         try:
             return bool(talosctl.version(node.address))
+        except ForeignAuthority:
+            # It is in maintenance mode or another cluster's, or has the keys of a rotation.
+            return False
         except CallFailed as failure:
-            is_free = _has_other_keys(failure) or talosctl.in_maintenance(node.boots_at)
-            return False if is_free else failure
+            return False if talosctl.in_maintenance(node.boots_at) else failure
 
     answers = in_parallel(runs, nodes)
     _give_up({node: found for node, found in answers.items() if isinstance(found, CallFailed)})
@@ -43,11 +45,6 @@ def reset_machines(talosctl: Talosctl, nodes: Collection[Node]) -> None:
 
     failures = in_parallel(reset, machines_to_reset(talosctl, nodes))
     _give_up({node: failure for node, failure in failures.items() if failure})
-
-
-def _has_other_keys(failure: CallFailed) -> bool:
-    """It is in maintenance mode or another's, or has the keys of a rotation, as the intent does."""
-    return "certificate signed by unknown authority" in str(failure)
 
 
 def _give_up(failures: dict[Node, CallFailed]) -> None:

@@ -124,7 +124,7 @@ class Disk(Settings):
     @property
     def link_pattern(self) -> str | None:
         """A pattern for its link under /dev/disk/by-id, where the selector names just one disk."""
-        if len(self.selector) > 1 or "*" in str(self):
+        if len(self.selector) > 1 or any("*" in pattern for pattern in self.selector.values()):
             return None
         if self.serial:
             return f"/dev/disk/by-id/.*[_-]{re.escape(self.serial)}"

@@ -2,16 +2,15 @@
 
 import difflib
 import json
-import re
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
 from talos_stack.errors import StackError
+from talos_stack.masking import is_secret_name, masked
 
 NO_VALUE: Final = object()
 _LONGEST_VALUE = 80
-_SECRET_KEY = re.compile(r"(secret|tok|passw|key|credential)\w*$|\.secretValues\.", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -25,7 +24,7 @@ class Problem:
     @property
     def message(self) -> str:
         # A secret typed in the wrong place must not be echoed into a log.
-        hidden = self.value is NO_VALUE or _SECRET_KEY.search(self.key)
+        hidden = self.value is NO_VALUE or is_secret_name(self.key)
         subject = _printable(self.key) if hidden else f"{_printable(self.key)} = {self._shown}"
         return f"{subject}: {self.what}.\n    Fix: {self.fix}"
 
@@ -40,7 +39,7 @@ class Problem:
             text = json.dumps(self.value)
         else:
             text = str(self.value)
-        text = hide_login(text)
+        text = masked(text)
         return _printable(text if len(text) <= _LONGEST_VALUE else text[:_LONGEST_VALUE] + "...")
 
     def __str__(self) -> str:
@@ -78,10 +77,6 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     if match := nearest(word, choices):
         return f"did you mean `{match}`?"
     return f"use one of: {', '.join(choices)}." if choices else "remove it."
-
-
-def hide_login(text: str) -> str:
-    return re.sub(r"(\w+://|(?=[^\s:@/\[]+:))\S*@", r"\1...@", text)
 
 
 def _printable(text: str) -> str:

@@ -9,9 +9,10 @@ from typing import Any
 import yaml
 
 from talos_stack.documents import Document, Step, dig, merge
+from talos_stack.masking import masked
 from talos_stack.settings.helm_yaml import ValuesFile, parse_values
 from talos_stack.settings.local_paths import existing_path
-from talos_stack.settings.problems import Invalid, Problem, hide_login
+from talos_stack.settings.problems import Invalid, Problem
 from talos_stack.settings.yaml_reading import unreadable
 
 LARGEST_FILE = 1_000_000
@@ -91,6 +92,6 @@ def _file(given: str | Path) -> ValuesFile:
             raise Invalid("is encrypted by SOPS", fix)
     except (yaml.YAMLError, OSError, Invalid) as error:
         invalid = unreadable(error)
-        name = hide_login(str(given).strip().removeprefix("@"))
+        name = masked(str(given).strip().removeprefix("@"))
         raise Invalid(f"names {name[:80]!r}, which {invalid.what}", invalid.fix) from None
     return file

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from talos_stack.documents import dig
+from talos_stack.documents import dig, texts_in
 from talos_stack.settings.problems import NO_VALUE
 from talos_stack.talhelper import templates
 from talos_stack.talhelper.json_patches import as_merges
@@ -71,13 +71,18 @@ def _converted(project: Project, operations: list[Any], key: str) -> Iterator[Pa
             yield from (Patch.of(_name([merge]), merge) for merge in merges)
 
 
+def _is_comment(item: Any) -> bool:
+    """sops keeps a comment inside a list as an item of its own."""
+    return isinstance(item, str) and item.endswith("type:comment]")
+
+
 def _encrypted(project: Project, file: Path, documents: list[Any], key: str) -> Iterator[Patch]:
     first = documents[0]
     if len(documents) > 1 or not isinstance(first, dict):
         project.leave_out(key, f"it is encrypted and has several documents. {_BY_HAND}")
         return
     document = {name: value for name, value in first.items() if name != "sops"}
-    has_numbers = re.search(r"type:(int|float|bool)\]", str(document))
+    has_numbers = any(re.search(r"type:(int|float|bool)\]", text) for text in texts_in(document))
     if has_numbers or "ENC[" in f"{document.get('kind')}{document.get('name')}":
         project.leave_out(key, f"its kind, or a value that is not text, is encrypted. {_BY_HAND}")
         return
@@ -86,7 +91,7 @@ def _encrypted(project: Project, file: Path, documents: list[Any], key: str) -> 
         if isinstance(value, dict):
             return {name: marked(inner, (*path, name)) for name, inner in value.items()}
         if isinstance(value, list):
-            items = ((i, one) for i, one in enumerate(value) if "type:comment]" not in str(one))
+            items = ((index, item) for index, item in enumerate(value) if not _is_comment(item))
             return [marked(inner, (*path, index)) for index, inner in items]
         if not str(value).startswith("ENC["):
             return value

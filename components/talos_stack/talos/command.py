@@ -9,23 +9,11 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import NamedTuple
 
-from talos_stack.errors import StackError
 from talos_stack.settings.values import Version
-from talos_stack.waiting import NotYet, reporting
+from talos_stack.talos.errors import CallFailed, NotInstalled, failure_of
+from talos_stack.waiting import reporting
 
 QUESTION = 20
-
-
-class CallFailed(NotYet):
-    """`talosctl` or the node refused the call, or the node did not answer."""
-
-    def __init__(self, said: str) -> None:
-        super().__init__(" ".join(said.split()))
-        self.said = said
-
-
-class NotInstalled(StackError):
-    pass
 
 
 class File(NamedTuple):
@@ -61,7 +49,7 @@ def talosctl(
         except subprocess.TimeoutExpired:
             raise CallFailed(f"{address} did not answer within {timeout:.0f} s") from None
     if done.returncode and check:
-        raise CallFailed(done.stderr)
+        raise failure_of(done.stderr)
     return done
 
 

@@ -1,13 +1,14 @@
 """What Talos itself knows to be wrong with a node."""
 
-import json
 import re
 from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 
 from talos_stack.documents import dig
-from talos_stack.talos.command import CallFailed
+from talos_stack.masking import masked_log
+from talos_stack.talos.errors import CallFailed, UntrustedNode
+from talos_stack.talos.tables import rows
 from talos_stack.talos.talosctl import Talosctl
 from talos_stack.waiting import in_parallel
 
@@ -18,10 +19,6 @@ _CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 _BLANK = "it has no configuration. If it had taken one, its console says why it could not install"
 # What the container runtime writes in front of each line of a container's log.
 _LOG_PREFIX = re.compile(r"^\S+: (\S+ std(out|err) [FP] ?)?")
-# A password in a URL, a join token, and a key or another long token in Base64.
-_LOOKS_SECRET = re.compile(
-    r"(?<=://)[^/\s@]+(?=@)|\b[a-z0-9]{6}\.[a-z0-9]{16}\b|(?=[\w+/]*[A-Z])[A-Za-z0-9+/]{40,}=*"
-)
 
 
 @dataclass(frozen=True)
@@ -49,7 +46,7 @@ def diagnose(talosctl: Talosctl, address: str, secrets: Collection[str] = ()) ->
         stage = dig(talosctl.get(address, "machinestatus", timeout=_PATIENCE), "machine.stage", "")
     except CallFailed as failure:
         # A machine in maintenance mode has a certificate of its own making.
-        is_blank = "certificate" in str(failure) and talosctl.in_maintenance(address)
+        is_blank = isinstance(failure, UntrustedNode) and talosctl.in_maintenance(address)
         return Diagnosis("maintenance", (_BLANK,)) if is_blank else Diagnosis("")
     faults: list[str] = []
     # Until there is a system disk, Talos calls its own volumes failed.
@@ -57,7 +54,7 @@ def diagnose(talosctl: Talosctl, address: str, secrets: Collection[str] = ()) ->
     for found in (_services(ask), volumes, _containers(ask)):
         with suppress(CallFailed):
             faults.extend(found)
-    return Diagnosis(stage, tuple(_masked(one, secrets)[:_LONGEST] for one in faults))
+    return Diagnosis(stage, tuple(masked_log(fault, secrets)[:_LONGEST] for fault in faults))
 
 
 def explained(
@@ -74,10 +71,9 @@ def explained(
 
 
 def _services(ask: Callable[..., str]) -> Iterator[str]:
-    # An event may go on over more lines, which do not start as a row does.
-    for row in re.findall(r"(?m)^\S+ +\S+ +\w+ +(?:OK|Fail|\?) .*", ask("service")):
-        _, name, state, health, rest = row.split(maxsplit=4)
-        event = rest.partition("ago")[2].strip()
+    columns = "SERVICE", "STATE", "HEALTH", "LAST EVENT"
+    for row in rows(ask("service"), *columns):
+        name, state, health, event = (row[column] for column in columns)
         if health != "OK" and event.startswith("Started") and (crash := _last_crash(ask, name)):
             yield f"the service {name} has crashed and is starting again ({crash})"
         elif health == "Fail" or state not in ("Running", "Finished", "Skipped"):
@@ -103,10 +99,14 @@ def _volumes(talosctl: Talosctl, address: str) -> Iterator[str]:
 
 
 def _containers(ask: Callable[..., str]) -> Iterator[str]:
-    rows = [row.split() for row in ask("containers", "--kubernetes").splitlines()]
+    containers = rows(ask("containers", "--kubernetes"), "ID", "STATUS")
+    # An ID is `kube-system/POD:CONTAINER:ID`, behind a branch of the pod's tree.
+    statuses = {row["ID"].split()[-1]: row["STATUS"] for row in containers}
     for name in _CONTROL_PLANE:
-        # A row ends in `kube-system/POD:CONTAINER:ID IMAGE PID STATUS`. Earlier starts stay listed.
-        states = {row[-4]: row[-1] for row in rows if row[3:] and f":{name}:" in row[-4]}
+        # Earlier starts stay listed.
+        states = {
+            identity: state for identity, state in statuses.items() if f":{name}:" in identity
+        }
         if states and "CONTAINER_RUNNING" not in states.values():
             yield f"the container {name} has exited{_last_line(ask, '--kubernetes', max(states))}"
 
@@ -117,15 +117,3 @@ def _last_line(ask: Callable[..., str], *source: str) -> str:
         for line in filter(None, map(str.strip, reversed(lines))):
             return f", and its log ends in: {line}"
     return ""
-
-
-def _masked(text: str, secrets: Collection[str]) -> str:
-    """A log may hold a secret as it is, in quotes with escapes, or only one of its lines."""
-    forms = {
-        form.strip()
-        for secret in secrets
-        for form in (json.dumps(secret, ensure_ascii=False)[1:-1], *secret.splitlines())
-    }
-    for form in sorted(filter(None, forms), key=len, reverse=True):
-        text = text.replace(form, "[secret]")
-    return _LOOKS_SECRET.sub("[secret]", text)

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from talos_stack.documents import Document
+from talos_stack.masking import may_hold_secret
 
-_SECRET = re.compile(r"(?i)(?<!Taints\[\]\.)key$|token|secret|passw|passphrase|auth|content|env")
 _LONGEST_VALUE = 200
 
 
@@ -47,7 +47,7 @@ def _shown(path: str, text: str) -> str:
     if re.fullmatch(r"([\w-]+=)?\$\{\w+:[^}]+\}", text):
         return text
     digest = hashlib.sha256(text.encode()).hexdigest()[:4]
-    if _SECRET.search(path) or re.search(r"://[^/\s]*@", text):
+    if may_hold_secret(path, text):
         return f"(secret {digest})"
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}... ({digest})"
 

@@ -10,10 +10,10 @@ from ipaddress import ip_address, ip_network
 from typing import Any, NamedTuple
 
 from talos_stack.documents import Document, dig, is_on, load_all
+from talos_stack.settings.addresses import API_PORT
 from talos_stack.settings.firewall import port_range
 from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.problems import some
-from talos_stack.settings.addresses import API_PORT
 from talos_stack.talos.firewall import TALOS_PORT
 from talos_stack.talos.merging import documents_of, mappings_of, outline_of
 

@@ -1,7 +1,6 @@
 """The Talos API, through the `talosctl` on PATH."""
 
 import json
-import re
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
@@ -15,9 +14,9 @@ from talos_stack.capabilities import Capabilities
 from talos_stack.documents import dig
 from talos_stack.pipes import served
 from talos_stack.settings.values import Version
-from talos_stack.talos.command import QUESTION, File, last_version_in, talosctl
-from talos_stack.talos.command import CallFailed as CallFailed
-from talos_stack.talos.command import client_version as client_version
+from talos_stack.talos.command import QUESTION, File, client_version, last_version_in, talosctl
+from talos_stack.talos.errors import AlreadyExists, CallFailed, MaintenanceMode, failure_of
+from talos_stack.talos.tables import file_names, rows
 from talos_stack.waiting import in_parallel
 
 Answer = TypeVar("Answer")
@@ -57,47 +56,47 @@ class Talosctl:
         try:
             self.run(address, "version", "--short", "--insecure")
         except CallFailed as failure:
-            return "maintenance mode" in str(failure)
+            return isinstance(failure, MaintenanceMode)
         return True
 
     def boot_id(self, address: str) -> str:
         return self.run(address, "read", "/proc/sys/kernel/random/boot_id").stdout.strip()
 
     def etcd_members(self, address: str) -> list[EtcdMember]:
-        rows = map(str.split, self.run(address, "etcd", "members").stdout.splitlines()[1:])
-        members = []
-        for _, identity, *cells in rows:
-            # A member has no name until it has started.
-            name = identity if "://" in cells[0] else cells[0]
-            peer = urlsplit(next(cell for cell in cells if "://" in cell).split(",")[0]).hostname
-            members.append(EtcdMember(identity, name, peer or "", cells[-1] == "true"))
-        return members
+        output = self.run(address, "etcd", "members").stdout
+        return [
+            EtcdMember(
+                row["ID"],
+                # A member has no name until it has started.
+                row["HOSTNAME"] or row["ID"],
+                urlsplit(row["PEER URLS"].split(",")[0]).hostname or "",
+                row["LEARNER"] == "true",
+            )
+            for row in rows(output, "ID", "HOSTNAME", "PEER URLS", "LEARNER")
+        ]
 
     def leads_etcd(self, address: str) -> bool:
         """Raises unless this node's member is healthy."""
-        header, row = self.run(address, "etcd", "status").stdout.splitlines()[:2]
-        cells = {one[0]: row[one.start() :] for one in re.finditer(r"\S+( \S+)*", header)}
-        member, leader = (cells[column].split()[0] for column in ("MEMBER", "LEADER"))
-        if errors := cells["ERRORS"].strip() or ("" if leader.strip("0") else "it has no leader"):
-            raise CallFailed(errors)
-        return member == leader
+        for row in rows(self.run(address, "etcd", "status").stdout, "MEMBER", "LEADER", "ERRORS"):
+            if row["ERRORS"] or not row["LEADER"].strip("0"):
+                raise CallFailed(row["ERRORS"] or "it has no leader")
+            return row["MEMBER"] == row["LEADER"]
+        raise CallFailed("it gave no status")
 
     def etcd_state(self, address: str) -> str:
         """That of its service, which is `Preparing` for as long as it has no data."""
-        found = re.search(r"(?m)^\S+ +etcd +(\w+)", self.run(address, "service").stdout)
-        return found[1] if found else "Waiting"
+        services = rows(self.run(address, "service").stdout, "SERVICE", "STATE")
+        return next((row["STATE"] for row in services if row["SERVICE"] == "etcd"), "Waiting")
 
     def holds_etcd_data(self, address: str) -> bool:
-        rows = self.run(address, "list", ETCD_FOLDER).stdout.splitlines()
-        return any(row.split()[-1] not in ("NAME", ".") for row in rows)
+        return any(
+            name != "." for name in file_names(self.run(address, "list", ETCD_FOLDER).stdout)
+        )
 
     def bootstrap(self, address: str) -> None:
-        try:
+        # An earlier run may have got this far, and been stopped before it could say so.
+        with suppress(AlreadyExists):
             self.run(address, "bootstrap")
-        except CallFailed as failure:
-            # An earlier run got this far, and was stopped before it could say so.
-            if "AlreadyExists" not in str(failure):
-                raise
 
     def get(
         self, address: str, kind: str, *flags: str, timeout: float = QUESTION
@@ -169,7 +168,7 @@ class Talosctl:
             self.run(address, "apply-config", File("--file=", configuration), *flags, timeout=60)
         except CallFailed as failure:
             # A refusal goes on with the difference, secrets and all.
-            raise CallFailed(failure.said.partition("diff:")[0]) from None
+            raise failure_of(failure.said.partition("diff:")[0]) from None
 
     def pull(self, address: str, installer: str) -> None:
         self.run(address, "image", "pull", "--namespace=system", installer, timeout=_OPERATION)

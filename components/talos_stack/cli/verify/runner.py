@@ -21,8 +21,8 @@ from talos_stack.documents import dig
 from talos_stack.errors import StackError
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.masking import masked
 from talos_stack.operations.live import LiveStack
-from talos_stack.settings.problems import hide_login
 from talos_stack.waiting import progress
 
 CLUSTER = "cluster"
@@ -84,7 +84,7 @@ def run_check(part: str, check: Check, cluster: RunningCluster, deadline: Deadli
     start, failure = time.monotonic(), ""
 
     def result(outcome: Outcome, message: str) -> Result:
-        text = hide_login(" ".join(message.split()))
+        text = masked(" ".join(message.split()))
         return Result(part, check.name, outcome, text, round(time.monotonic() - start, 1))
 
     while True:

@@ -61,7 +61,7 @@ def restore(clients: Clients, operation: op.RestoreEtcd) -> None:
         data = {"id": operation.restore, "snapshot": operation.snapshot}
         clients.observer.api.apply(manifest(_MARK, data=data), MANAGER)
 
-    clients.wait(f"{node.name} to take the snapshot", send)
+    clients.about(node).wait(f"{node.name} to take the snapshot", send)
     clients.observer.disconnect()
     clients.wait("the Kubernetes API", mark)
 
@@ -92,12 +92,12 @@ def _waits_for_a_cluster(clients: Clients, node: Node) -> bool:
         is_preparing = clients.talosctl.etcd_state(node.address) == "Preparing"
         return is_preparing and not clients.talosctl.holds_etcd_data(node.address)
 
-    return clients.wait(f"{node.name} to answer", ask)
+    return clients.about(node).wait(f"{node.name} to answer", ask)
 
 
 def _has_partition(clients: Clients, node: Node) -> bool:
     partitions = partial(clients.talosctl.system_partitions, node.address)
-    return ETCD_PARTITION in clients.wait(f"{node.name} to answer", partitions)
+    return ETCD_PARTITION in clients.about(node).wait(f"{node.name} to answer", partitions)
 
 
 def _empty_folder(clients: Clients, node: Node) -> None:
@@ -117,9 +117,9 @@ def _empty_folder(clients: Clients, node: Node) -> None:
         if talosctl.holds_etcd_data(node.address):
             raise NotYet(f"the pod {_POD} has not emptied {ETCD_FOLDER}")
 
-    clients.wait(f"{node.name} to take the pod {_POD}", start_pod)
+    clients.about(node).wait(f"{node.name} to take the pod {_POD}", start_pod)
     try:
-        clients.wait(f"etcd on {node.name} to lose its data", is_empty)
+        clients.about(node).wait(f"etcd on {node.name} to lose its data", is_empty)
     except StackError as error:
         raise StackError(
             f"{error}. Fix: mend its kubelet. Or give up all that it has under /var, by `talosctl "
@@ -142,4 +142,4 @@ def _restart(clients: Clients, has_partition: dict[Node, bool], node: Node) -> N
         talosctl.wipe(node.address, [ETCD_PARTITION])
     else:
         talosctl.reboot(node.address)
-    clients.wait(f"{node.name} to come back", is_back)
+    clients.about(node).wait(f"{node.name} to come back", is_back)

@@ -55,7 +55,9 @@ class Issuer:
         provider = self._providers()[slug]
         content = {"iss": _url(self._hosts()[0], slug), "aud": provider["client_id"]}
         content |= {"sub": _encoded(user.encode()), "exp": int(time.time()) + 300}
-        if "scope-profile" in str(provider["property_mappings"]):
+        # Each is `!Find [MODEL, [managed, SCOPE]]`, whose parts are still YAML nodes.
+        scopes = [found.value[-1].value[-1].value for found in provider["property_mappings"]]
+        if any(scope.endswith("/scope-profile") for scope in scopes):
             content |= {"preferred_username": user, "groups": groups}
         parts = ({"alg": "RS256"}, content | claims)
         signed = ".".join(_encoded(json.dumps(part).encode()) for part in parts)

@@ -1,6 +1,5 @@
 """`pulumiverse-talos`, with the real `talosctl` doing all that needs no node."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -17,6 +16,7 @@ from talos_stack.rehearsal.talos.configuration import Configuration, patch_files
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos.kinds import SetAside, refuse_newer
 from talos_stack.rehearsal.workspace import Workspace
+from talos_stack.talos.errors import ForeignAuthority, MaintenanceMode, Unavailable, failure_of
 from talos_stack.waiting import NotYet, wait_for
 
 _NODE = {"node": str, "endpoint?": str, "clientConfiguration": CLIENT}
@@ -168,8 +168,9 @@ class TalosStandIn:
                     return _first_insecure(run) if sent else run()
                 except Refusal as refusal:
                     # A node that has only just been configured may not show our certificate yet.
-                    is_foreign = sent and "unknown authority" in str(refusal)
-                    if re.search("Unavailable|maintenance mode", str(refusal)) and not is_foreign:
+                    failure = failure_of(str(refusal))
+                    is_foreign = sent and isinstance(failure, ForeignAuthority)
+                    if isinstance(failure, Unavailable | MaintenanceMode) and not is_foreign:
                         raise NotYet(str(refusal)) from None
                     raise
 
@@ -183,7 +184,7 @@ def _first_insecure(run: Callable[..., str]) -> str:
     try:
         return run("--insecure")
     except Refusal as refusal:
-        if "Unavailable" not in str(refusal):
+        if not isinstance(failure_of(str(refusal)), Unavailable):
             raise
     return run()
 

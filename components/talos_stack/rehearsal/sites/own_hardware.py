@@ -5,7 +5,7 @@ from dataclasses import replace
 from ipaddress import IPv4Address, IPv4Interface, ip_interface
 from typing import cast
 
-from talos_stack.documents import Document, dig, mappings_in, present
+from talos_stack.documents import Document, dig, mappings_in, present, texts_in
 from talos_stack.rehearsal.talos.devices import Card
 from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Uplink
@@ -66,7 +66,8 @@ def _leaves_its_address_to_talos(node: Node, patches: Sequence[Document]) -> boo
     address = f"{entry_of(node).address.v4}/"
     asks = (one.get("dhcp") or one.get("kind") == "DHCPv4Config" for one in mappings_in([*patches]))
     has_older_form = any(dig(one, "machine.network.interfaces") for one in patches)
-    return has_older_form and address not in str(patches) and not any(asks)
+    is_static = any(text.startswith(address) for text in texts_in([*patches]))
+    return has_older_form and not is_static and not any(asks)
 
 
 def _uplink(site: OwnMachinesSettings, node: Node, cabled: Sequence[Card]) -> Uplink:

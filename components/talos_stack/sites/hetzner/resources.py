@@ -12,6 +12,7 @@ from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Remains, Site, SiteRepair
 from talos_stack.sites.hetzner.addresses import HetznerFloatingIp, HetznerLoadBalancer
+from talos_stack.sites.hetzner.controllers import TOKEN
 from talos_stack.sites.hetzner.firewall import firewall_rules
 from talos_stack.sites.hetzner.placement import place
 from talos_stack.sites.hetzner.pools import (
@@ -23,7 +24,6 @@ from talos_stack.sites.hetzner.pools import (
 )
 from talos_stack.sites.hetzner.providers import LABEL, Autoscaled, Preflight, abandoned_pools
 from talos_stack.sites.hetzner.rescue import Rescue
-from talos_stack.sites.hetzner.controllers import TOKEN
 from talos_stack.sites.hetzner.settings import NETWORK_ZONES, SERVER_ID, HetznerSettings
 from talos_stack.talos.node import Machine
 

@@ -18,8 +18,7 @@ from talos_stack.settings.pools import Node, Pool
 from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.values import LOWER_CASE, Network, Whole, matching
 from talos_stack.sites.hetzner.autoscaler import Autoscaler
-from talos_stack.sites.hetzner.controllers import TOKEN
-from talos_stack.sites.hetzner.controllers import CloudController, Csi
+from talos_stack.sites.hetzner.controllers import TOKEN, CloudController, Csi
 from talos_stack.sites.hetzner.pools import (
     Architecture,
     HetznerPool,
