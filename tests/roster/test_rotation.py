@@ -84,7 +84,7 @@ def cut_at_every_step(*shape):
 @pytest.fixture(autouse=True)
 def on_the_model(monkeypatch):
     monkeypatch.setattr(runner, "_carry_out", Run.carry_out)
-    monkeypatch.setattr(runner, "_await_new_machines", lambda _: None)
+    monkeypatch.setattr(runner, "await_new_machines", lambda _: None)
     monkeypatch.setattr(runner, "progress", lambda _: None)
 
 
