@@ -12,12 +12,15 @@ from hcloud.locations import Location
 from hcloud.networks import NetworkSubnet
 
 from support.stacks import equinix, hetzner, settings
+from talos_stack.errors import StackError
 from talos_stack.rehearsal.network.proxy import Proxy
 from talos_stack.rehearsal.network.web import Web
 from talos_stack.rehearsal.sites.base import stand_in_for
 from talos_stack.rehearsal.steps import Steps
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.fleet import Fleet
+from talos_stack.sites.hetzner.api import HetznerApi, delete_server
+from talos_stack.waiting import NotYet
 
 
 @pytest.fixture
@@ -85,6 +88,49 @@ def test_hetzner(serving):
         network.delete_subnet(subnet)
         network.delete()
         assert site.leftovers() == []
+
+
+def test_our_calls_of_hetzner_page_and_back_off(serving, capsys):
+    with serving(hetzner()) as site:
+        client, api, labels = hcloud.Client("token"), HetznerApi("token"), {"stack": "test"}
+        for number in range(55):
+            site.cloud.add("group", {"name": f"test-{number}", "type": "spread", "labels": labels})
+        kept = next(iter(site.cloud.of("group")))
+        site.cloud.rate_limited = 1
+        api.delete_empty_groups("stack=test", but=[kept])
+        assert list(site.cloud.of("group")) == [kept]
+        assert "Hetzner answered 429" in capsys.readouterr().err
+
+        network = client.networks.create("test", "10.0.0.0/16")
+        network.add_subnet(NetworkSubnet("10.0.0.0/16", "cloud", "eu-central"))
+        plan = client.server_types.get_by_name("cax21")
+        image = client.images.get_by_name_and_architecture("debian-13", plan.architecture)
+        client.servers.create(
+            "test-cp1", plan, image, location=Location(name="fsn1"), labels=labels
+        )
+        (server,) = api.servers("stack=test")
+        site.cloud.things[str(server.id)]["deleteProtection"] = True
+        with pytest.raises(StackError, match="The server test-cp1 is protected from deletion"):
+            api.delete_servers("stack=test")
+        site.cloud.things[str(server.id)]["deleteProtection"] = False
+        delete_server("token", f"hcloud://{server.id}")
+        assert api.servers("stack=test") == []
+        api.protect_balancer("999999", False)
+
+
+def test_our_calls_of_hetzner_name_what_stops_them(serving):
+    with serving(hetzner()) as site:
+        api = HetznerApi("token")
+        api.check_may_write()
+        site.cloud.sold_out, site.cloud.read_only = {"cax21"}, True
+        (problem,) = api.plan_problems({"a": "cax21", "b": "cx23"}, "fsn1")
+        assert problem.startswith("a = cax21: is sold out in fsn1. Fix: use one of cx23")
+        with pytest.raises(StackError, match=r"^hcloud:token can only read\. Fix: make a Read"):
+            api.check_may_write()
+        with pytest.raises(StackError, match=r"^Hetzner does not know hcloud:token\. Fix: "):
+            HetznerApi("another").servers("a=b")
+        with pytest.raises(NotYet, match=r"^Hetzner's API does not answer .*Bearer \[secret\]"):
+            HetznerApi("pasted\nbadly").servers("a=b")
 
 
 def test_equinix(serving):

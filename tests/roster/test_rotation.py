@@ -44,6 +44,9 @@ class Run:
     def everything(self, also=()):
         return self.model.everything(self.record, self.wanted)
 
+    def about(self, *_nodes):
+        return self
+
     def wait(self, what, condition):
         self.model.let_time_pass()
         try:

@@ -51,6 +51,9 @@ class Cluster:
     def everything(self, also=()):
         return self.model.everything(self.record, self.wanted)
 
+    def about(self, *_nodes):
+        return self
+
     def wait(self, what, condition):
         for _ in range(3):
             try:

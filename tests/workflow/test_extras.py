@@ -1,13 +1,17 @@
 """Only a site's users need its SDK."""
 
+import ast
 import re
 import subprocess
 import sys
 import tomllib
-from importlib.metadata import PackageNotFoundError
+from importlib.metadata import PackageNotFoundError, packages_distributions
+from itertools import chain
 
 import pulumi
 import pytest
+from packaging.requirements import Requirement
+from packaging.utils import canonicalize_name
 
 from support.labs import cli
 from support.stacks import ROOT, equinix, hetzner, settings
@@ -30,7 +34,7 @@ for name, module in talos_stack._exports().items():
         assert getattr(talos_stack, name)
 print(talos_stack.Cluster.__name__ == "Cluster")
 """
-    absent = "pulumi_command", "pulumi_equinix_metal", "pulumi_hcloud", "pkg_resources"
+    absent = "hcloud", "pulumi_command", "pulumi_equinix_metal", "pulumi_hcloud", "pkg_resources"
     assert subprocess.check_output([sys.executable, "-c", program, *absent], text=True) == "True\n"
 
 
@@ -83,3 +87,22 @@ def test_the_lab_names_the_extra_with_a_missing_sdk(monkeypatch, plugin, extra):
         f"Fix: run `pip install 'talos-stack[{extra}]'`."
     )
     assert any(f"pulumi-{plugin}" in one for one in PROJECT["optional-dependencies"][extra])
+
+
+def test_every_import_is_declared_and_every_pin_is_within_its_bounds():
+    extras = PROJECT["optional-dependencies"].values()
+    declared = [Requirement(line) for line in chain(PROJECT["dependencies"], *extras)]
+    pins = "".join(file.read_text() for file in ROOT.glob("requirements*.txt"))
+    pinned = dict(re.findall(r"(?m)^([\w-]+)==(\S+)", pins))
+    assert [wanted for wanted in declared if pinned[wanted.name] not in wanted.specifier] == []
+
+    files = (ROOT / "components").rglob("*.py")
+    nodes = [node for file in files for node in ast.walk(ast.parse(file.read_text()))]
+    paths = [node.module for node in nodes if isinstance(node, ast.ImportFrom)]
+    paths += (name.name for node in nodes if isinstance(node, ast.Import) for name in node.names)
+    imported = {path.partition(".")[0] for path in paths}
+    names, makers = {wanted.name for wanted in declared}, packages_distributions()
+    foreign = imported - sys.stdlib_module_names - {"talos_stack"}
+    assert [
+        module for module in foreign if names.isdisjoint(map(canonicalize_name, makers[module]))
+    ] == []

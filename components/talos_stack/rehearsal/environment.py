@@ -29,7 +29,8 @@ exec {real} "$@"\
 def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> dict[str, str]:
     trusted = workspace.root / "ca.pem"
     trusted.write_bytes(authority.certificate)
-    workspace.environment["SSL_CERT_FILE"] = str(trusted)
+    # Hetzner's library goes through `requests`, which reads only the second.
+    workspace.environment |= dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), str(trusted))
     path = str(_programs(workspace)), f"{sys.prefix}/bin", os.environ.get("PATH", os.defpath)
     own_path = map(os.path.abspath, filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep)))
     return {

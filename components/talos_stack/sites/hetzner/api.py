@@ -1,33 +1,43 @@
-"""The few calls of Hetzner's API that the provider does not make, or not in plain words."""
+"""The few calls of Hetzner's API that the provider does not make, or not in plain words.
+
+Hetzner's own library reads every page of a list, and tries a passing failure six times.
+"""
 
 from collections.abc import Collection, Iterator
-from contextlib import suppress
-from dataclasses import dataclass, field
+from contextlib import contextmanager, suppress
 from typing import Any
 
-import httpx2
-import tenacity
+import hcloud
+import requests
+from hcloud.load_balancers import LoadBalancer
+from hcloud.servers import BoundServer
 
-from talos_stack.documents import dig
 from talos_stack.errors import StackError
+from talos_stack.masking import masked
 from talos_stack.settings.problems import suggest
 from talos_stack.waiting import NotYet, progress, wait_for
 
-_URL = "https://api.hetzner.cloud/v1"
 _NEW_TOKEN = (
     "Fix: make a Read & Write token under Security > API tokens in the project's console, and run "
     "`pulumi config set --secret hcloud:token`."
 )
-# Hetzner's own client tries these again, and waits in the same way.
-_PASSING_CODES = "rate_limit_exceeded", "conflict", "bad_gateway", "timeout"
-_PASSING_STATUSES = 429, 502, 504
-_ATTEMPTS = 6
-_BACK_OFF = tenacity.wait_exponential_jitter(initial=1, max=60)
+_BUSY_STATUSES = 429, 502, 504
 _SECONDS_TO_DELETE = 300
 
 
-class _Busy(NotYet):
-    """The same request may well succeed a little later."""
+class _NotFound(NotYet):
+    """The project holds no such thing."""
+
+
+class _Protected(NotYet):
+    """Someone has protected it from deletion."""
+
+
+class _InvalidInput(NotYet):
+    """The token may make the request, but its content is refused."""
+
+
+_BY_CODE = {"not_found": _NotFound, "protected": _Protected, "invalid_input": _InvalidInput}
 
 
 def delete_server(token: str, provider_id: str) -> None:
@@ -39,20 +49,30 @@ def delete_server(token: str, provider_id: str) -> None:
     wait_for(f"the server {identity} to go", lambda: api.delete(identity), _SECONDS_TO_DELETE)
 
 
-@dataclass(frozen=True)
 class HetznerApi:
-    token: str = field(repr=False)
+    def __init__(self, token: str) -> None:
+        self._token = token
+        self._client = hcloud.Client(token, application_name="talos-stack", timeout=30)
+        # The library backs off in silence for up to a minute, and has no public hook to say so.
+        # A release that renames its session must cost only that report.
+        with suppress(AttributeError):
+            self._client._client._session.hooks["response"].append(_report_if_busy)
 
     def check_may_write(self) -> None:
         # With nothing in it, this makes nothing, and a token that may write is told so.
-        self._send("POST", "ssh_keys", json={})
+        with suppress(_InvalidInput), self._typed_errors():
+            self._client.request("POST", "/ssh_keys", json={})
 
     def plan_problems(self, plans: dict[str, str], location: str) -> Iterator[str]:
         """`plans` has each plan by the key that asks for it."""
-        offers = {
-            one["name"]: {place["name"]: place.get("available", True) for place in one["locations"]}
-            for one in self._list("server_types")
-        }
+        with self._typed_errors():
+            offers = {
+                str(kind.name): {
+                    place.location.name: place.available is not False
+                    for place in kind.locations or ()
+                }
+                for kind in self._client.server_types.get_all()
+            }
         here = [name for name, places in offers.items() if places.get(location)]
         for key, plan in plans.items():
             if plan not in offers:
@@ -61,8 +81,9 @@ class HetznerApi:
                 state = "is sold out" if location in offers[plan] else "is not offered"
                 yield f"{key} = {plan}: {state} in {location}. Fix: use one of {', '.join(here)}."
 
-    def servers(self, selector: str) -> list[Any]:
-        return list(self._list("servers", label_selector=selector))
+    def servers(self, selector: str) -> list[BoundServer]:
+        with self._typed_errors():
+            return self._client.servers.get_all(label_selector=selector)
 
     def delete_servers(self, selector: str) -> None:
         """Raises `NotYet` until they are gone."""
@@ -73,85 +94,47 @@ class HetznerApi:
 
     def delete(self, server: str) -> None:
         """Raises `NotYet` until it is gone."""
-        if (answer := self._send("GET", f"servers/{server}")).status_code != 404:
-            self._start_deleting(_accepted(answer).json()["server"])
+        with suppress(_NotFound), self._typed_errors():
+            self._start_deleting(self._client.servers.get_by_id(int(server)))
             raise NotYet("it is still there")
 
     def protect_balancer(self, identity: str, is_protected: bool) -> None:
-        path = f"load_balancers/{identity}/actions/change_protection"
-        answer = self._send("POST", path, json={"delete": is_protected})
-        if answer.status_code != 404:
-            _accepted(answer)
+        with suppress(_NotFound), self._typed_errors():
+            self._client.load_balancers.change_protection(LoadBalancer(int(identity)), is_protected)
 
     def delete_empty_groups(self, selector: str, but: Collection[str] = ()) -> None:
-        for group in list(self._list("placement_groups", label_selector=selector)):
-            if not group["servers"] and str(group["id"]) not in but:
-                _accepted(self._send("DELETE", f"placement_groups/{group['id']}"))
+        with self._typed_errors():
+            for group in self._client.placement_groups.get_all(label_selector=selector):
+                if not group.servers and str(group.id) not in but:
+                    group.delete()
 
-    def _start_deleting(self, server: Any) -> None:
-        if server["status"] == "deleting":
+    def _start_deleting(self, server: BoundServer) -> None:
+        if server.status == "deleting":
             return
-        answer = self._send("DELETE", f"servers/{server['id']}")
-        if _code(answer) == "protected":
-            raise StackError(
-                f"The server {server['name']} is protected from deletion. Fix: lift its "
-                "protection in Hetzner's console."
-            )
-        if answer.status_code != 404:
-            _accepted(answer)
-
-    def _list(self, what: str, **query: str) -> Iterator[Any]:
-        page = 1
-        while page:
-            asked = {**query, "page": page, "per_page": 50}
-            answer = _accepted(self._send("GET", what, params=asked)).json()
-            yield from answer[what]
-            page = answer["meta"]["pagination"]["next_page"]
-
-    def _send(self, method: str, path: str, **options: Any) -> httpx2.Response:
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(_Busy),
-            wait=_BACK_OFF,
-            stop=tenacity.stop_after_attempt(_ATTEMPTS),
-            before_sleep=_report,
-            reraise=True,
-        )
-        return retrying(self._send_once, method, path, **options)
-
-    def _send_once(self, method: str, path: str, **options: Any) -> httpx2.Response:
-        headers = {"Authorization": f"Bearer {self.token}"}
         try:
-            answer = httpx2.request(
-                method, f"{_URL}/{path}", headers=headers, timeout=30, **options
-            )
-        except httpx2.HTTPError as error:
-            failure = _Busy if isinstance(error, httpx2.TimeoutException) else NotYet
-            raise failure(f"Hetzner's API does not answer ({error})") from None
-        if answer.status_code in _PASSING_STATUSES or _code(answer) in _PASSING_CODES:
-            raise _Busy(_complaint(answer))
-        if answer.is_error and "token_readonly" in answer.text:
-            raise StackError(f"hcloud:token can only read. {_NEW_TOKEN}")
-        if answer.status_code == 401:
-            raise StackError(f"Hetzner does not know hcloud:token. {_NEW_TOKEN}")
-        return answer
+            with suppress(_NotFound), self._typed_errors():
+                server.delete()
+        except _Protected:
+            raise StackError(
+                f"The server {server.name} is protected from deletion. Fix: lift its "
+                "protection in Hetzner's console."
+            ) from None
+
+    @contextmanager
+    def _typed_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except hcloud.APIException as error:
+            if error.code == "token_readonly":
+                raise StackError(f"hcloud:token can only read. {_NEW_TOKEN}") from None
+            if error.code in ("unauthorized", 401):
+                raise StackError(f"Hetzner does not know hcloud:token. {_NEW_TOKEN}") from None
+            raise _BY_CODE.get(str(error.code), NotYet)(f"Hetzner answered: {error}") from None
+        except requests.RequestException as error:
+            cause = masked(str(error), [self._token])
+            raise NotYet(f"Hetzner's API does not answer ({cause})") from None
 
 
-def _accepted(answer: httpx2.Response) -> httpx2.Response:
-    if answer.is_error:
-        raise NotYet(_complaint(answer))
-    return answer
-
-
-def _complaint(answer: httpx2.Response) -> str:
-    return f"Hetzner answered {answer.status_code}: {answer.text[:200]}"
-
-
-def _code(answer: httpx2.Response) -> str:
-    with suppress(ValueError):
-        return str(dig(answer.json(), "error.code", "")) if answer.is_error else ""
-    return ""
-
-
-def _report(attempt: tenacity.RetryCallState) -> None:
-    cause = attempt.outcome and attempt.outcome.exception()
-    progress(f"{cause}. Trying again in {attempt.upcoming_sleep:.0f} s.")
+def _report_if_busy(answer: requests.Response, **_: Any) -> None:
+    if answer.status_code in _BUSY_STATUSES:
+        progress(f"Hetzner answered {answer.status_code}: {answer.text[:200]}")

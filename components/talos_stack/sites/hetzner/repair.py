@@ -3,7 +3,8 @@
 from collections.abc import Iterator
 from functools import partial
 
-from talos_stack.documents import Document
+from hcloud.servers import BoundServer
+
 from talos_stack.lifecycle.history import History
 from talos_stack.settings.problems import some
 from talos_stack.settings.stack import StackSettings
@@ -20,8 +21,8 @@ def repair(stack: StackSettings, history: History, token: str, remains: Remains)
         )
         return SiteRepair([refusal])
     steps = {
-        f"Delete the server {server['name']}, which a run that was killed has left half made.": (
-            partial(delete_server, token, f"hcloud://{server['id']}")
+        f"Delete the server {server.name}, which a run that was killed has left half made.": (
+            partial(delete_server, token, f"hcloud://{server.id}")
         )
         for server in _half_made(HetznerApi(token), stack, history)
         if not remains.runs_this_cluster(_address_of(server))
@@ -29,7 +30,7 @@ def repair(stack: StackSettings, history: History, token: str, remains: Remains)
     return SiteRepair(steps=steps)
 
 
-def _half_made(api: HetznerApi, stack: StackSettings, history: History) -> Iterator[Document]:
+def _half_made(api: HetznerApi, stack: StackSettings, history: History) -> Iterator[BoundServer]:
     """The state lacks these, or does not show their image as written. So none was configured."""
     state = history.record.state
     used = {node.machine for node in state.nodes} if state else set()
@@ -39,10 +40,10 @@ def _half_made(api: HetznerApi, stack: StackSettings, history: History) -> Itera
     from_snapshots = {found["ipv4Address"] for found in recorded if not found.get("rescue")}
     names = {f"{stack.name}-{node.name}" for node in stack.nodes}
     for server in api.servers(f"{LABEL}={stack.name}"):
-        is_whole = str(server["id"]) in used | written or _address_of(server) in from_snapshots
-        if server["name"] in names and not is_whole:
+        is_whole = str(server.id) in used | written or _address_of(server) in from_snapshots
+        if server.name in names and not is_whole:
             yield server
 
 
-def _address_of(server: Document) -> str:
-    return str(server["public_net"]["ipv4"]["ip"])
+def _address_of(server: BoundServer) -> str:
+    return str(server.public_net.ipv4.ip) if server.public_net and server.public_net.ipv4 else ""

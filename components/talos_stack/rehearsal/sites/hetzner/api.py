@@ -10,7 +10,7 @@ from pydantic.alias_generators import to_camel
 from talos_stack.documents import Document, dig
 from talos_stack.rehearsal.network.web import Answer, Raw, Request
 from talos_stack.rehearsal.sites.hetzner import plugins, views
-from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud
+from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud, CloudRefusal
 from talos_stack.rehearsal.steps import Refusal
 
 URL = "https://api.hetzner.cloud"
@@ -53,9 +53,11 @@ def answer(cloud: Cloud, request: Request) -> Answer:
         )
     try:
         return _dispatch(cloud, request)
+    except CloudRefusal as refusal:
+        code = refusal.error_code
+        return _error(423 if code == "protected" else 409, code, refusal.message)
     except Refusal as refusal:
-        message, _, code = str(refusal).removesuffix(")").rpartition(" (")
-        return _error(423 if code == "protected" else 409, code, message)
+        return _error(409, "service_error", str(refusal))
 
 
 def _dispatch(cloud: Cloud, request: Request) -> Answer:
@@ -141,7 +143,7 @@ def _act(cloud: Cloud, identity: str, action: str, request: Request) -> Document
         case "poweron" | "reset":
             pass
         case _:
-            raise Refusal(f"the lab has no action {action} (invalid_input)")
+            raise CloudRefusal(f"the lab has no action {action}", "invalid_input")
     return {}
 
 

@@ -25,6 +25,14 @@ _MOST_IN_GROUP = 10
 _STRANGER = IPv4Address("192.0.2.253")
 
 
+class CloudRefusal(Refusal):
+    """The API answers with the two parts, and the plugin joins them."""
+
+    def __init__(self, message: str, error_code: str) -> None:
+        super().__init__(f"{message} ({error_code})")
+        self.message, self.error_code = message, error_code
+
+
 class Cloud:
     def __init__(self, fleet: Fleet, token: str, cluster: str) -> None:
         self.cluster = cluster
@@ -47,11 +55,11 @@ class Cloud:
     def add(self, kind: str, fields: Document, *needs: object) -> str:
         with self._lock:
             if self.read_only:
-                raise Refusal("not allowed because token is readonly (token_readonly)")
+                raise CloudRefusal("not allowed because token is readonly", "token_readonly")
             if any(one["name"] == fields["name"] for one in self.of(kind).values()):
-                raise Refusal(f"{kind} name is already used (uniqueness_error)")
+                raise CloudRefusal(f"{kind} name is already used", "uniqueness_error")
             if missing := [one for one in map(str, needs) if one not in self.things]:
-                raise Refusal(f"{missing[0]} not found (not_found)")
+                raise CloudRefusal(f"{missing[0]} not found", "not_found")
             identity = str(1000 + next(self._numbers))
             self.things[identity] = fields | {"kind": kind, "needs": list(map(str, needs))}
             return identity
@@ -59,11 +67,15 @@ class Cloud:
     def remove(self, identity: str) -> None:
         with self._lock:
             if self.things.get(identity, {}).get("deleteProtection"):
-                raise Refusal(f"{self.things[identity]['kind']} deletion is protected (protected)")
+                raise CloudRefusal(
+                    f"{self.things[identity]['kind']} deletion is protected", "protected"
+                )
             if any(identity in one["needs"] for one in self.things.values()):
-                raise Refusal(f"{self.things[identity]['kind']} is still in use (resource_in_use)")
+                raise CloudRefusal(
+                    f"{self.things[identity]['kind']} is still in use", "resource_in_use"
+                )
             if identity in self.of("subnet") and self.of("load balancer"):
-                raise Refusal("network has attached resources (service_error)")
+                raise CloudRefusal("network has attached resources", "service_error")
             gone = self.things.pop(identity, {})
         if "machine" in gone:
             self.fleet.discard(gone["machine"])
@@ -94,9 +106,9 @@ class Cloud:
             one for one in self.of("subnet").items() if one[1]["networkId"] == network["networkId"]
         ]
         if given["location"] not in PLANS.get(plan, ()) or plan in self.sold_out:
-            raise Refusal("error during placement (resource_unavailable)")
+            raise CloudRefusal("error during placement", "resource_unavailable")
         if not subnets:
-            raise Refusal("no subnet available (no_subnet_available)")
+            raise CloudRefusal("no subnet available", "no_subnet_available")
         architecture = "arm" if plan.startswith("cax") else "x86"
         is_snapshot = given["image"].isdigit()
         own = self.of("snapshot").get(given["image"], {})
@@ -121,10 +133,10 @@ class Cloud:
         with self.steps.run("machine", label, f"{plan} {exposed}"), self._lock:
             servers = self.of("server").values()
             if len(servers) >= self.server_limit:
-                raise Refusal("server limit reached (resource_limit_exceeded)")
+                raise CloudRefusal("server limit reached", "resource_limit_exceeded")
             in_group = sum(one.get("placementGroupId") == group for one in servers)
             if group and in_group >= _MOST_IN_GROUP:
-                raise Refusal("placement group contains already 10 servers (service_error)")
+                raise CloudRefusal("placement group contains already 10 servers", "service_error")
             needs = subnets[0][0], *given.get("firewallIds", ()), *([group] if group else ())
             identity = self.add("server", given | {"machine": machine}, *needs)
             self.fleet.add(machine)

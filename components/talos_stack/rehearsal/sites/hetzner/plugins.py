@@ -6,8 +6,7 @@ from uuid import uuid4
 
 from talos_stack.documents import Document
 from talos_stack.rehearsal.plugins.model import Plugin, Resource, WithToken
-from talos_stack.rehearsal.sites.hetzner.cloud import Cloud
-from talos_stack.rehearsal.steps import Refusal
+from talos_stack.rehearsal.sites.hetzner.cloud import Cloud, CloudRefusal
 
 _RULE = {"direction": str, "protocol": str, "description?": str, "port?": str, "sourceIps": [str]}
 _SERVER = {
@@ -68,7 +67,7 @@ def hcloud(cloud: Cloud) -> Plugin:
     def delete_existing(identity: str, props: Document) -> None:
         """For some kinds, the real one fails on what is gone already."""
         if identity not in cloud.things:
-            raise Refusal(f"{props.get('name', identity)} not found (not_found)")
+            raise CloudRefusal(f"{props.get('name', identity)} not found", "not_found")
         cloud.remove(identity)
 
     def release(identity: str, props: Document) -> None:
