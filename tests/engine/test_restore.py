@@ -73,18 +73,14 @@ def test_every_control_plane_comes_back_after_an_up_that_could_not_help(lab):
 
 
 def test_a_node_that_joins_the_old_etcd_again_is_emptied_once_more(lab):
-    empty, cp2 = lab.fleet._empty_etcd, lab.fleet.labelled("cp2")
-    reboot = lab.fleet.reboot
+    cp2, reboot = lab.fleet.labelled("cp2"), lab.fleet.reboot
 
     def rejoining(machine):
         reboot(machine)
         if machine is cp2 and len(lab.happened("down")) <= 3:
             machine.etcd_id = 1
 
-    with (
-        patch.object(lab.fleet, "reboot", rejoining),
-        patch.object(lab.fleet, "_empty_etcd", empty),
-    ):
+    with patch.object(lab.fleet, "reboot", rejoining):
         restore(lab)
     assert lab.happened("clear-etcd").count("clear-etcd cp2") == 2
     assert_is_back(lab)

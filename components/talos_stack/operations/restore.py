@@ -95,8 +95,8 @@ def _site_repair(live: LiveStack, found: Survey, recovery: Recovery) -> SiteRepa
 
 
 def _orders(found: Survey) -> Iterator[str]:
-    for kind, names in found.made.items():
-        yield f"Make the {kind} {some(names)}."
+    for kind, names in sorted(found.made.items()):
+        yield f"Make the {kind} {some(sorted(names))}."
 
 
 def _losses(live: LiveStack, found: Survey, recovery: Recovery) -> Iterator[str]:

@@ -1,6 +1,7 @@
 """The lab's folder and the processes that run in it."""
 
 import os
+import random
 import shutil
 import socket
 import subprocess
@@ -8,6 +9,7 @@ import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from functools import cached_property
+from itertools import cycle
 from pathlib import Path
 
 import psutil
@@ -20,6 +22,7 @@ MARK = "TALOS_STACK_LAB"
 _TETHER = '"$@" </dev/null & read -r _; kill -9 $!; wait'
 # The lab's Go programs are short-lived, so they may trade some memory for time.
 _LESS_COLLECTING = {"GOGC": "400", "GOMEMLIMIT": "1GiB"}
+_PORTS = cycle(random.sample(range(11000, 30000), 19000))
 
 
 class Workspace:
@@ -103,8 +106,10 @@ class Workspace:
 
 
 def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as probe:
-        return int(probe.getsockname()[1])
+    """The kernel gives out higher ones, and might give this one away before its server binds it."""
+    while True:
+        with suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
+            return int(probe.getsockname()[1])
 
 
 def write_script(path: Path, commands: str) -> None:
