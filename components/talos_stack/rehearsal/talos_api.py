@@ -14,6 +14,7 @@ from talos_stack.rehearsal.certificates import KeyPair, Trust, is_for_clients
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, kubeconfig
 from talos_stack.rehearsal.network.proxy import Route
 from talos_stack.rehearsal.steps import Refusal
+from talos_stack.rehearsal.talos import files
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.fleet import TRY_SECONDS, Fleet
 from talos_stack.rehearsal.talos.machine import Machine, Stage
@@ -233,6 +234,8 @@ class TalosApi:
         return {"progress": {"exit_code": 0}}
 
     def _read(self, machine: Machine, request: Any) -> bytes:
+        if request.path.startswith(files.MOUNTS):
+            return files.read(machine, request.path)
         if request.path != "/proc/sys/kernel/random/boot_id":
             raise Refusal(f"the lab's machines have no file {request.path}", "NOT_FOUND")
         return f"{machine.boot_id}\n".encode()
@@ -240,6 +243,9 @@ class TalosApi:
     def _list(self, machine: Machine, request: Any) -> list[Document]:
         if machine.stage is Stage.MAINTENANCE:
             raise Refusal(_NOT_IN_MAINTENANCE, "UNIMPLEMENTED")
+        if request.root.startswith(files.MOUNTS):
+            found = files.names_in(machine, request.root)
+            return [{"name": f"{request.root}/{name}", "relative_name": name} for name in found]
         if request.root != ETCD_FOLDER:
             raise Refusal(f"the lab's machines have no folder {request.root}", "NOT_FOUND")
         names = [".", "member"] if machine.etcd_id else ["."]

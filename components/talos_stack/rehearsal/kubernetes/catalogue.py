@@ -118,6 +118,7 @@ _CEPH_POOLS = {
     "cephObjectStores": "CephObjectStore",
 }
 _LONGHORN = ("Volume", "Replica", "Engine", "Node", "RecurringJob")
+_LONGHORN_BACKUPS = ("BackupTarget", "BackupVolume", "Backup")
 _MONITORING = tuple(
     f"monitoring.coreos.com/v1 {kind}"
     for kind in ("ServiceMonitor", "PodMonitor", "PrometheusRule")
@@ -143,7 +144,7 @@ CHARTS = {
     "kube-prometheus-stack": Known(_MONITORING, makes=_prometheus),
     "local-path-provisioner": Known(makes=_local_path),
     "longhorn": Known(
-        tuple(f"longhorn.io/v1beta2 {kind}" for kind in _LONGHORN),
+        tuple(f"longhorn.io/v1beta2 {kind}" for kind in (*_LONGHORN, *_LONGHORN_BACKUPS)),
         services={"longhorn-frontend": (80,)},
         makes=_longhorn,
     ),

@@ -26,6 +26,8 @@ class Partition:
     offset: int
     size: int
     uuid: str = field(default_factory=lambda: str(uuid4()))
+    files: dict[str, bytes] = field(default_factory=dict, compare=False)
+    """By their path within it."""
 
     @property
     def path(self) -> str:

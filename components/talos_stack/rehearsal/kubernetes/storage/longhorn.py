@@ -1,24 +1,24 @@
-"""Longhorn's node and volume controllers, with their default settings.
+"""Longhorn's volume controller, with its default settings.
 
 A volume with `spec.nodeID` is wanted there. The stand-in makes one, `example`, which any node
 may attach, and serves any other.
 """
 
-import json
 from dataclasses import dataclass
-from itertools import count
+from uuid import uuid4
 
 from talos_stack.documents import Document, dig
+from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
 from talos_stack.rehearsal.kubernetes.releases import Release
-from talos_stack.rehearsal.kubernetes.storage import longhorn_webhooks
+from talos_stack.rehearsal.kubernetes.storage import longhorn_claims, longhorn_webhooks
 from talos_stack.rehearsal.kubernetes.storage.disks import Disks
+from talos_stack.rehearsal.kubernetes.storage.longhorn_backups import Backups
+from talos_stack.rehearsal.kubernetes.storage.longhorn_nodes import PATH, Node, Nodes, file_system
 from talos_stack.rehearsal.talos.machine import Machine
 
-_HAS_DISK = "node.longhorn.io/create-default-disk"
-_DISKS = "node.longhorn.io/default-disks-config"
-_PATH, _LABEL = "/var/mnt/longhorn", "u-longhorn"
+_FINALIZERS = {"metadata": {"finalizers": ["longhorn.io"]}}
 
 
 @dataclass(eq=False)
@@ -26,24 +26,23 @@ class _Replica:
     name: str
     volume: str
     node: str
-    machine: Machine
+    machine: Machine | None
+    """None where a snapshot names a node that no machine is."""
     boot_id: str
     disk: str
     """The ID of the file system that it lies on."""
+    folder: str
     has_data: bool
     has_failed: bool = False
     shown: Document | None = None
 
     @property
+    def file(self) -> str:
+        return f"replicas/{self.folder}/volume-head-000.img"
+
+    @property
     def is_healthy(self) -> bool:
         return self.has_data and not self.has_failed
-
-
-@dataclass(frozen=True)
-class _Node:
-    is_evicting: bool
-    takes_replicas: bool
-    disk: str
 
 
 class Longhorn:
@@ -53,7 +52,11 @@ class Longhorn:
         self._replicas: list[_Replica] = []
         self._written: set[str] = set()
         """The volumes that have had data."""
-        self._numbers = count(1)
+        self._nodes = Nodes(control_plane, disks, self._recorded_on)
+        self._api: KubernetesApi | None = None
+        self.backups = Backups(control_plane)
+        self.offered: list[tuple[str, bytes]] = []
+        """Each claim with the data that a pod would have found in it, whenever that was new."""
         self.unfit_versions = {"v1.13.8"}
         """The versions of Talos under which iSCSI fails, so that no volume attaches."""
 
@@ -66,27 +69,129 @@ class Longhorn:
         own = (one for one in self._replicas if one.volume == volume and one.is_healthy)
         return sorted(one.node for one in own if self._serves(one))
 
+    def content(self, volume: str) -> bytes | None:
+        """What a pod would read. None where no copy can be read."""
+        working = (one for one in self._of(volume) if one.is_healthy and self._serves(one))
+        return next((self._files(one).get(one.file, b"") for one in working), None)
+
+    def write(self, volume: str, content: bytes) -> None:
+        for replica in self._of(volume):
+            if replica.is_healthy and self._serves(replica):
+                self._files(replica)[replica.file] = content
+
+    def back_up(self, volume: str) -> None:
+        found, content = (
+            self._control_plane.api.get(self._ref("Volume", volume)),
+            self.content(volume),
+        )
+        assert found and content is not None, f"the volume {volume} cannot be read"
+        self.backups.add(found, content)
+
+    def _files(self, replica: _Replica) -> dict[str, bytes]:
+        machine = replica.machine
+        return self._nodes.files(machine) if machine and self._exists(replica) else {}
+
+    def _recorded_on(self, node: str, disk: str) -> list[str]:
+        return [one.name for one in self._replicas if (one.node, one.disk) == (node, disk)]
+
+    def _has_a_machine(self, replica: _Replica) -> bool:
+        return replica.machine is not None and self.disks.exists(replica.machine)
+
     def _exists(self, replica: _Replica) -> bool:
-        return self.disks.exists(replica.machine) and replica.disk == _file_system(replica.machine)
+        machine = replica.machine
+        return bool(machine and self.disks.exists(machine) and replica.disk == file_system(machine))
 
     def _serves(self, replica: _Replica) -> bool:
-        return self._exists(replica) and self.disks.serves(replica.machine)
+        return bool(
+            replica.machine and self._exists(replica) and self.disks.serves(replica.machine)
+        )
 
     def reconcile(self, release: Release | None) -> None:
+        if (api := self._control_plane.api) is not self._api:
+            self._recall(release)
+            self._api = api
         if release is None:
             self._uninstall()
             return
         if not self._namespace:
             self._install(release)
-        nodes = self._reconcile_nodes()
-        listed = {Ref.of(one).name for one in self._every("Replica")}
-        self._replicas = [one for one in self._replicas if one.name in listed or not one.shown]
-        volumes = self._every("Volume")
+        nodes = self._nodes.reconcile(self._namespace)
+        listed = {Ref.of(one).name: one for one in self._every("Replica")}
+        for replica in list(self._replicas):
+            if replica.shown and replica.name not in listed:
+                self._forget(replica)
+            elif dig(listed.get(replica.name), "spec.failedAt"):
+                replica.has_failed |= not dig(replica.shown, "spec.failedAt")
+        volumes, persistent = self._every("Volume"), longhorn_claims.persistent_volumes(api)
         for volume in volumes:
-            self._reconcile_volume(volume, nodes)
+            name = Ref.of(volume).name
+            if "deletionTimestamp" in volume["metadata"]:
+                self._finalize(volume)
+                continue
+            if not volume["metadata"].get("finalizers"):
+                api.patch(Ref.of(volume), _FINALIZERS)
+            elif name in persistent:
+                longhorn_claims.note_users(self._control_plane, volume, persistent[name])
+            if self._is_restored(volume, nodes):
+                self._reconcile_volume(volume, nodes)
+                self._offer(name, persistent.get(name))
         names = {Ref.of(one).name for one in volumes}
         for orphan in [one for one in self._replicas if one.volume not in names]:
             self._delete(orphan)
+        self.backups.reconcile(release)
+
+    def _recall(self, release: Release | None) -> None:
+        """On another etcd, Longhorn knows only what that holds. The disks keep all they had."""
+        is_installed = self._control_plane.api.get(Ref.of(next(longhorn_webhooks.policies())))
+        self._namespace = release.namespace if release and is_installed else ""
+        boots, machines = {one.name: one.boot_id for one in self._replicas}, self.disks.machines()
+        self._replicas = []
+        for found in self._every("Replica") if self._namespace else ():
+            name, spec = Ref.of(found).name, found["spec"]
+            where = machines.get(spec["nodeID"]), boots.get(name, ""), spec["diskID"]
+            state = spec["dataDirectoryName"], bool(spec["healthyAt"]), bool(spec["failedAt"])
+            replica = _Replica(name, spec["volumeName"], spec["nodeID"], *where, *state, found)
+            self._replicas.append(replica)
+        self._written = {one.volume for one in self._replicas if one.has_data}
+
+    def _finalize(self, volume: Document) -> None:
+        api, ref = self._control_plane.api, Ref.of(volume)
+        for replica in self._of(ref.name):
+            self._delete(replica)
+        longhorn_claims.delete_users(api, volume)
+        self._written.discard(ref.name)
+        api.patch(ref, {"metadata": {"finalizers": None}})
+
+    def _is_restored(self, volume: Document, nodes: dict[str, Node]) -> bool:
+        """Takes a volume that is made from a backup one step further."""
+        ref, spec, status = Ref.of(volume), volume["spec"], volume.get("status", {})
+        is_done = status.get("restoreInitiated") and not status.get("restoreRequired")
+        if not spec.get("fromBackup") or is_done:
+            return True
+        if (backup := self.backups.find(spec["fromBackup"])) is None:
+            fault = {"type": "Restore", "status": "False", "message": "the backup cannot be read"}
+            self._control_plane.set_status(ref, {"robustness": "faulted", "conditions": [fault]})
+        elif not status.get("restoreInitiated"):
+            self._control_plane.api.patch(ref, {"spec": {"size": backup.size}})
+            self._control_plane.set_status(ref, {"restoreInitiated": True, "restoreRequired": True})
+        else:
+            self._replenish(ref.name, spec["numberOfReplicas"], nodes, [], is_filled=False)
+            for replica in self._of(ref.name):
+                self._show(replica, is_last=False)
+            if self._of(ref.name) and self.disks.has_copied(volume["metadata"]["uid"], ref.name):
+                for replica in self._of(ref.name):
+                    self._fill(replica, backup.content)
+                    self._show(replica, is_last=False)
+                self.disks.steps.record("volume-restored", ref.name, backup.name)
+                self._control_plane.set_status(ref, {"restoreRequired": False})
+        return False
+
+    def _offer(self, volume: str, persistent: Document | None) -> None:
+        claim, content = dig(persistent, "spec.claimRef"), self.content(volume)
+        if claim and content is not None:
+            offer = f"{claim['namespace']}/{claim['name']}", content
+            if offer != next((old for old in self.offered[::-1] if old[0] == offer[0]), None):
+                self.offered.append(offer)
 
     def _install(self, release: Release) -> None:
         api = self._control_plane.api
@@ -103,68 +208,19 @@ class Longhorn:
         for policy in longhorn_webhooks.policies():
             self._control_plane.api.delete(Ref.of(policy))
         for kind in ("Volume", "Replica", "Node"):
-            for one in self._every(kind):
+            for one in self._control_plane.api.every(self._ref(kind)):
+                self._control_plane.api.patch(Ref.of(one), {"metadata": {"finalizers": None}})
                 self._control_plane.api.delete(Ref.of(one))
+        for replica in list(self._replicas):
+            self._forget(replica)
         self._namespace, self._replicas, self._written = "", [], set()
-
-    def _reconcile_nodes(self) -> dict[str, _Node]:
-        api = self._control_plane.api
-        kubernetes = {Ref.of(one).name: one for one in api.list(Ref("v1", "Node"))}
-        own = {Ref.of(one).name: one for one in self._every("Node")}
-        for name in kubernetes.keys() - own.keys():
-            spec = {"name": name, "allowScheduling": True, "evictionRequested": False}
-            own[name] = api.apply(manifest(self._ref("Node", name), spec=spec), "longhorn")
-        machines = self.disks.machines()
-        return {n: self._reconcile_node(own[n], kubernetes.get(n), machines.get(n)) for n in own}
-
-    def _reconcile_node(
-        self, own: Document, kubernetes: Document | None, machine: Machine | None
-    ) -> _Node:
-        ref, spec = Ref.of(own), own["spec"]
-        is_ready = bool(kubernetes and machine and machine.works)
-        reason = (
-            "" if is_ready else "KubernetesNodeNotReady" if kubernetes else "KubernetesNodeGone"
-        )
-        condition = {"type": "Ready", "status": str(is_ready), "reason": reason}
-        has_disk = bool(kubernetes and machine and _has_disk(kubernetes, machine))
-        if has_disk and not spec.get("disks"):
-            spec["disks"] = {"default": {"path": _PATH, "allowScheduling": True}}
-            self._control_plane.api.patch(ref, {"spec": {"disks": spec["disks"]}})
-        shown = dig(own, "status.diskStatus", {})
-        found = _file_system(machine) if machine and is_ready and has_disk else ""
-        disks = {
-            name: self._disk_status(ref.name, shown.get(name), found)
-            for name in spec.get("disks", ())
-        }
-        if (dig(own, "status.conditions"), shown) != ([condition], disks):
-            changes: Document = dict.fromkeys(shown)
-            for name, disk in disks.items():
-                gone = dict.fromkeys(dig(shown, (name, "scheduledReplica"), ()))
-                changes[name] = disk | {"scheduledReplica": gone | disk["scheduledReplica"]}
-            self._control_plane.set_status(ref, {"conditions": [condition], "diskStatus": changes})
-        usable = (name for name, disk in disks.items() if found and disk["diskUUID"] == found)
-        has_room = any(spec["disks"][name]["allowScheduling"] for name in usable)
-        is_open = spec["allowScheduling"] and not dig(kubernetes, "spec.unschedulable")
-        # Nothing is evicted from a node that is down.
-        return _Node(is_ready and spec["evictionRequested"], has_room and is_open, found)
-
-    def _disk_status(self, node: str, shown: Document | None, found: str) -> Document:
-        """Longhorn keeps the ID that it first found at a disk's path, and accepts no other."""
-        known = dig(shown, "diskUUID") or found
-        reason = "NoDiskInfo" if not found else "DiskFilesystemChanged" if found != known else ""
-        here = (one for one in self._replicas if (one.node, one.disk) == (node, known))
-        return {
-            "diskUUID": known,
-            "conditions": [{"type": "Ready", "status": str(not reason), "reason": reason}],
-            "scheduledReplica": {replica.name: 1 for replica in here},
-        }
 
     def _attaches(self, node: str) -> bool:
         machines = self.disks.machines()
         asked = [machines[node]] if node in machines else machines.values()
         return any(one.works and one.image.version not in self.unfit_versions for one in asked)
 
-    def _reconcile_volume(self, volume: Document, nodes: dict[str, _Node]) -> None:
+    def _reconcile_volume(self, volume: Document, nodes: dict[str, Node]) -> None:
         name, wanted = Ref.of(volume).name, volume["spec"]["numberOfReplicas"]
         evicting = {node for node, one in nodes.items() if one.is_evicting}
         evicted = [one for one in self._of(name) if one.node in evicting]
@@ -200,11 +256,16 @@ class Longhorn:
 
     def _notice_failures(self, volume: str) -> None:
         for one in self._of(volume):
-            if not self._serves(one) or one.machine.boot_id != one.boot_id:
+            if not self._serves(one) or (one.machine and one.machine.boot_id != one.boot_id):
                 one.has_failed = True
 
     def _replenish(
-        self, volume: str, wanted: int, nodes: dict[str, _Node], evicted: list[_Replica]
+        self,
+        volume: str,
+        wanted: int,
+        nodes: dict[str, Node],
+        evicted: list[_Replica],
+        is_filled: bool = True,
     ) -> None:
         replicas, is_new = self._of(volume), volume not in self._written
         has_source = any(one.is_healthy for one in replicas)
@@ -212,20 +273,27 @@ class Longhorn:
             # With no source, a failed replica that has come back is salvaged.
             is_usable = self._serves(one) and (has_source or one.has_data)
             if not one.is_healthy and is_usable and self.disks.has_copied(one, one.node):
-                one.has_data, one.has_failed, one.boot_id = True, False, one.machine.boot_id
+                source = self.content(volume) if has_source else self._files(one).get(one.file)
+                self._fill(one, source or b"")
         # A failed replica holds its place while its node may return. Longhorn waits 10 minutes.
-        counted = [one for one in replicas if one not in evicted and self.disks.exists(one.machine)]
-        taken = {one.node for one in replicas if self.disks.exists(one.machine)}
+        counted = [one for one in replicas if one not in evicted and self._has_a_machine(one)]
+        taken = {one.node for one in replicas if self._has_a_machine(one)}
         free = sorted(
             name for name, one in nodes.items() if one.takes_replicas and name not in taken
         )
         for node in free[: max(0, wanted - len(counted))] if has_source or is_new else ():
             if machine := self.disks.machines().get(node):
-                name = f"{volume}-r-{next(self._numbers)}"
-                self._replicas.append(
-                    _Replica(name, volume, node, machine, machine.boot_id, nodes[node].disk, is_new)
-                )
-                self._written.add(volume)
+                name, folder = f"{volume}-r-{uuid4().hex[:8]}", f"{volume}-{uuid4().hex[:8]}"
+                where = machine, machine.boot_id, nodes[node].disk, folder
+                self._replicas.append(replica := _Replica(name, volume, node, *where, False))
+                if is_new and is_filled:
+                    self._fill(replica, b"")
+
+    def _fill(self, replica: _Replica, content: bytes) -> None:
+        self._files(replica)[replica.file] = content
+        replica.has_data, replica.has_failed = True, False
+        replica.boot_id = replica.machine.boot_id if replica.machine else ""
+        self._written.add(replica.volume)
 
     def _show(self, replica: _Replica, is_last: bool) -> None:
         labels = {"longhornvolume": replica.volume, "longhornnode": replica.node}
@@ -235,6 +303,8 @@ class Longhorn:
             "volumeName": replica.volume,
             "nodeID": replica.node,
             "diskID": replica.disk,
+            "diskPath": PATH,
+            "dataDirectoryName": replica.folder,
             "active": True,
             "healthyAt": (before.get("healthyAt") or timestamp()) if replica.has_data else "",
             "failedAt": (before.get("failedAt") or timestamp()) if replica.has_failed else "",
@@ -250,8 +320,12 @@ class Longhorn:
     def _delete(self, replica: _Replica) -> None:
         self._show(replica, is_last=False)
         self._control_plane.api.delete(self._ref("Replica", replica.name))
-        self._replicas.remove(replica)
+        self._forget(replica)
         self.disks.steps.record("replica-deleted", replica.node, replica.volume)
+
+    def _forget(self, replica: _Replica) -> None:
+        self._files(replica).pop(replica.file, None)
+        self._replicas.remove(replica)
 
     def _of(self, volume: str) -> list[_Replica]:
         return [one for one in self._replicas if one.volume == volume]
@@ -261,24 +335,3 @@ class Longhorn:
 
     def _ref(self, kind: str, name: str = "") -> Ref:
         return Ref("longhorn.io/v1beta2", kind, name, self._namespace)
-
-
-def _file_system(machine: Machine) -> str:
-    """The ID of what lies at Longhorn's path. It is empty while a disk that has gone is mounted."""
-    volumes = machine.provision()
-    if partition := volumes.partitions.get(_LABEL):
-        return partition.uuid
-    return "" if _LABEL in volumes.vanished else f"system-{id(machine)}"
-
-
-def _has_disk(node: Document, machine: Machine) -> bool:
-    """For `true`, Longhorn makes its folder wherever that lands. For `config`, it must exist."""
-    label = dig(node, ("metadata", "labels", _HAS_DISK))
-    if label != "config" or not machine.configuration:
-        return bool(label == "true")
-    # Talos makes the source of each of the kubelet's mounts.
-    made = {one["source"] for one in machine.config.get("machine.kubelet.extraMounts", ())}
-    disks = json.loads(dig(node, ("metadata", "annotations", _DISKS), "[]"))
-    paths = [one["path"] for one in disks if one.get("allowScheduling")]
-    volumes = machine.provision()
-    return any(one in made or volumes.is_ready(one.replace("/var/mnt/", "u-")) for one in paths)

@@ -41,7 +41,7 @@ _RULES = (
     (
         "replicas",
         "DELETE",
-        f"oldObject.metadata.labels['{LAST_COPY}'] != 'true'",
+        f"oldObject.metadata.labels['{LAST_COPY}'] != 'true' || oldObject.spec.failedAt != ''",
         "no other healthy replica available, so the replica may still contain data for recovery",
     ),
 )

@@ -62,11 +62,19 @@ class Rook:
         monitors, wanted = self.ceph.monitors, dig(spec, "mon.count", 3)
         if monitors and not self.ceph.has_quorum:
             return
-        taken = {one.host for one in monitors.values()}
+        # A new machine of a monitor's node has neither its store nor its address.
+        known = self.disks.machines()
+        replaced = {
+            name
+            for name, one in monitors.items()
+            if not self.disks.exists(one.machine) and one.host in known and known[one.host].works
+        }
+        taken = {one.host for name, one in monitors.items() if name not in replaced}
         free = [one for name, one in self._schedulable(spec, nodes) if name not in taken]
         down = [name for name, one in monitors.items() if not self.ceph.is_up(one)]
-        # A monitor fails over at once if its Node is gone. Else Rook waits 10 minutes.
-        for name in [one for one in down if monitors[one].host not in nodes][:1]:
+        # A monitor fails over at once if its Node is gone. Else Rook waits 10 minutes, which pass
+        # here only for one that can never come back.
+        for name in [one for one in down if monitors[one].host not in nodes or one in replaced][:1]:
             host = monitors[name].host
             if (len(monitors) > wanted or free) and self.disks.has_copied(name, host, "failover"):
                 del monitors[name]
