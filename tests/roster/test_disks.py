@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -14,7 +15,10 @@ from talos_stack.kubernetes.longhorn import Volume
 from talos_stack.lifecycle.hardware import mismatches
 from talos_stack.lifecycle.observation import Machine, Reach
 from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.situation import Situation
 from talos_stack.lifecycle.state import Record
+from talos_stack.lifecycle.storage import ceph_losses
+from talos_stack.lifecycle.storage.base import Loss
 from talos_stack.lifecycle.storage.ceph import CephStorage, entry_of
 from talos_stack.lifecycle.storage.local_path import LocalPathStorage
 from talos_stack.lifecycle.storage.longhorn import LonghornStorage
@@ -141,6 +145,39 @@ def test_a_dead_osd_goes_once_a_new_disk_has_taken_its_name():
     (step,) = planned(CEPH, CEPH, ceph(devices=devices, down=[1])).operations
     assert (step.osds, step.is_alive) == (("1",), False)
     assert planned(CEPH, CEPH, ceph(down=[1])).operations == ()
+
+
+def test_dead_osds_on_several_nodes_stay_until_ceph_has_rebuilt_their_data():
+    one = ceph(devices=("/dev/sdb", "/dev/sdc", "/dev/sdc"), down=[1]).cluster
+    more = Daemon("osd.8", "w2", False, "/dev/sdb"), Daemon("osd.9", "w2", True, "/dev/sdb")
+    both = replace(one, osds=(*one.osds, *more))
+    assert planned(CEPH, CEPH, CephStorage(both)).lines() == [
+        "The dead OSDs of w1, w2 stay until Ceph is healthy. Then run `pulumi up --refresh`. If "
+        "their data had no other copy, set addons.ceph.destroyData first."
+    ]
+    rebuilt = CephStorage(replace(both, health="HEALTH_OK"))
+    step, *_ = planned(CEPH, CEPH, rebuilt).operations
+    state = state_of(CEPH)
+    now = Situation(Record(state), state, healthy(state, state))
+    assert (step.osds, list(rebuilt.obstacles(step, now))) == (("1",), [])
+
+
+def test_a_restore_says_what_ceph_needs_where_monitors_were_lost_or_nodes_came_and_went():
+    hosts = {"mon-a": "w1", "mon-b": "old", "mon-c": "cp1", "osd-0": "w1", "osd-1": "old"}
+    snapshot = SimpleNamespace(
+        nodes=list(hosts.values()),
+        custom_objects=lambda _: [],
+        texts=lambda *_: {f"rook-ceph/rook-ceph-{name}": (host,) for name, host in hosts.items()},
+    )
+    loss = Loss(snapshot, replace(state_of(CEPH), resets_machines=False), frozenset({"w1"}))
+    assert list(ceph_losses.losses(loss)) == [
+        "Ceph rebuilds the copies that were on w1.",
+        "2 of Ceph's 3 monitors were on old, w1. Unless Rook had moved them, no Ceph volume works "
+        'until you follow "Restoring Mon Quorum" in Rook\'s Disaster Recovery guide.',
+        "old had OSDs in the snapshot, and left the stack. If Ceph still lists them, purge them "
+        "with `ceph osd purge`.",
+        "w2 came after the snapshot. Rook finds the OSDs on their disks again.",
+    ]
 
 
 def mounting(use, disk="/dev/sdb"):

@@ -169,6 +169,16 @@ def drop_osds(api: KubernetesApi, entry: Document, chosen: Chosen, force: bool) 
     ceph_jobs.clear(api, node)
 
 
+def delete_osds_of(api: KubernetesApi, nodes: Sequence[str]) -> None:
+    """Only their Deployments, and their entries. Ceph may have given their IDs to other OSDs."""
+    if cluster := _cluster(api):
+        for node in nodes:
+            _save(api, cluster, node, None, None)
+    for osd in _deployments(api, _OSDS):
+        if _node_of(osd) in nodes:
+            api.delete(Ref.of(osd))
+
+
 def set_entry(api: KubernetesApi, entry: Document) -> None:
     if cluster := _cluster(api):
         _save(api, cluster, entry["name"], None, entry)

@@ -3,6 +3,11 @@
 from talos_stack.documents import dig, mappings_in
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.manifests import Ref
+from talos_stack.kubernetes.snapshot import Snapshot
+
+# Field numbers of a PersistentVolume: `hostPath.path`, `local.path`, the claim's namespace and
+# name, and the one value of its node affinity.
+_FIELDS = (2, 2, 3, 1), (2, 2, 20, 1), (2, 4, 2), (2, 4, 3), (2, 9, 1, 1, 1, 3)
 
 
 def claims(api: KubernetesApi, folder: str) -> dict[str, tuple[str, ...]]:
@@ -20,4 +25,14 @@ def claims(api: KubernetesApi, folder: str) -> dict[str, tuple[str, ...]]:
         for term in mappings_in(spec.get("nodeAffinity")):
             for node in term.get("values", ()):
                 found[node] = (*found.get(node, ()), name)
+    return found
+
+
+def claims_in(snapshot: Snapshot, folder: str) -> dict[str, tuple[str, ...]]:
+    """As `claims`, with no cluster."""
+    found: dict[str, tuple[str, ...]] = {}
+    for volume, fields in snapshot.texts("persistentvolumes", *_FIELDS).items():
+        host_path, local, namespace, claim, node = fields
+        if (host_path or local).startswith(f"{folder}/"):
+            found[node] = (*found.get(node, ()), f"{namespace}/{claim}" if claim else volume)
     return found

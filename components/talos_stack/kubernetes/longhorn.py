@@ -8,6 +8,7 @@ import json
 from collections import defaultdict
 from contextlib import suppress
 from dataclasses import dataclass
+from datetime import UTC, datetime
 
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes.api import KubernetesApi, NotFound, Refused, TryLater
@@ -37,25 +38,27 @@ class Volume:
 
 
 def volumes(api: KubernetesApi) -> tuple[Volume, ...]:
-    if not (found := api.every(_ref("Volume"))):
+    if not (found := api.every(longhorn_ref("Volume"))):
         return ()
     # A detached volume's replica still looks healthy after its node or its disk has died.
     nodes = Nodes(api).every()
     ready = {name for name, node in nodes.items() if readiness(node).get("status") == "True"}
     failed_disks = {
         status.get("diskUUID")
-        for holder in api.every(_ref("Node"))
+        for holder in api.every(longhorn_ref("Node"))
         for disk, status in dig(holder, "status.diskStatus", {}).items()
         if _readiness(holder, disk).get("status") == "False"
     }
     placed, healthy = defaultdict(set), defaultdict(set)
-    for replica in api.every(_ref("Replica")):
+    for replica in api.every(longhorn_ref("Replica")):
         if node := dig(replica, "spec.nodeID"):
             placed[replica["spec"]["volumeName"]].add(node)
             is_readable = node in ready and dig(replica, "spec.diskID", "") not in failed_disks
             if is_readable and _is_healthy(replica):
                 healthy[replica["spec"]["volumeName"]].add(node)
-    asked = {_name(attachment): attachment for attachment in api.every(_ref("VolumeAttachment"))}
+    asked = {
+        _name(attachment): attachment for attachment in api.every(longhorn_ref("VolumeAttachment"))
+    }
     return tuple(
         Volume(
             name := _name(one),
@@ -92,7 +95,7 @@ def disk_faults(api: KubernetesApi, path: str) -> tuple[frozenset[str], frozense
     """The nodes with a new file system at this path, and those whose disk there is unusable."""
     conditions = [
         (_name(holder), _readiness(holder, disk))
-        for holder in api.every(_ref("Node"))
+        for holder in api.every(longhorn_ref("Node"))
         for disk in _disks(holder, path)
     ]
     return (
@@ -103,7 +106,7 @@ def disk_faults(api: KubernetesApi, path: str) -> tuple[frozenset[str], frozense
 
 def give_up_disk(api: KubernetesApi, node: str, path: str) -> None:
     """Deletes the copies on a disk that is gone. Each volume must have one elsewhere."""
-    holder = api.find(_ref("Node", node))
+    holder = api.find(longhorn_ref("Node", node))
     known = {
         dig(holder, ("status", "diskStatus", disk, "diskUUID")) for disk in _disks(holder, path)
     }
@@ -114,7 +117,7 @@ def give_up_disk(api: KubernetesApi, node: str, path: str) -> None:
 
 def use_new_disk(api: KubernetesApi, node: str, path: str) -> None:
     """Longhorn knows a disk by an ID in its file system, and takes another only as a new disk."""
-    holder = api.find(_ref("Node", node))
+    holder = api.find(longhorn_ref("Node", node))
     for name, disk in _disks(holder, path).items():
         condition = _readiness(holder, name)
         if condition.get("reason") == _CHANGED:
@@ -125,11 +128,34 @@ def use_new_disk(api: KubernetesApi, node: str, path: str) -> None:
             if not disk.get("allowScheduling"):
                 changes = {name: None, new: disk | {"allowScheduling": True}}
             try:
-                api.patch(_ref("Node", node), {"spec": {"disks": changes}})
+                api.patch(longhorn_ref("Node", node), {"spec": {"disks": changes}})
             except Refused as refusal:
                 raise NotYet(str(refusal)) from None
         if condition.get("status") != "True":
             raise NotYet(condition.get("message") or f"Longhorn has not looked at {path} yet")
+
+
+def is_another_disk(holder: Document | None, disk: str) -> bool:
+    return _readiness(holder, disk).get("reason") == _CHANGED
+
+
+def check_has_noticed(api: KubernetesApi, node: str, old_id: str) -> None:
+    """After a restore of etcd, a disk that is gone looks ready until its node has reported."""
+    holder = api.find(longhorn_ref("Node", node))
+    for disk, status in dig(holder, "status.diskStatus", {}).items():
+        if status.get("diskUUID") == old_id and not is_another_disk(holder, disk):
+            raise NotYet(f"Longhorn has not yet seen that {node} has another disk")
+
+
+def drop_lost_replica(api: KubernetesApi, name: str) -> None:
+    """Longhorn keeps the last replica that it takes for healthy, so it is told otherwise first."""
+    ref, now = longhorn_ref("Replica", name), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
+    with suppress(NotFound):
+        api.patch(ref, {"spec": {"failedAt": now, "lastFailedAt": now}})
+    try:
+        api.delete(ref)
+    except Refused as refusal:
+        raise NotYet(str(refusal)) from None
 
 
 def _disks(holder: Document | None, path: str) -> dict[str, Document]:
@@ -144,12 +170,12 @@ def _readiness(holder: Document | None, disk: str) -> Document:
 
 def evicting(api: KubernetesApi) -> frozenset[str]:
     """The nodes whose eviction we requested, and not someone in Longhorn's dashboard."""
-    return frozenset(_name(one) for one in api.every(_ref("Node")) if _mark_of(one))
+    return frozenset(_name(one) for one in api.every(longhorn_ref("Node")) if _mark_of(one))
 
 
 def evict(api: KubernetesApi, node: str, most_copies: int | None, is_alive: bool) -> None:
     """For a dead node, the caller has checked that each volume has a copy elsewhere."""
-    if (holder := api.find(_ref("Node", node))) is None:
+    if (holder := api.find(longhorn_ref("Node", node))) is None:
         return
     here = [one for one in volumes(api) if node in one.nodes]
     too_many = {
@@ -163,7 +189,7 @@ def evict(api: KubernetesApi, node: str, most_copies: int | None, is_alive: bool
     if mark != _mark_of(holder) or not dig(holder, "spec.evictionRequested"):
         _change(api, node, mark, allowScheduling=False, evictionRequested=True)
     for name in too_many:
-        _set_copies(api, name, most_copies)
+        set_copies(api, name, most_copies)
 
     left = _on_node(api, "Replica", node)
     if not is_alive:
@@ -177,15 +203,15 @@ def evict(api: KubernetesApi, node: str, most_copies: int | None, is_alive: bool
 
 
 def cancel_eviction(api: KubernetesApi, node: str) -> None:
-    if mark := _mark_of(api.find(_ref("Node", node))):
+    if mark := _mark_of(api.find(longhorn_ref("Node", node))):
         for name, copies in mark["copies"].items():
-            _set_copies(api, name, copies)
+            set_copies(api, name, copies)
         _change(api, node, None, allowScheduling=mark["allowScheduling"], evictionRequested=False)
 
 
 def forget(api: KubernetesApi, node: str) -> None:
     """Deletes Longhorn's record of a node, once Kubernetes's Node is gone."""
-    if (holder := api.find(_ref("Node", node))) is None:
+    if (holder := api.find(longhorn_ref("Node", node))) is None:
         return
     if _on_node(api, "Replica", node) or _on_node(api, "Engine", node):
         # Longhorn refuses to delete it. A later machine of this name must not be evicted.
@@ -204,16 +230,18 @@ def forget(api: KubernetesApi, node: str) -> None:
 def _change(api: KubernetesApi, node: str, mark: Document | None, **spec: bool) -> None:
     annotations = {_MARK: json.dumps(mark) if mark else None}
     try:
-        api.patch(_ref("Node", node), {"metadata": {"annotations": annotations}, "spec": spec})
+        api.patch(
+            longhorn_ref("Node", node), {"metadata": {"annotations": annotations}, "spec": spec}
+        )
     except NotFound:
         return
     except TryLater as refusal:
         raise NotYet(str(refusal)) from None
 
 
-def _set_copies(api: KubernetesApi, volume: str, copies: int | None) -> None:
+def set_copies(api: KubernetesApi, volume: str, copies: int | None) -> None:
     with suppress(NotFound):
-        api.patch(_ref("Volume", volume), {"spec": {"numberOfReplicas": copies}})
+        api.patch(longhorn_ref("Volume", volume), {"spec": {"numberOfReplicas": copies}})
 
 
 def _is_healthy(replica: Document) -> bool:
@@ -232,7 +260,7 @@ def _mark_of(holder: Document | None) -> Document | None:
 
 
 def _on_node(api: KubernetesApi, kind: str, node: str) -> list[Document]:
-    here = (one for one in api.every(_ref(kind)) if dig(one, "spec.nodeID") == node)
+    here = (one for one in api.every(longhorn_ref(kind)) if dig(one, "spec.nodeID") == node)
     return [one for one in here if not _is_being_deleted(one)]
 
 
@@ -240,5 +268,5 @@ def _name(thing: Document) -> str:
     return Ref.of(thing).name
 
 
-def _ref(kind: str, name: str = "") -> Ref:
+def longhorn_ref(kind: str, name: str = "") -> Ref:
     return Ref("longhorn.io/v1beta2", kind, name, LONGHORN_NAMESPACE)

@@ -60,6 +60,17 @@ class Snapshot:
         """`resource` is the group and the plural, as in `longhorn.io/volumes`."""
         return [json.loads(value) for value in self._under(resource).values()]
 
+    def texts(self, resource: str, *paths: tuple[int, ...]) -> dict[str, tuple[str, ...]]:
+        """By name, the text at each path of field numbers, for one of Kubernetes's own kinds."""
+        return {
+            name: tuple(
+                (_field(value.removeprefix(_PROTOBUF), _OBJECT, *path) or b"").decode()
+                for path in paths
+            )
+            for name, value in self._under(resource).items()
+            if value.startswith(_PROTOBUF)
+        }
+
     @cached_property
     def counts(self) -> Counter[str]:
         """By resource. Custom ones count under their group."""

@@ -13,9 +13,10 @@ from talos_stack.lifecycle.platform.rolled_back import revived_releases
 from talos_stack.lifecycle.recovery.etcd import restored_by
 from talos_stack.lifecycle.recovery.plan import Goal, Recovery
 from talos_stack.lifecycle.recovery.restore import Assignment, Part, Restore
-from talos_stack.operations import snapshots
+from talos_stack.lifecycle.storage.base import Loss
+from talos_stack.operations import restore_volumes, snapshots
 from talos_stack.operations.live import LiveStack
-from talos_stack.operations.restore_runs import Survey, run_part, survey
+from talos_stack.operations.restore_runs import Survey, bring_up, run_part, survey
 from talos_stack.settings.problems import some
 from talos_stack.sites.base import Remains, SiteRepair, site_of
 
@@ -31,8 +32,10 @@ def restore(stack: str | None, source: str | None, consent: Consent) -> None:
         planned, at_the_site = recovery.plan(), _site_repair(live, found, recovery)
         if refused := [*planned.refusals, *at_the_site.refusals]:
             raise StackError("\n\n".join([*refused, "Nothing was changed."]))
-        rest = "The cluster: bring all else back to the stack file."
-        _show("The plan:", [*at_the_site.steps, *_orders(found), *planned.lines(), rest])
+        rest = ["The cluster: bring all else back to the stack file."]
+        if restore_volumes.kinds_of(live.settings):
+            rest.insert(0, "The volumes: keep those that are whole, and bring back what can be.")
+        _show("The plan:", [*at_the_site.steps, *_orders(found), *planned.lines(), *rest])
         _show("What is lost:", list(_losses(live, found, recovery)))
         consent(live)
         for step in at_the_site.steps.values():
@@ -47,7 +50,14 @@ def restore(stack: str | None, source: str | None, consent: Consent) -> None:
     )
     with nodes.carrying(snapshot) as assignment:
         run_part(live, assignment, found.targets)
-    run_part(live, replace(nodes, part=Part.REST))
+    for addon in restore_volumes.updated_first(snapshot, live.settings):
+        bring_up(LiveStack.open(live.name), nodes, addon)
+    outcomes = restore_volumes.bring_back(live, snapshot, frozenset(nodes.restore.rebuilt))
+    try:
+        run_part(live, replace(nodes, part=Part.REST))
+    finally:
+        if outcomes:
+            _show("The volumes:", outcomes)
     _report(LiveStack.open(live.name), snapshot)
 
 
@@ -117,6 +127,8 @@ def _losses(live: LiveStack, found: Survey, recovery: Recovery) -> Iterator[str]
         )
     if moved := [name for name, address in found.addresses.items() if not address]:
         yield f"{some(moved)}: the new machines have other addresses."
+    rebuilt = frozenset(node.name for node in recovery.rebuilt)
+    yield from restore_volumes.losses(Loss(snapshot, recovery.wanted, rebuilt), live.settings)
 
 
 def _report(live: LiveStack, snapshot: Snapshot) -> None:

@@ -7,8 +7,10 @@ from typing import ClassVar, Protocol, Self
 
 from talos_stack.documents import Document
 from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.kubernetes.snapshot import Snapshot
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.state import ClusterState, Node, Record, Store
+from talos_stack.settings.stack import StackSettings
 from talos_stack.talos.inventory import Disk
 from talos_stack.talos.talosctl import Talosctl
 from talos_stack.talos.volumes import Layout
@@ -39,6 +41,46 @@ class Access:
     api: KubernetesApi
     talosctl: Talosctl
     wanted: ClusterState
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What a restore starts from."""
+
+    snapshot: Snapshot
+    wanted: ClusterState
+    rebuilt: frozenset[str]
+    """The nodes that had lost their system, or their whole machine."""
+
+    @property
+    def left(self) -> frozenset[str]:
+        """The nodes of the snapshot that the stack no longer has."""
+        return frozenset(self.snapshot.nodes).difference(self.wanted.by_name)
+
+    @property
+    def gone(self) -> frozenset[str]:
+        return self.rebuilt | self.left
+
+    @property
+    def may_have_kept_disks(self) -> bool:
+        """A hosted machine takes its disks along. One of the user's own may not have."""
+        return self.wanted.resets_machines and bool(self.rebuilt)
+
+    def came(self, store: str) -> list[str]:
+        """The nodes with a disk for this add-on that the snapshot does not have."""
+        known = {*self.snapshot.nodes, *self.rebuilt}
+        return [node.name for node in self.wanted.holders(store) if node.name not in known]
+
+
+@dataclass(frozen=True)
+class Salvage:
+    """How an add-on's volumes come back, once etcd is restored."""
+
+    operations: tuple[op.StorageOperation, ...] = ()
+    notes: tuple[str, ...] = ()
+    """What has become of the volumes once the operations have run."""
+    waits: tuple[str, ...] = ()
+    """Why it cannot be decided yet. No operation runs before these have passed."""
 
 
 class Storage(ABC):
@@ -121,6 +163,28 @@ class Storage(ABC):
     def forget(cls, api: KubernetesApi, name: str) -> None:
         """Deletes what it still knows of a node that has left Kubernetes."""
         return
+
+    # What a restore does with it.
+
+    @classmethod
+    @abstractmethod
+    def losses(cls, loss: Loss, stack: StackSettings) -> Iterator[str]:
+        """What comes back from a backup and what does not, known from the snapshot alone."""
+
+    @classmethod
+    def must_be_updated_first(cls, snapshot: Snapshot, stack: StackSettings) -> bool:
+        """Whether the add-on, as the snapshot has it, would not find its backups."""
+        return False
+
+    @classmethod
+    def preparations(cls, loss: Loss) -> Iterator[op.StorageOperation]:
+        """What has to run before `salvage` can believe the cluster."""
+        yield from ()
+
+    @classmethod
+    @abstractmethod
+    def salvage(cls, loss: Loss, access: Access) -> Salvage:
+        """Asks what is left, and changes nothing. It may raise `NotYet`."""
 
 
 def emptied_nodes(key: str, node: Node, now: Circumstances) -> set[str]:

@@ -8,13 +8,16 @@ from typing import Self
 from talos_stack.documents import Document, dig
 from talos_stack.kubernetes import ceph
 from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.ceph import Ceph
+from talos_stack.kubernetes.ceph import Ceph, Daemon
 from talos_stack.kubernetes.nodes import readiness
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.state import ClusterState, Node
+from talos_stack.lifecycle.storage import ceph_losses
 from talos_stack.lifecycle.storage.base import (
     Access,
     Circumstances,
+    Loss,
+    Salvage,
     Storage,
     emptied_nodes,
     fewer_copies,
@@ -23,6 +26,7 @@ from talos_stack.lifecycle.storage.base import (
 )
 from talos_stack.lifecycle.storage.ceph_disks import NodeDisks
 from talos_stack.settings.problems import some
+from talos_stack.settings.stack import StackSettings
 from talos_stack.talos.inventory import Disk, disks_in
 from talos_stack.waiting import progress
 
@@ -116,7 +120,20 @@ class CephStorage(Storage):
         running = [osd.is_up for osd in self.cluster.osds if osd.node == node.name]
         return not all(running) or len(running) != len(node.disks_for(self.key))
 
+    def _awaiting_health(self, now: Circumstances) -> list[str]:
+        """The nodes whose dead OSDs Ceph would not call safe to destroy, one node at a time."""
+        cluster, store = self.cluster, now.wanted.stores.get(self.key)
+        if not cluster or not store or store.destroy_data or cluster.health == "HEALTH_OK":
+            return []
+        hosts = sorted({osd.node for osd in _superseded(cluster)})
+        return hosts if len(hosts) >= min(2, store.replicas) else []
+
     def notes(self, now: Circumstances) -> Iterator[str]:
+        if hosts := self._awaiting_health(now):
+            yield (
+                f"The dead OSDs of {some(hosts)} stay until Ceph is healthy. Then run `pulumi up "
+                "--refresh`. If their data had no other copy, set addons.ceph.destroyData first."
+            )
         for node in now.present:
             disks = self._disks(node, now)
             if disks and not disks.is_edited and len(disks.osds) < len(node.disks_for(self.key)):
@@ -154,6 +171,8 @@ class CephStorage(Storage):
         if begun and begun.is_empty:
             paths, osds = tuple(begun.devices), tuple(begun.osds)
             yield DropOsds((node,), self.key, disks=paths, osds=osds, is_resumed=True)
+        elif node.name in self._awaiting_health(now) and not disks.is_edited:
+            return
         elif leaving := disks.leaving:
             yield DropOsds(
                 (node,),
@@ -178,6 +197,9 @@ class CephStorage(Storage):
 
     @classmethod
     def carry_out(cls, operation: op.StorageOperation, access: Access) -> None:
+        if isinstance(operation, ceph_losses.ForgetOsds):
+            ceph.delete_osds_of(access.api, operation.hosts)
+            return
         (node,), api, store = operation.nodes, access.api, access.wanted.stores[cls.key]
         holders = [entry_of(holder) for holder in access.wanted.holders(cls.key)]
         match operation:
@@ -196,6 +218,17 @@ class CephStorage(Storage):
                 ceph.cancel_evacuation(api, node.name)
             case op.UseDisks():
                 ceph.set_entry(api, entry_of(node))
+
+    @classmethod
+    def losses(cls, loss: Loss, stack: StackSettings) -> Iterator[str]:
+        return ceph_losses.losses(loss)
+
+    @classmethod
+    def salvage(cls, loss: Loss, access: Access) -> Salvage:
+        """Ceph keeps its own state outside etcd, so only Kubernetes has to catch up."""
+        cluster, notes = ceph.ask(access.api), tuple(ceph_losses.losses(loss))
+        hosts = tuple(sorted({osd.node for osd in cluster.osds} & loss.left)) if cluster else ()
+        return Salvage((ceph_losses.ForgetOsds((), cls.key, hosts),) if hosts else (), notes)
 
 
 def _ask_disks(access: Access, node: Node) -> tuple[Disk, ...]:
@@ -236,6 +269,12 @@ def entry_of(node: Node) -> Document:
     return dict(node.store_entries.get(CephStorage.key, {}))
 
 
+def _superseded(cluster: Ceph) -> list[Daemon]:
+    """The dead OSDs in whose place another one runs."""
+    running = {(osd.node, osd.device) for osd in cluster.osds if osd.is_up and osd.device}
+    return [osd for osd in cluster.osds if not osd.is_up and (osd.node, osd.device) in running]
+
+
 def _unhealthy(cluster: Ceph) -> str:
     return f"Ceph is {cluster.health or 'not up'} ({cluster.details})"
 
@@ -271,7 +310,10 @@ def _faults_of_others(cluster: Ceph, node: Node, own: set[str]) -> Iterator[str]
     if all(daemon.node != node.name for daemon in daemons):
         return
     down = {daemon.node for daemon in daemons if not daemon.is_up}
-    if others := sorted(down - own):
+    # A healthy Ceph has rebuilt what the OSDs on replaced disks held.
+    spent = _superseded(cluster) if cluster.health == "HEALTH_OK" else []
+    missed = {daemon.node for daemon in daemons if not daemon.is_up and daemon not in spent}
+    if others := sorted(missed - own):
         yield f"Ceph has daemons down on {', '.join(others)} ({cluster.details})"
     elif cluster.health != "HEALTH_OK" and not (down or own & cluster.emptying):
         yield _unhealthy(cluster)

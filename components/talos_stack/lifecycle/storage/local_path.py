@@ -10,9 +10,10 @@ from talos_stack.kubernetes import local_path
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.state import ClusterState, Node
-from talos_stack.lifecycle.storage.base import Circumstances
+from talos_stack.lifecycle.storage.base import Access, Circumstances, Loss, Salvage
 from talos_stack.lifecycle.storage.mounted import MountedStorage
 from talos_stack.settings.problems import some
+from talos_stack.settings.stack import StackSettings
 
 
 @dataclass(frozen=True)
@@ -55,3 +56,26 @@ class LocalPathStorage(MountedStorage):
         is_kept = self.key in now.wanted.single_copy_stores and self.holds_data_on(node.name)
         if self.gets_a_new_disk(node, now) and not is_kept:
             yield op.AwaitVolumes((node,))
+
+    @classmethod
+    def losses(cls, loss: Loss, stack: StackSettings) -> Iterator[str]:
+        return _losses(loss)
+
+    @classmethod
+    def salvage(cls, loss: Loss, access: Access) -> Salvage:
+        """The kubelet makes a folder that is missing, so a rebuilt node needs no step."""
+        return Salvage(notes=tuple(_losses(loss)))
+
+
+def _losses(loss: Loss) -> Iterator[str]:
+    unless = ", unless the machine still has that disk" * loss.may_have_kept_disks
+    claims = local_path.claims_in(loss.snapshot, mount_path(LocalPathStorage.key))
+    for node in sorted(loss.gone.intersection(claims)):
+        for claim in sorted(claims[node]):
+            if node in loss.rebuilt:
+                yield f"The claim {claim} had its only copy on {node}, and starts empty{unless}."
+            else:
+                yield (
+                    f"The claim {claim} had its only copy on {node}, which left the stack. Its "
+                    "pod cannot start until you delete the claim."
+                )

@@ -4,26 +4,35 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Self
 
+from talos_stack.addons.longhorn import Longhorn
 from talos_stack.addons.storage import mount_path
-from talos_stack.documents import Document
+from talos_stack.documents import Document, dig
 from talos_stack.kubernetes import longhorn
 from talos_stack.kubernetes.api import KubernetesApi
 from talos_stack.kubernetes.longhorn import Volume
+from talos_stack.kubernetes.manifests import CRD, Ref
+from talos_stack.kubernetes.snapshot import Snapshot
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.state import ClusterState, Node, Store
+from talos_stack.lifecycle.storage import longhorn_losses, longhorn_remains, longhorn_steps
 from talos_stack.lifecycle.storage.base import (
     Access,
     Circumstances,
+    Loss,
+    Salvage,
     emptied_nodes,
     fewer_copies,
     no_copy_elsewhere,
     replaced_machines,
 )
+from talos_stack.lifecycle.storage.longhorn_salvage import plan_salvage
 from talos_stack.lifecycle.storage.mounted import MountedStorage
 from talos_stack.settings.problems import some
+from talos_stack.settings.stack import StackSettings
 from talos_stack.talos.volumes import label_of
 
 _PATH = mount_path("longhorn")
+_VOLUMES_CRD = Ref("apiextensions.k8s.io/v1", CRD, "volumes.longhorn.io")
 
 
 @dataclass(frozen=True)
@@ -167,6 +176,9 @@ class LonghornStorage(MountedStorage):
 
     @classmethod
     def carry_out(cls, operation: op.StorageOperation, access: Access) -> None:
+        if isinstance(operation, longhorn_steps.Step):
+            operation.carry_out(access.api)
+            return
         (node,), api = operation.nodes, access.api
         match operation:
             case op.Evacuate() if operation.disks:
@@ -181,3 +193,29 @@ class LonghornStorage(MountedStorage):
     @classmethod
     def forget(cls, api: KubernetesApi, name: str) -> None:
         longhorn.forget(api, name)
+
+    @classmethod
+    def losses(cls, loss: Loss, stack: StackSettings) -> Iterator[str]:
+        return longhorn_losses.losses(loss, bool(_bucket(stack)))
+
+    @classmethod
+    def must_be_updated_first(cls, snapshot: Snapshot, stack: StackSettings) -> bool:
+        targets = snapshot.custom_objects("longhorn.io/backuptargets")
+        known = {dig(target, "spec.backupTargetURL") for target in targets}
+        return _bucket(stack) not in {"", *known}
+
+    @classmethod
+    def preparations(cls, loss: Loss) -> Iterator[op.StorageOperation]:
+        yield longhorn_steps.ReadBackups()
+
+    @classmethod
+    def salvage(cls, loss: Loss, access: Access) -> Salvage:
+        # With no backups to find, a Longhorn that is newer than the snapshot comes with the rest.
+        if not access.api.find(_VOLUMES_CRD):
+            return Salvage()
+        return plan_salvage(loss, longhorn_remains.observe(access))
+
+
+def _bucket(stack: StackSettings) -> str:
+    addon = stack.addon(Longhorn)
+    return addon.backup.target(stack) if addon and addon.backup else ""
