@@ -16,7 +16,7 @@ from talos_stack.lifecycle.state import ClusterState, Node, Store
 from talos_stack.lifecycle.storage.base import Access, Loss
 from talos_stack.lifecycle.storage.longhorn import LonghornStorage
 from talos_stack.settings.values import Version
-from talos_stack.talos.talosctl import CallFailed
+from talos_stack.talos.errors import CallFailed, failure_of
 from talos_stack.waiting import NotYet
 
 PATH, BUCKET = "/var/mnt/longhorn", "s3://volumes@here/"
@@ -154,9 +154,9 @@ class World:
         if verb == "read":
             return SimpleNamespace(stdout=json.dumps({"diskUUID": identity}))
         if not folders:
-            raise CallFailed(f"lstat {path}: no such file or directory")
+            raise failure_of(f"lstat {path}: no such file or directory")
         return SimpleNamespace(
-            stdout="\n".join(["NODE NAME", *(f"a {f}" for f in [".", *folders])])
+            stdout="\n".join(["NODE   NAME", *(f"{address:7}{f}" for f in [".", *folders])])
         )
 
     def get(self, ref):

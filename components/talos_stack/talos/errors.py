@@ -22,6 +22,10 @@ class NotFound(CallFailed):
     """The node has no such resource, file or image."""
 
 
+class NoSuchFile(NotFound):
+    """The node has nothing at the path that it was to read or list."""
+
+
 class AlreadyExists(CallFailed):
     """It was done before, as with a second bootstrap."""
 
@@ -73,6 +77,7 @@ _BY_STATUS: dict[str, type[CallFailed]] = {
 }
 # The first that matches decides.
 _BY_WORDING: dict[str, type[CallFailed]] = {
+    r"\bl?stat \S+: no such file or directory": NoSuchFile,
     "unknown keys": UnknownKeys,
     "decod": Undecodable,
     "maintenance mode": MaintenanceMode,

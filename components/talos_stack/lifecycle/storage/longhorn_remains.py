@@ -21,7 +21,9 @@ from talos_stack.kubernetes.manifests import Ref
 from talos_stack.kubernetes.nodes import Nodes
 from talos_stack.lifecycle.state import Node
 from talos_stack.lifecycle.storage.base import Access
-from talos_stack.talos.talosctl import CallFailed, Talosctl
+from talos_stack.talos.errors import CallFailed, NoSuchFile
+from talos_stack.talos.tables import file_names
+from talos_stack.talos.talosctl import Talosctl
 from talos_stack.talos.volumes import fault_in
 from talos_stack.waiting import in_parallel
 
@@ -150,12 +152,9 @@ def _disk(talosctl: Talosctl, node: Node, path: str, known_as: str) -> Disk:
     def output(*arguments: str) -> str:
         try:
             return talosctl.run(node.address, *arguments).stdout
-        except CallFailed as failure:
-            if "no such file or directory" not in str(failure):
-                raise
-        return ""
+        except NoSuchFile:
+            return ""
 
     identity = json.loads(output("read", f"{path}/longhorn-disk.cfg") or "{}").get("diskUUID", "")
-    # Each row ends with a name. Those of the heading and of the folder itself have no dash.
-    names = (row.split()[-1] for row in output("list", f"{path}/replicas").splitlines() if row)
-    return Disk(path, identity, known_as, frozenset(name for name in names if "-" in name))
+    names = frozenset(file_names(output("list", f"{path}/replicas")))
+    return Disk(path, identity, known_as, names - {"."})
