@@ -7,11 +7,11 @@ import pulumiverse_talos as talos
 import yaml
 
 import talos_stack as ts
-from talos_stack.sites.equinix.settings import EquinixPool, EquinixSettings
 
 config, token = pulumi.Config("sharing"), pulumi.Config("equinix-metal").require_secret("authToken")
-site = EquinixSettings(project_id=config.require("projectId"), metro="hk")
-pool = EquinixPool(role="controlplane", plan="c3.medium.x86", nodes=["node1", "node2", "node3"])
+project, metro, plan = config.require("projectId"), "hk", "c3.medium.x86"
+site = {"provider": "equinix-metal", "projectId": project, "metro": metro}
+pool = {"role": "controlplane", "plan": plan, "nodes": ["node1", "node2", "node3"]}
 common = ts.ClusterSettings(
     talos_version="v1.13.9",
     kubernetes_version="v1.35.4",
@@ -19,38 +19,41 @@ common = ts.ClusterSettings(
     extensions=["iscsi-tools", "mdadm", "zfs"],
     admin_cidrs=[config.require("adminCidr")],
     firewall={"allow": [{"name": "metallb", "ports": [7946], "from": "nodes"}]},
-    allow_local_state=config.get_bool("allowLocalState"),
+    allow_local_state=config.get_bool("allowLocalState", False),
 )
 secrets = {"equinix-metal:authToken": token}
 spec = ts.build_stack("sharing-io", cluster=common, site=site, pools={"all": pool}, secrets=secrets)
 
 # 1. Floating IPs.
 addresses = {
-    purpose: ts.FloatingIp(purpose, ts.EquinixReservedIp(site.project_id, site.metro)).address
+    purpose: ts.FloatingIp(purpose, ts.EquinixReservedIp(project, metro)).address
     for purpose in ("api", "ingress")
 }
 
 # 2. Servers that boot Talos. Each becomes a TalosNode, with routes to its BGP neighbors.
 image = spec.stack.image_of(spec.stack.nodes[0])
 registered = talos.imagefactory.Schematic("image", schematic=yaml.dump(image.schematic))
-machines = {}
+nodes = {}
 for node in spec.stack.nodes:
     device = metal.Device(
         node.name,
-        project_id=site.project_id,
-        metro=site.metro,
-        plan=pool.plan,
+        project_id=project,
+        metro=metro,
+        plan=plan,
         hostname=node.name,
         billing_cycle="hourly",
         operating_system="custom_ipxe",
-        ipxe_script_url=site.boot_image(image),
+        ipxe_script_url=spec.stack.site.boot_image(image),
         opts=pulumi.ResourceOptions(depends_on=[registered]),
     )
     session = metal.BgpSession(node.name, device_id=device.id, address_family="ipv4")
     neighbors = ts.equinix_bgp_neighbors(device, session)
-    machines[node.name] = ts.Machine(device.access_public_ipv4, bgp_neighbors=neighbors)
+    machine = ts.Machine(device.access_public_ipv4, bgp_neighbors=neighbors)
+    nodes[node.name] = ts.TalosNode(f"sharing-{node.name}", ts.NodeSettings(machine))
 
-cluster = ts.TalosCluster("sharing", ts.TalosClusterSettings(spec, machines, addresses))
+cluster = ts.TalosCluster(
+    "sharing", ts.TalosClusterSettings(spec, nodes=nodes, addresses=addresses)
+)
 provider = k8s.Provider("sharing", kubeconfig=cluster.kubeconfig, cluster_identifier="sharing-io")
 
 

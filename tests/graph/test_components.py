@@ -1,5 +1,7 @@
 """The components in programs of their own."""
 
+import json
+
 import pulumi
 import pulumi_kubernetes as k8s
 import pytest
@@ -8,6 +10,8 @@ import talos_stack as ts
 from support.graph import Graph
 from support.stacks import OTHER_NETWORK, THE_REST, hetzner, lean, settings, sharing_io
 from talos_stack.documents import load_all
+from talos_stack.lifecycle import stored
+from talos_stack.lifecycle.drift import Configurations
 
 CHART = ts.Chart("oci://example.com/chart", "1.0.0")
 LOCAL = {"cluster.allowLocalState": True}
@@ -165,3 +169,75 @@ def test_a_hosted_node_needs_its_machine():
         ts.TalosCluster("east", ts.TalosClusterSettings(spec))
 
     assert refusal(program) == "The node node1 has no machine. Fix: add it to `machines`."
+
+
+def own_node(name="east-w1", **fields):
+    machine = ts.Machine(pulumi.Output.from_input("192.0.2.21"))
+    return ts.TalosNode(name, ts.NodeSettings(machine, **fields))
+
+
+def cluster_of(nodes, machines=None):
+    spec = ts.build_stack("east", **lean(LOCAL))
+    return ts.TalosCluster("east", ts.TalosClusterSettings(spec, machines or {}, nodes=nodes))
+
+
+def test_a_talos_cluster_sends_the_configurations_of_the_nodes_that_the_program_built():
+    shown = {}
+
+    def program():
+        node = own_node(patches=[{"machine": {"sysctls": {"vm.swappiness": "1"}}}])
+        cluster = cluster_of({"w1": node})
+        assert cluster.nodes["w1"] is node
+        outputs = {name: member.configuration for name, member in cluster.nodes.items()}
+        return pulumi.Output.all(**outputs).apply(shown.update)
+
+    graph = Graph(program=program)
+    roster = graph["Roster east-roster"].inputs
+    sent = Configurations(roster)
+    assert shown == {node.name: sent.of(node) for node in stored.state_in(roster).nodes}
+    assert [name for name, text in shown.items() if "vm.swappiness" in text] == ["w1"]
+    # So a preview shows the patch, and the plan knows of it.
+    assert roster["nodeFields"]["w1"]["machine.sysctls.vm.swappiness"] == "1"
+    assert graph.of_kind("ConfigurationApply") == []
+
+
+def with_patch(patch):
+    return lambda: cluster_of({"w1": own_node(patches=[patch])})
+
+
+@pytest.mark.parametrize(
+    ("program", "told"),
+    [
+        (lambda: cluster_of({"w9": own_node()}), "`nodes` names w9, which is in none of the"),
+        (lambda: cluster_of(dict.fromkeys(("w1", "w2"), own_node())), "a configuration already"),
+        (
+            lambda: cluster_of({"w1": own_node(configuration="a", client_configuration={})}),
+            "The TalosNode of w1 has a configuration already.",
+        ),
+        (
+            lambda: cluster_of({"w1": own_node()}, {"w1": own_node("other").machine}),
+            "The node w1 has one machine in `machines`, and another in its TalosNode.",
+        ),
+        (lambda: own_node().configuration, "The TalosNode east-w1 has no configuration yet."),
+        (lambda: own_node(configuration="a"), "and no key to send it with."),
+        (
+            lambda: with_patch({"debug": pulumi.Output.from_input(True)})(),
+            "has patches that the cluster's plan cannot read.",
+        ),
+        (with_patch({"machine": {"env": {"A": "${secret:a}"}}}), "with the secret `a`, which"),
+        (with_patch({"machine": {"sysctl": {}}}), "TalosNode.patches[0] = machine.sysctl: is not"),
+    ],
+)
+def test_a_mistake_in_a_node_that_the_program_built_is_named(program, told):
+    assert told in refusal(program)
+
+
+def test_an_autoscaled_pool_takes_a_kind_that_is_newer_than_the_providers_talos():
+    sysctls = {"apiVersion": "v1alpha1", "kind": "SysctlConfig", "params": {"vm.swappiness": "1"}}
+    changes = {"cluster.talosVersion": "v1.14.0", "pools.burst.patches": [sysctls]}
+    secrets = Graph(hetzner(AUTOSCALED | changes)).of_kind("Secret")
+    (text,) = filter(
+        None, (secret.inputs["stringData"].get("cluster-config") for secret in secrets)
+    )
+    (pool,) = json.loads(text)["nodeConfigs"].values()
+    assert sysctls in load_all(pool["cloudInit"])

@@ -100,8 +100,7 @@ def test_boot_image_and_installer_share_a_version_and_a_schematic(graph):
     )[1]
     assert "Schematic" in {one.split()[0] for one in graph.before("Device node1")}
     assert f"factory.talos.dev/installer/{identity}:v1.13.9" in str(patches_of(graph, "node1"))
-    generated = next(args for token, args in graph.calls if token.startswith("talos:machine"))
-    assert generated["talosVersion"] == "v1.12"
+    assert graph["Secrets secrets"].inputs["talosVersion"] == "v1.12"
     (schematic,) = graph.of_kind("Schematic")
     arguments = load_all(schematic.inputs["schematic"])[0]["customization"]["extraKernelArgs"]
     assert arguments == ["console=ttyS1,115200n8", "talos.platform=equinixMetal"]
@@ -113,8 +112,9 @@ def test_the_endpoint_is_a_url_of_the_address_that_the_vip_holds(graph):
         for one in patches_of(graph, "node1")
         if "network" in one.get("machine", {})
     )
-    generated = next(args for token, args in graph.calls if token.startswith("talos:machine"))
-    assert generated["clusterEndpoint"] == f"https://{bond['vip']['ip']}:6443"
+    assert (
+        graph.base()["cluster"]["controlPlane"]["endpoint"] == f"https://{bond['vip']['ip']}:6443"
+    )
     assert bond["interface"] == "bond0"
     assert [route["network"] for route in bond["routes"]] == [
         "169.254.255.1/32",
@@ -170,8 +170,7 @@ def test_a_project_without_bgp_is_named():
 
 
 def test_cilium_dials_the_port_that_kubeprism_listens_on(graph):
-    generated = next(args for token, args in graph.calls if token.startswith("talos:machine"))
-    features = load_all(generated["configPatches"][0])[0]["machine"]["features"]
+    features = graph.base()["machine"]["features"]
     assert graph.values("cilium")["k8sServicePort"] == features["kubePrism"]["port"]
 
 

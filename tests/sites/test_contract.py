@@ -31,8 +31,8 @@ def test_each_node_is_configured_by_the_roster_alone(sections, graph):
 
 
 def test_control_planes_alone_hold_the_api_address(sections, graph):
-    generated = next(args for token, args in graph.calls if token.startswith("talos:machine"))
-    address = re.fullmatch(r"https://(.+):6443", generated["clusterEndpoint"])[1]
+    endpoint = graph.base()["cluster"]["controlPlane"]["endpoint"]
+    address = re.fullmatch(r"https://(.+):6443", endpoint)[1]
     for node in settings(sections).nodes:
         patches = "".join(graph["Roster roster"].inputs["patches"][node.name])
         assert (f'"{address}"' in patches) == node.is_control_plane

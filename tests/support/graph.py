@@ -5,6 +5,7 @@ import contextvars
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 import pulumi
@@ -14,20 +15,13 @@ from support import stacks
 from talos_stack import Cluster
 from talos_stack.documents import load_all
 from talos_stack.lifecycle.packing import unpacked
+from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.talos.factory import schematic_id
+from talos_stack.talos import offline
 from talos_stack.tracebacks import tell_once
 
-_PAIR = {"cert": "cert", "key": "key"}
-_SECRETS = {
-    "machineSecrets": {
-        "certs": dict.fromkeys(("etcd", "k8s", "k8sAggregator", "k8sServiceaccount", "os"), _PAIR),
-        "cluster": {"id": "id", "secret": "secret"},
-        "secrets": {"bootstrapToken": "token", "secretboxEncryptionSecret": "secret"},
-        "trustdinfo": {"token": "token"},
-    },
-    "clientConfiguration": {"caCertificate": "ca", "clientCertificate": "crt", "clientKey": "key"},
-}
+_CLIENT = {"caCertificate": "ca", "clientCertificate": "crt", "clientKey": "key"}
 NEIGHBOR = {
     "addressFamily": 4,
     "customerAs": 65000,
@@ -36,6 +30,13 @@ NEIGHBOR = {
     "multihop": True,
     "md5Enabled": False,
 }
+
+
+@cache
+def _secrets():
+    """Real ones, since the program has the real `talosctl` generate configurations from them."""
+    (bundle,) = load_all(offline.throw_away_secrets())
+    return {"machineSecrets": talos_secrets.from_file(bundle, str), "clientConfiguration": _CLIENT}
 
 
 @dataclass
@@ -59,7 +60,7 @@ class _World(pulumi.runtime.Mocks):
         number = zlib.crc32(args.name.encode()) % 251
         private = {"address": f"10.0.{number}.1", "gateway": f"10.0.{number}.0", "family": 4}
         outputs = {
-            "Secrets": _SECRETS,
+            "Secrets": _secrets(),
             "Kubeconfig": {"kubeconfigRaw": "kubeconfig"},
             "ReservedIpBlock": {"network": f"203.0.113.{number}"},
             "Device": {
@@ -92,10 +93,7 @@ class _World(pulumi.runtime.Mocks):
             "readStackResourceOutputs": {"outputs": {}},
             "getProject": {"bgpConfigs": [{"status": "enabled"}]},
             "getDeviceBgpNeighbors": {"bgpNeighbors": [NEIGHBOR]},
-            "getConfiguration": {
-                "machineConfiguration": "version: v1alpha1",
-                "talosConfig": "talosconfig",
-            },
+            "getConfiguration": {"talosConfig": "talosconfig"},
         }[name]
 
 
@@ -171,6 +169,10 @@ class Graph:
                     seen.add(urn)
                     pending.append(self._by_urn[urn])
         return {self._by_urn[urn].label for urn in seen}
+
+    def base(self, role="controlplane"):
+        """The main document of what the nodes of a role share."""
+        return load_all(self["Roster roster"].inputs["configurations"][role])[0]
 
     def values(self, release):
         return self[f"Release {release}"].inputs["values"]

@@ -8,10 +8,13 @@ from talos_stack.checking.hazards import hazards
 from talos_stack.settings.base import if_valid, while_valid
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.reading import Reading
+from talos_stack.talos.generator import Generator
 from talos_stack.talos.rendering import Rendering
 
 
-def examine(reading: Reading, secrets: Mapping[str, str] | None = None) -> None:
+def examine(
+    reading: Reading, secrets: Mapping[str, str] | None = None, generator: Generator | None = None
+) -> None:
     """Adds the problems of the nodes' configurations. With no `secrets`, placeholders stand in."""
     if reading.partial and (rendering := if_valid(partial(Rendering, reading.partial))):
         reading.add(while_valid(_patch_problems, rendering))
@@ -22,7 +25,7 @@ def examine(reading: Reading, secrets: Mapping[str, str] | None = None) -> None:
             reading.add(emptied_lists(reading.partial))
             if reading.partial.manifests:
                 reading.add(PlatformRendering(reading.partial).overlaps())
-            reading.add(validation_problems(rendering, secrets or {}))
+            reading.add(validation_problems(rendering, secrets or {}, generator))
 
 
 def _patch_problems(rendering: Rendering) -> Iterator[Problem]:

@@ -19,6 +19,7 @@ from talos_stack.talos import kinds
 from talos_stack.talos.command import client_version
 from talos_stack.talos.dry_run import DryRun
 from talos_stack.talos.errors import CallFailed, NotInstalled, Undecodable, UnknownKeys
+from talos_stack.talos.generator import Generator
 from talos_stack.talos.merging import HEADER, outline_of
 from talos_stack.talos.rendering import NodeRendering, Rendering
 from talos_stack.waiting import in_parallel
@@ -38,7 +39,9 @@ _FIXES = {
 }
 
 
-def validation_problems(rendering: Rendering, secrets: Mapping[str, str]) -> Iterator[Problem]:
+def validation_problems(
+    rendering: Rendering, secrets: Mapping[str, str], generator: Generator | None
+) -> Iterator[Problem]:
     talos = rendering.stack.cluster.talos_version
     try:
         client = client_version()
@@ -56,7 +59,7 @@ def validation_problems(rendering: Rendering, secrets: Mapping[str, str]) -> Ite
         yield from _too_new(rendered)
     references = references_in([rendered.patches for rendered in nodes])
     known = {one: secrets[one.name] for one in references if one.name in secrets}
-    search = _Search(DryRun(rendering, known), list(known.values()))
+    search = _Search(DryRun(rendering, known, generator=generator), list(known.values()))
     found = in_parallel(lambda index: search.problems(nodes[index]), range(len(nodes)))
     yield from (problem for problems in found.values() for problem in problems)
 

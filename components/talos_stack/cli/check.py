@@ -63,8 +63,8 @@ def render(
     Keys are thrown away afterwards, and placeholders stand for secrets and reserved addresses.
     """
     from talos_stack.addons.rendering import PlatformRendering
-    from talos_stack.references import Reference
     from talos_stack.talos.dry_run import DryRun
+    from talos_stack.talos.generator import Generator
     from talos_stack.talos.rendering import Rendering
     from talos_stack.waiting import in_parallel, progress
 
@@ -74,20 +74,21 @@ def render(
             f"`render` needs talosctl {reading.settings.cluster.talos_version} on PATH. "
             'Fix: install it, or run `export PATH="$PATH:$(talos-stack tools)"`.'
         )
-    examine(reading)
+    # The check has `talosctl` make most of what is written.
+    generator = Generator()
+    examine(reading, generator=generator)
     rendering = Rendering(reading.settings)
     for warning in reading.problems:
         progress(f"{warning}\n")
     nodes = {f"nodes/{rendered.node.hostname}": rendered for rendered in rendering.nodes.values()}
     nodes |= {f"pools/{name}": rendered for name, rendered in rendering.nameless_pools.items()}
-    fixed = rendering.stack.address_plan.fixed
-    known = {Reference("address", purpose): str(address) for purpose, address in fixed.items()}
-    dry_run, platform = DryRun(rendering, known), PlatformRendering(rendering.stack).files(known)
+    dry_run = DryRun(rendering, generator=generator)
+    platform = PlatformRendering(rendering.stack).files(dry_run.known)
     texts = in_parallel(lambda name: dry_run.configuration(nodes[name]), nodes)
     _write(to, {f"{name}.yaml": text for name, text in texts.items()} | platform)
     print(
         f"Wrote {len(texts)} configurations and {len(platform)} files of the platform to "
-        f"{to}{os.sep}. Their keys guard nothing."
+        f"{to}{os.sep}. They hold throw-away keys. Do not apply them."
     )
 
 

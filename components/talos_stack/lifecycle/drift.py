@@ -16,7 +16,7 @@ from talos_stack.lifecycle.observation import Observation, Reach
 from talos_stack.lifecycle.observer import Observer
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.state import ClusterState, Node, Record
-from talos_stack.talos import offline
+from talos_stack.talos.generator import Generator
 from talos_stack.talos.talosctl import Talosctl
 from talos_stack.talos.volumes import fault_in
 
@@ -25,7 +25,7 @@ class Configurations:
     """The whole configurations that follow from a roster's unpacked props."""
 
     def __init__(self, props: Mapping[str, Any]) -> None:
-        self._props = props
+        self._props, self._generator = props, Generator()
         self._assembled: dict[str, str] = {}
 
     def parts(self, node: Node) -> tuple[str, list[str]]:
@@ -33,7 +33,7 @@ class Configurations:
 
     def of(self, node: Node) -> str:
         if node.name not in self._assembled:
-            self._assembled[node.name] = offline.assemble(*self.parts(node))
+            self._assembled[node.name] = self._generator.configuration(*self.parts(node))
         return self._assembled[node.name]
 
     def fingerprint(self, node: Node, configuration: str) -> str:

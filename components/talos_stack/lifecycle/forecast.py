@@ -85,7 +85,8 @@ class Forecast:
         addresses = self._history.every("talos-stack:sites:FloatingIp")
         known = {Reference("address", use): one.get("address") for use, one in addresses.items()}
         known |= {Reference("secret", name): value for name, value in self.secrets.items()}
-        return DryRun(self._rendering, {k: v for k, v in known.items() if v}, self._keys)
+        known = {reference: value for reference, value in known.items() if value}
+        return DryRun(self._rendering, known, self._keys, self._history.generator)
 
     def _configuration(self, node: Node) -> str | None:
         rendered = self._rendering.nodes[node.name]

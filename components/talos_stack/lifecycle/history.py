@@ -8,11 +8,14 @@ from functools import cached_property
 from talos_stack.documents import Document
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.generations import Generations
+from talos_stack.lifecycle.packing import unpack
 from talos_stack.lifecycle.recovery.restore import Restore
 from talos_stack.lifecycle.state import Record
 from talos_stack.lifecycle.state_reading import outputs_in_export, outputs_in_this_stack
+from talos_stack.talos.generator import Generator
 
 _OUR_SECRETS = "TalosCluster$talos:machine/secrets:Secrets::"
+TALOS_CLUSTER = "talos-stack:talos:TalosCluster"
 DYNAMIC = "pulumi-python:dynamic/talos-stack:"
 
 
@@ -86,6 +89,16 @@ class History:
         reached = stored.state_in(self.roster).ca_generation if self.roster else None
         first = found.pop(0, None)
         return Generations(first, found, reached)
+
+    @cached_property
+    def generator(self) -> Generator:
+        """It knows what earlier runs have generated."""
+        saved: dict[str, str] = {}
+        # Of every cluster, since the component may have had another name.
+        for urn, outputs in self.resources.items():
+            if f"{TALOS_CLUSTER}::" in urn:
+                saved |= unpack(outputs.get("generated") or {})
+        return Generator(saved, self.roster.get("configurations"))
 
     @property
     def receipt(self) -> Document:

@@ -49,6 +49,9 @@ class Observer:
         self._api: KubernetesApi | None = None
         # The nodes that a refresh has found to differ. They are always asked in depth.
         self._suspects = suspects
+        # The new machines that this run has found blank, and those of them not yet observed.
+        self._were_blank: set[Node] = set()
+        self._still_blank: set[Node] = set()
 
     def __enter__(self) -> Self:
         return self
@@ -70,6 +73,15 @@ class Observer:
         """Raises `NotYet` while no control plane hands out a kubeconfig."""
         return self._api or self._connect(self._control_planes())
 
+    def finds_blank(self, node: Node) -> bool:
+        """Whether a new machine waits in maintenance mode. The next observation need not ask."""
+        is_blank = bool(self._talosctl and self._talosctl.in_maintenance(node.boots_at))
+        # Another address may be another machine's, while the node runs at its own.
+        if is_blank and node.boots_at == node.address:
+            self._were_blank.add(node)
+            self._still_blank.add(node)
+        return is_blank
+
     def etcd(self) -> Etcd:
         return ask_etcd(self._talosctl, self._control_planes()) if self._talosctl else Etcd()
 
@@ -86,22 +98,36 @@ class Observer:
     def everything(self, also: Collection[str] = ()) -> Observation:
         """Also asks each machine of which neither the record nor Kubernetes says enough."""
         seen, also = self.health(), {*also, *self._suspects}
+        blank, self._still_blank = self._still_blank, set()
+
+        def has_its_image(node: Node) -> bool:
+            kubelet = seen.kubelet(node.name)
+            return kubelet.talos == self.wanted.talos and (
+                schematic_in(node.installer) in (None, kubelet.schematic)
+            )
+
+        def has_just_joined(node: Node) -> bool:
+            """Its Node is as new as the cluster, and is unready only for want of a pod network."""
+            is_first_run = self.record.state is None and not self.wanted.is_adopting
+            is_plain = not (node.is_control_plane or node.has_layout or node.stores)
+            return is_first_run and is_plain and node in self._were_blank and has_its_image(node)
 
         def is_in_doubt(node: Node) -> bool:
             kubelet = seen.kubelet(node.name)
-            has_its_image = kubelet.talos == self.wanted.talos and (
-                schematic_in(node.installer) in (None, kubelet.schematic)
-            )
             is_sick = node.is_control_plane and node.etcd_name not in seen.etcd.healthy
             is_new = self.record.is_new(node) and self.record.state is not None
             if any(store.doubts(node) for store in seen.storage):
                 return True
             return bool(
-                kubelet.fault or kubelet.is_drained or is_sick or is_new or not has_its_image
+                kubelet.fault or kubelet.is_drained or is_sick or is_new or not has_its_image(node)
             )
 
         def ask(node: Node) -> Machine:
+            if node in blank:
+                return self._not_running(node, is_known_blank=True)
             is_suspect = node.name in also or self.record.may_differ(node, self.wanted)
+            if not is_suspect and has_just_joined(node):
+                return Machine(Reach.RUNNING, self.wanted.talos)
             if not (is_suspect or is_in_doubt(node) or self._leaving):
                 return Machine()
             is_sick = self.record.node(node.name) and seen.kubelet(node.name).fault
@@ -153,9 +179,12 @@ class Observer:
         with suppress(CallFailed):
             if self._talosctl:
                 return self._running(self._talosctl, node, is_suspect, seen)
+        return self._not_running(node)
+
+    def _not_running(self, node: Node, is_known_blank: bool = False) -> Machine:
         if self._talosctl and self.record.is_new(node) and not node.disks:
             # A hosted site has just made it to order, so there is nothing to hold it to.
-            is_blank = self._talosctl.in_maintenance(node.boots_at)
+            is_blank = is_known_blank or self._talosctl.in_maintenance(node.boots_at)
             return Machine(Reach.BLANK if is_blank else Reach.SILENT)
         with suppress(CallFailed):
             hardware = Inventory.ask(node.boots_at, brief=True, partitions=node.has_layout)

@@ -77,7 +77,7 @@ def await_new_machines(clients: Clients) -> None:
 
     def await_machine(node: Node) -> None:
         def answers() -> None:
-            if talosctl.in_maintenance(node.boots_at) or talosctl.answers(node.address):
+            if clients.observer.finds_blank(node) or talosctl.answers(node.address):
                 return
             if node.name not in moved or not _old_machine_answers(clients, node):
                 places = " or ".join(dict.fromkeys((node.boots_at, node.address)))

@@ -6,7 +6,6 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
-from itertools import chain
 
 import pulumi
 import pulumiverse_talos as talos
@@ -17,18 +16,18 @@ from talos_stack.dynamic import Props
 from talos_stack.functions import explained
 from talos_stack.kubernetes.leftovers import remove_copies_of
 from talos_stack.lifecycle import stored
-from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.history import TALOS_CLUSTER, History
 from talos_stack.lifecycle.packing import packed
 from talos_stack.lifecycle.recovery.restore import Part, is_restoring_nodes
 from talos_stack.lifecycle.wanted import wanted_state
-from talos_stack.references import Reference, references_in
 from talos_stack.resolver import Resolver
 from talos_stack.roster.deletions import hold_deletions
+from talos_stack.roster.generating import generated
 from talos_stack.roster.keys import Keys
+from talos_stack.roster.members import machine_of, with_patches_of
 from talos_stack.roster.node import NodeSettings, TalosNode
 from talos_stack.roster.preflight import Checked, preflight
 from talos_stack.roster.resources import RESTORE, STAND_STILL, Intent, IntentProvider, Roster
-from talos_stack.settings.routing import PEER_ROUTES
 from talos_stack.spec import ClusterSpec
 from talos_stack.talos.backup_key import BackupKey
 from talos_stack.talos.fields import fields
@@ -45,6 +44,8 @@ class TalosClusterSettings:
     """Each node's machine, by the node's name. Own machines need none."""
     addresses: Mapping[str, pulumi.Input[str]] = field(default_factory=dict)
     """Each reserved address, by its purpose. Those that the stack names need not be given."""
+    nodes: Mapping[str, TalosNode] = field(default_factory=dict)
+    """The nodes that the program has built, by their names in the stack."""
 
 
 class TalosCluster(Component):
@@ -66,17 +67,18 @@ class TalosCluster(Component):
         server_deleter: Mapping[str, pulumi.Input[str]] | None = None,
     ) -> None:
         """Only `Cluster` passes the keywords, since it has made machines before this."""
-        self._stack = stack = settings.spec.stack
+        spec = with_patches_of(settings.nodes, settings.spec)
+        self._stack = stack = spec.stack
         checked = checked or preflight(
-            settings.spec, History.of_this_stack().of_cluster(stack.name, f"{name}-")
+            spec, History.of_this_stack().of_cluster(stack.name, f"{name}-")
         )
         self._checked = checked
         self._rendering, self.history = rendering, history = checked.rendering, checked.history
         self._machines = machines = {
-            node: _machine(one, settings.machines.get(node))
-            for node, one in rendering.nodes.items()
+            node: machine_of(rendered, settings.machines.get(node), settings.nodes.get(node))
+            for node, rendered in rendering.nodes.items()
         }
-        super().__init__("talos-stack:talos:TalosCluster", name, opts, history.prefix)
+        super().__init__(TALOS_CLUSTER, name, opts, history.prefix)
         self._factory = factory or ImageFactory(self.after())
         self._server_deleter = dict(server_deleter or {})
         fixed = {purpose: str(address) for purpose, address in stack.address_plan.fixed.items()}
@@ -88,13 +90,14 @@ class TalosCluster(Component):
         self.endpoint = self._resolver.resolve(rendering.endpoint)
         self.talosconfig = self._talosconfig()
 
-        roles = sorted({node.pool.role for node in stack.nodes})
-        self._configurations = {role: self._configuration(role) for role in roles}
+        self._bases = {role: self._base(role) for role in rendering.roles}
+        self._pools = {pool: self._pool_configuration(pool) for pool in rendering.nameless_pools}
         self._wanted = wanted_state(rendering)
         intent = Intent(self.part("intent"), self._intent(), protected)
-        # Release 0.1.0 had the provider send each first configuration. Those resources stay.
-        sent = history.every("talos:machine/configurationApply:ConfigurationApply")
-        self.nodes = {name: self._node(one, name in sent) for name, one in rendering.nodes.items()}
+        self.nodes = {
+            node: self._node(rendered, settings.nodes.get(node))
+            for node, rendered in rendering.nodes.items()
+        }
         self.backup_key = BackupKey(protected)
         images = [one for n in stack.nodes for one in self._factory.register(stack.image_of(n))]
         first = pulumi.ResourceOptions(depends_on=[*self.nodes.values(), *dict.fromkeys(images)])
@@ -118,12 +121,13 @@ class TalosCluster(Component):
             # A restore may have had to take a new API address.
             kubeconfig = kubeconfig.apply(lambda text: self.endpoint.apply(partial(_aimed, text)))
         self.kubeconfig = pulumi.Output.secret(kubeconfig)
-        self.register_outputs({"endpoint": self.endpoint})
+        texts = pulumi.Output.all(*self._bases.values(), *self._pools.values())
+        saved = texts.apply(history.generator.to_save).apply(packed)
+        self.register_outputs({"endpoint": self.endpoint, "generated": pulumi.Output.secret(saved)})
 
     def facts(self) -> dict[str, pulumi.Output[str]]:
         """What add-ons may refer to."""
-        pools = self._rendering.nameless_pools
-        configurations = {f"configuration.{one}": self.pool_configuration(one) for one in pools}
+        configurations = {f"configuration.{pool}": text for pool, text in self._pools.items()}
         return configurations | {
             "backup.recipient": self.backup_key.recipient,
             "kubeconfig": self.kubeconfig,
@@ -163,8 +167,10 @@ class TalosCluster(Component):
 
     def _roster(self, intent: Intent) -> Props:
         rendering = self._rendering
-        facts = {name: dict(one.facts) for name, one in self._machines.items() if one.facts}
-        patches = {name: one.patches for name, one in self.nodes.items()}
+        facts = {name: dict(node.facts) for name, node in self.nodes.items() if node.facts}
+        # The roster makes each node's `configuration` from these parts, which take far less room.
+        bases = {node.pool.role: self._bases[node.pool.role] for node in self._stack.nodes}
+        patches = {name: node.patches for name, node in self.nodes.items()}
         return {
             "name": self._wanted.name,
             "state": stored.as_text(self._wanted),
@@ -177,7 +183,7 @@ class TalosCluster(Component):
             # With their references unresolved, so that a preview knows them and sees no secret.
             "roleFields": {name: fields(one.patches) for name, one in rendering.roles.items()},
             "nodeFields": {name: fields(one.patches) for name, one in rendering.nodes.items()},
-            "configurations": pulumi.Output.secret(self._configurations),
+            "configurations": pulumi.Output.secret(bases),
             "patches": pulumi.Output.secret(patches).apply(packed),
             "secrets": pulumi.Output.secret(
                 {one.name: self._resolver.secrets[one.name] for one in rendering.secrets}
@@ -198,73 +204,40 @@ class TalosCluster(Component):
         stack, machines = self._stack, self._machines
         # Never the API address: it is gone just when etcd needs repair.
         control_planes = [machines[node.name].address for node in stack.control_planes]
-        generated = talos.client.get_configuration_output(
+        written = talos.client.get_configuration_output(
             cluster_name=stack.name,
             client_configuration=self._client,
             endpoints=pulumi.Output.all(*control_planes),
             nodes=pulumi.Output.all(control_planes[0]),
             opts=pulumi.InvokeOptions(parent=self),
         )
-        return pulumi.Output.secret(explained(generated, "Cannot write talosconfig").talos_config)
+        return pulumi.Output.secret(explained(written, "Cannot write talosconfig").talos_config)
 
-    def pool_configuration(self, name: str) -> pulumi.Output[str]:
-        """The whole configuration of a pool's nodes, for machines that something else makes."""
-        pool = self._rendering.nameless_pools[name]
-        return self._configuration(pool.role.name, pool.patches)
+    def _base(self, role: str) -> pulumi.Output[str]:
+        patches = self._texts(self._rendering.roles[role].patches)
+        base = partial(self.history.generator.base, self._stack, role)
+        return generated(f"the role {role}", base, self.endpoint, self._keys.secrets_file, patches)
 
-    def _configuration(self, role: str, more: Sequence[Document] = ()) -> pulumi.Output[str]:
-        stack = self._stack
-        shared = self._resolver.resolve([*self._rendering.roles[role].patches, *more])
-        generated = talos.machine.get_configuration_output(
-            cluster_name=stack.name,
-            cluster_endpoint=self.endpoint,
-            machine_type=role,
-            machine_secrets=self._keys.machine_secrets,
-            talos_version=stack.cluster.talos_contract,
-            kubernetes_version=str(stack.cluster.kubernetes_version),
-            config_patches=shared.apply(lambda each: [dump(patch) for patch in each]),
-            docs=False,
-            examples=False,
-            opts=pulumi.InvokeOptions(parent=self),
+    def _pool_configuration(self, name: str) -> pulumi.Output[str]:
+        """The whole configuration of a pool's nodes, for machines that an autoscaler makes."""
+        pool, generate = (
+            self._rendering.nameless_pools[name],
+            self.history.generator.saved_configuration,
         )
-        generated = explained(generated, f"Cannot generate the {role} configuration")
-        return pulumi.Output.secret(generated.machine_configuration)
+        base = self._bases[pool.role.name]
+        return generated(f"the pool {name}", generate, base, self._texts(pool.patches))
 
-    def _node(self, rendered: NodeRendering, was_sent: bool) -> TalosNode:
-        node = rendered.node
-        machine = self._machines[node.name]
-        settings = NodeSettings(
-            machine,
-            self._configurations[node.pool.role],
-            self._client,
-            self._resolver.resolve(rendered.patches, machine.facts),
-            once=True,
-            by_roster=not was_sent,
+    def _texts(self, patches: Sequence[Document]) -> pulumi.Output[list[str]]:
+        return self._resolver.resolve(patches).apply(lambda known: list(map(dump, known)))
+
+    def _node(self, rendered: NodeRendering, built: TalosNode | None) -> TalosNode:
+        name = rendered.node.name
+        node = built or TalosNode(self.part(name), NodeSettings(self._machines[name]), self.after())
+        node.join(
+            rendered, self._resolver, self._bases[rendered.role.name], self._client, self.history
         )
-        return TalosNode(self.part(node.name), settings, self.after())
+        return node
 
 
 def _aimed(kubeconfig: str, endpoint: str) -> str:
     return re.sub(r"(?m)(?<=server: )\S+$", lambda _: endpoint, kubeconfig)
-
-
-def _machine(rendered: NodeRendering, given: Machine | None) -> Machine:
-    """All that it brings must be part of the rendering, or the plan could not show it."""
-    name, site = rendered.node.name, rendered.stack.site
-    address, boot_address = site.addresses_of(rendered.node)
-    if given is None:
-        if not address:
-            raise pulumi.RunError(f"The node {name} has no machine. Fix: add it to `machines`.")
-        return Machine(pulumi.Output.from_input(address), pulumi.Output.from_input(boot_address))
-    takes_routes = Reference("machine", PEER_ROUTES) in references_in(rendered.generated)
-    if given.patches != () or (given.bgp_neighbors != () and not takes_routes):
-        raise pulumi.RunError(
-            f"The machine of {name} brings patches or routes that the site {site.provider} does "
-            "not expect. Fix: give them to the node as patches, in the stack's pools."
-        )
-    if given.boot_address is not None and not address:
-        given = replace(given, facts={stored.BOOT_ADDRESS: given.boot_address, **given.facts})
-    if not takes_routes:
-        return given
-    routes = given.bgp_routes.apply(lambda by_interface: [*chain(*by_interface.values())])
-    return replace(given, bgp_neighbors=(), facts={PEER_ROUTES: routes, **given.facts})

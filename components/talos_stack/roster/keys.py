@@ -11,6 +11,7 @@ from talos_stack.lifecycle.generations import Generations, authorities_in, with_
 from talos_stack.settings.cluster import ClusterSettings
 from talos_stack.talos import credentials
 from talos_stack.talos.imported_secrets import import_id
+from talos_stack.talos.secrets_file import from_provider
 
 
 class Keys:
@@ -45,5 +46,7 @@ class Keys:
         self.machine_secrets = pulumi.Output.all(founding, new).apply(
             lambda both: with_authorities(*both)
         )
+        self.secrets_file = self.machine_secrets.apply(from_provider)
+        """The same as `talosctl` reads them."""
         change = {"old": old.apply(authorities_in), "new": new.apply(authorities_in)}
         self.rotation = {"rotation": pulumi.Output.secret(change)} if self.is_rotating else {}

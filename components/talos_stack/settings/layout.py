@@ -1,6 +1,6 @@
 """A stack's nodes, and what they have in common. A site's settings build on this."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Self
@@ -10,6 +10,7 @@ from pydantic import PrivateAttr
 from talos_stack.documents import Document, dig, is_on
 from talos_stack.settings.base import Settings, if_valid
 from talos_stack.settings.cluster import ClusterSettings
+from talos_stack.settings.patches import Patch
 from talos_stack.settings.pools import Node, Pool
 from talos_stack.settings.values import Name
 
@@ -21,6 +22,7 @@ class Layout(Settings):
     """The nodes, in named groups."""
 
     _given_secrets: frozenset[str] = PrivateAttr(frozenset())
+    _node_patches: Mapping[str, tuple[Patch, ...]] = PrivateAttr({})
 
     @property
     def name(self) -> str:
@@ -29,11 +31,15 @@ class Layout(Settings):
 
     @cached_property
     def nodes(self) -> list[Node]:
+        nodes = (node for name, pool in self.pools.items() for node in pool.nodes_of(name))
         return [
             replace(node, registers_with_fqdn=True) if self._uses_fqdn(node) else node
-            for name, pool in self.pools.items()
-            for node in pool.nodes_of(name)
+            for node in (map(self._with_its_patches, nodes) if self._node_patches else nodes)
         ]
+
+    def _with_its_patches(self, node: Node) -> Node:
+        patches = *node.entry.patches, *self._node_patches.get(node.hostname, ())
+        return replace(node, entry=node.entry.model_copy(update={"patches": patches}))
 
     def _uses_fqdn(self, node: Node) -> bool:
         path = "machine.kubelet.registerWithFQDN"
@@ -74,6 +80,14 @@ class Layout(Settings):
         """A copy that knows which secrets the user has set. It never holds their values."""
         copy = self.model_copy()
         copy._given_secrets = frozenset(keys)
+        return copy
+
+    def with_patches(self, by_hostname: Mapping[str, tuple[Patch, ...]]) -> Self:
+        """A copy in which some nodes have more patches, after their own."""
+        # Not `model_copy`, which would keep all that was derived from the former patches.
+        fields = {name: getattr(self, name) for name in type(self).model_fields}
+        copy = self.model_construct(self.model_fields_set, **fields)
+        copy._given_secrets, copy._node_patches = self._given_secrets, by_hostname
         return copy
 
     def has_secret(self, key: str) -> bool:

@@ -1,4 +1,4 @@
-"""The cluster's secrets, in the form that the provider's functions read.
+"""The cluster's secrets, with the keys that the state and the provider's functions use.
 
 The SDK passes a resource's outputs to a function with snake_case keys, and the provider takes
 each such key for missing. These copies are in camelCase.

@@ -1,4 +1,4 @@
-"""Each node's whole configuration, made by the real `talosctl` with no provider."""
+"""Each node's whole configuration outside a run, with placeholders for what is not known."""
 
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 from talos_stack.documents import Document, dump
 from talos_stack.references import Reference, resolve
 from talos_stack.talos import offline
+from talos_stack.talos.generator import Generator
 from talos_stack.talos.rendering import NodeRendering, Rendering
 from talos_stack.waiting import in_parallel
 
@@ -16,34 +17,36 @@ class DryRun:
         rendering: Rendering,
         known: Mapping[Reference, Any] | None = None,
         keys: str | None = None,
+        generator: Generator | None = None,
     ) -> None:
         """A reference that is not `known` gets its placeholder. With no `keys`, it makes some."""
-        self._rendering, self._known = rendering, known or {}
-        self._secrets = keys or offline.throw_away_secrets()
+        fixed = rendering.stack.address_plan.fixed
+        self.known = {Reference("address", use): str(address) for use, address in fixed.items()}
+        self.known |= known or {}
+        self._rendering, self._generator = rendering, generator or Generator()
+        self._keys = keys or self._generator.throw_away_keys
         self._bases = in_parallel(self._base, rendering.roles)
 
     def configuration(
         self, node: NodeRendering, facts: Mapping[Reference, Any] | None = None
     ) -> str:
-        patches = [dump(resolve(one, {**self._known, **(facts or {})})) for one in node.patches]
-        return offline.assemble(self._bases[node.role.name], patches)
+        patches = self._texts(node.patches, facts)
+        return self._generator.configuration(self._bases[node.role.name], patches)
 
     def validate(self, node: NodeRendering) -> list[str]:
         """Raises what Talos refuses, and returns its warnings."""
         readable = list(filter(offline.is_readable, self._texts(node.patches)))
-        return offline.validate(offline.assemble(self._bases[node.role.name], readable))
+        base = self._bases[node.role.name]
+        return offline.validate(self._generator.configuration(base, readable))
 
     def _base(self, role: str) -> str:
-        cluster = self._rendering.stack.cluster
-        return offline.generate(
-            self._rendering.stack.name,
-            resolve(self._rendering.endpoint, self._known),
-            role,
-            self._secrets,
-            self._texts(self._rendering.roles[role].patches),
-            talos_version=cluster.talos_contract,
-            kubernetes_version=str(cluster.kubernetes_version).removeprefix("v"),
-        )
+        rendering = self._rendering
+        endpoint = resolve(rendering.endpoint, self.known)
+        patches = self._texts(rendering.roles[role].patches)
+        return self._generator.base(rendering.stack, role, endpoint, self._keys, patches)
 
-    def _texts(self, patches: Iterable[Document]) -> list[str]:
-        return [dump(resolve(patch, self._known)) for patch in patches]
+    def _texts(
+        self, patches: Iterable[Document], facts: Mapping[Reference, Any] | None = None
+    ) -> list[str]:
+        known = {**self.known, **(facts or {})}
+        return [dump(resolve(patch, known)) for patch in patches]

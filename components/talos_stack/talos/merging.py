@@ -1,5 +1,7 @@
 """What Talos's merge makes of patches, closely enough to reason about them with no `talosctl`.
 
+It also tells `templates` where each node's own values go.
+
 An *outline* is a whole configuration as one tree. The main document's sections stand at its top,
 and beside them each other document under its title: `ResolverConfig`, or `LinkConfig/eth0`.
 """

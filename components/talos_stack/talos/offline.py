@@ -17,7 +17,7 @@ def throw_away_secrets() -> str:
 def generate(
     name: str, endpoint: str, role: str, secrets: str, patches: Sequence[str], **options: object
 ) -> str:
-    """A role's base, as the Talos provider generates it."""
+    """A role's base."""
     flag = f"--config-patch-{role.replace('controlplane', 'control-plane')}=@"
     return talosctl(
         *("gen", "config", name, endpoint, File("--with-secrets=", secrets)),
@@ -44,6 +44,8 @@ def assemble(base: str, patches: Sequence[str]) -> str:
     """The whole configuration. A document that is too new for `talosctl` is added as it is."""
     readable = [File("--patch=@", patch) for patch in patches if is_readable(patch)]
     merged = talosctl("machineconfig", "patch", File("", base), *readable).stdout
+    # This command prints a blank line after the configuration.
+    merged = merged.removesuffix("\n")
     return "---\n".join([merged, *(patch for patch in patches if not is_readable(patch))])
 
 

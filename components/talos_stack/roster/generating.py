@@ -1,0 +1,25 @@
+"""Calls of the generator from a program, whose arguments are Outputs."""
+
+import asyncio
+from collections.abc import Callable
+from typing import Any
+
+import pulumi
+
+from talos_stack.errors import StackError
+
+
+def generated(
+    subject: str, generate: Callable[..., str], *arguments: pulumi.Input[Any]
+) -> pulumi.Output[str]:
+    async def call(known: list[Any]) -> str:
+        try:
+            # The program goes on registering resources while `talosctl` runs.
+            return await asyncio.to_thread(generate, *known)
+        except StackError as error:
+            raise pulumi.RunError(
+                f"Cannot generate the configuration of {subject}: {error}\n"
+                "    Fix: run `talos-stack check`, and see that `talosctl` is as new as the nodes."
+            ) from None
+
+    return pulumi.Output.secret(pulumi.Output.all(*arguments).apply(call))
