@@ -44,7 +44,16 @@ def test_sharing_io_is_composed_by_hand(tmp_path):
             "allowLocalState": "true",
         }
         use(lab, "by_hand", **{f"sharing:{key}": one for key, one in config.items()})
+        program = lab.project.folder / "__main__.py"
+        today = program.read_text()
+        # Up to release 0.2.3, it gave the cluster its machines, and the cluster built the nodes.
+        former = re.sub(r"ts\.TalosNode\(.*", "machine", today).replace("nodes=", "machines=")
+        program.write_text(former)
         lab.up()
+        program.write_text(today)
+        lab.succeeds("up", "--skip-preview", "--expect-no-changes")
+        nodes = [node for node in lab.resources() if node["type"].endswith(":TalosNode")]
+        assert ["TalosCluster" in node["urn"] for node in nodes] == [False] * 3
         assert len(lab.fleet.etcd.up) == 3
         assert releases(lab) == [
             *("cert-manager/cert-manager", "flux-system/flux", "metallb-system/metallb")
