@@ -7,8 +7,9 @@ from hypothesis import strategies as st
 from support import stacks
 from talos_stack.documents import Plain, dump, nest, talos_document
 from talos_stack.talos import offline
-from talos_stack.talos.command import CallFailed, File, talosctl
+from talos_stack.talos.command import File, talosctl
 from talos_stack.talos.dry_run import DryRun
+from talos_stack.talos.errors import CallFailed
 from talos_stack.talos.generator import Generator
 from talos_stack.talos.rendering import Rendering
 
@@ -31,9 +32,9 @@ def calls(monkeypatch):
     """The first word of each call that the generator makes."""
     made = []
 
-    def counted(*arguments):
+    def counted(*arguments, **options):
         made.append(arguments[0])
-        return talosctl(*arguments)
+        return talosctl(*arguments, **options)
 
     monkeypatch.setattr(offline, "talosctl", counted)
     return made

@@ -51,7 +51,7 @@ class Observer:
         self._suspects = suspects
         # The new machines that this run has found blank, and those of them not yet observed.
         self._were_blank: set[Node] = set()
-        self._still_blank: set[Node] = set()
+        self._still_blank: dict[Node, Machine] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -75,12 +75,14 @@ class Observer:
 
     def finds_blank(self, node: Node) -> bool:
         """Whether a new machine waits in maintenance mode. The next observation need not ask."""
-        is_blank = bool(self._talosctl and self._talosctl.in_maintenance(node.boots_at))
-        # Another address may be another machine's, while the node runs at its own.
-        if is_blank and node.boots_at == node.address:
+        if node.boots_at != node.address:
+            # That may be another machine's address by now, while the node runs at its own.
+            return bool(self._talosctl and self._talosctl.in_maintenance(node.boots_at))
+        machine = self._not_running(node)
+        if machine.reach is Reach.BLANK:
             self._were_blank.add(node)
-            self._still_blank.add(node)
-        return is_blank
+            self._still_blank[node] = machine
+        return machine.reach is Reach.BLANK
 
     def etcd(self) -> Etcd:
         return ask_etcd(self._talosctl, self._control_planes()) if self._talosctl else Etcd()
@@ -98,7 +100,7 @@ class Observer:
     def everything(self, also: Collection[str] = ()) -> Observation:
         """Also asks each machine of which neither the record nor Kubernetes says enough."""
         seen, also = self.health(), {*also, *self._suspects}
-        blank, self._still_blank = self._still_blank, set()
+        blank, self._still_blank = self._still_blank, {}
 
         def has_its_image(node: Node) -> bool:
             kubelet = seen.kubelet(node.name)
@@ -124,7 +126,7 @@ class Observer:
 
         def ask(node: Node) -> Machine:
             if node in blank:
-                return self._not_running(node, is_known_blank=True)
+                return blank[node]
             is_suspect = node.name in also or self.record.may_differ(node, self.wanted)
             if not is_suspect and has_just_joined(node):
                 return Machine(Reach.RUNNING, self.wanted.talos)
@@ -181,13 +183,15 @@ class Observer:
                 return self._running(self._talosctl, node, is_suspect, seen)
         return self._not_running(node)
 
-    def _not_running(self, node: Node, is_known_blank: bool = False) -> Machine:
+    def _not_running(self, node: Node) -> Machine:
         if self._talosctl and self.record.is_new(node) and not node.disks:
             # A hosted site has just made it to order, so there is nothing to hold it to.
-            is_blank = is_known_blank or self._talosctl.in_maintenance(node.boots_at)
+            is_blank = self._talosctl.in_maintenance(node.boots_at)
             return Machine(Reach.BLANK if is_blank else Reach.SILENT)
         with suppress(CallFailed):
-            hardware = Inventory.ask(node.boots_at, brief=True, partitions=node.has_layout)
+            hardware = Inventory.ask(
+                node.boots_at, brief=True, partitions=node.has_layout, cards=bool(node.cards)
+            )
             return Machine(Reach.BLANK, hardware=hardware)
         return Machine(Reach.SILENT)
 

@@ -66,6 +66,7 @@ class Inventory:
         talosctl: Talosctl | None = None,
         brief: bool = False,
         partitions: bool = False,
+        cards: bool = True,
     ) -> "Inventory":
         """With no client, it asks a machine in maintenance mode. Raises `CallFailed`.
 
@@ -89,7 +90,7 @@ class Inventory:
         return cls(
             version,
             arch,
-            _cards(get),
+            _cards(get) if cards else (),
             disks_in(get("disks")),
             tuple(
                 route["gateway"]
