@@ -232,6 +232,17 @@ def test_a_mistake_in_a_node_that_the_program_built_is_named(program, told):
     assert told in refusal(program)
 
 
+@pytest.mark.parametrize("patch", [{"debug": "hunter2"}, {"machine": {"misspelt": "hunter2"}}])
+def test_a_patch_that_talosctl_refuses_in_a_run_is_not_quoted(patch):
+    def program():
+        settings = {"configuration": "version: v1alpha1", "patches": [patch], "by_roster": True}
+        return own_node(**settings).configuration
+
+    told = refusal(program)
+    assert told.startswith("Cannot generate the configuration of the node east-w1: ")
+    assert "hunter2" not in told
+
+
 def test_an_autoscaled_pool_takes_a_kind_that_is_newer_than_the_providers_talos():
     sysctls = {"apiVersion": "v1alpha1", "kind": "SysctlConfig", "params": {"vm.swappiness": "1"}}
     changes = {"cluster.talosVersion": "v1.14.0", "pools.burst.patches": [sysctls]}

@@ -54,7 +54,8 @@ def test_a_node_takes_at_most_six_resources_and_its_removal_changes_no_other(sec
     changed = {
         one.kind for label, one in fewer.resources.items() if one.inputs != graph[label].inputs
     }
-    assert changed <= {"Intent", "Roster", "Kubeconfig", "HetznerPreflight", "Release"}
+    # The safeguard lists the user's own machines, for `destroy` to reach.
+    assert changed <= {"Intent", "Roster", "Kubeconfig", "HetznerPreflight", "Release", "Safeguard"}
 
 
 def test_destroy_is_refused_before_anything_goes(graph):

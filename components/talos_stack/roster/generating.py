@@ -6,7 +6,9 @@ from typing import Any
 
 import pulumi
 
+from talos_stack.documents import leaves
 from talos_stack.errors import StackError
+from talos_stack.masking import masked_refusal
 
 
 def generated(
@@ -17,8 +19,10 @@ def generated(
             # The program goes on registering resources while `talosctl` runs.
             return await asyncio.to_thread(generate, *known)
         except StackError as error:
+            # `talosctl` quotes the patch that it refuses, and we cannot tell its secrets here.
+            said = masked_refusal(str(error), [text for _, text in leaves(known)])
             raise pulumi.RunError(
-                f"Cannot generate the configuration of {subject}: {error}\n"
+                f"Cannot generate the configuration of {subject}: {said}\n"
                 "    Fix: run `talos-stack check`, and see that `talosctl` is as new as the nodes."
             ) from None
 
