@@ -23,6 +23,7 @@ lint: .venv/installed
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/mypy examples/proxmox/__main__.py
 	$(BIN)/lint-imports --no-logo
 
 test: lint

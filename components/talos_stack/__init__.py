@@ -39,6 +39,7 @@ if TYPE_CHECKING:
     from talos_stack.sites.floating_ip import FloatingIp as FloatingIp
     from talos_stack.sites.hetzner.addresses import HetznerFloatingIp as HetznerFloatingIp
     from talos_stack.sites.hetzner.addresses import HetznerLoadBalancer as HetznerLoadBalancer
+    from talos_stack.sites.program.images import BootImages as BootImages
     from talos_stack.spec import ClusterSpec as ClusterSpec
     from talos_stack.talos.node import BgpNeighbor as BgpNeighbor
     from talos_stack.talos.node import Machine as Machine

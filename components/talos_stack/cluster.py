@@ -1,5 +1,6 @@
 """The whole cluster, from top to bottom. Order is the dependency graph and nothing else."""
 
+from collections.abc import Mapping
 from typing import Any, overload
 
 import pulumi
@@ -9,6 +10,7 @@ from talos_stack.component import Component
 from talos_stack.dns.resources import Dns
 from talos_stack.documents import present
 from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.packing import packed
 from talos_stack.parallelism import warn_of_a_queue
 from talos_stack.platform import Platform
 from talos_stack.receipt import Receipt
@@ -18,29 +20,41 @@ from talos_stack.roster.preflight import UNPROTECTED, preflight
 from talos_stack.safeguard import DataGuard, Safeguard
 from talos_stack.secrets import Secrets
 from talos_stack.settings.stack import StackSettings
-from talos_stack.sites.base import site_of
+from talos_stack.sites.base import check_given, site_of
 from talos_stack.spec import ClusterSpec
 from talos_stack.talos.image import ImageFactory
+from talos_stack.talos.node import Machine
 
 Options = pulumi.ResourceOptions | None
+Machines = Mapping[str, Machine] | None
 
 
 class Cluster(Component):
     """Addresses, machines, DNS, Talos and the platform of one stack."""
 
     @overload
-    def __init__(self, name: str, settings: ClusterSpec, opts: Options = None) -> None: ...
+    def __init__(
+        self, name: str, settings: ClusterSpec, opts: Options = None, *, machines: Machines = None
+    ) -> None: ...
 
     @overload
-    def __init__(self, stack: StackSettings, secrets: Secrets, opts: Options = None) -> None:
+    def __init__(
+        self,
+        stack: StackSettings,
+        secrets: Secrets,
+        opts: Options = None,
+        *,
+        machines: Machines = None,
+    ) -> None:
         """For a program with one cluster. Its resources' names get no prefix."""
 
-    def __init__(self, *arguments: Any, **named: Any) -> None:
+    def __init__(self, *arguments: Any, machines: Machines = None, **named: Any) -> None:
         is_named = "name" in named or any(isinstance(one, str) for one in arguments)
         name, prefix, spec, opts = (_named if is_named else _nameless)(*arguments, **named)
         secrets, stack = spec.secrets, spec.stack.with_secrets(spec.secrets)
 
         # Everything that can refuse the run does so before the first resource exists.
+        check_given(stack, machines or {})
         site, platform = site_of(stack), PlatformRendering(stack)
         history = History.of_this_stack().of_cluster(stack.name, prefix)
         checked = preflight(spec, history, platform)
@@ -53,12 +67,13 @@ class Cluster(Component):
             checked.plan.dns_secrets,
             self.after(),
             is_frozen=checked.only_unprotects,
+            source=_source(spec),
         )
         factory = ImageFactory(self.after())
 
         self.site = site(stack, secrets, factory, history, self.after())
         self.addresses = self.site.addresses
-        self.machines = {node.name: self.site.machine(node) for node in stack.nodes}
+        self.machines = self.site.machines(machines or {})
 
         self.dns = Dns(stack.dns, secrets, history.every, self.after())
         if stack.dns:
@@ -81,8 +96,11 @@ class Cluster(Component):
         resolver = Resolver(self.addresses, secrets, facts)
         self.platform = Platform(platform, self.talos, resolver, checked, self.after())
 
-        kubeconfig = {"kubeconfig": self.talos.kubeconfig}
-        receipt = Receipt(checked.receipt | kubeconfig, [self.platform], self.after())
+        reached = checked.receipt | {"kubeconfig": self.talos.kubeconfig}
+        if stack.written is not None:
+            # The program may export them under any name, or not at all.
+            reached["outputs"] = pulumi.Output.secret(self.outputs)
+        receipt = Receipt(reached, [self.platform], self.after())
         everything += self.platform, receipt
         Safeguard(stack, self.talos.way_to_reset, everything, self.after())
         self.register_outputs({"apiEndpoint": self.talos.endpoint, "urls": self.platform.urls})
@@ -120,6 +138,14 @@ class Cluster(Component):
         """Publish `outputs` as the stack's own, where the command line looks for them."""
         for name, value in self.outputs.items():
             pulumi.export(name, value)
+
+
+def _source(spec: ClusterSpec) -> pulumi.Output[str] | None:
+    """What the commands read in place of a stack file and its configuration."""
+    if (sections := spec.stack.written) is None:
+        return None
+    secrets = pulumi.Output.secret(dict(spec.secrets))
+    return secrets.apply(lambda known: packed({"sections": sections, "secrets": known}))
 
 
 _Arguments = tuple[str, str, ClusterSpec, Options]

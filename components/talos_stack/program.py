@@ -86,7 +86,12 @@ def _checked(
     for warning in reading.problems:
         pulumi.log.warn(warning.message)
     wanted = {one.key: secrets[key] for key, one in stack.secrets().items() if key in secrets}
-    return ClusterSpec(stack, StackSecrets(wanted))
+    spec = ClusterSpec(stack, StackSecrets(wanted))
+    if stack.site.takes_machines:
+        from talos_stack.roster.preflight import refuse_early
+
+        refuse_early(spec)
+    return spec
 
 
 def _decoded(text: str) -> Any:

@@ -11,7 +11,7 @@ from talos_stack.errors import StackError
 
 class ReceiptProvider(Provider):
     ignored = ("kubeconfig", "refreshMissedApi")
-    secret = ("kubeconfig", "objects")
+    secret = ("kubeconfig", "objects", "outputs")
 
     def converge(self, olds: Props | None, news: Props) -> None:
         if not olds or olds["objects"] == news["objects"]:

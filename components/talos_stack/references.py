@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Literal, Self
 
+MACHINE_ID = "machineId"
+"""The fact that holds a `Machine`'s `id`."""
+
 
 @dataclass(frozen=True)
 class Reference:

@@ -87,6 +87,7 @@ SITES = Registry(
         "equinix-metal": "equinix.settings:EquinixSettings",
         "hetzner": "hetzner.settings:HetznerSettings",
         "own-machines": "own_machines.settings:OwnMachinesSettings",
+        "program": "program.settings:ProgramSettings",
     },
 )
 DNS_PROVIDERS = Registry(

@@ -50,7 +50,7 @@ class Safeguard(Resource, name="Safeguard", provider=SafeguardProvider):
 
 class DataGuardProvider(Provider):
     # A digest among them is also of the secrets in a manifest.
-    secret = ("attempts",)
+    secret = ("attempts", "source")
 
     def check(self, _olds: Props, _news: Props) -> pulumi.dynamic.CheckResult:
         """A deletion has no inputs, so its secrets come this way. They stay out of the state."""
@@ -60,7 +60,10 @@ class DataGuardProvider(Provider):
 
 
 class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
-    """Records, before anything changes, which add-ons hold data and which edits are tried."""
+    """Records, before anything changes, which add-ons hold data and which edits are tried.
+
+    For a stack with no file, `source` holds its settings and secrets.
+    """
 
     def __init__(
         self,
@@ -69,10 +72,12 @@ class DataGuard(Resource, name="DataGuard", provider=DataGuardProvider):
         dns_secrets: Mapping[str, str],
         opts: pulumi.ResourceOptions,
         is_frozen: bool,
+        source: pulumi.Output[str] | None = None,
     ) -> None:
         kept = {key: data for key, addon in stack.platform.items() if (data := addon.kept_data)}
         props: Props = {"name": stack.name, "installed": list(stack.platform), "kept": kept}
         props |= {"attempts": pulumi.Output.secret(dict(attempts))} if attempts else {}
+        props |= {} if source is None else {"source": source}
         frozen = pulumi.ResourceOptions(ignore_changes=[*props, "attempts"] if is_frozen else None)
         props |= {"dnsSecrets": pulumi.Output.secret(dict(dns_secrets))} if dns_secrets else {}
         super().__init__(part(opts, "data"), props, opts.merge(frozen))

@@ -94,6 +94,9 @@ def test_two_clusters_share_one_program(tmp_path):
             ]
             lab.assert_was_safe()
         assert east.outputs()["west"]["apiEndpoint"] == "https://198.51.100.10:6443"
+        assert "Fix: choose one with `--cluster NAME`" in east.told("status")[1]
+        code, said = east.told("status", "--cluster", "west")
+        assert (code, "cp1 controlplane 198.51.100.11" in said) == (0, True), said
         assert "The plan" not in east.succeeds("preview", "--expect-no-changes")
 
 

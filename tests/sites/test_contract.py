@@ -5,11 +5,16 @@ import re
 import pytest
 
 from support.graph import Graph
-from support.stacks import GONE, ROOT, edited, equinix, hetzner, homelab, settings
+from support.stacks import GONE, ROOT, edited, equinix, hetzner, homelab, program_site, settings
 from talos_stack.registry import SITES
 from talos_stack.rehearsal.sites.base import SiteStandIn, stand_in_for
 
-EXAMPLES = {"equinix-metal": equinix(), "hetzner": hetzner(), "own-machines": homelab()}
+EXAMPLES = {
+    "equinix-metal": equinix(),
+    "hetzner": hetzner(),
+    "own-machines": homelab(),
+    "program": program_site({"cluster.cni": GONE}),
+}
 
 
 @pytest.fixture(scope="module", params=SITES)
@@ -69,7 +74,7 @@ def test_it_has_a_stand_in(sections):
 
 def test_nothing_else_asks_which_site_it_is():
     package = ROOT / "components/talos_stack"
-    asking = re.compile(r"(Equinix|Hetzner|OwnMachines)Settings|site\.provider (==|!=|in)")
+    asking = re.compile(r"(Equinix|Hetzner|OwnMachines|Program)Settings|site\.provider (==|!=|in)")
     outside = (
         file for file in package.rglob("*.py") if not {"sites", "registry.py"} & {*file.parts}
     )

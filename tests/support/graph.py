@@ -12,7 +12,7 @@ import pulumi
 from pulumi.runtime import mocks, rpc
 
 from support import stacks
-from talos_stack import Cluster
+from talos_stack import Cluster, Machine
 from talos_stack.documents import load_all
 from talos_stack.lifecycle.packing import unpacked
 from talos_stack.rehearsal.plugins import talos_secrets
@@ -73,6 +73,8 @@ class _World(pulumi.runtime.Mocks):
             "FloatingIp": {"ipAddress": f"203.0.113.{number}"},
             "LoadBalancer": {"ipv4": f"203.0.113.{number}"},
             "Server": {"ipv4Address": f"198.18.0.{number}"},
+            "Vm": {"address": f"192.0.2.{20 + sum(args.name.encode()) % 200}"},
+            "VmLegacy": {"networkDevices": [{"macAddress": f"bc:24:11:00:00:{number:02x}"}]},
             "RandomId": {"hex": "0123"},
             "RandomPassword": {"result": f"generated {args.name}"},
             "Intent": {"revision": 1, "departed": []},
@@ -113,6 +115,15 @@ class _Monitor(mocks.MockMonitor):
         return response
 
 
+def servers_for(nodes):
+    """Machines that a program makes with a provider of its own choice."""
+    machines = {}
+    for node in nodes:
+        server = pulumi.CustomResource("any:index:Vm", node.name, {"address": None})
+        machines[node.name] = Machine(server.address, id=server.id)
+    return machines
+
+
 class Graph:
     def __init__(self, sections=None, program=None, answers=None, secrets=None):
         world = _World(answers or {})
@@ -123,7 +134,9 @@ class Graph:
             given = {one.key: f"the {one.key}" for one in stack.secrets().values() if one.required}
             given |= secrets or {}
             self.cluster = Cluster(
-                stack, {key: pulumi.Output.secret(one) for key, one in given.items()}
+                stack,
+                {key: pulumi.Output.secret(one) for key, one in given.items()},
+                machines=servers_for(stack.nodes) if stack.site.takes_machines else None,
             )
 
         def run():

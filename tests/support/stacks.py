@@ -60,6 +60,17 @@ def lean(changes=None, control_planes=3, workers=2):
     return edited(sections, ({} if workers else {"pools.workers": GONE}) | (changes or {}))
 
 
+def program_site(changes=None, control_planes=3, workers=1):
+    """A lean cluster whose machines the program makes."""
+    sections = lean(None, control_planes, workers)
+    sections["site"] = {"provider": "program", "subnet": "192.0.2.0/24", "apiAddress": "192.0.2.10"}
+    for name, pool in sections["pools"].items():
+        nodes = [node["name"] for node in pool["nodes"]]
+        disks = {"install": "/dev/sda"}
+        sections["pools"][name] = {"role": pool["role"], "nodes": nodes, "disks": disks}
+    return edited(sections, changes)
+
+
 def hetzner(changes=None):
     return example("hetzner", changes)
 

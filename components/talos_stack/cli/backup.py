@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from talos_stack.addons.etcd_backup import EtcdBackup
-from talos_stack.cli.options import SelectedStack
+from talos_stack.cli.options import ClusterName, SelectedStack
 from talos_stack.errors import StackError
 
 
@@ -23,6 +23,7 @@ def backup(
     test: Annotated[
         bool, typer.Option("--test", help="Take none, but check a snapshot and say what it holds.")
     ] = False,
+    cluster: ClusterName = None,
 ) -> None:
     """Take an encrypted snapshot of etcd now. With no bucket set, it goes into this folder."""
     if test and to:
@@ -32,17 +33,17 @@ def backup(
     if to and to.exists():
         raise StackError(f"{to} exists already. Name another file.")
     if test:
-        _test(stack, snapshot)
+        _test(stack, cluster, snapshot)
     else:
-        _take(stack, to)
+        _take(stack, cluster, to)
 
 
-def _take(stack: str | None, to: Path | None) -> None:
+def _take(stack: str | None, cluster: str | None, to: Path | None) -> None:
     from talos_stack.operations import snapshots
     from talos_stack.operations.bucket import Bucket
     from talos_stack.operations.live import LiveStack
 
-    live = LiveStack.open(stack)
+    live = LiveStack.open(stack, cluster)
     name, content = snapshots.new_name(live), snapshots.take(live)
     if (settings := live.settings.addon(EtcdBackup)) and to is None:
         print(f"Saved {Bucket(settings, live).put(name, content)}")
@@ -52,13 +53,13 @@ def _take(stack: str | None, to: Path | None) -> None:
     print(f"Saved {file.name}")
 
 
-def _test(stack: str | None, name: str | None) -> None:
+def _test(stack: str | None, cluster: str | None, name: str | None) -> None:
     from talos_stack.cli.tables import print_table
     from talos_stack.operations import snapshots
     from talos_stack.operations.live import LiveStack
     from talos_stack.operations.snapshot_report import describe
 
-    live, now = LiveStack.open(stack), datetime.now(UTC)
+    live, now = LiveStack.open(stack, cluster), datetime.now(UTC)
     snapshot = snapshots.fetch(live, name)
     print_table(list(describe(snapshot, now)))
     print("\nThe snapshot is whole, and this stack can read it.", flush=True)

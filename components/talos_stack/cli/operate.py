@@ -4,20 +4,20 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from talos_stack.cli.options import SelectedStack
+from talos_stack.cli.options import ClusterName, SelectedStack
 from talos_stack.errors import StackError
 
 if TYPE_CHECKING:
     from talos_stack.operations.live import LiveStack
 
 
-def status(stack: SelectedStack = None) -> None:
+def status(stack: SelectedStack = None, cluster: ClusterName = None) -> None:
     """Show the nodes, etcd, certificates and what `up` would do. Exits with 1 if any is amiss."""
     from talos_stack.cli.tables import print_table
     from talos_stack.operations.live import LiveStack
     from talos_stack.operations.status import COLUMNS, survey
 
-    found = survey(LiveStack.open(stack))
+    found = survey(LiveStack.open(stack, cluster))
     print_table([COLUMNS, *found.rows])
     print()
     print_table(found.facts)
@@ -30,12 +30,13 @@ def status(stack: SelectedStack = None) -> None:
 def reboot(
     stack: SelectedStack = None,
     nodes: Annotated[list[str] | None, typer.Argument(help="The default is every node.")] = None,
+    cluster: ClusterName = None,
 ) -> None:
     """Drain and reboot nodes in turn, behind the same gates as an upgrade."""
     from talos_stack.operations.live import LiveStack
     from talos_stack.operations.reboot import rolling_reboot
 
-    with LiveStack.locked(stack, "reboot") as live:
+    with LiveStack.locked(stack, "reboot", cluster) as live:
         rolling_reboot(live, nodes or [])
     print("Each node has rebooted, and is ready again.")
 
@@ -47,6 +48,7 @@ def restore(
         typer.Argument(help="A file, or a name in the bucket. The default is the bucket's newest."),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", help="Do not ask.")] = False,
+    cluster: ClusterName = None,
 ) -> None:
     """Bring the stack back from whatever is left of it, and a snapshot of etcd."""
     from talos_stack.operations.restore import restore
@@ -55,4 +57,4 @@ def restore(
         if not yes and typer.prompt("Type the cluster's name to go on") != live.settings.name:
             raise StackError("Nothing was changed.")
 
-    restore(stack, snapshot, consent)
+    restore(stack, snapshot, consent, cluster)

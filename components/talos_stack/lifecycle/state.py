@@ -21,6 +21,8 @@ class Node:
     """Empty where it is the same as `address`."""
     machine: str = ""
     """The site's ID, which tells a machine from one in its place that got the same address."""
+    has_foreign_id: bool = False
+    """The program gave that ID, so a cloud controller's providerID need not end in it."""
     pool: str = ""
     max_unavailable: int = 1
     installer: str = ""
@@ -58,7 +60,8 @@ class Node:
 
     def is_named_wrongly_by(self, provider_id: str) -> bool:
         """Whether a Node with this ID is that of an earlier machine."""
-        return bool(self.machine and provider_id) and not provider_id.endswith(f"/{self.machine}")
+        can_tell = bool(self.machine and provider_id) and not self.has_foreign_id
+        return can_tell and not provider_id.endswith(f"/{self.machine}")
 
     @property
     def boots_at(self) -> str:
@@ -169,5 +172,9 @@ class Record:
     def may_install(self, node: Node) -> bool:
         """A boot address may be another machine's by now, unless the user has just named it."""
         before = self.node(node.name)
-        is_pointed_at = not before or before.is_blank or before.boots_at != node.boots_at
+        is_pointed_at = (
+            not before
+            or before.is_blank
+            or (before.boots_at, before.machine) != (node.boots_at, node.machine)
+        )
         return node.boots_at == node.address or is_pointed_at

@@ -11,6 +11,7 @@ from pydantic_core import from_json, to_json
 from talos_stack.errors import StackError
 from talos_stack.lifecycle.packing import unpack
 from talos_stack.lifecycle.state import FORMAT, ClusterState, Node, Record, Store
+from talos_stack.references import MACHINE_ID
 from talos_stack.settings.values import Version
 
 Props = Mapping[str, Any]
@@ -29,7 +30,9 @@ def _adapter() -> TypeAdapter[ClusterState]:
 
 def as_text(state: ClusterState) -> str:
     """Without what a site gives, which stands beside it since a preview may not know it."""
-    nodes = tuple(replace(node, address="", machine="") for node in state.nodes)
+    nodes = tuple(
+        replace(node, address="", machine="", has_foreign_id=False) for node in state.nodes
+    )
     fields = _adapter().dump_python(replace(state, nodes=nodes), mode="json", exclude_defaults=True)
     body = to_json(_with_stored_keys(fields)).decode()
     return f'{{"format":{state.format},{body[1:]}'
@@ -77,11 +80,16 @@ def with_machines(
             node,
             address=node.address or addresses.get(node.name, ""),
             boot_address=node.boot_address or facts.get(node.name, {}).get(BOOT_ADDRESS, ""),
-            machine=facts.get(node.name, {}).get("serverId", ""),
+            machine=_machine_in(facts.get(node.name, {})),
+            has_foreign_id=MACHINE_ID in facts.get(node.name, {}),
         )
         for node in state.nodes
     )
     return replace(state, nodes=tuple(nodes))
+
+
+def _machine_in(facts: Props) -> str:
+    return str(facts.get(MACHINE_ID) or facts.get("serverId", ""))
 
 
 def facts_in(props: Props) -> Mapping[str, Props]:

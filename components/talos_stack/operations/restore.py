@@ -24,8 +24,10 @@ Consent = Callable[[LiveStack], None]
 """Asks the user, and raises unless the answer is yes."""
 
 
-def restore(stack: str | None, source: str | None, consent: Consent) -> None:
-    with LiveStack.locked(stack, "restore") as live:
+def restore(
+    stack: str | None, source: str | None, consent: Consent, cluster: str | None = None
+) -> None:
+    with LiveStack.locked(stack, "restore", cluster) as live:
         snapshot, attempt = _attempt(live, source)
         found = survey(live, Assignment(live.settings.name, attempt, Part.NODES))
         recovery = _what_is_left(live, found, attempt, snapshot)
@@ -51,14 +53,14 @@ def restore(stack: str | None, source: str | None, consent: Consent) -> None:
     with nodes.carrying(snapshot) as assignment:
         run_part(live, assignment, found.targets)
     for addon in restore_volumes.updated_first(snapshot, live.settings):
-        bring_up(LiveStack.open(live.name), nodes, addon)
+        bring_up(live.reopened(), nodes, addon)
     outcomes = restore_volumes.bring_back(live, snapshot, frozenset(nodes.restore.rebuilt))
     try:
         run_part(live, replace(nodes, part=Part.REST))
     finally:
         if outcomes:
             _show("The volumes:", outcomes)
-    _report(LiveStack.open(live.name), snapshot)
+    _report(live.reopened(), snapshot)
 
 
 def _attempt(live: LiveStack, source: str | None) -> tuple[Snapshot, Restore]:

@@ -18,8 +18,11 @@ from talos_stack.lifecycle.platform.recorded import PARTS, PLATFORM
 from talos_stack.lifecycle.recovery.restore import Assignment, Part
 from talos_stack.operations.live import LiveStack
 from talos_stack.parallelism import room_for
+from talos_stack.settings.problems import some
+from talos_stack.sites.base import PROVIDERS
 
 _SITE, _ADDRESS = "talos-stack:sites:Site$", "talos-stack:sites:FloatingIp$"
+_IMAGES = "talos-stack:talos:BootImages"
 # What the nodes need. The provider is among it, since the next refresh uses its kubeconfig.
 _BELOW_THE_PLATFORM = (
     _SITE,
@@ -45,7 +48,9 @@ class Survey:
 
 
 def survey(live: LiveStack, assignment: Assignment) -> Survey:
-    targets = [*(f"**{part}**" for part in _BELOW_THE_PLATFORM), *_needed_by_the_roster(live)]
+    prefix, recorded = live.history.prefix, {found["urn"]: found for found in live.resources}
+    ours = [f"**{part}**" for part in _BELOW_THE_PLATFORM]
+    targets = [*ours, *_needed_by_the_roster(recorded, prefix), *_possible_machines(live)]
     flags = "--json", "--refresh", "--show-sames", *_flags(live, targets)
     done = run_pulumi("preview", *flags, environment=_environment(assignment))
     preview = json.loads(done.stdout or "{}")
@@ -53,22 +58,25 @@ def survey(live: LiveStack, assignment: Assignment) -> Survey:
         said = (found["message"] for found in preview.get("diagnostics", ()))
         told = re.sub(r"<\{%[^%]*%\}>", "", "".join(dict.fromkeys(said)) + done.stderr).strip()
         raise StackError(f"The preview of the machines failed, so nothing was changed:\n{told}")
-    steps, prefix = preview["steps"], live.history.prefix
+    steps = preview["steps"]
     (intent,) = {
         step["urn"]: step["newState"]["inputs"]
         for step in steps
         if step["urn"].endswith(f"{DYNAMIC}Intent::{prefix}intent") and "newState" in step
     }.values()
     addresses = {name: node["address"] for name, node in intent["nodes"].items()}
+    _check_nodes(live, addresses)
+    planned = {step["urn"]: step["newState"] for step in steps if "newState" in step}
+    needed = _needed_by_the_roster(planned, prefix)
+    steps = [step for step in steps if step["urn"] in needed or _is_below(step["urn"], prefix)]
     made: dict[str, list[str]] = {}
     lost = []
-    for types, name in _creations(steps):
+    for types, name in _creations(steps, needed):
         made.setdefault(types.rpartition(":")[2], []).append(name.removeprefix(prefix))
         if _ADDRESS in types and name.removeprefix(prefix) in live.outputs["addresses"]:
             lost.append(name.removeprefix(prefix))
     deleted = {step["urn"] for step in steps if step["op"] == "delete"}
-    recorded = {resource["urn"] for resource in live.resources}
-    known = {step["urn"] for step in steps if _is_among(step["urn"], targets)}
+    known = {step["urn"] for step in steps}
     return Survey(
         {name: "" if address == UNKNOWN else address for name, address in addresses.items()},
         made,
@@ -93,8 +101,8 @@ def run_part(live: LiveStack, assignment: Assignment, targets: Collection[str] =
         signal.signal(signal.SIGINT, earlier)
     if engine.returncode:
         raise StackError(
-            f"The restore has stopped. Fix: mend any error above, and run `talos-stack restore -s "
-            f"{live.name}` again. It goes on from here."
+            f"The restore has stopped. Fix: mend any error above, and run `talos-stack restore "
+            f"{live.selection}` again. It goes on from here."
         )
 
 
@@ -106,7 +114,9 @@ def bring_up(live: LiveStack, assignment: Assignment, addon: str) -> None:
     def is_part(urn: str) -> bool:
         return bool(urn) and (urn.endswith(component) or is_part(parents.get(urn, "")))
 
-    needed = _with_dependencies(live, filter(is_part, parents))
+    needed = _with_dependencies(
+        {found["urn"]: found for found in live.resources}, filter(is_part, parents)
+    )
     # With no target, the run would touch everything.
     if targets := [urn for urn in needed if PLATFORM in urn]:
         run_part(live, replace(assignment, part=Part.STORAGE), targets)
@@ -122,31 +132,60 @@ def _environment(assignment: Assignment) -> dict[str, str]:
     return {**os.environ, "PULUMI_K8S_SKIP_UPDATE_UNREACHABLE": "true", **assignment.environment}
 
 
-def _is_among(urn: str, targets: Collection[str]) -> bool:
-    return urn in targets or any(part in urn for part in _BELOW_THE_PLATFORM)
+def _check_nodes(live: LiveStack, nodes: Collection[str]) -> None:
+    if differing := sorted({node.name for node in live.settings.nodes} ^ set(nodes)):
+        raise StackError(
+            f"The program's nodes differ in {some(differing)} from those of its last `pulumi up`, "
+            "so nothing was changed. Fix: take that edit back until the restore has finished."
+        )
 
 
-def _creations(steps: list[Document]) -> Iterator[tuple[str, str]]:
-    """The types and the name of each resource that a site's own provider would make."""
+def _is_below(urn: str, prefix: str) -> bool:
+    """Whether it is a provider, or a part of this cluster that its nodes need."""
+    _, _, types, name = urn.split("::", 3)
+    is_of_this_cluster = name.startswith(prefix) or "pulumi:providers:" in types
+    return is_of_this_cluster and any(part in types for part in _BELOW_THE_PLATFORM)
+
+
+def _creations(steps: list[Document], needed: Collection[str]) -> Iterator[tuple[str, str]]:
+    """The types and the name of each resource that a site or the program would order."""
     for step in steps:
         _, _, types, name = step["urn"].split("::", 3)
         is_of_a_site = (_SITE in types or _ADDRESS in types) and DYNAMIC not in types
-        if step["op"] == "create" and is_of_a_site and dig(step, "newState.custom"):
+        is_ordered = (
+            step["op"] in ("create", "replace")
+            if step["urn"] in needed
+            else (is_of_a_site and step["op"] == "create")
+        )
+        if is_ordered and dig(step, "newState.custom"):
             yield types, name
 
 
-def _needed_by_the_roster(live: LiveStack) -> set[str]:
+def _needed_by_the_roster(resources: Mapping[str, Document], prefix: str) -> set[str]:
     """The resources of a program's own that its nodes depend on, such as their machines."""
-    roster = f"{DYNAMIC}Roster::{live.history.prefix}roster"
-    urns = (resource["urn"] for resource in live.resources)
-    needed = _with_dependencies(live, (urn for urn in urns if urn.endswith(roster)))
-    return {urn for urn in needed if "talos-stack:" not in urn.split("::")[2]}
+    rosters = (urn for urn in resources if urn.endswith(f"{DYNAMIC}Roster::{prefix}roster"))
+    types = {urn: urn.split("::")[2] for urn in _with_dependencies(resources, rosters)}
+    return {urn for urn, kind in types.items() if "talos-stack:" not in kind or _IMAGES in kind}
 
 
-def _with_dependencies(live: LiveStack, urns: Iterable[str]) -> set[str]:
-    needs = {resource["urn"]: resource.get("dependencies") or () for resource in live.resources}
+def _possible_machines(live: LiveStack) -> list[str]:
+    """Patterns for all that the program makes with its machines' providers.
+
+    A refresh drops a lost machine from the state, and from what the roster depends on. Only a
+    preview that may make it can then show that the roster needs it.
+    """
+    packages = dig(live.history.every(PROVIDERS), "providers.packages", ())
+    components = (
+        found["urn"].split("::")[2] for found in live.resources if not found.get("custom")
+    )
+    parents = {"", *(f"{types}$" for types in components if "talos-stack:" not in types)}
+    return sorted(f"**::{parent}{package}:*:*::**" for parent in parents for package in packages)
+
+
+def _with_dependencies(resources: Mapping[str, Document], urns: Iterable[str]) -> set[str]:
     found, unseen = set[str](), set(urns)
     while unseen:
         found |= unseen
-        unseen = {needed for urn in unseen for needed in needs.get(urn, ())} - found
+        needs = (dig(resources, (urn, "dependencies")) or () for urn in unseen)
+        unseen = {needed for each in needs for needed in each} - found
     return found

@@ -164,6 +164,8 @@ class Lab:
         admins = [one for one in stack.cluster.admin_cidrs if isinstance(one, IPv4Network)]
         self.fleet = Fleet(self.steps, admins[0].network_address if admins else _ANY_ADMIN)
         site = self.site = stand_in_for(stack.site)(self.fleet, self.project.settings, self.secrets)
+        if site.program:
+            (folder / "__main__.py").write_text(site.program)
         self.fleet.site_defects, self.fleet.look_around = site.defects, self._look_around
         self.fleet.far_peers, self.fleet.screen = site.far_peers, site.screen
         self.fleet.pod_network = lambda: self.project.settings().cni

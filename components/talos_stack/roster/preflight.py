@@ -19,7 +19,7 @@ from talos_stack.lifecycle.platform import recorded
 from talos_stack.lifecycle.platform.wanted import next_attempts, objects_digest
 from talos_stack.lifecycle.recovery.restore import Assignment, Part
 from talos_stack.lifecycle.stack_plan import StackPlan, clear_the_way, plan_stack
-from talos_stack.roster.announcing import announce
+from talos_stack.roster.announcing import announce, refuse
 from talos_stack.roster.own_releases import OwnReleases
 from talos_stack.secrets import StackSecrets
 from talos_stack.settings.stack import full_key
@@ -72,13 +72,37 @@ def _configured(key: str) -> str | None:
     return secret
 
 
+def _secret_texts(spec: ClusterSpec, history: History) -> dict[str, str]:
+    # A secret that is an Output counts as unchanged here. The roster compares the real values.
+    texts = dict(history.roster.get("secrets", {}))
+    return texts | (spec.secrets.texts if isinstance(spec.secrets, StackSecrets) else {})
+
+
+def refuse_early(spec: ClusterSpec) -> None:
+    """Raises each refusal as the settings are read, for a program that makes its own machines.
+
+    Pulumi may replace such a machine as soon as it is declared, which is before `Cluster` plans.
+    """
+    stack = spec.stack
+    history = History.of_this_stack().of_cluster(stack.name, f"{stack.name}-")
+    # A `TalosCluster` by itself has no guard. Its nodes may bring patches that are not known yet.
+    is_whole = history.roster and history.dynamic("DataGuard", "data")
+    if not is_whole or Assignment.of_this_run(stack.name):
+        return
+    secret = _secret_texts(spec, history).get
+    forecast = Forecast(Rendering(stack), history, secret)
+    if not stack.cluster.deletion_protection and _is_dead_and_protected(forecast, history):
+        return
+    platform = PlatformRendering(stack)
+    attempts = next_attempts(platform, history, secret, set())
+    refuse(plan_stack(forecast, history, platform, attempts, _configured))
+
+
 def preflight(
     spec: ClusterSpec, history: History, platform: PlatformRendering | None = None
 ) -> Checked:
     """Shows the plan, or raises."""
-    # A secret that is an Output counts as unchanged here. The roster compares the real values.
-    texts = dict(history.roster.get("secrets", {}))
-    texts |= spec.secrets.texts if isinstance(spec.secrets, StackSecrets) else {}
+    texts = _secret_texts(spec, history)
     checked = Checked(Rendering(spec.stack), history, Assignment.of_this_run(spec.stack.name))
     try:
         checked = _planned(checked, platform, texts.get)

@@ -30,13 +30,16 @@ def create(folder: Path, name: str, site: str) -> list[Path]:
     require_new(folder, name)
     # Each new stack's example addresses differ from those of the stacks before it.
     number = 10 + len(stack_file.stacks_in(folder)) % 240
-    own = files(SITES[site].__module__.rpartition(".")[0]) / "scaffold.yaml"
+    package = files(SITES[site].__module__.rpartition(".")[0])
+    own = package / "scaffold.yaml"
     if not own.is_file():
         raise StackError(f"The site {site} has no scaffold.yaml. Fix: write the file yourself.")
     parts = (files(__name__) / "head.yaml", own, files(__name__) / "tail.yaml")
     template = Template("".join(part.read_text() for part in parts))
     text = template.safe_substitute(name=name, number=number)
-    return write(folder, name, text, _workflow(folder), SITES[site].extra)
+    program = package / "main.txt"
+    main = program.read_text() if program.is_file() else None
+    return write(folder, name, text, _workflow(folder), SITES[site].extra, main)
 
 
 def require_new(folder: Path, name: str) -> None:
@@ -49,12 +52,17 @@ def require_new(folder: Path, name: str) -> None:
 
 
 def write(
-    folder: Path, name: str, text: str, others: Mapping[str, str], extra: str | None = None
+    folder: Path,
+    name: str,
+    text: str,
+    others: Mapping[str, str],
+    extra: str | None = None,
+    main: str | None = None,
 ) -> list[Path]:
     """Writes the stack file, the other files and the project's, where they do not exist."""
     contents = {stack_file.path_of(name, folder).name: text, **others, SCHEMA: schema_text()}
     if not (folder / "Pulumi.yaml").exists():
-        contents |= _project(folder, extra)
+        contents |= _project(folder, extra, main)
     missing = {folder / file: one for file, one in contents.items() if not (folder / file).exists()}
     for file in missing:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -74,7 +82,7 @@ def _workflow(folder: Path) -> dict[str, str]:
     return {} if any((folder / file).exists() for file in ("Pulumi.yaml", *found)) else found
 
 
-def _project(folder: Path, extra: str | None) -> dict[str, str]:
+def _project(folder: Path, extra: str | None, main: str | None) -> dict[str, str]:
     if (folder / "__main__.py").exists():
         raise StackError("This folder has a __main__.py of its own. Run this in an empty one.")
     environment, here = Path(sys.prefix).resolve(), folder.resolve()
@@ -85,7 +93,7 @@ def _project(folder: Path, extra: str | None) -> dict[str, str]:
     extras = f"{extra},rehearsal" if extra else "rehearsal"
     return {
         "Pulumi.yaml": f"name: talos-stack\nruntime: {runtime}\n",
-        "__main__.py": (files(__name__) / "main.txt").read_text(),
+        "__main__.py": main or (files(__name__) / "main.txt").read_text(),
         "requirements.txt": f"{_requirement(extras)}\n",
         ".gitignore": ".venv/\n__pycache__/\n*.snap.age\nkubeconfig\nsecrets.yaml\ntalosconfig\n",
     }

@@ -80,6 +80,9 @@ class Settings(BaseModel):
         validate_by_name=True,
     )
 
+    # A slot, since a field or a private attribute would count in comparisons.
+    __slots__ = ("_arguments",)
+
     switches: ClassVar[tuple[str, ...]] = ()
     """Keys for which `false` means the same as leaving them out."""
 
@@ -123,11 +126,19 @@ class Settings(BaseModel):
             if key not in known or not (value is None or (value is False and key in cls.switches))
         }
         try:
-            return handler(data)
+            model = handler(data)
         except ValidationError:
             if info.context != SALVAGE:
                 raise
             return cls._salvage(data)
+        object.__setattr__(model, "_arguments", data)
+        return model
+
+    def as_given(self) -> dict[str, Any]:
+        """What it was made from. A copy has only the values that were read from that."""
+        with suppress(AttributeError):
+            return dict(object.__getattribute__(self, "_arguments"))
+        return {name: getattr(self, name) for name in self.model_fields_set}
 
     @classmethod
     def _salvage(cls, data: dict[str, Any]) -> Self:

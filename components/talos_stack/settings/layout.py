@@ -23,6 +23,7 @@ class Layout(Settings):
 
     _given_secrets: frozenset[str] = PrivateAttr(frozenset())
     _node_patches: Mapping[str, tuple[Patch, ...]] = PrivateAttr({})
+    _written: Document | None = PrivateAttr(None)
 
     @property
     def name(self) -> str:
@@ -88,6 +89,17 @@ class Layout(Settings):
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         copy = self.model_construct(self.model_fields_set, **fields)
         copy._given_secrets, copy._node_patches = self._given_secrets, by_hostname
+        copy._written = self._written
+        return copy
+
+    @property
+    def written(self) -> Document | None:
+        """The sections of a stack that has no file, as a stack file would hold them."""
+        return self._written
+
+    def with_written(self, sections: Document) -> Self:
+        copy = self.model_copy()
+        copy._written = sections
         return copy
 
     def has_secret(self, key: str) -> bool:

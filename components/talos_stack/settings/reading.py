@@ -22,6 +22,7 @@ from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.stack import NAMESPACE, Addons, StackSettings, full_key, short_key
 from talos_stack.settings.values import Name
 from talos_stack.settings.values_files import unread_documents
+from talos_stack.settings.written import as_written
 
 _PROVIDERS = {"site": SITES, "dns": DNS_PROVIDERS}
 
@@ -36,6 +37,8 @@ class StackConfig:
     secret_keys: frozenset[str] = frozenset()
     """The full keys that are, or that contain, an encrypted value."""
     has_file: bool = True
+    is_recorded: bool = False
+    """It comes from the state, where a settings object's keys may be in snake_case."""
 
     @property
     def file_name(self) -> str:
@@ -70,6 +73,7 @@ def read(config: StackConfig) -> Reading:
         for name in StackSettings.fields_by_key()
         if (value := config.values.get(full_key(name))) not in (None, "")
     }
+    given = dict(sections)
     if problem := too_many_nodes(sections.get("pools")):
         return Reading(config.file_name, [problem])
     if _setting(sections, "cluster", "name") is None:
@@ -87,7 +91,7 @@ def read(config: StackConfig) -> Reading:
         key for key in StackSettings.fields_by_key() if full_key(key) in config.secret_keys
     }
     try:
-        stack = model.model_validate(sections, by_name=False)
+        stack = model.model_validate(sections, by_name=config.is_recorded)
     except ValidationError as failure:
         problems += [one for one in explain(model, failure) if one.key not in reported]
         stack = model.model_validate(sections, by_name=False, context=SALVAGE)
@@ -97,6 +101,8 @@ def read(config: StackConfig) -> Reading:
     problems += [*_top_level(config, stack.secrets()), *broken_rules(stack)]
     problems += while_valid(_turned_off, sections, stack)
     problems += unread_documents(sections)
+    if not config.has_file:
+        stack = stack.with_written(as_written(given))
     return Reading(
         config.file_name, problems, stack.with_secrets(map(short_key, config.secret_keys))
     )

@@ -44,6 +44,8 @@ class SiteSettings(Settings):
     has_data_disks: ClassVar[bool] = True
     keeps_machines: ClassVar[bool] = False
     """Whether the machines outlive the stack, so that `destroy` must reset them."""
+    takes_machines: ClassVar[bool] = False
+    """Whether the program makes the machines, and gives them to `Cluster`."""
 
     steps: ClassVar[Mapping[str, list[str]]] = {"addresses": [], "machines": ["Talos image"]}
     """For `talos-stack graph`: what the site does, each with what it waits for."""

@@ -12,10 +12,14 @@ from talos_stack.component import Component, part
 from talos_stack.lifecycle.history import History
 from talos_stack.secrets import Secrets
 from talos_stack.settings.pools import Node
+from talos_stack.settings.problems import some
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.floating_ip import AddressSource, FloatingIp
 from talos_stack.talos.image import ImageFactory
 from talos_stack.talos.node import Machine
+
+PROVIDERS = "talos-stack:sites:MachineProviders"
+"""The component that records with which providers a program makes its machines."""
 
 
 @dataclass(frozen=True)
@@ -91,9 +95,43 @@ class Site(Component, ABC):
     @abstractmethod
     def machine(self, node: Node) -> Machine: ...
 
+    def machines(self, given: Mapping[str, Machine]) -> dict[str, Machine]:
+        """Only a site that `takes_machines` is given any."""
+        return {node.name: self.machine(node) for node in self.stack.nodes}
+
     def facts(self) -> Mapping[str, pulumi.Input[Any]]:
         """What its settings and add-ons refer to with `fact`. It is asked after every machine."""
         return {}
+
+
+def check_given(stack: StackSettings, machines: Mapping[str, Machine]) -> None:
+    """Raises unless the program has given exactly the machines that the site expects."""
+    if not stack.site.takes_machines:
+        if machines:
+            raise pulumi.RunError(
+                f"site.provider = {stack.site.provider}: takes no `machines` from the program. "
+                "Fix: leave them out, or set site.provider to `program`."
+            )
+        return
+    names, problems = [node.name for node in stack.nodes], []
+    if missing := [name for name in names if name not in machines]:
+        problems.append(
+            f"machines: has no machine for {some(missing)}. Fix: give `Cluster` a `Machine` for "
+            "each node. To remove a node, take it out of its pool too."
+        )
+    if surplus := sorted(machines.keys() - set(names)):
+        problems.append(
+            f"machines: has {some(surplus)}, which no pool names. Fix: add each to a pool's "
+            "`nodes`, or leave its machine out."
+        )
+    problems += (
+        f"machines[{name!r}]: is a {type(machine).__name__}, and not a `Machine`. "
+        "Fix: write `Machine(address, id=...)`."
+        for name, machine in machines.items()
+        if not isinstance(machine, Machine)
+    )
+    if problems:
+        raise pulumi.RunError("\n".join(problems))
 
 
 def site_of(stack: StackSettings) -> type[Site]:

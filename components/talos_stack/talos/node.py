@@ -8,6 +8,7 @@ from typing import Any
 import pulumi
 
 from talos_stack.documents import Document
+from talos_stack.references import MACHINE_ID
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,13 @@ class Machine:
     """What its site has learnt of it, for the references in its configuration."""
     bgp_neighbors: pulumi.Input[Sequence[BgpNeighbor]] = ()
     """Its node gets a route to each."""
+    id: pulumi.Input[str] | None = None
+    """Its provider's ID, which tells it from a machine that replaces it at the same address."""
+
+    def __post_init__(self) -> None:
+        if self.id is not None and MACHINE_ID not in self.facts:
+            identity = pulumi.Output.unsecret(pulumi.Output.from_input(self.id).apply(str))
+            object.__setattr__(self, "facts", {**self.facts, MACHINE_ID: identity})
 
     @property
     def bgp_routes(self) -> pulumi.Output[dict[str, list[Document]]]:

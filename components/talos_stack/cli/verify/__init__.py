@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from talos_stack.addons.local_path import HELPER
-from talos_stack.cli.options import SelectedStack
+from talos_stack.cli.options import ClusterName, SelectedStack
 
 
 def verify(
@@ -20,13 +20,14 @@ def verify(
         str, typer.Option(help="A name outside the cluster that pods must be able to look up.")
     ] = "kubernetes.io",
     image: Annotated[str, typer.Option(help="The BusyBox image of its pods.")] = str(HELPER),
+    cluster: ClusterName = None,
 ) -> None:
     """Try pods, network, DNS, volumes, URLs and each add-on. Exits with 1 if any part fails."""
     from talos_stack.cli.verify.report import is_passed, print_results
     from talos_stack.cli.verify.runner import Options, verify_stack
     from talos_stack.operations.live import LiveStack
 
-    live = LiveStack.open(stack)
+    live = LiveStack.open(stack, cluster)
     results = verify_stack(live, Options(timeout, outside_name, image))
     if as_json:
         checks = [asdict(result) for result in results]

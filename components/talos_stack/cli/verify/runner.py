@@ -42,7 +42,7 @@ def verify_stack(live: LiveStack, options: Options) -> list[Result]:
         try:
             nodes = api.list(Ref("v1", "Node"))
         except StackError as error:
-            hint = f"`talos-stack status -s {live.name}` asks the nodes and etcd why."
+            hint = f"`talos-stack status {live.selection}` asks the nodes and etcd why."
             return [Result(CLUSTER, "API", "failed", f"{error}. {hint}")]
         # A real kubelet always names its container runtime.
         runtimes = [dig(node, "status.nodeInfo.containerRuntimeVersion") for node in nodes]

@@ -48,7 +48,7 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
 
 def _open_to_the_internet(lab: Lab, service: Document) -> Iterator[str]:
     stack, spec = lab.project.settings(), service["spec"]
-    if stack.site.keeps_machines:
+    if stack.site.keeps_machines or not stack.site.is_public(stack):
         return
     admitted = set(spec.get("loadBalancerSourceRanges") or ["0.0.0.0/0"])
     if strangers := admitted - set(map(str, stack.cluster.admin_cidrs)):

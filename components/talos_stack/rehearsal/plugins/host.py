@@ -33,7 +33,13 @@ _LARGEST_MESSAGE = [("grpc.max_receive_message_length", 400 << 20)]
 _EXTRAS = {"command": "[hetzner]", "equinix-metal": "[equinix]", "hcloud": "[hetzner]"}
 
 
+LAB, LAB_VERSION = "lab", "1.0.0"
+"""The lab's own provider, which has no SDK."""
+
+
 def sdk_version(name: str) -> str:
+    if name == LAB:
+        return LAB_VERSION
     try:
         return version(sdk := "pulumiverse-talos" if name == "talos" else f"pulumi-{name}")
     except PackageNotFoundError:

@@ -26,6 +26,7 @@ _STAND_INS = Registry(
         "equinix-metal": "equinix:Equinix",
         "hetzner": "hetzner:Hetzner",
         "own-machines": "own_machines:OwnMachines",
+        "program": "program:ProgramMachines",
     },
 )
 
@@ -33,6 +34,8 @@ _STAND_INS = Registry(
 @dataclass(eq=False)
 class SiteStandIn(ABC):
     title: ClassVar[str]
+    program: ClassVar[str | None] = None
+    """Runs in place of the user's program, where that would call a provider that the lab lacks."""
     fleet: Fleet
     stack: Callable[[], StackSettings]
     """The stack file as it is now."""

@@ -32,14 +32,7 @@ def hardware_of(stack: StackSettings, node: Node) -> Hardware:
     if not rack.cards or (not main.managed and _leaves_its_address_to_talos(node, patches)):
         rack.selected_card({"physical": True}, besides=rack.cards)
 
-    for _, disk in node.disks.uses():
-        rack.drive(disk.path, disk.selector)
-    if node.disks.install and not node.disks.install.size:
-        # The install disk is as large as its owner's partitions say, with room for Talos.
-        sizes = filter(None, [node.disks.ephemeral_size, *node.disks.partitions.values()])
-        needed = sum(size_condition(one)[1] for one in sizes) + 10**10
-        rack.drives[0] = replace(rack.drives[0], size=max(rack.drives[0].size, needed))
-    rack.drives_for(patches)
+    rack_drives(rack, node, patches)
 
     image = node.image
     is_board = image.overlay or dig(image.schematic, "overlay")
@@ -49,6 +42,17 @@ def hardware_of(stack: StackSettings, node: Node) -> Hardware:
         uplink=_uplink(cast(OwnMachinesSettings, stack.site), node, cabled),
         arch=image.arch or ("arm64" if is_board else "amd64"),
     )
+
+
+def rack_drives(rack: Rack, node: Node, patches: Sequence[Document]) -> None:
+    for _, disk in node.disks.uses():
+        rack.drive(disk.path, disk.selector)
+    if node.disks.install and not node.disks.install.size:
+        # The install disk is as large as its owner's partitions say, with room for Talos.
+        sizes = filter(None, [node.disks.ephemeral_size, *node.disks.partitions.values()])
+        needed = sum(size_condition(one)[1] for one in sizes) + 10**10
+        rack.drives[0] = replace(rack.drives[0], size=max(rack.drives[0].size, needed))
+    rack.drives_for(patches)
 
 
 def _cards_of(interface: Attachment, rack: Rack) -> list[Card]:

@@ -11,18 +11,51 @@ from talos_stack.rehearsal.sites.own_hardware import hardware_of
 from talos_stack.rehearsal.talos.configuration import Image
 from talos_stack.rehearsal.talos.flows import Peer
 from talos_stack.rehearsal.talos.machine import Machine
+from talos_stack.sites.own_machines.network import OwnNetworkSettings
 from talos_stack.sites.own_machines.nodes import entry_of, interface_of
-from talos_stack.sites.own_machines.settings import OwnMachinesSettings
 
 _RACKING = threading.Lock()
 
 
-class OwnMachines(SiteStandIn):
-    title = "your machines"
+class OwnNetwork(SiteStandIn):
+    """The user's switches and routers."""
 
     @property
-    def _settings(self) -> OwnMachinesSettings:
-        return cast(OwnMachinesSettings, self.stack().site)
+    def _settings(self) -> OwnNetworkSettings:
+        return cast(OwnNetworkSettings, self.stack().site)
+
+    def foreign_endpoint(self) -> SplitResult | None:
+        if not self._settings.endpoint:
+            return None
+        endpoint, machines = urlsplit(self._settings.endpoint), list(self.fleet.machines)
+        own = {
+            str(self._settings.api_address),
+            *(self._settings.addresses_of(node)[0] for node in self.stack().nodes),
+            *(vip for one in machines for link in one.network.links.values() for vip in link.vips),
+        }
+        return None if endpoint.hostname in own else endpoint
+
+    def holds(self, machine: Machine, address: str) -> bool:
+        return machine.network.holds_vip(address)
+
+    def bgp_problems(
+        self, machine: Machine, local_asn: int, peer: str, asn: int, ttl: int
+    ) -> Iterator[str]:
+        bgp = self._settings.bgp
+        routers = (
+            {(bgp.local_asn, str(one.address), one.asn) for one in bgp.peers} if bgp else set()
+        )
+        if (local_asn, peer, asn) not in routers:
+            yield f"no router at {peer} is AS {asn} and expects AS {local_asn}"
+        elif ttl == 1 and not self.reaches_by_layer2(machine, peer):
+            yield f"{peer} is more than one hop away"
+
+    def reaches_by_layer2(self, machine: Machine, address: str) -> bool:
+        return any(ip_address(address) in one.network for one in machine.interfaces)
+
+
+class OwnMachines(OwnNetwork):
+    title = "your machines"
 
     def look_around(self) -> None:
         """A machine is plugged in when the stack file first names it."""
@@ -56,35 +89,6 @@ class OwnMachines(SiteStandIn):
             address = entry_of(node).address.v4
             if not self.reaches_by_layer2(machine, str(address)):
                 yield Peer(address, node.is_control_plane)
-
-    def foreign_endpoint(self) -> SplitResult | None:
-        if not self._settings.endpoint:
-            return None
-        endpoint, machines = urlsplit(self._settings.endpoint), list(self.fleet.machines)
-        own = {
-            str(self._settings.api_address),
-            *(str(entry_of(node).address.v4) for node in self.stack().nodes),
-            *(vip for one in machines for link in one.network.links.values() for vip in link.vips),
-        }
-        return None if endpoint.hostname in own else endpoint
-
-    def holds(self, machine: Machine, address: str) -> bool:
-        return machine.network.holds_vip(address)
-
-    def bgp_problems(
-        self, machine: Machine, local_asn: int, peer: str, asn: int, ttl: int
-    ) -> Iterator[str]:
-        bgp = self._settings.bgp
-        routers = (
-            {(bgp.local_asn, str(one.address), one.asn) for one in bgp.peers} if bgp else set()
-        )
-        if (local_asn, peer, asn) not in routers:
-            yield f"no router at {peer} is AS {asn} and expects AS {local_asn}"
-        elif ttl == 1 and not self.reaches_by_layer2(machine, peer):
-            yield f"{peer} is more than one hop away"
-
-    def reaches_by_layer2(self, machine: Machine, address: str) -> bool:
-        return any(ip_address(address) in one.network for one in machine.interfaces)
 
     def leftovers(self) -> list[str]:
         return [

@@ -15,16 +15,15 @@ from talos_stack.settings.problems import NO_VALUE, Problem, nearest
 from talos_stack.settings.rules.base import for_each_node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import AddressRange
+from talos_stack.sites.own_machines.network import OwnNetworkSettings
 from talos_stack.sites.own_machines.nodes import (
-    entry_of,
     extra_interfaces_of,
     interface_of,
-    main_addresses,
     pool_of,
 )
-from talos_stack.sites.own_machines.settings import OwnMachinesSettings
 
 Use = tuple[str, IpAddress]
+_ADD_SUBNET = "add the nodes' network, as in `subnet: 192.0.2.0/24`"
 
 
 def _key(node: Node, setting: str) -> str:
@@ -34,19 +33,19 @@ def _key(node: Node, setting: str) -> str:
     return f"pools.{node.pool_name}.{setting}" if is_own else f"site.{setting}"
 
 
-def _site(stack: StackSettings) -> OwnMachinesSettings:
-    return cast(OwnMachinesSettings, stack.site)
+def _site(stack: StackSettings) -> OwnNetworkSettings:
+    return cast(OwnNetworkSettings, stack.site)
 
 
 def _gateways(stack: StackSettings) -> dict[IpAddress, str]:
     def of(node: Node) -> dict[IpAddress, str]:
-        return dict.fromkeys(_site(stack).gateway_of(node) or (), _key(node, "gateway"))
+        return {address: _key(node, "gateway") for address in _site(stack).gateway_of(node) or ()}
 
     each = (if_valid(partial(of, node)) or {} for node in stack.nodes)
     return {address: key for found in each for address, key in found.items()}
 
 
-def _neighbours(site: OwnMachinesSettings) -> Iterator[Use]:
+def _neighbours(site: OwnNetworkSettings) -> Iterator[Use]:
     """Machines outside the cluster, which may well be the gateway."""
     for index, server in enumerate(while_valid(lambda: site.nameservers)):
         yield f"site.nameservers[{index}]", server
@@ -71,12 +70,12 @@ def _outside(key: str, address: IpAddress, subnet: NetworkPair, owner: str) -> I
 def _addresses_outside_subnet(stack: StackSettings, node: Node) -> Iterator[Problem]:
     site = _site(stack)
     if subnet := site.subnet_of(node):
-        hosts = *while_valid(_shared_hosts, site, node), *while_valid(main_addresses, node)
+        hosts = *while_valid(_shared_hosts, site, node), *while_valid(site.named_addresses, node)
         for key, address in hosts:
             yield from _outside(key, address, subnet, _key(node, "subnet"))
 
 
-def _shared_hosts(site: OwnMachinesSettings, node: Node) -> Iterator[Use]:
+def _shared_hosts(site: OwnNetworkSettings, node: Node) -> Iterator[Use]:
     if node.is_control_plane and site.api_address:
         yield "site.apiAddress", site.api_address
     for gateway in site.gateway_of(node) or ():
@@ -84,16 +83,21 @@ def _shared_hosts(site: OwnMachinesSettings, node: Node) -> Iterator[Use]:
             yield _key(node, "gateway"), gateway
 
 
+def firewall_without_subnet(stack: StackSettings, node: Node) -> Iterator[Problem]:
+    if not _site(stack).subnet_of(node) and stack.cluster.firewall.enabled:
+        what = "is missing, and the firewall needs it to let the nodes reach each other"
+        fix = f"{_ADD_SUBNET}, or set cluster.firewall to false."
+        yield Problem(_key(node, "subnet"), NO_VALUE, what, fix)
+
+
 @for_each_node
 def _missing_networks(stack: StackSettings, node: Node) -> Iterator[Problem]:
     site, main, key = _site(stack), interface_of(node), _key(node, "subnet")
     is_static = main.managed and not main.dhcp
-    fix = "add the nodes' network, as in `subnet: 192.0.2.0/24`"
     if not site.subnet_of(node) and is_static:
-        yield Problem(key, NO_VALUE, "is missing", f"{fix}, or set `interface.dhcp`.")
-    elif not site.subnet_of(node) and stack.cluster.firewall.enabled:
-        what = "is missing, and the firewall needs it to let the nodes reach each other"
-        yield Problem(key, NO_VALUE, what, f"{fix}, or set cluster.firewall to false.")
+        yield Problem(key, NO_VALUE, "is missing", f"{_ADD_SUBNET}, or set `interface.dhcp`.")
+    else:
+        yield from firewall_without_subnet(stack, node)
     routed = main.routes or extra_interfaces_of(node) or site.gateway_of(node)
     if is_static and not routed:
         what = "is missing, so the nodes reach nothing outside their subnet"
@@ -111,7 +115,7 @@ def _endpoint(stack: StackSettings) -> Iterator[Problem]:
     if not site.endpoint:
         return
     url = urlsplit(site.endpoint)
-    holders = {str(entry_of(node).address.v4): node for node in stack.nodes}
+    holders = {site.addresses_of(node)[0]: node for node in stack.nodes}
     holder = holders.get(url.hostname or "")
     if holder and not holder.is_control_plane:
         what = f"is the address of the worker {holder.name}"
@@ -226,8 +230,7 @@ def _peers_unusable(stack: StackSettings) -> Iterator[Problem]:
         seen.add(peer.address)
 
 
-RULES = (
-    _missing_networks,
+NETWORK_RULES = (
     _endpoint,
     _addresses_outside_subnet,
     _addresses_used_twice,
@@ -237,3 +240,5 @@ RULES = (
     _purposes_without_address,
     _peers_unusable,
 )
+"""Those that also hold where the settings name no node's address."""
+RULES = (_missing_networks, *NETWORK_RULES)

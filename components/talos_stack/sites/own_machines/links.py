@@ -59,6 +59,13 @@ def documents(
     return links.documents()
 
 
+def vip_documents(card: Link, vip: str) -> list[Document]:
+    """For a link that is set up already. Neither document turns Talos's default DHCP off."""
+    links = _Links()
+    links.others.append(talos_document("Layer2VIPConfig", name=vip, link=links.card(card, "net0")))
+    return links.documents()
+
+
 @dataclass
 class _Links:
     """A node's links from the cards up. Interfaces that share a card share its document."""
@@ -70,10 +77,10 @@ class _Links:
 
     def base(self, interface: Attachment, bond_name: str, alias: str) -> Document:
         if not (bond := interface.bond):
-            return self._link("LinkConfig", self._card(interface, f"{alias}0"), interface)
+            return self._link("LinkConfig", self.card(interface, f"{alias}0"), interface)
         if any(card.may_be_several for card in bond.links):
             return self._link("BondConfig", bond_name, interface, bond=_older_bond(bond))
-        cards = [self._card(card, f"{alias}{index}") for index, card in enumerate(bond.links)]
+        cards = [self.card(card, f"{alias}{index}") for index, card in enumerate(bond.links)]
         fields = {"links": cards, "bondMode": bond.mode, **MONITORING}
         return self._link("BondConfig", bond_name, interface, **fields)
 
@@ -88,7 +95,7 @@ class _Links:
         links = (_in_older_form(one) if "bond" in one else one for one in self.links.values())
         return [*aliases, *links, *self.others]
 
-    def _card(self, card: Link, alias: str) -> str:
+    def card(self, card: Link, alias: str) -> str:
         # Talos offers only physical links to the selector, and wants exactly one match.
         terms = (
             f"glob({json.dumps(text)}, {_IN_CEL[key]})"

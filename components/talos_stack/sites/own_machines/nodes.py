@@ -5,10 +5,11 @@ from typing import cast
 
 from pydantic import Field
 
-from talos_stack.settings.networks import Addresses, IpAddress, Networks
-from talos_stack.settings.pools import Node, NodeEntry, Pool
+from talos_stack.settings.networks import Addresses, IpAddress
+from talos_stack.settings.pools import Node, NodeEntry
 from talos_stack.settings.values import Address, Many
 from talos_stack.sites.own_machines.interfaces import ExtraInterface, ExtraName, Interface
+from talos_stack.sites.own_machines.network import SubnetPool
 
 
 class OwnNodeEntry(NodeEntry):
@@ -22,15 +23,13 @@ class OwnNodeEntry(NodeEntry):
     """What differs from the pool's extra interfaces, such as their addresses."""
 
 
-class OwnPool(Pool):
+class OwnPool(SubnetPool):
     nodes: Many[OwnNodeEntry] = ()
     """The pool's nodes."""
     interface: Interface = Field(default_factory=Interface)
     """How each node is attached to its subnet."""
     extra_interfaces: dict[ExtraName, ExtraInterface] = Field(default_factory=dict)
     """More cards and VLANs, each under a name of your choice."""
-    subnet: Networks | None = None
-    """The pool's own network, instead of the site's. It must be routed to the others."""
     gateway: Addresses | None = None
     """The router of the pool's network."""
 

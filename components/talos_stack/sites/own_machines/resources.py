@@ -5,13 +5,11 @@ import pulumi
 from talos_stack.settings.pools import Node
 from talos_stack.sites.base import Site
 from talos_stack.sites.floating_ip import FixedAddress
-from talos_stack.sites.own_machines.settings import OwnMachinesSettings
 from talos_stack.talos.node import Machine
 
 
 class OwnMachines(Site):
     def prepare(self) -> None:
-        assert isinstance(self.stack.site, OwnMachinesSettings)
         self.settings = self.stack.site
         nodes = self.stack.nodes
         self.outputs["bootImage"] = self.boot_image(nodes[0])

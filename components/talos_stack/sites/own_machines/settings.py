@@ -1,55 +1,24 @@
 """Settings of the site made of the user's own machines."""
 
-import re
-from collections.abc import Iterator, Mapping
-from contextlib import suppress
-from dataclasses import replace
-from ipaddress import IPv4Address, IPv4Network
-from typing import Annotated, ClassVar, Literal
-from urllib.parse import urlsplit
+from collections.abc import Iterator
+from ipaddress import IPv4Network
+from typing import ClassVar, Literal
 
-from pydantic import Field
-
-from talos_stack.documents import Document, dig, present, talos_document
-from talos_stack.references import secret_of
+from talos_stack.documents import Document, present
 from talos_stack.settings.addresses import (
-    API,
     API_PORT,
-    NO_LOAD_BALANCERS,
-    AddressPlan,
-    Claim,
-    ServiceRef,
-    divide,
 )
-from talos_stack.settings.base import Secret, Settings, if_valid, while_valid
-from talos_stack.settings.disks import Disk
-from talos_stack.settings.images import TalosImage
+from talos_stack.settings.base import while_valid
 from talos_stack.settings.layout import Layout
 from talos_stack.settings.networks import (
     Addresses,
     AddressPair,
-    AnyAddress,
     IpAddress,
     IpNetwork,
-    NetworkPair,
-    Networks,
 )
 from talos_stack.settings.pools import Node, Pool
-from talos_stack.settings.problems import Invalid
-from talos_stack.settings.routing import Bgp, Layer2, Peering, Routed, Routing
-from talos_stack.settings.site import SiteSettings
-from talos_stack.settings.values import (
-    Address,
-    AddressRange,
-    Host,
-    Many,
-    Name,
-    Range,
-    Whole,
-    from_text,
-    parse_host,
-)
 from talos_stack.sites.own_machines import links
+from talos_stack.sites.own_machines.network import OwnNetworkSettings
 from talos_stack.sites.own_machines.nodes import (
     OwnPool,
     entry_of,
@@ -60,43 +29,8 @@ from talos_stack.sites.own_machines.nodes import (
     pool_of,
 )
 
-Asn = Annotated[Whole, Field(ge=1, le=4294967295)]
 
-
-def _endpoint(text: str) -> str:
-    found = re.fullmatch(r"(?i)(https://)?([\w.-]+)(?::([0-9]{1,5}))?/?", text)
-    if not found or not 0 < int(found[3] or API_PORT) < 65536:
-        fix = "write https://HOST:PORT, with a name or an IPv4 address and no path."
-        raise Invalid("is not the address of a Kubernetes API", fix)
-    # A URL with no port means 443. A bare host means the API's own port.
-    port = f":{found[3] or API_PORT}" if found[3] or not found[1] else ""
-    return f"https://{parse_host(found[2])}{port}"
-
-
-def _address_in(url: str) -> IPv4Address | None:
-    with suppress(ValueError):
-        return IPv4Address(urlsplit(url).hostname or "")
-    return None
-
-
-_BGP_PASSWORD = "bgpPassword"
-
-
-class BgpPeer(Settings):
-    address: Address = Field(examples=["192.0.2.1"])
-    """The router's address."""
-    asn: Asn = Field(examples=[65001])
-    """The router's AS number."""
-
-
-class BgpSettings(Settings):
-    local_asn: Asn = Field(examples=[65000])
-    """The cluster's AS number."""
-    peers: Many[BgpPeer] = Field(min_length=1, examples=["[{address: 192.0.2.1, asn: 65001}]"])
-    """The routers to which every node announces service addresses."""
-
-
-class OwnMachinesSettings(SiteSettings):
+class OwnMachinesSettings(OwnNetworkSettings):
     """Machines that you booted from a Talos image and that wait in maintenance mode."""
 
     resources: ClassVar[str] = "talos_stack.sites.own_machines.resources:OwnMachines"
@@ -105,38 +39,11 @@ class OwnMachinesSettings(SiteSettings):
         "talos_stack.sites.own_machines.link_rules:RULES",
     )
     pool_model: ClassVar[type[Pool]] = OwnPool
-    # Installing wipes the disk, so on someone's own machine it is never guessed.
-    default_install_disk: ClassVar[Disk | None] = None
     keeps_machines: ClassVar[bool] = True
-    boots_any_image: ClassVar[bool] = True
 
     provider: Literal["own-machines"] = "own-machines"
-    subnet: Networks | None = None
-    """The nodes' network, or a list of its IPv4 and IPv6 ranges. Static addresses and the firewall
-    need it."""
     gateway: Addresses | None = None
     """The subnet's router, in one family or both."""
-    nameservers: Many[AnyAddress] = ()
-    """The nodes' resolvers. The default is DHCP's, or Talos's public ones."""
-    time_servers: Many[Host] = ()
-    """The nodes' NTP servers. The default is Talos's public one."""
-    api_address: Address | None = None
-    """A free address in the control planes' subnet, which one of them holds at a time."""
-    endpoint: Annotated[str, from_text(_endpoint)] | None = None
-    """The Kubernetes API's URL, for life: a DNS name, a load balancer of yours, or a node. The
-    default is `apiAddress`, or else the only control plane's address."""
-    load_balancer_range: Range | None = None
-    """IPv4 addresses for services: outside the subnet with `bgp`, inside it without. With none,
-    there is no Gateway."""
-    addresses: dict[Name, Address] = Field(default_factory=dict)
-    """Addresses of that range by purpose. `ingress` defaults to its first."""
-    bgp: BgpSettings | None = None
-    """Announces service addresses by BGP instead of on the local network."""
-    network: Name = "default"
-    """Tells `check` that two stacks with the same addresses are on separate networks."""
-
-    def subnet_of(self, node: Node) -> NetworkPair | None:
-        return pool_of(node).subnet or self.subnet
 
     def gateway_of(self, node: Node) -> AddressPair | None:
         pool = pool_of(node)
@@ -144,58 +51,26 @@ class OwnMachinesSettings(SiteSettings):
             None if pool.subnet and pool.subnet != self.subnet else self.gateway
         )
 
-    def hears(self, node: Node, address: IPv4Address) -> bool:
-        """Whether the address is on the node's own network, as far as the settings show."""
-        subnet = self.subnet_of(node)
-        return subnet is None or address in subnet.v4
+    def named_addresses(self, node: Node) -> Iterator[tuple[str, IpAddress]]:
+        return main_addresses(node)
 
     def is_public(self, stack: Layout) -> bool:
         networks = (self.subnet_of(node) or entry_of(node).address for node in stack.nodes)
         return any(network.v4.is_global for network in networks)
 
-    @property
-    def has_service_addresses(self) -> bool:
-        return self.load_balancer_range is not None
-
-    def subnets(self, node: Node) -> tuple[IpNetwork, ...]:
-        return tuple(self.subnet_of(node) or ())
-
-    def patches(self, node: Node, plan: AddressPlan) -> list[Document]:
-        vip = self.floating_api_address() if node.is_control_plane else None
-        patches = links.documents(node, self.subnet_of(node), self.gateway_of(node), vip)
-        if self.nameservers:
-            servers = [{"address": str(server)} for server in self.nameservers]
-            patches.append(talos_document("ResolverConfig", nameservers=servers))
-        if self.time_servers:
-            patches.append(talos_document("TimeSyncConfig", ntp={"servers": [*self.time_servers]}))
-        services = self.load_balancer_range
-        if services and not self.bgp and not self.hears(node, services.first):
-            # From another subnet, its answers to ARP would reach no one.
-            patches.append({"machine": {"nodeLabels": {NO_LOAD_BALANCERS: ""}}})
-        return patches
-
-    def boot_image(self, image: TalosImage) -> str:
-        # A board boots from its card, and has no firmware that could start an ISO.
-        return image.download("raw.xz" if dig(image.schematic, "overlay") else "iso")
-
-    def floating_api_address(self) -> str | None:
-        return str(self.api_address) if self.api_address else None
+    def link_patches(self, node: Node) -> list[Document]:
+        return links.documents(node, self.subnet_of(node), self.gateway_of(node), self.vip_of(node))
 
     def api_endpoint(self, stack: Layout) -> str:
         nodes = (entry_of(node).address.v4 for node in stack.control_planes)
         return self.endpoint or f"https://{self.api_address or next(nodes, '')}:{API_PORT}"
-
-    def api_clients(self) -> tuple[IpNetwork, ...]:
-        balancer = _address_in(self.endpoint or "")
-        return (IPv4Network(balancer),) if balancer else ()
 
     def addresses_of(self, node: Node) -> tuple[str, str]:
         entry = entry_of(node)
         return str(entry.address.v4), str(entry.boot_address or entry.address.v4)
 
     def cards(self, node: Node) -> Iterator[Document]:
-        vip = self.floating_api_address() if node.is_control_plane else None
-        if links.documents(node, self.subnet_of(node), self.gateway_of(node), vip):
+        if self.link_patches(node):
             extras = (one for one in extra_interfaces_of(node).values() if one.names_a_card)
             for interface in (interface_of(node), *extras):
                 for card in interface.cards:
@@ -206,63 +81,19 @@ class OwnMachinesSettings(SiteSettings):
         address = entry_of(node).address.v6
         return str(address) if address else None
 
-    def ranges(self, stack: Layout) -> Iterator[tuple[str, IpNetwork | AddressRange]]:
-        yield from (("site.subnet", network) for network in if_valid(lambda: self.subnet) or ())
-        if services := if_valid(lambda: self.load_balancer_range):
-            yield "site.loadBalancerRange", services
-        for node in stack.nodes:
-            yield from while_valid(self._ranges_of, node)
-
     def _ranges_of(self, node: Node) -> Iterator[tuple[str, IpNetwork]]:
+        yield from super()._ranges_of(node)
         pool = f"pools.{node.pool_name}"
-        yield from ((f"{pool}.subnet", network) for network in pool_of(node).subnet or ())
         if self.subnet_of(node) is None:
             yield f"{node.key}.address", IPv4Network(entry_of(node).address.v4)
         for name, extra in extra_interfaces_of(node).items():
             yield from ((f"extraInterfaces.{name} of {pool}", one.network) for one in extra.address)
 
     def addresses_in_use(self, stack: Layout) -> Iterator[tuple[str, IpAddress]]:
-        """Those that the cluster's machines hold, each with its key."""
-        if address := if_valid(lambda: self.api_address):
-            yield "site.apiAddress", address
+        yield from super().addresses_in_use(stack)
         for addresses in (main_addresses, other_addresses):
             for node in stack.nodes:
                 yield from while_valid(addresses, node)
 
-    def routing(self, stack: Layout) -> Routing:
-        if not self.has_service_addresses:
-            return Routed()
-        if not (bgp := self.bgp):
-            return Layer2()
-        password = secret_of(_BGP_PASSWORD) if stack.has_secret(_BGP_PASSWORD) else None
-        peers = tuple((str(peer.address), peer.asn) for peer in bgp.peers)
-        are_near = all(self.hears(node, peer.address) for node in stack.nodes for peer in bgp.peers)
-        peering = Peering(bgp.local_asn, peers, not are_near, password is not None)
-        return Bgp(peering, password, len(peers))
-
-    def address_plan(self, stack: Layout, services: Mapping[str, ServiceRef]) -> AddressPlan:
-        whole = self.load_balancer_range
-        plan = divide(whole, services, self.addresses) if whole else AddressPlan(services)
-        if api := self.api_address or _address_in(self.api_endpoint(stack)):
-            return replace(plan, fixed={**plan.fixed, API: api})
-        return replace(plan, has_api=False)
-
-    def fixed(self, stack: Layout) -> dict[str, str]:
-        is_endpoint = self.api_address and not self.endpoint
-        address = {"site.apiAddress": str(self.api_address)} if is_endpoint else {}
-        return address | {"site.endpoint": self.api_endpoint(stack)}
-
     def hardware(self, node: Node) -> dict[str, str]:
         return {"address": str(entry_of(node).address.v4)}
-
-    def secrets(self) -> tuple[Secret, ...]:
-        return (Secret(_BGP_PASSWORD, "the MD5 password of the BGP sessions", required=False),)
-
-    def claims(self, stack: Layout) -> Iterator[Claim]:
-        realm = f"network {self.network}"
-        fix = "give each its own. On separate networks, give each stack its own site.network."
-        for key, address in self.addresses_in_use(stack):
-            if isinstance(address, IPv4Address):
-                yield Claim(key, realm, AddressRange(address, address), fix)
-        if self.load_balancer_range:
-            yield Claim("site.loadBalancerRange", realm, self.load_balancer_range, fix)

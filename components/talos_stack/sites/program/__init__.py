@@ -1,0 +1,1 @@
+"""Machines that the user's program makes, with any provider."""
