@@ -59,6 +59,7 @@ def test_a_lost_quorum_comes_back_and_the_survivor_keeps_its_disk(lab):
     assert restored.returncode == 0, restored.stdout + restored.stderr
     assert lab.happened("clear-etcd", "reset") == ["clear-etcd cp3"]
     assert survivor.volumes.partitions["EPHEMERAL"] is var
+    assert "whose pods know another etcd or CA" in restored.stdout
     assert not survivor.config.get("machine.pods")
     assert_is_back(lab)
 
@@ -120,6 +121,21 @@ def test_it_is_killed_after_that_and_keeps_what_was_written_since(lab, step):
     assert code == 0, said
     assert lab.happened("bootstrap", "down") == []
     assert lab.cluster.api.get(since)
+    assert_is_back(lab)
+
+
+def test_an_etcd_whose_api_has_not_started_is_kept_and_the_restore_can_be_called_off(lab):
+    lose(lab)
+    lab.steps.fail(Fault("api"))
+    kill_restore_at(lab, "bootstrap")
+    code, said = lab.told("restore", "--yes")
+    assert (code, lab.touched()) == (1, [])
+    assert "etcd runs, and may be the restored one, but that cannot be asked" in said
+
+    lab.steps.heal()
+    until(lambda: lab.cluster.control_plane.is_up)
+    assert "`TALOS_STACK_ABANDON_RESTORE=1 pulumi up --refresh`" in lab.fails("up")
+    lab.succeeds("up", "--refresh", env=lab.environment | {"TALOS_STACK_ABANDON_RESTORE": "1"})
     assert_is_back(lab)
 
 

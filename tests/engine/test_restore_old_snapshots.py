@@ -69,8 +69,8 @@ def test_charts_and_manifests_have_changed_and_brought_crds(lab):
 
 def test_the_certificate_authorities_were_rotated(lab):
     lab.up({"cluster.caGeneration": 2}, "--skip-preview")
-    lose(lab, "cp1")
-    assert "whose pods hold the old CA" in restore(lab)
+    lose(lab)
+    assert "whose pods know another etcd or CA" in restore(lab)
     assert_is_back(lab)
 
 

@@ -12,4 +12,5 @@ def test_every_machine_is_wiped_and_one_command_brings_the_stack_back(tmp_path):
         lose(lab)
         said = restore(lab)
         assert "cp1, w1: install Talos on the blank machine at 192.0.2.11, 192.0.2.121." in said
+        assert "restart each workload" not in said
         assert_is_back(lab)

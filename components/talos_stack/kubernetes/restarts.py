@@ -1,6 +1,7 @@
-"""Restarting the pods that hold an old Kubernetes CA.
+"""Restarting the pods that hold an old Kubernetes CA, or what they read before a restore.
 
-Talos gives pods only the CA that issues, and a client reads it once, as its pod starts.
+Talos gives pods only the CA that issues, and a client reads it once, as its pod starts. A restore
+sets etcd's revision back, and a client that watches from a later one misses every change.
 """
 
 import hashlib
@@ -22,9 +23,11 @@ _KINDS = ("DaemonSet", "Deployment", "StatefulSet")
 _CEPH_DAEMONS = ("mon", "osd", "mds", "rgw", "nfs")
 
 
-def restart_api_clients(api: KubernetesApi, authority: str, seconds: float) -> None:
-    """As `kubectl rollout restart` does, but only once for each CA, which is given in PEM."""
-    mark = hashlib.sha256(authority.encode()).hexdigest()[:16]
+def restart_api_clients(
+    api: KubernetesApi, authority: str, seconds: float, restore: str = ""
+) -> None:
+    """As `kubectl rollout restart` does, but only once for each CA, in PEM, and each restore."""
+    mark = hashlib.sha256((authority + restore).encode()).hexdigest()[:16]
     wait_for("the new CA in every namespace", partial(_is_published, api, authority), seconds)
     workloads = wait_for("the workloads", lambda: list(_workloads(api)), seconds)
     first = [one for one in workloads if _is_pod_network(one)]
@@ -35,8 +38,9 @@ def restart_api_clients(api: KubernetesApi, authority: str, seconds: float) -> N
     for workload in (one for one in workloads if not _is_pod_network(one)):
         wait_for(str(Ref.of(workload)), partial(_restart, api, workload, mark), seconds)
     if left := wait_for("the pods", lambda: list(_unmanaged(api)), seconds):
+        stale = "miss changes after the restore" if restore else "hold the old Kubernetes CA"
         progress(
-            f"warning: no rollout restarts these pods, which may hold the old Kubernetes CA: "
+            f"warning: no rollout restarts these pods, which may {stale}: "
             f"{some(left)}. Fix: delete them, or run `talos-stack reboot`."
         )
 

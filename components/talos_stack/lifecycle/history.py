@@ -1,5 +1,6 @@
 """What a stack's state holds, read before the program registers its first resource."""
 
+import os
 import re
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -9,7 +10,7 @@ from talos_stack.documents import Document
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.generations import Generations
 from talos_stack.lifecycle.packing import unpack
-from talos_stack.lifecycle.recovery.restore import Restore
+from talos_stack.lifecycle.recovery.restore import ABANDON, Restore
 from talos_stack.lifecycle.state import Record
 from talos_stack.lifecycle.state_reading import outputs_in_export, outputs_in_this_stack
 from talos_stack.talos.generator import Generator
@@ -111,7 +112,7 @@ class History:
 
     @property
     def unfinished_restore(self) -> Restore | None:
-        last = self.last_restore
+        last = None if os.environ.get(ABANDON) else self.last_restore
         return last if last and last.id != self.receipt.get("restored") else None
 
     @cached_property

@@ -310,11 +310,14 @@ class Rotate(Rollout):
 
 @dataclass(frozen=True)
 class RestartPods(Operation):
+    restore: str = ""
+    """The ID of the restore that calls for it. Without one, it is part of a rotation."""
     authority: str = field(default="", repr=False)
-    """The CA that they are to get, in PEM. The default is the new one of a rotation."""
+    """The CA that the pods are to find after that restore, in PEM."""
 
     def action(self) -> str:
-        return "restart each workload with a service account of its own, whose pods hold the old CA"
+        stale = "know another etcd or CA" if self.restore else "hold the old CA"
+        return f"restart each workload with a service account of its own, whose pods {stale}"
 
 
 @dataclass(frozen=True)

@@ -126,10 +126,12 @@ def rotate(clients: Clients, operation: op.Rotate, node: Node) -> None:
 
 
 def restart_pods(clients: Clients, operation: op.RestartPods) -> None:
-    rotation = clients.observer.rotation
-    authority = b64decode(rotation.new["k8s"]["cert"]).decode() if rotation else operation.authority
+    authority = operation.authority
+    if not operation.restore:
+        assert clients.observer.rotation, "day two restarts pods only for new CAs"
+        authority = b64decode(clients.observer.rotation.new["k8s"]["cert"]).decode()
     api = clients.wait("the Kubernetes API", lambda: clients.observer.api)
-    restart_api_clients(api, authority, clients.wanted.timeout)
+    restart_api_clients(api, authority, clients.wanted.timeout, operation.restore)
 
 
 def _try_network(clients: Clients, operation: op.Configure, node: Node, wanted: str) -> bool:

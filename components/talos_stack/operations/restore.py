@@ -17,6 +17,7 @@ from talos_stack.lifecycle.storage.base import Loss
 from talos_stack.operations import restore_volumes, snapshots
 from talos_stack.operations.live import LiveStack
 from talos_stack.operations.restore_runs import Survey, bring_up, run_part, survey
+from talos_stack.settings.addresses import API
 from talos_stack.settings.problems import some
 from talos_stack.sites.base import Remains, SiteRepair, site_of
 
@@ -31,6 +32,8 @@ def restore(
         snapshot, attempt = _attempt(live, source)
         found = survey(live, Assignment(live.settings.name, attempt, Part.NODES))
         recovery = _what_is_left(live, found, attempt, snapshot)
+        if not source and attempt == live.history.unfinished_restore:
+            _keep_what_may_be_restored(recovery)
         planned, at_the_site = recovery.plan(), _site_repair(live, found, recovery)
         if refused := [*planned.refusals, *at_the_site.refusals]:
             raise StackError("\n\n".join([*refused, "Nothing was changed."]))
@@ -96,6 +99,16 @@ def _what_is_left(live: LiveStack, found: Survey, attempt: Restore, snapshot: Sn
     return Recovery(record, wanted, seen, goal)
 
 
+def _keep_what_may_be_restored(recovery: Recovery) -> None:
+    seen, snapshot = recovery.seen, recovery.goal.snapshot.name
+    if seen.etcd.healthy and seen.kubelets is None:
+        raise StackError(
+            f"etcd runs, and may be the restored one, but that cannot be asked: {seen.api_fault}. "
+            "Nothing was changed. Fix: run this again once the Kubernetes API has started. To "
+            f"restore etcd anew in any case, name the snapshot: `talos-stack restore {snapshot}`."
+        )
+
+
 def _site_repair(live: LiveStack, found: Survey, recovery: Recovery) -> SiteRepair:
     rebuilt = set(recovery.rebuilt)
     remains = Remains(
@@ -121,11 +134,10 @@ def _losses(live: LiveStack, found: Survey, recovery: Recovery) -> Iterator[str]
         if recovery.seen.etcd.has_quorum and recovery.seen.kubelets is not None:
             yield "etcd has a quorum, so the cluster itself needs no restore."
     for purpose in found.lost_addresses:
+        clients = " Every kubeconfig has to be fetched again." if purpose == API else ""
         yield (
             f"The {purpose} address {live.outputs['addresses'].get(purpose, '')} cannot be had "
-            "again. The stack's own DNS records follow the new one, and no others do."
-            + " Every kubeconfig has to be fetched again."
-            * (purpose == "api")
+            f"again. The stack's own DNS records follow the new one, and no others do.{clients}"
         )
     if moved := [name for name, address in found.addresses.items() if not address]:
         yield f"{some(moved)}: the new machines have other addresses."

@@ -23,7 +23,13 @@ def losses(loss: Loss, stack: StackSettings) -> Iterator[str]:
 
 def updated_first(snapshot: Snapshot, stack: StackSettings) -> list[str]:
     """The add-ons that have to be as the stack file says before their volumes can come back."""
-    return [kind.key for kind in kinds_of(stack) if kind.must_be_updated_first(snapshot, stack)]
+    kinds = kinds_of(stack)
+    # With the snapshot's token or network, a site's controller might let no pod onto a new node.
+    controllers = [key for key in stack.site.addons(stack) if kinds and stack.needs[key].foundation]
+    return [
+        *controllers,
+        *(kind.key for kind in kinds if kind.must_be_updated_first(snapshot, stack)),
+    ]
 
 
 def bring_back(before: LiveStack, snapshot: Snapshot, rebuilt: frozenset[str]) -> list[str]:

@@ -22,7 +22,10 @@ _ZSTD = bytes.fromhex("28b52ffd")
 
 
 def _key(live: LiveStack) -> pyrage.x25519.Identity:
-    return pyrage.x25519.Identity.from_str(live.outputs["credentials"]["backupKey"])
+    """Not from the output `credentials`, which a targeted run of a restore may leave unknown."""
+    recorded = live.history.dynamic("BackupKey", "backup-key")
+    assert recorded, "it is made before the nodes"
+    return pyrage.x25519.Identity.from_str(recorded["identity"])
 
 
 def new_name(live: LiveStack) -> str:

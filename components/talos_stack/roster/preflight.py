@@ -55,6 +55,8 @@ class Checked:
         """The last restore that is finished once this run has ended."""
         if self.assignment and self.assignment.part is Part.REST:
             return self.assignment.restore.id
+        if (last := self.history.last_restore) and not self.history.unfinished_restore:
+            return last.id
         return self.history.receipt.get("restored")
 
     @property

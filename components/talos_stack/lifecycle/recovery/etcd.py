@@ -82,7 +82,8 @@ def clearing_pod(image: str) -> Document:
         "hostNetwork": True,
         "priorityClassName": "system-node-critical",
         "restartPolicy": "OnFailure",
-        "volumes": [{"name": "etcd", "hostPath": {"path": ETCD_FOLDER, "type": "Directory"}}],
+        # With a type, the kubelet would look for the folder among its own mounts, which lack it.
+        "volumes": [{"name": "etcd", "hostPath": {"path": ETCD_FOLDER}}],
     }
     return manifest(Ref("v1", "Pod", _POD, "kube-system"), spec=spec)
 

@@ -126,11 +126,19 @@ class Recovery:
         if ghosts := self.ghosts:
             yield op.Forget(tuple(Node(name, "worker") for name in ghosts))
         yield op.Reconnect(tuple(self.taking_part))
-        if goal.authority and goal.authority.strip().encode() not in goal.snapshot.content:
-            yield op.RestartPods((), goal.authority)
+        if self._has_stale_pods:
+            yield op.RestartPods((), goal.restore.id, goal.authority)
         yield op.Join(tuple(self.taking_part))
         if self._has_older_manifests and not self.absent:
             yield op.UpgradeKubernetes((), goal.snapshot.kubernetes, self.wanted.kubernetes)
+
+    @property
+    def _has_stale_pods(self) -> bool:
+        """Those of a worker that ran on, and those that have started with the snapshot's CA."""
+        survivors = set(self.taking_part).difference(self.rebuilt)
+        has_older_ca = self.goal.authority.strip().encode() not in self.goal.snapshot.content
+        has_workers = any(not node.is_control_plane for node in survivors)
+        return has_older_ca or has_workers or bool(self.wanted.autoscaled)
 
     @property
     def _has_older_manifests(self) -> bool:

@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from talos_stack.kubernetes.snapshot import Snapshot
 
 _VARIABLE = "TALOS_STACK_RESTORE"
+ABANDON = "TALOS_STACK_ABANDON_RESTORE"
 
 
 @dataclass(frozen=True)
@@ -43,7 +44,8 @@ class Restore:
     def refusal(self) -> str:
         return (
             f"The restore from {self.snapshot} has not finished. "
-            "Fix: wait for it or, if it was stopped, run `talos-stack restore` again."
+            "Fix: wait for it or, if it was stopped, run `talos-stack restore` again. To go on "
+            f"with the cluster as it is, run `{ABANDON}=1 pulumi up --refresh`."
         )
 
 

@@ -22,7 +22,10 @@ def empties_etcd(configuration: Configuration) -> bool:
 def _scripts_at_etcd(pod: Document) -> Iterator[tuple[str, list[list[str]]]]:
     """Where each container that runs a shell has etcd's folder, and its commands."""
     volumes = dig(pod, "spec.volumes", ())
-    names = {volume["name"] for volume in volumes if dig(volume, "hostPath.path") == ETCD_FOLDER}
+    # Talos's kubelet cannot see the folder, so a pod that has it check the type never starts.
+    names = {
+        volume["name"] for volume in volumes if volume.get("hostPath") == {"path": ETCD_FOLDER}
+    }
     for container in dig(pod, "spec.containers", ()):
         match container.get("command"):
             case ["sh", "-c", script]:
