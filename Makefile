@@ -50,4 +50,4 @@ bench: setup
 docs: .venv/installed
 	$(BIN)/talos-stack reference > docs/settings.md
 	$(BIN)/talos-stack schema > stack.schema.json
-	cd components/talos_stack/scaffold/github && find . -type f -exec cp "$(CURDIR)/.github/{}" {} \;
+	cd components/talos_stack/cli/scaffold/github && find . -type f -exec cp "$(CURDIR)/.github/{}" {} \;

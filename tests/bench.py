@@ -32,7 +32,7 @@ from support.stacks import (
 from talos_stack.lifecycle.plan import plan as make_plan
 from talos_stack.lifecycle.state import Record
 from talos_stack.rehearsal import tools
-from talos_stack.talos.differences import Difference
+from talos_stack.render.differences import Difference
 
 # Seconds, in about the proportions of real hardware.
 DELAYS = {

@@ -5,25 +5,25 @@ from typing import Any, overload
 
 import pulumi
 
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.component import Component
-from talos_stack.dns.resources import Dns
-from talos_stack.documents import present
-from talos_stack.lifecycle.history import History
+from talos_stack.common.documents import without_empty
 from talos_stack.lifecycle.packing import packed
-from talos_stack.parallelism import warn_of_a_queue
 from talos_stack.platform import Platform
-from talos_stack.receipt import Receipt
-from talos_stack.resolver import Resolver
-from talos_stack.roster.cluster import TalosCluster, TalosClusterSettings
-from talos_stack.roster.preflight import UNPROTECTED, preflight
-from talos_stack.safeguard import DataGuard, Safeguard
-from talos_stack.secrets import Secrets
+from talos_stack.render.platform import PlatformRendering
+from talos_stack.runtime.component import Component
+from talos_stack.runtime.dns_records import Dns
+from talos_stack.runtime.history import history_of_this_stack
+from talos_stack.runtime.image_factory import ImageFactory
+from talos_stack.runtime.machine import Machine
+from talos_stack.runtime.parallelism import warn_of_a_queue
+from talos_stack.runtime.preflight import UNPROTECTED, preflight
+from talos_stack.runtime.receipt import Receipt
+from talos_stack.runtime.resolver import Resolver
+from talos_stack.runtime.safeguard import DataGuard, Safeguard
+from talos_stack.runtime.secrets import Secrets
+from talos_stack.runtime.spec import ClusterSpec
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import check_given, site_of
-from talos_stack.spec import ClusterSpec
-from talos_stack.talos.image import ImageFactory
-from talos_stack.talos.node import Machine
+from talos_stack.talos_cluster import TalosCluster, TalosClusterSettings
 
 Options = pulumi.ResourceOptions | None
 Machines = Mapping[str, Machine] | None
@@ -56,7 +56,7 @@ class Cluster(Component):
         # Everything that can refuse the run does so before the first resource exists.
         check_given(stack, machines or {})
         site, platform = site_of(stack), PlatformRendering(stack)
-        history = History.of_this_stack().of_cluster(stack.name, prefix)
+        history = history_of_this_stack().of_cluster(stack.name, prefix)
         checked = preflight(spec, history, platform)
         warn_of_a_queue(stack, history)
 
@@ -129,7 +129,7 @@ class Cluster(Component):
             "addresses": self.addresses,
             "urls": self.platform.urls,
             "dnsRecords": self.dns.records,
-            **present(dnsRecordsIpv6=self.dns.ipv6_records),
+            **without_empty(dnsRecordsIpv6=self.dns.ipv6_records),
             **self.site.outputs,
             **self.platform.outputs,
         }

@@ -7,17 +7,17 @@ from typing import Any, Literal, NamedTuple
 import pulumi
 import pulumi_kubernetes as k8s
 
-from talos_stack.component import Component
-from talos_stack.documents import dig, merge
-from talos_stack.kubernetes.objects import Namespace, provider_of
-from talos_stack.kubernetes.providers import ChartCrds, Connection
+from talos_stack.common.documents import dig, merge
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform.plan import PlatformPlan
 from talos_stack.lifecycle.platform.recorded import HELM_RELEASE, RELEASE
 from talos_stack.lifecycle.platform.wanted import wanted_release
-from talos_stack.pins import Chart
-from talos_stack.roster.own_releases import OwnReleases, owner_named
+from talos_stack.runtime.cluster_resources import ChartCrds, Connection
+from talos_stack.runtime.component import Component
+from talos_stack.runtime.objects import Namespace, provider_of
+from talos_stack.runtime.own_releases import OwnReleases, owner_named
 from talos_stack.settings.needs import PodSecurity
+from talos_stack.settings.pins import Chart
 
 
 @dataclass(frozen=True)

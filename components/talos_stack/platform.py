@@ -7,21 +7,21 @@ import pulumi
 import pulumi_kubernetes as k8s
 
 from talos_stack.addons import install as steps
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.component import Component, part
-from talos_stack.documents import Document, present
-from talos_stack.handover import Handover, is_taken, left_alone, warn_of_a_second_release
+from talos_stack.bootstrap_secrets import BootstrapSecrets, BootstrapSecretsSettings
+from talos_stack.common.documents import Document, without_empty
 from talos_stack.helm_release import HelmRelease, Planned, ReleaseSettings
-from talos_stack.kubernetes.bootstrap_secrets import BootstrapSecrets, BootstrapSecretsSettings
-from talos_stack.kubernetes.objects import KubernetesObject, Namespace
-from talos_stack.kubernetes.providers import Bundle, Connection, HandEdits, ServedKinds
 from talos_stack.lifecycle.platform.recorded import PARTS, PLATFORM
 from talos_stack.lifecycle.platform.wanted import Applied, moved_out, name_of, record_of
-from talos_stack.manifests import Manifests
-from talos_stack.resolver import Resolver
-from talos_stack.roster.cluster import TalosCluster
-from talos_stack.roster.preflight import Checked
-from talos_stack.secrets import Generated
+from talos_stack.render.platform import PlatformRendering
+from talos_stack.runtime.cluster_resources import Bundle, Connection, HandEdits, ServedKinds
+from talos_stack.runtime.component import Component, part
+from talos_stack.runtime.handover import Handover, is_taken, left_alone, warn_of_a_second_release
+from talos_stack.runtime.objects import KubernetesObject, Namespace
+from talos_stack.runtime.preflight import Checked
+from talos_stack.runtime.resolver import Resolver
+from talos_stack.runtime.secrets import Generated
+from talos_stack.runtime.user_manifests import Manifests
+from talos_stack.talos_cluster import TalosCluster
 
 
 class Platform(Component):
@@ -151,9 +151,9 @@ class Installation(Component):
     def _attempt(self, step: Applied) -> Document:
         attempt = self._platform.attempts[name_of(step)]
         # The first revision is left out, so that a state from before release 0.3.0 is unchanged.
-        revision = present(revision=attempt["revision"] or None)
+        revision = without_empty(revision=attempt["revision"] or None)
         moved = self._platform.moved.get(name_of(step))
-        return revision | present(attempted=attempt["objects"], moved=moved or None)
+        return revision | without_empty(attempted=attempt["objects"], moved=moved or None)
 
     def _release(self, step: steps.Release, opts: pulumi.ResourceOptions) -> HelmRelease:
         settings = ReleaseSettings(

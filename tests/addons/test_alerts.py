@@ -9,8 +9,8 @@ import yaml
 
 from support.stacks import problems, settings, sharing_io
 from talos_stack.addons.install import Object
-from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.addons.schedules import longest_pause
+from talos_stack.render.platform import PlatformRendering
 
 WATCHED = {
     "addons.kubePrometheusStack": {},

@@ -27,9 +27,9 @@ from support.stacks import (
     settings,
 )
 from talos_stack.addons.install import Bundle
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import dig
-from talos_stack.talos import firewall
+from talos_stack.common.documents import dig
+from talos_stack.render import firewall
+from talos_stack.render.platform import PlatformRendering
 
 
 def rules(changes):

@@ -12,8 +12,8 @@ from talos_stack.addons.authentik import addon as authentik
 from talos_stack.addons.etcd_backup import CRON_JOB
 from talos_stack.addons.health import backups, certificates
 from talos_stack.addons.install import Object, Release
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import dig
+from talos_stack.common.documents import dig
+from talos_stack.render.platform import PlatformRendering
 
 NOW = datetime(2026, 6, 1, 12, tzinfo=UTC)
 

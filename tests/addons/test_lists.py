@@ -9,7 +9,7 @@ from support.stacks import (
     problems,
     settings,
 )
-from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.render.platform import PlatformRendering
 
 CEPH_FILE = "releases/rook-ceph/rook-ceph-cluster.yaml"
 FAST = {

@@ -10,9 +10,9 @@ from support import stacks
 from support.graph import Graph
 from support.labs import cli
 from support.stacks import PODINFO, homelab, problems, settings, sharing_io
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import dig, dump, load_all
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig, dump, load_all
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.render.platform import PlatformRendering
 from talos_stack.settings import stack_file
 
 MAP = "{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}"

@@ -9,7 +9,7 @@ from support.stacks import (
     SHARED,
     hetzner,
 )
-from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.render.platform import PlatformRendering
 from talos_stack.settings import stack_file
 
 

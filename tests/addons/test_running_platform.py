@@ -5,9 +5,9 @@ import pytest
 from support.graph import Graph
 from support.stacks import GONE, OTHER_NETWORK, PODINFO, hetzner, homelab, problems, settings
 from talos_stack.addons.install import Release
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import dig
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref
+from talos_stack.render.platform import PlatformRendering
 
 FLUX = {"repository": "https://git.example.com/fleet"}
 COREDNS = {"chart": "oci://ghcr.io/coredns/charts/coredns", "version": "1.45.0"}

@@ -8,8 +8,8 @@ import pytest
 from support.configurations import configure
 from support.stacks import GONE, edited, hetzner, problems, settings, single_node
 from talos_stack.addons.install import Object, Release, Secrets
-from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.references import secret_of
+from talos_stack.render.platform import PlatformRendering
 
 DISKS = "pools.control.disks"
 BACKUP = "addons.longhorn.backup"

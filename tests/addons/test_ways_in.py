@@ -18,8 +18,8 @@ from support.stacks import (
     settings,
     sharing_io,
 )
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.manifests import Ref
+from talos_stack.render.platform import PlatformRendering
 from talos_stack.settings.reading import StackConfig, secret_problems
 
 PRIVATE = {"addons.gateway.private": True}

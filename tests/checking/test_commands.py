@@ -7,7 +7,7 @@ import yaml
 
 from support.labs import cli
 from support.stacks import GONE, PODINFO, homelab, project, single_node
-from talos_stack.talos.command import client_version
+from talos_stack.clients.talos.command import client_version
 
 FAULTY = """\
 machine:

@@ -7,11 +7,11 @@ import pytest
 from support.configurations import findings
 from support.plans import healthy, state_of
 from support.stacks import hetzner, homelab, lean
-from talos_stack.documents import dump, talos_document
+from talos_stack.common.documents import dump, talos_document
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.state import Record
-from talos_stack.talos.differences import Difference
-from talos_stack.talos.ingress import Ingress
+from talos_stack.render.differences import Difference
+from talos_stack.render.ingress import Ingress
 
 ACCEPT = talos_document("NetworkDefaultActionConfig", ingress="accept")
 BLOCK = talos_document("NetworkDefaultActionConfig", ingress="block")

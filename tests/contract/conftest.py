@@ -10,7 +10,7 @@ from support.contract import Target, stack_of
 from support.labs import DrivenLab
 from support.real_machines import RealMachines, describe, own_address
 from support.stacks import edited
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.environment import PROXIES
 
 UPGRADES = {

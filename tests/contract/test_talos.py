@@ -6,16 +6,16 @@ from pathlib import Path
 import pytest
 
 from support.stacks import GONE
-from talos_stack.documents import dig, dump, load_all, talos_document
-from talos_stack.kubernetes.api import KubernetesApi, Refused
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.nodes import Nodes
+from talos_stack.clients.kubernetes.api import KubernetesApi, Refused
+from talos_stack.clients.kubernetes.nodes import Nodes
+from talos_stack.clients.talos import offline
+from talos_stack.clients.talos.diagnosis import diagnose
+from talos_stack.clients.talos.errors import CallFailed
+from talos_stack.clients.talos.inventory import Inventory
+from talos_stack.clients.talos.talosctl import Talosctl, attempt
+from talos_stack.common.documents import dig, dump, load_all, talos_document
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.plugins import talos_secrets
-from talos_stack.talos import offline
-from talos_stack.talos.diagnosis import diagnose
-from talos_stack.talos.errors import CallFailed
-from talos_stack.talos.inventory import Inventory
-from talos_stack.talos.talosctl import Talosctl, attempt
 
 PODS = {"kube-apiserver", "kube-controller-manager", "kube-scheduler"}
 LABEL = {"machine": {"nodeLabels": {"contract": "kept"}}}

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 import pytest
 
+from talos_stack.common.errors import StackError
 from talos_stack.dns import cloudflare
 from talos_stack.dns.ownership import ForeignRecord
-from talos_stack.errors import StackError
 from talos_stack.rehearsal.dns.cloudflare import CloudflareStandIn
 from talos_stack.rehearsal.dns.zones import Zone
 from talos_stack.rehearsal.network.web import Web

@@ -11,9 +11,9 @@ import httpx2
 import pytest
 
 from support import powerdns
+from talos_stack.common.documents import dump
 from talos_stack.dns.powerdns import PowerDnsApi
 from talos_stack.dns.updates import Zone
-from talos_stack.documents import dump
 from talos_stack.rehearsal.plugins.host import PluginHost
 from talos_stack.rehearsal.plugins.random import random_plugin
 
@@ -22,15 +22,15 @@ pytestmark = pytest.mark.long
 FIRST, SECOND = "Zmlyc3Qtc2VjcmV0LWZpcnN0LXNlY3JldA==", "c2Vjb25kLXNlY3JldC1zZWNvbmQtc2VjcmV0"
 PROGRAM = """
 import json, os, pulumi
-from talos_stack.dns.resources import Dns
+from talos_stack.runtime.dns_records import Dns
 from talos_stack.lifecycle.history import History
-from talos_stack.registry import DNS_PROVIDERS
-from talos_stack.secrets import StackSecrets
+from talos_stack.settings.registry import DNS_PROVIDERS
+from talos_stack.runtime.secrets import StackSecrets
 
 dns, secrets, hosts = json.loads(os.environ["WANTED"])
 settings = dns and DNS_PROVIDERS[dns["provider"]].model_validate(dns)
 pulumi.export("started", True)
-history = History.of_this_stack().of_cluster("edits", prefix="dns-")
+history = history_of_this_stack().of_cluster("edits", prefix="dns-")
 made = Dns(settings, StackSecrets(secrets), history.every, pulumi.ResourceOptions())
 for host, address in hosts.items() if dns else ():
     made.record(host, address)

@@ -8,16 +8,17 @@ import dns.update
 import httpx2
 import pytest
 
-from talos_stack.dns import cloudflare, leaving, this_run, updates
+from talos_stack.common.errors import StackError
+from talos_stack.dns import cloudflare, leaving, updates
 from talos_stack.dns.powerdns import PowerDnsApi
-from talos_stack.dns.providers import RecordProvider, UpdateKeyProvider, ZoneProvider
 from talos_stack.dns.rfc2136 import Rfc2136Dns
-from talos_stack.errors import StackError
 from talos_stack.rehearsal.dns.cloudflare import CloudflareStandIn
 from talos_stack.rehearsal.dns.updates import UpdateServer
 from talos_stack.rehearsal.dns.zones import Key, Zone, Zones
 from talos_stack.rehearsal.network.web import Web
 from talos_stack.rehearsal.steps import Steps
+from talos_stack.runtime import dns_run as this_run
+from talos_stack.runtime.dns_providers import RecordProvider, UpdateKeyProvider, ZoneProvider
 
 RECORD = {"name": "k8s.a.example", "host": "k8s", "address": "192.0.2.1", "zone": "a.example"}
 RECORD |= {"served": ["192.0.2.1"], "ttl": 300, "overwrite": False, "owner": "us"}

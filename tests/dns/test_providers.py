@@ -5,15 +5,16 @@ from types import SimpleNamespace
 
 import pytest
 
-from talos_stack.dns import cloudflare, this_run
-from talos_stack.dns.providers import RecordProvider, UpdateKeyProvider, ZoneProvider
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
+from talos_stack.dns import cloudflare
 from talos_stack.rehearsal.dns.cloudflare import CloudflareStandIn
 from talos_stack.rehearsal.dns.powerdns import PowerDnsStandIn
 from talos_stack.rehearsal.dns.updates import UpdateServer
 from talos_stack.rehearsal.dns.zones import Zone, Zones
 from talos_stack.rehearsal.network.web import Web
 from talos_stack.rehearsal.steps import Fault, Steps
+from talos_stack.runtime import dns_run as this_run
+from talos_stack.runtime.dns_providers import RecordProvider, UpdateKeyProvider, ZoneProvider
 
 ZONES, KEYS, RECORDS = ZoneProvider(), UpdateKeyProvider(), RecordProvider()
 SECRET, ROTATED = "Zmlyc3Q=", "c2Vjb25k"

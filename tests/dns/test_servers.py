@@ -11,10 +11,10 @@ import dns.update
 import pytest
 
 from support import powerdns
+from talos_stack.common.errors import StackError
 from talos_stack.dns.ownership import ForeignRecord
 from talos_stack.dns.powerdns import PowerDnsApi
 from talos_stack.dns.updates import Zone
-from talos_stack.errors import StackError
 from talos_stack.rehearsal.dns.powerdns import PowerDnsStandIn
 from talos_stack.rehearsal.dns.updates import UpdateServer
 from talos_stack.rehearsal.dns.zones import Zones

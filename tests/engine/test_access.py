@@ -4,13 +4,13 @@ import pytest
 
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, GONE, homelab
-from talos_stack.documents import dig, dump, load_all
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi, Refused
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.providers import BundleProvider
+from talos_stack.clients.kubernetes.api import KubernetesApi, Refused
+from talos_stack.common.documents import dig, dump, load_all
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
+from talos_stack.runtime.cluster_resources import BundleProvider
 
 pytestmark = pytest.mark.long
 

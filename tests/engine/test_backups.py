@@ -9,7 +9,7 @@ import pytest
 from support.labs import DrivenLab, cli
 from support.stacks import DAY_ONE, GONE, SHARED, homelab, lean, project
 from talos_stack.addons.etcd_backup import CRON_JOB
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.rehearsal.talos.membership import Member
 

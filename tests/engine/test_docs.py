@@ -17,7 +17,7 @@ import talos_stack
 from support.configurations import findings
 from support.labs import TALOS_STACK, DrivenLab, cli
 from support.stacks import ROOT, example, homelab, project
-from talos_stack.documents import merge
+from talos_stack.common.documents import merge
 from talos_stack.rehearsal.lab import Lab, LabOptions
 
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -99,7 +99,7 @@ def test_the_tutorial_prints_what_it_shows(tmp_path):
 def test_the_page_on_components_has_every_argument():
     text = (ROOT / "docs/components.md").read_text()
     sections = dict(re.findall(r"(?ms)^#+ (\w+)$(.*?)(?=^#|\Z)", text))
-    for name in talos_stack._exports():
+    for name in talos_stack.__all__:
         if is_dataclass(kind := getattr(talos_stack, name)) and name not in NOT_OF_COMPONENTS:
             cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", sections[name]))
             assert set(re.findall(r"\w+", cells)) == {one.name for one in fields(kind)}, name

@@ -11,7 +11,7 @@ import pytest
 from support.labs import DrivenLab, cli
 from support.stacks import GONE, ROOT, equinix, project, single_node
 from support.two_labs import joined
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.manifests import Ref
 
 pytestmark = pytest.mark.long
 

@@ -11,7 +11,7 @@ import pytest
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, GONE, UPSTREAM_IF_THERE, hetzner
 from support.waits import until
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.rehearsal.talos.configuration import Configuration

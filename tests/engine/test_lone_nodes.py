@@ -13,16 +13,16 @@ import pulumiverse_talos as talos
 import yaml
 
 import talos_stack as ts
-from talos_stack.talos.dry_run import DryRun
-from talos_stack.talos.rendering import Rendering
-from talos_stack.talos.secrets_file import from_provider
+from talos_stack.render.dry_run import DryRun
+from talos_stack.render.nodes import Rendering
+from talos_stack.clients.talos.secrets_file import from_provider
 from talos_stack.lifecycle.history import History
 
 keys = talos.machine.Secrets("keys", talos_version="v1.12")
 rendering = Rendering(ts.load_stack().stack)
 image = rendering.stack.image_of(rendering.stack.nodes[0])
 talos.imagefactory.Schematic("image", schematic=yaml.dump(image.schematic))
-for saved in History.of_this_stack().every("talos:machine/secrets:Secrets").values():
+for saved in history_of_this_stack().every("talos:machine/secrets:Secrets").values():
     dry_run = DryRun(rendering, keys=from_provider(saved["machineSecrets"]))
     machine = ts.Machine(*map(pulumi.Output.from_input, ("192.0.2.11", "192.0.2.111")))
     configuration = dry_run.configuration(rendering.nodes["cp1"])

@@ -8,8 +8,8 @@ import pytest
 from support.labs import DrivenLab
 from support.own_things import VOLUME, bare, chart, claim, config_map, definition, exists, write
 from support.stacks import GONE, UPSTREAM_IF_THERE, single_node
-from talos_stack.documents import dig, dump, merge
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig, dump, merge
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.long
 

@@ -4,7 +4,7 @@ import pytest
 
 from support.labs import DrivenLab, until
 from support.stacks import GONE, lean
-from talos_stack.documents import dig
+from talos_stack.common.documents import dig
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.rehearsal.talos.machine import Stage
 

@@ -4,8 +4,8 @@ import pytest
 
 from support.labs import DrivenLab
 from support.stacks import UPSTREAM_IF_THERE, lean
-from talos_stack.kubernetes import local_path
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.clients.kubernetes import local_path
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.long
 

@@ -7,9 +7,9 @@ import pytest
 from support.labs import DrivenLab, until
 from support.own_things import VOLUME, bare, definition, write
 from support.stacks import GONE, UPSTREAM_IF_THERE, single_node
-from talos_stack.documents import dig, dump, load_all
-from talos_stack.kubernetes.applier import Applier
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.clients.kubernetes.applier import Applier
+from talos_stack.common.documents import dig, dump, load_all
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal import audits
 
 pytestmark = pytest.mark.long

@@ -7,7 +7,7 @@ import pytest
 
 from support.labs import DrivenLab
 from support.stacks import GONE, OTHER_NETWORK, THE_REST, UPSTREAM_IF_THERE, sharing_io
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.steps import Fault
 

@@ -7,8 +7,8 @@ import pytest
 from support.labs import DrivenLab
 from support.own_things import VOLUME, bare, chart, claim, config_map, exists, unless, write
 from support.stacks import lean
-from talos_stack.documents import dig, dump
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig, dump
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.long
 

@@ -4,8 +4,8 @@ import pytest
 
 from support.labs import DrivenLab, until
 from support.stacks import lean
-from talos_stack.documents import talos_document
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import talos_document
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
 
 pytestmark = pytest.mark.long

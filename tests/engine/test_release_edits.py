@@ -18,10 +18,10 @@ from support.own_things import (
     write,
 )
 from support.stacks import GONE, lean
-from talos_stack.documents import dig, dump
-from talos_stack.kubernetes.applier import Applier
-from talos_stack.kubernetes.helm_records import revisions
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.clients.kubernetes.applier import Applier
+from talos_stack.clients.kubernetes.helm_records import revisions
+from talos_stack.common.documents import dig, dump
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.long
 

@@ -10,9 +10,9 @@ import pytest
 from support import replay, states
 from support.stacks import long_but
 from support.waits import until
-from talos_stack.dynamic import Provider
 from talos_stack.lifecycle.observer import compare
 from talos_stack.rehearsal.certificates import KeyPair
+from talos_stack.runtime.dynamic import Provider
 from talos_stack.settings.values import Version
 
 # All that `up` may do to a stack that an earlier release wrote, by the release that brought it.

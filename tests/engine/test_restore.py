@@ -16,7 +16,7 @@ from support.disasters import (
 )
 from support.labs import TALOS_STACK, DrivenLab, until
 from support.stacks import lean
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
 
 pytestmark = pytest.mark.long

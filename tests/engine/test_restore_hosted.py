@@ -5,8 +5,8 @@ import pytest
 from support.disasters import SNAPSHOT, assert_is_back, back_up, kill_restore_at, lose, restore
 from support.labs import DrivenLab
 from support.stacks import equinix, hetzner
-from talos_stack.documents import load_all
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import load_all
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.long
 

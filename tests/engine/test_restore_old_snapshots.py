@@ -7,8 +7,8 @@ from support.disasters import assert_is_back, back_up, lose, restore
 from support.labs import DrivenLab
 from support.own_things import bare, config_map, definition, unless
 from support.stacks import GONE, lean
-from talos_stack.documents import dump
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dump
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.long
 

@@ -14,15 +14,15 @@ import pytest
 from pulumi.runtime import rpc
 
 from support.graph import Graph
-from talos_stack.documents import dump
-from talos_stack.errors import StackError
-from talos_stack.lifecycle.history import History
+from talos_stack.common.documents import dump
+from talos_stack.common.errors import StackError
+from talos_stack.runtime.history import history_of_export, history_of_this_stack
 
 PASSPHRASE, SECRET = "correct horse", "the-cluster-key"
 PROMPT = b"Enter your passphrase"
 PROGRAM = f"""
 import json, os, pathlib, pulumi
-from talos_stack.lifecycle import state_reading
+from talos_stack.runtime import history as state_reading
 
 if os.environ.get("ENGINE_LACKS_IT"):
     state_reading._READ_RESOURCES += "Gone"
@@ -138,13 +138,13 @@ def test_an_answer_in_another_form_is_not_an_empty_state(answer, monkeypatch):
     monkeypatch.setattr(pulumi.runtime, "invoke", lambda *_: SimpleNamespace(value=answer))
     monkeypatch.setenv("PATH", "/nowhere")
     with pytest.raises(pulumi.RunError, match=r"Cannot read the state .* is not on PATH"):
-        History.of_this_stack()
+        history_of_this_stack()
 
 
 def test_mocks_need_not_answer():
     seen = []
     Graph(
-        program=lambda: seen.append(History.of_this_stack().resources),
+        program=lambda: seen.append(history_of_this_stack().resources),
         answers={"readStackResourceOutputs": dict},
     )
     assert seen == [{}]
@@ -153,4 +153,4 @@ def test_mocks_need_not_answer():
 def test_a_secret_that_an_export_left_encrypted_is_not_taken_for_its_value():
     encrypted = {rpc._special_sig_key: rpc._special_secret_sig, "ciphertext": "v1:x"}
     with pytest.raises(StackError, match="left a secret encrypted"):
-        History.of_export([{"urn": PART, "outputs": {"key": encrypted}}])
+        history_of_export([{"urn": PART, "outputs": {"key": encrypted}}])

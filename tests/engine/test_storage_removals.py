@@ -8,10 +8,10 @@ import pytest
 from support.labs import DrivenLab
 from support.stacks import GONE, UPSTREAM_IF_THERE, lean
 from support.waits import until
-from talos_stack.documents import dig
-from talos_stack.kubernetes import ceph, longhorn
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.nodes import Nodes
+from talos_stack.clients.kubernetes import ceph, longhorn
+from talos_stack.clients.kubernetes.nodes import Nodes
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.rehearsal.talos.devices import Drive
 

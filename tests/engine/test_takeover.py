@@ -6,7 +6,7 @@ import pytest
 
 from support.labs import DrivenLab
 from support.stacks import GONE, lean
-from talos_stack.documents import dump
+from talos_stack.common.documents import dump
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.steps import Fault

@@ -4,7 +4,7 @@ import pytest
 
 from support.labs import DrivenLab
 from support.stacks import lean
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.steps import Fault
 from talos_stack.settings.values import Version
 

@@ -8,10 +8,10 @@ from support.disasters import assert_is_back, back_up, kill_restore_at, lose, re
 from support.labs import DrivenLab
 from support.stacks import UPSTREAM_IF_THERE, equinix, hetzner, lean
 from support.waits import until
-from talos_stack.documents import dig
-from talos_stack.kubernetes import ceph, longhorn
-from talos_stack.kubernetes.longhorn import longhorn_ref
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.clients.kubernetes import ceph, longhorn
+from talos_stack.clients.kubernetes.longhorn import longhorn_ref
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.long
 

@@ -9,7 +9,7 @@ import pytest
 import talos_stack as ts
 from support.graph import Graph
 from support.stacks import OTHER_NETWORK, THE_REST, hetzner, lean, settings, sharing_io
-from talos_stack.documents import load_all
+from talos_stack.common.documents import load_all
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.drift import Configurations
 

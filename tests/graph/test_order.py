@@ -8,7 +8,7 @@ import pytest
 
 from support.graph import NEIGHBOR, Graph
 from support.stacks import GONE, equinix, homelab
-from talos_stack.documents import load_all
+from talos_stack.common.documents import load_all
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,8 @@ from talos_stack.settings.stack import full_key
 START = """
 import asyncio, signal, threading, time
 import pulumi
-from talos_stack import functions, tune_process
+from talos_stack.runtime import functions
+from talos_stack import tune_process
 
 # A background job inherits an ignored SIGINT.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -81,7 +82,7 @@ def test_importing_the_library_leaves_the_exception_hooks_alone():
 import sys
 import talos_stack
 
-found = [getattr(talos_stack, name) for name in talos_stack._exports()]
+found = [getattr(talos_stack, name) for name in talos_stack.__all__]
 print(talos_stack.Cluster in found, sys.excepthook is sys.__excepthook__)
 print(sys.unraisablehook is sys.__unraisablehook__)
 """

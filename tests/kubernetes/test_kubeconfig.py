@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 import yaml
 
-from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.waiting import NotYet
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.network.background import LOOPBACK, Server
-from talos_stack.waiting import NotYet
 
 AUTHORITY = KeyPair.new_authority("kubernetes")
 

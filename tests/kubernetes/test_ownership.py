@@ -2,7 +2,7 @@
 
 import pytest
 
-from talos_stack.kubernetes.ownership import CREATED, MADE_BY, Standing, standing
+from talos_stack.clients.kubernetes.ownership import CREATED, MADE_BY, Standing, standing
 
 MADE_AT, LATER = "2026-01-01T00:00:00Z", "2026-02-01T00:00:00Z"
 

@@ -13,14 +13,14 @@ from datetime import UTC, datetime
 
 import pytest
 
-from talos_stack.errors import StackError
-from talos_stack.kubernetes import bolt
-from talos_stack.kubernetes.snapshot import Snapshot
-from talos_stack.operations.snapshots import download
+from talos_stack.cli.operations.snapshots import download
+from talos_stack.clients.kubernetes import bolt
+from talos_stack.clients.kubernetes.snapshot import Snapshot
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet, wait_for
 from talos_stack.rehearsal import tools
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.workspace import Workspace, free_port
-from talos_stack.waiting import NotYet, wait_for
 
 PAGE = os.sysconf("SC_PAGE_SIZE")
 

@@ -2,9 +2,9 @@
 
 from support.own_things import claim
 from support.platform_model import Api
-from talos_stack.documents import merge
-from talos_stack.kubernetes.manifests import Ref, as_lines, from_lines, manifest
-from talos_stack.kubernetes.stakes import Stakes
+from talos_stack.clients.kubernetes.stakes import Stakes
+from talos_stack.common.documents import merge
+from talos_stack.common.manifests import Ref, as_lines, from_lines, manifest
 
 
 def test_kubevirt_takes_every_virtual_machine_along():

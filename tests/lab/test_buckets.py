@@ -9,8 +9,8 @@ import pytest
 from support.s3 import S3
 from support.stacks import settings, sharing_io
 from talos_stack.addons.etcd_backup import EtcdBackup
-from talos_stack.errors import StackError
-from talos_stack.operations.bucket import Bucket
+from talos_stack.cli.operations.bucket import Bucket
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.buckets import Buckets
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.network.proxy import Proxy, Route

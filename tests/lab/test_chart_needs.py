@@ -7,7 +7,7 @@ import pytest
 from support.configurations import configure
 from support.labs import DrivenLab, until
 from support.stacks import UPSTREAM_IF_THERE, single_node
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.audits import addresses, charts
 from talos_stack.rehearsal.kubernetes.releases import Release
 from talos_stack.rehearsal.steps import Refusal

@@ -12,7 +12,8 @@ from hcloud.locations import Location
 from hcloud.networks import NetworkSubnet
 
 from support.stacks import equinix, hetzner, settings
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet
 from talos_stack.rehearsal.network.proxy import Proxy
 from talos_stack.rehearsal.network.web import Web
 from talos_stack.rehearsal.sites.base import stand_in_for
@@ -20,7 +21,6 @@ from talos_stack.rehearsal.steps import Steps
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.sites.hetzner.api import HetznerApi, delete_server
-from talos_stack.waiting import NotYet
 
 
 @pytest.fixture

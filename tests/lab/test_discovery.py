@@ -8,15 +8,15 @@ import yaml
 
 from support.labs import DrivenLab
 from support.stacks import homelab, problems
-from talos_stack.documents import dump, load_all
-from talos_stack.operations.discovery import survey
+from talos_stack.cli.operations.discovery import survey
+from talos_stack.clients.talos.errors import failure_of
+from talos_stack.clients.talos.inventory import Inventory
+from talos_stack.clients.talos.talosctl import Talosctl
+from talos_stack.common.documents import dump, load_all
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.configuration import Configuration, Image, patched
 from talos_stack.rehearsal.talos.devices import Card, Drive
 from talos_stack.rehearsal.talos.machine import Stage
-from talos_stack.talos.errors import failure_of
-from talos_stack.talos.inventory import Inventory
-from talos_stack.talos.talosctl import Talosctl
 
 STICK = Drive("/dev/sda", "STICK", size=8 * 10**9, transport="usb")
 CDROM = Drive("/dev/sr0", size=10**8, readonly=True, cdrom=True)

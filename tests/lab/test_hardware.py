@@ -4,7 +4,7 @@ from ipaddress import ip_address, ip_interface
 
 import pytest
 
-from talos_stack.documents import dump, load_all
+from talos_stack.common.documents import dump, load_all
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration, Image
 from talos_stack.rehearsal.talos.devices import Card, Drive

@@ -9,8 +9,8 @@ from cryptography.hazmat.primitives.serialization import Encoding, load_pem_priv
 
 from support.labs import DrivenLab, until
 from support.stacks import homelab
-from talos_stack.documents import dig, dump, load_all, talos_document
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import dig, dump, load_all, talos_document
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.kubernetes.upgrade import upgrade_kubernetes
 from talos_stack.rehearsal.steps import Fault, Refusal

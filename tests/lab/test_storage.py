@@ -7,12 +7,12 @@ import pytest
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, GONE, UPSTREAM_IF_THERE, homelab
 from support.waits import finished, until
-from talos_stack.errors import StackError
-from talos_stack.kubernetes import ceph, ceph_jobs, ceph_pools, ceph_scripts, longhorn
-from talos_stack.kubernetes.api import Refused
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.clients.kubernetes import ceph, ceph_jobs, ceph_pools, ceph_scripts, longhorn
+from talos_stack.clients.kubernetes.api import Refused
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.common.waiting import NotYet
 from talos_stack.rehearsal.steps import Fault
-from talos_stack.waiting import NotYet
 
 NAMES = "w1", "w2", "w3"
 CLUSTER = Ref("ceph.rook.io/v1", "CephCluster", "rook-ceph", "rook-ceph")

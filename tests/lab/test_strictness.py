@@ -6,7 +6,7 @@ import pytest
 
 from support.labs import DrivenLab, until
 from support.stacks import UPSTREAM, homelab, needs_upstream
-from talos_stack.documents import dump, talos_document
+from talos_stack.common.documents import dump, talos_document
 from talos_stack.rehearsal.kubernetes.releases import Release
 from talos_stack.rehearsal.kubernetes.values import unknown_keys
 from talos_stack.rehearsal.plugins.model import misfits

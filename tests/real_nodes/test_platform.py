@@ -18,8 +18,8 @@ from support.real_nodes.platform import (
     with_gateway,
 )
 from support.waits import until
-from talos_stack.documents import dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal import audits
 
 pytestmark = pytest.mark.real_nodes

@@ -5,8 +5,8 @@ import pytest
 from support.disasters import back_up, lose, restore
 from support.labs import until
 from support.real_nodes.lab import NO_ADDRESSES, RealNodesLab, three_nodes
-from talos_stack.documents import dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.real_nodes
 WRITER = Ref("apps/v1", "DaemonSet", "writer", "kube-system")

@@ -11,8 +11,8 @@ from support.real_nodes import coredns, stand_ins
 from support.real_nodes.lab import NO_ADDRESSES, RealNodesLab, three_nodes
 from support.real_nodes.world import OUTSIDE, WEB, run
 from talos_stack.cli.verify.scratch import EXPIRES, LABEL
-from talos_stack.documents import dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref, manifest
 
 pytestmark = pytest.mark.real_nodes
 BETWEEN_PODS = "ip saddr 10.244.0.0/16 ip daddr 10.244.0.0/16"

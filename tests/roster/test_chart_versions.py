@@ -3,7 +3,7 @@
 import pytest
 
 from talos_stack.lifecycle.platform.versions import refused_step
-from talos_stack.pins import Chart
+from talos_stack.settings.pins import Chart
 
 
 @pytest.mark.parametrize(

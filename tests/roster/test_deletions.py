@@ -7,10 +7,10 @@ import pulumi
 import pytest
 from pulumi.runtime.stack import wait_for_rpcs
 
-from talos_stack.lifecycle.state import Node, Record
-from talos_stack.roster.deletions import hold_deletions
+from talos_stack.lifecycle.state import NodeState, Record
+from talos_stack.runtime.deletions import hold_deletions
 
-W1 = Node("w1", "worker", "192.0.2.21")
+W1 = NodeState("w1", "worker", "192.0.2.21")
 
 
 def run_without_w1(listed, meant, reached):

@@ -10,8 +10,10 @@ import pytest
 from support.plans import healthy, state_of
 from support.stacks import GONE, edited, homelab
 from talos_stack import lifecycle
-from talos_stack.kubernetes.ceph import Ceph, Daemon
-from talos_stack.kubernetes.longhorn import Volume
+from talos_stack.clients.kubernetes.ceph import Ceph, Daemon
+from talos_stack.clients.kubernetes.longhorn import Volume
+from talos_stack.clients.talos.inventory import Disk, Inventory
+from talos_stack.clients.talos.volumes import Layout, Partition, label_of
 from talos_stack.lifecycle.hardware import mismatches
 from talos_stack.lifecycle.observation import Machine, Reach
 from talos_stack.lifecycle.plan import plan
@@ -22,9 +24,7 @@ from talos_stack.lifecycle.storage.base import Loss
 from talos_stack.lifecycle.storage.ceph import CephStorage, entry_of
 from talos_stack.lifecycle.storage.local_path import LocalPathStorage
 from talos_stack.lifecycle.storage.longhorn import LonghornStorage
-from talos_stack.talos.differences import Difference
-from talos_stack.talos.inventory import Disk, Inventory
-from talos_stack.talos.volumes import Layout, Partition, label_of
+from talos_stack.render.differences import Difference
 
 GIB = 2**30
 POOL, W1 = "pools.workers.disks", "pools.workers.nodes.0.disks"

@@ -6,11 +6,11 @@ import pytest
 
 from support.plans import healthy, state_of
 from support.stacks import lean
+from talos_stack.cli.operations.lock import refusal
 from talos_stack.lifecycle.drift import Configurations, judge
 from talos_stack.lifecycle.observation import Machine, Observation, Reach
-from talos_stack.operations.lock import refusal
+from talos_stack.render.differences import Difference
 from talos_stack.settings.values import Version
-from talos_stack.talos.differences import Difference
 
 STATE = state_of(lean())
 W1 = STATE.by_name["w1"]

@@ -1,13 +1,13 @@
 """What the roster makes of etcd's members, learners among them."""
 
+from talos_stack.clients.talos.talosctl import EtcdMember
 from talos_stack.lifecycle.observation import Etcd
-from talos_stack.lifecycle.state import Node
-from talos_stack.talos.talosctl import EtcdMember
+from talos_stack.lifecycle.state import NodeState
 
 
 def etcd(healthy, voters, learners=()):
     members = {name: EtcdMember(name, name, "", name in learners) for name in (*voters, *learners)}
-    return Etcd(members, {name: Node(name, "controlplane") for name in healthy})
+    return Etcd(members, {name: NodeState(name, "controlplane") for name in healthy})
 
 
 def test_a_learner_holds_a_rollout_back():

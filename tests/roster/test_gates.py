@@ -6,7 +6,7 @@ import pytest
 
 from support.plans import healthy, planned, state_of
 from support.stacks import homelab
-from talos_stack.kubernetes.longhorn import Volume
+from talos_stack.clients.kubernetes.longhorn import Volume
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.gates import obstacle, storage_faults
 from talos_stack.lifecycle.observation import Kubelet

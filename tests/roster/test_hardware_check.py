@@ -6,8 +6,8 @@ import pytest
 
 from support.plans import state_of
 from support.stacks import GONE, edited, single_node
+from talos_stack.clients.talos.inventory import Card, Disk, Inventory
 from talos_stack.lifecycle.hardware import mismatches
-from talos_stack.talos.inventory import Card, Disk, Inventory
 
 CARD = "pools.control.interface"
 ENO1 = Card("eno1", "02:00:00:00:00:01", "igb", "0000:01:00.0", True, ())

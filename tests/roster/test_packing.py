@@ -7,7 +7,7 @@ from base64 import b64encode
 import pytest
 
 from talos_stack.lifecycle.packing import packed
-from talos_stack.roster.resources import RosterProvider
+from talos_stack.runtime.roster import RosterProvider
 
 PATCHES = {f"w{number}": [f"hostname: w{number}\n"] for number in range(50)}
 BY_ANOTHER_ZLIB = "zlib:" + b64encode(zlib.compress(json.dumps(PATCHES).encode(), 0)).decode()

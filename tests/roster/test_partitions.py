@@ -6,14 +6,14 @@ import pytest
 
 from support.plans import healthy, state_of
 from support.stacks import GONE, edited, homelab
+from talos_stack.clients.talos.inventory import Disk, Inventory
+from talos_stack.clients.talos.volumes import Layout, Partition
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.hardware import mismatches
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.state import Record
 from talos_stack.lifecycle.storage.local_path import LocalPathStorage
-from talos_stack.talos.differences import Difference
-from talos_stack.talos.inventory import Disk, Inventory
-from talos_stack.talos.volumes import Layout, Partition
+from talos_stack.render.differences import Difference
 
 GIB, MIB = 2**30, 2**20
 DISKS = "pools.workers.disks"

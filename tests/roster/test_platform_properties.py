@@ -10,15 +10,15 @@ import pytest
 
 from support.own_things import claim, config_map, definition
 from support.platform_model import CLAIM, Api, Helm
-from talos_stack.kubernetes import helm
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.clients.kubernetes import helm
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.lifecycle.platform.changes import as_last_known, changes
 from talos_stack.lifecycle.platform.contents import Contents, Objects, Owner, Release
 from talos_stack.lifecycle.platform.plan import plan
 from talos_stack.lifecycle.stack_plan import findings_of
-from talos_stack.manifests import ManifestsProvider
-from talos_stack.pins import Chart
 from talos_stack.references import Pending, secret_of
+from talos_stack.runtime.user_manifests import ManifestsProvider
+from talos_stack.settings.pins import Chart
 
 SEQUENCES, EDITS = 200, 12
 NAMESPACES = ("a", "b")

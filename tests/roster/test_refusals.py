@@ -7,13 +7,13 @@ import pytest
 from support.graph import Graph
 from support.plans import healthy, planned, state_of
 from support.stacks import GONE, OTHER_NETWORK, edited, equinix, homelab, single_node
-from talos_stack.kubernetes.longhorn import Volume
+from talos_stack.clients.kubernetes.longhorn import Volume
 from talos_stack.lifecycle.observation import Kubelet, Machine, Observation, Reach
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.state import Record
 from talos_stack.lifecycle.storage.longhorn import LonghornStorage
+from talos_stack.render.differences import Difference
 from talos_stack.settings.values import Version
-from talos_stack.talos.differences import Difference
 
 W3 = {"name": "w3", "address": "192.0.2.23"}
 LONGHORN = {

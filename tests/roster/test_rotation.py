@@ -9,22 +9,22 @@ from support.model import Killed
 from support.plans import healthy, planned, state_of
 from support.rotating import ROTATION, RotatingModel, first_configuration
 from support.stacks import lean, problems
-from talos_stack.documents import dump, load_all
-from talos_stack.errors import StackError
+from talos_stack.clients.talos.authorities import Stage
+from talos_stack.common.documents import dump, load_all
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet
 from talos_stack.lifecycle import runner, stored
 from talos_stack.lifecycle.observation import Kubelet, Machine, Reach
 from talos_stack.lifecycle.plan import plan
-from talos_stack.lifecycle.state import ClusterState, Node, Record
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record
 from talos_stack.settings.values import Version
-from talos_stack.talos.authorities import Stage
-from talos_stack.waiting import NotYet
 
 SHAPES = [(1, 0), (1, 2), (2, 1), (3, 0), (3, 3)]
 
 
 def node(name):
     role, address = "controlplane" if name[0] == "c" else "worker", f"{name}.example.com"
-    return Node(name, role, address, pool=role, max_unavailable=2, runs_workloads=True)
+    return NodeState(name, role, address, pool=role, max_unavailable=2, runs_workloads=True)
 
 
 class Run:

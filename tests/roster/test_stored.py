@@ -7,14 +7,14 @@ from pathlib import Path
 import pytest
 
 from support import states
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.packing import packed
-from talos_stack.lifecycle.state import ClusterState, Node
+from talos_stack.lifecycle.state import ClusterState, NodeState
 from talos_stack.settings.values import Version
 
 STATE = ClusterState(
-    "a", Version.parse("v1.12.0"), Version.parse("v1.35.0"), (Node("n", "worker"),)
+    "a", Version.parse("v1.12.0"), Version.parse("v1.35.0"), (NodeState("n", "worker"),)
 )
 IN_FORMAT_2 = [saved for saved in states.released() if saved.release != "0.1.0"]
 
@@ -41,7 +41,9 @@ def test_local_volumes_keep_the_key_that_was_released():
 
 
 def test_any_other_store_is_kept_too():
-    node = Node("n", "worker", store_entries={"ceph": {"name": "n"}, "other": {"pool": "fast"}})
+    node = NodeState(
+        "n", "worker", store_entries={"ceph": {"name": "n"}, "other": {"pool": "fast"}}
+    )
     state = replace(STATE, nodes=(node,), single_copy_stores=("localPath", "other"))
     assert read(stored.as_text(state)) == state
 

@@ -1,12 +1,12 @@
 """Which Nodes and etcd members `status` takes for strangers."""
 
+from talos_stack.cli.operations.strangers import strangers
+from talos_stack.clients.talos.talosctl import EtcdMember
 from talos_stack.lifecycle.observation import Etcd, Kubelet, Observation
-from talos_stack.lifecycle.state import ClusterState, Node, Record
-from talos_stack.operations.strangers import strangers
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record
 from talos_stack.settings.values import Version
-from talos_stack.talos.talosctl import EtcdMember
 
-CP1, CP2 = (Node(f"cp{n}", "controlplane", f"192.0.2.{n}") for n in (1, 2))
+CP1, CP2 = (NodeState(f"cp{n}", "controlplane", f"192.0.2.{n}") for n in (1, 2))
 
 
 def state(*nodes):

@@ -7,8 +7,8 @@ from itertools import count
 import pytest
 
 from support.longhorn_model import AFTER, BEFORE, NOW, PATH, Killed, World, claim_ref, own
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref
 from talos_stack.lifecycle.state import Store
 from talos_stack.lifecycle.storage import longhorn_steps as steps
 from talos_stack.lifecycle.storage.longhorn_losses import losses

@@ -2,8 +2,8 @@
 
 import pytest
 
-from talos_stack.engine_errors import failure_of
-from talos_stack.masking import masked, may_hold_secret
+from talos_stack.clients.pulumi_errors import failure_of
+from talos_stack.common.masking import masked, may_hold_secret
 
 
 @pytest.mark.parametrize(

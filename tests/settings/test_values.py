@@ -12,10 +12,10 @@ import yaml
 from support.graph import Graph
 from support.labs import cli
 from support.stacks import PODINFO, hetzner, homelab, problems, project, settings, sharing_io
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import leaves
+from talos_stack.common.documents import leaves
 from talos_stack.references import references_in
 from talos_stack.rehearsal.project import Project
+from talos_stack.render.platform import PlatformRendering
 from talos_stack.settings import stack_file
 
 SCALARS = [

@@ -6,13 +6,13 @@ import time
 import pytest
 
 from support.stacks import ROOT, homelab, problems, settings
-from talos_stack import yaml_parsing
 from talos_stack.addons.manifest_files import objects_in
-from talos_stack.documents import load_all
-from talos_stack.errors import StackError
-from talos_stack.kubernetes import bundles
+from talos_stack.cli.talhelper.reading import documents_in
+from talos_stack.clients.kubernetes import bundles
+from talos_stack.common import yaml_parsing
+from talos_stack.common.documents import load_all
+from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
-from talos_stack.talhelper.reading import documents_in
 
 PACKAGE = ROOT / "components/talos_stack"
 # The parts of PyYAML that parse no text. Each other name is for `yaml_parsing.py` alone.

@@ -6,8 +6,8 @@ import pytest
 
 from support.graph import Graph
 from support.stacks import GONE, ROOT, edited, equinix, hetzner, homelab, program_site, settings
-from talos_stack.registry import SITES
 from talos_stack.rehearsal.sites.base import SiteStandIn, stand_in_for
+from talos_stack.settings.registry import SITES
 
 EXAMPLES = {
     "equinix-metal": equinix(),

@@ -11,17 +11,17 @@ import pytest
 from support.graph import Graph, servers_for
 from support.stacks import GONE, hetzner, homelab, problems, program_site, sharing_io
 from talos_stack import BootImages, Cluster, ClusterSettings, Machine, build_stack
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.errors import StackError
+from talos_stack.cli.operations.recorded import RecordedCluster, chosen_cluster
+from talos_stack.common.errors import StackError
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.history import DYNAMIC, History
-from talos_stack.lifecycle.state import Node, Record
+from talos_stack.lifecycle.state import NodeState, Record
 from talos_stack.lifecycle.wanted import wanted_state
-from talos_stack.operations.recorded import RecordedCluster, chosen_cluster
+from talos_stack.render.nodes import Rendering
+from talos_stack.render.platform import PlatformRendering
 from talos_stack.settings.reading import StackConfig, read
 from talos_stack.settings.stack import full_key
 from talos_stack.sites.program.settings import ProgramPool, ProgramSettings
-from talos_stack.talos.rendering import Rendering
 
 SERVICES = {"site.loadBalancerRange": "192.0.2.240-192.0.2.249"}
 
@@ -125,7 +125,7 @@ def test_a_machines_id_tells_it_from_its_successor_whatever_a_cloud_controller_c
     assert (Record(first).is_new(old), Record(first).is_new(new)) == (False, True)
     assert (Record(first).may_install(old), Record(first).may_install(new)) == (False, True)
     assert not new.is_named_wrongly_by("proxmox://cluster/1011")
-    assert Node("cp1", "worker", machine="7").is_named_wrongly_by("hcloud://6")
+    assert NodeState("cp1", "worker", machine="7").is_named_wrongly_by("hcloud://6")
 
 
 def settings_of(sections, secrets=()):

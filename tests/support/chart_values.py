@@ -5,8 +5,8 @@ from support.stacks import (
     edited,
     settings,
 )
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import load_all
+from talos_stack.common.documents import load_all
+from talos_stack.render.platform import PlatformRendering
 
 CILIUM, CEPH, LONGHORN = "addons.cilium.values", "addons.ceph.values", "addons.longhorn.values"
 METALLB, PROMETHEUS = "addons.metallb.values", "addons.kubePrometheusStack.values"

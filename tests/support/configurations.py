@@ -1,11 +1,11 @@
 """A node's whole configuration, as the real `talosctl` makes it, and all that `check` says."""
 
 from support import stacks
-from talos_stack.checking import examine
+from talos_stack.checks import examine
 from talos_stack.rehearsal.talos.configuration import Configuration
+from talos_stack.render.dry_run import DryRun
+from talos_stack.render.nodes import Rendering
 from talos_stack.settings import stack_file
-from talos_stack.talos.dry_run import DryRun
-from talos_stack.talos.rendering import Rendering
 
 
 def read(stack):

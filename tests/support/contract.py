@@ -8,11 +8,11 @@ from dataclasses import dataclass, field
 import pytest
 
 from support.labs import DrivenLab
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.lifecycle.history import History
-from talos_stack.talos.errors import CallFailed
-from talos_stack.talos.talosctl import Talosctl
-from talos_stack.waiting import NotYet, wait_for
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.talos.errors import CallFailed
+from talos_stack.clients.talos.talosctl import Talosctl
+from talos_stack.common.waiting import NotYet, wait_for
+from talos_stack.runtime.history import history_of_export
 
 
 def stack_of(entries, site, version, admin):
@@ -64,7 +64,7 @@ class Target:
 
     def keys(self):
         exported = json.loads(self.lab.pulumi("stack", "export", "--show-secrets"))
-        return History.of_export(exported["deployment"]["resources"]).generations.machine_secrets
+        return history_of_export(exported["deployment"]["resources"]).generations.machine_secrets
 
     def until(self, what, condition):
         def check():

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from support.labs import TALOS_STACK
 from support.waits import until
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.manifests import Ref, manifest
 
 SNAPSHOT = "now.snap.age"
 BEFORE, AFTER = (Ref("v1", "ConfigMap", name, "default") for name in ("before", "after"))

@@ -4,13 +4,13 @@ from dataclasses import dataclass, field, replace
 from itertools import count
 
 from support.model import Model
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.ceph import Daemon, Evacuation
+from talos_stack.clients.kubernetes.ceph import Daemon, Evacuation
+from talos_stack.clients.talos.inventory import Disk
+from talos_stack.clients.talos.volumes import Layout, Partition
+from talos_stack.common.errors import StackError
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Reach
 from talos_stack.lifecycle.storage.ceph import CephStorage, entry_of
-from talos_stack.talos.inventory import Disk
-from talos_stack.talos.volumes import Layout, Partition
 
 PATHS = tuple(f"/dev/sd{letter}" for letter in "bcdefgh")
 SELECTOR = "UserVolumeConfig/longhorn.provisioning.diskSelector.match"

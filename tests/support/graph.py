@@ -13,13 +13,13 @@ from pulumi.runtime import mocks, rpc
 
 from support import stacks
 from talos_stack import Cluster, Machine
-from talos_stack.documents import load_all
+from talos_stack.clients.talos import offline
+from talos_stack.common.documents import load_all
 from talos_stack.lifecycle.packing import unpacked
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.talos.factory import schematic_id
-from talos_stack.talos import offline
-from talos_stack.tracebacks import tell_once
+from talos_stack.runtime.tracebacks import tell_once
 
 _CLIENT = {"caCertificate": "ca", "clientCertificate": "crt", "clientKey": "key"}
 NEIGHBOR = {

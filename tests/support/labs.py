@@ -9,14 +9,14 @@ from pathlib import Path
 import yaml
 
 from support import stacks
-from talos_stack.documents import dig
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref
+from talos_stack.common.waiting import NotYet, wait_for
 from talos_stack.rehearsal import audits
 from talos_stack.rehearsal.audits.state import learn_from_state
 from talos_stack.rehearsal.lab import Lab, LabOptions
 from talos_stack.rehearsal.steps import STEPS
 from talos_stack.rehearsal.talos.devices import Card, Drive
-from talos_stack.waiting import NotYet, wait_for
 
 TALOS_STACK = str(Path(sys.executable).with_name("talos-stack"))
 # The tests start Go programs by the thousand, and these save each a quarter of its processor time.

@@ -9,15 +9,15 @@ from datetime import UTC, datetime
 from itertools import count
 from types import SimpleNamespace
 
-from talos_stack.documents import dig
-from talos_stack.kubernetes.api import NotFound, Refused
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.lifecycle.state import ClusterState, Node, Store
+from talos_stack.clients.kubernetes.api import NotFound, Refused
+from talos_stack.clients.talos.errors import CallFailed, failure_of
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.common.waiting import NotYet
+from talos_stack.lifecycle.state import ClusterState, NodeState, Store
 from talos_stack.lifecycle.storage.base import Access, Loss
 from talos_stack.lifecycle.storage.longhorn import LonghornStorage
 from talos_stack.settings.values import Version
-from talos_stack.talos.errors import CallFailed, failure_of
-from talos_stack.waiting import NotYet
 
 PATH, BUCKET = "/var/mnt/longhorn", "s3://volumes@here/"
 BEFORE, SNAPSHOT, AFTER, NOW = (f"2026-03-0{day}T03:00:00Z" for day in (1, 2, 3, 4))
@@ -115,7 +115,7 @@ class World:
             custom_objects=lambda resource: self.list(own(kinds.get(resource, "BackupTarget"))),
         )
         uses = {"stores": ("longhorn",), "volumes": ("longhorn",)}
-        nodes = tuple(Node(name, "worker", name, **uses) for name in self.names)
+        nodes = tuple(NodeState(name, "worker", name, **uses) for name in self.names)
         version = Version.parse("v1.12.5")
         wanted = ClusterState("test", version, version, nodes, stores={"longhorn": self.store})
         return Loss(snapshot, wanted, frozenset(self.rebuilt))

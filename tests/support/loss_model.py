@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 from support.model import Killed, Model
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.lifecycle import operations as op
 from talos_stack.settings.values import Version
 

@@ -6,16 +6,16 @@ step cost etcd its majority or a volume its last copy.
 
 from dataclasses import dataclass, field, replace
 
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.ceph import Ceph, Daemon
-from talos_stack.kubernetes.longhorn import Volume
+from talos_stack.clients.kubernetes.ceph import Ceph, Daemon
+from talos_stack.clients.kubernetes.longhorn import Volume
+from talos_stack.clients.talos.talosctl import EtcdMember
+from talos_stack.common.errors import StackError
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
 from talos_stack.lifecycle.storage.ceph import CephStorage
 from talos_stack.lifecycle.storage.longhorn import LonghornStorage
+from talos_stack.render.differences import Difference
 from talos_stack.settings.values import Version
-from talos_stack.talos.differences import Difference
-from talos_stack.talos.talosctl import EtcdMember
 
 
 class Killed(Exception):

@@ -1,7 +1,7 @@
 """Charts and manifests as users write them, beside a stack file."""
 
-from talos_stack.documents import dump
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dump
+from talos_stack.common.manifests import Ref, manifest
 
 VOLUME = {"accessModes": ["ReadWriteOnce"], "resources": {"requests": {"storage": "1Gi"}}}
 _ANYTHING = {"type": "object", "x-kubernetes-preserve-unknown-fields": True}

@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from support.stacks import settings
+from talos_stack.clients.talos.talosctl import EtcdMember
 from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.state import Record
 from talos_stack.lifecycle.wanted import wanted_state
+from talos_stack.render.nodes import Rendering
 from talos_stack.settings.images import schematic_in
-from talos_stack.talos.rendering import Rendering
-from talos_stack.talos.talosctl import EtcdMember
 
 
 def state_of(sections):

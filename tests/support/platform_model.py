@@ -8,9 +8,9 @@ import json
 from base64 import b64encode
 from itertools import count
 
-from talos_stack.documents import dig, merge
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig, merge
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, manifest
 
 CLAIM, CRD = "PersistentVolumeClaim", "CustomResourceDefinition"
 

@@ -8,8 +8,8 @@ from pathlib import Path
 import httpx2
 import pytest
 
+from talos_stack.common.waiting import NotYet, wait_for
 from talos_stack.rehearsal.workspace import free_port
-from talos_stack.waiting import NotYet, wait_for
 
 SERVER = Path("/usr/sbin/pdns_server")
 SCHEMA = Path("/usr/share/pdns-backend-sqlite3/schema/schema.sqlite3.sql")

@@ -6,7 +6,7 @@ They are those of bpg/terraform-provider-proxmox 0.111.1, in `proxmoxtf/resource
 from itertools import count
 
 from support.stacks import ROOT
-from talos_stack.documents import dig
+from talos_stack.common.documents import dig
 from talos_stack.rehearsal.plugins.model import Plugin, Resource
 from talos_stack.rehearsal.sites.program import ProgramMachines
 from talos_stack.rehearsal.steps import Refusal

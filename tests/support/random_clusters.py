@@ -8,14 +8,14 @@ from random import Random
 import pytest
 
 from support.model import Data, Killed, Model, configuration_of
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet
 from talos_stack.lifecycle import runner
 from talos_stack.lifecycle.plan import plan
-from talos_stack.lifecycle.refusals import blind_changes
+from talos_stack.lifecycle.refusals import unchecked_changes
 from talos_stack.lifecycle.situation import Situation
-from talos_stack.lifecycle.state import ClusterState, Node, Record, Store
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record, Store
 from talos_stack.settings.values import Version
-from talos_stack.waiting import NotYet
 
 # One that applies live, one that needs a reboot, one that is tried, and one with no effect.
 FIELDS = (
@@ -88,7 +88,7 @@ class Cluster:
         planned = plan(self.record, self.wanted, seen)
         assert not (planned.refusals and planned.operations)
         if refused := planned.refusals or [
-            *blind_changes(Situation(self.record, self.wanted, seen))
+            *unchecked_changes(Situation(self.record, self.wanted, seen))
         ]:
             assert all("Fix: " in one for one in refused)
             return f"refused: {refused[0]}"
@@ -99,7 +99,7 @@ class Cluster:
         try:
             planned = runner.converge(self)
         except (Killed, StackError) as error:
-            assert self.mortality or "is still to do" not in str(error)
+            assert self.mortality or "ran but changed nothing" not in str(error)
             self.record = Record(
                 self.record.state, (*self.record.attempted, *self.wanted.nodes), False
             )
@@ -119,7 +119,7 @@ class User:
 
     def node(self, role, like=None):
         number, stores = next(self.numbers), (self.store,) * (self.random.random() < 0.75)
-        return Node(
+        return NodeState(
             f"{role[0]}{number}",
             role,
             f"192.0.2.{number}",

@@ -8,6 +8,7 @@ from ipaddress import IPv4Address, IPv4Interface
 from pathlib import Path
 
 from support.labs import DrivenLab
+from talos_stack.clients.talos.inventory import Inventory
 from talos_stack.rehearsal import tools
 from talos_stack.rehearsal.plugins import real
 from talos_stack.rehearsal.plugins.host import PluginHost
@@ -16,7 +17,6 @@ from talos_stack.rehearsal.plugins.talos import TalosStandIn
 from talos_stack.rehearsal.project import Project
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.workspace import Workspace
-from talos_stack.talos.inventory import Inventory
 
 
 class RealMachines(DrivenLab):

@@ -11,9 +11,9 @@ from urllib.parse import urlsplit
 from support.labs import DrivenLab
 from support.states import PASSPHRASE
 from support.waits import finished, until
-from talos_stack.documents import dig, load_all
-from talos_stack.kubernetes import bundles
-from talos_stack.kubernetes.manifests import CRD, Ref, served_kinds
+from talos_stack.clients.kubernetes import bundles
+from talos_stack.common.documents import dig, load_all
+from talos_stack.common.manifests import CRD, Ref, served_kinds
 from talos_stack.lifecycle.packing import unpacked
 from talos_stack.rehearsal.dns.zones import Key, RecordSet
 from talos_stack.rehearsal.kubernetes.downloads import Downloads

@@ -8,13 +8,13 @@ from dataclasses import replace
 from functools import cache
 
 from support.model import Model
-from talos_stack.documents import dump
-from talos_stack.errors import StackError
+from talos_stack.clients.talos.authorities import Rotation
+from talos_stack.common.documents import dump
+from talos_stack.common.errors import StackError
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Machine, Reach
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.pki import Pki
-from talos_stack.talos.authorities import Rotation
 
 
 def authorities(age):

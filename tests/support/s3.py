@@ -8,8 +8,8 @@ from minio.error import MinioException
 from urllib3.exceptions import HTTPError
 
 from support.programs import program
+from talos_stack.common.waiting import NotYet, wait_for
 from talos_stack.rehearsal.workspace import Workspace, free_port
-from talos_stack.waiting import NotYet, wait_for
 
 
 class S3:

@@ -1,6 +1,6 @@
 """Waiting for what the lab does by itself."""
 
-from talos_stack.waiting import NotYet, wait_for
+from talos_stack.common.waiting import NotYet, wait_for
 
 
 def until(condition):

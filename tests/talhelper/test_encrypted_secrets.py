@@ -9,12 +9,12 @@ import pytest
 
 from support.labs import DrivenLab
 from support.stacks import DAY_ONE, single_node
-from talos_stack.documents import dump
-from talos_stack.errors import StackError
+from talos_stack.common.documents import dump
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.steps import Fault
-from talos_stack.talos.imported_secrets import import_id
+from talos_stack.runtime.imported_secrets import import_id
 
 needs_sops = pytest.mark.skipif(not shutil.which("sops"), reason="needs sops on PATH")
 

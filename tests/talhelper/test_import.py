@@ -7,12 +7,12 @@ import pytest
 import yaml
 
 from support.labs import cli
-from talos_stack.talhelper import templates
-from talos_stack.talhelper.json_patches import as_merges
-from talos_stack.talhelper.layout import yaml_text
-from talos_stack.talhelper.reading import documents_in
-from talos_stack.talhelper.secrets import Secrets
-from talos_stack.talhelper.variables import Variables
+from talos_stack.cli.talhelper import templates
+from talos_stack.cli.talhelper.json_patches import as_merges
+from talos_stack.cli.talhelper.layout import yaml_text
+from talos_stack.cli.talhelper.reading import documents_in
+from talos_stack.cli.talhelper.secrets import Secrets
+from talos_stack.cli.talhelper.variables import Variables
 
 HEAD = """\
 clusterName: home

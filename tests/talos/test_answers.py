@@ -4,9 +4,9 @@ from subprocess import CompletedProcess
 
 import pytest
 
-from talos_stack.talos import errors
-from talos_stack.talos.tables import rows
-from talos_stack.talos.talosctl import Talosctl
+from talos_stack.clients.talos import errors
+from talos_stack.clients.talos.tables import rows
+from talos_stack.clients.talos.talosctl import Talosctl
 
 NODE = "192.0.2.1"
 MEMBERS = "ID|HOSTNAME|PEER URLS|CLIENT URLS|LEARNER"

@@ -6,12 +6,13 @@ import pytest
 
 from support.configurations import configure
 from support.stacks import GONE, equinix, hetzner, homelab, settings, single_node
-from talos_stack.documents import load_all
+from talos_stack.clients.talos import offline
+from talos_stack.common.documents import load_all
 from talos_stack.rehearsal.talos import flows
+from talos_stack.render import patches
+from talos_stack.render.defaults import GENERATED, defaults
+from talos_stack.render.merging import patched
 from talos_stack.settings.schematics import schematic, schematic_id
-from talos_stack.talos import offline, patches
-from talos_stack.talos.defaults import GENERATED, defaults
-from talos_stack.talos.merging import patched
 
 ADMIN, PEER, STRANGER = map(IPv4Address, ("198.51.100.7", "192.0.2.99", "203.0.113.9"))
 

@@ -4,8 +4,8 @@ from types import SimpleNamespace
 
 import pytest
 
-from talos_stack.talos.diagnosis import diagnose
-from talos_stack.talos.errors import CallFailed, failure_of
+from talos_stack.clients.talos.diagnosis import diagnose
+from talos_stack.clients.talos.errors import CallFailed, failure_of
 
 SERVICES = """\
 NODE   SERVICE   STATE      HEALTH   LAST CHANGE   LAST EVENT

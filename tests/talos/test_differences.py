@@ -2,9 +2,9 @@
 
 import pytest
 
-from talos_stack.capabilities import Capabilities
-from talos_stack.documents import dump, load_all
-from talos_stack.talos.differences import Difference, differences, with_network_of
+from talos_stack.common.documents import dump, load_all
+from talos_stack.render.differences import Difference, differences, with_network_of
+from talos_stack.settings.capabilities import Capabilities
 
 RULE = {"apiVersion": "v1alpha1", "kind": "NetworkRuleConfig", "name": "apid", "ingress": ["a"]}
 

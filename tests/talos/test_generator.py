@@ -5,13 +5,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from support import stacks
-from talos_stack.documents import Plain, dump, nest, talos_document
-from talos_stack.talos import offline
-from talos_stack.talos.command import File, talosctl
-from talos_stack.talos.dry_run import DryRun
-from talos_stack.talos.errors import CallFailed
-from talos_stack.talos.generator import Generator
-from talos_stack.talos.rendering import Rendering
+from talos_stack.clients.talos import offline
+from talos_stack.clients.talos.command import File, talosctl
+from talos_stack.clients.talos.errors import CallFailed
+from talos_stack.common.documents import Plain, dump, nest, talos_document
+from talos_stack.render.dry_run import DryRun
+from talos_stack.render.generator import Generator
+from talos_stack.render.nodes import Rendering
 
 STACK, ENDPOINT = stacks.settings(stacks.lean()), "https://192.0.2.10:6443"
 DELETE = {"$patch": "delete"}

@@ -7,9 +7,9 @@ import pytest
 from support.configurations import configure, findings
 from support.stacks import GONE, ROOT, homelab, settings
 from talos_stack.references import Reference
+from talos_stack.render.fields import fields
+from talos_stack.render.nodes import Rendering
 from talos_stack.settings.addresses import NO_LOAD_BALANCERS
-from talos_stack.talos.fields import fields
-from talos_stack.talos.rendering import Rendering
 
 TYPED = """\
 machine:

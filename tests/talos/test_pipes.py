@@ -3,7 +3,7 @@
 import stat
 import subprocess
 
-from talos_stack.pipes import served
+from talos_stack.common.pipes import served
 
 
 def test_each_reader_gets_the_whole_text_and_nothing_stays(tmp_path):

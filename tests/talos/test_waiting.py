@@ -5,9 +5,9 @@ import ast
 import pytest
 
 from support.stacks import ROOT
-from talos_stack import waiting
-from talos_stack.errors import StackError
-from talos_stack.waiting import NotYet, wait_for
+from talos_stack.common import waiting
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet, wait_for
 
 
 def test_a_wait_ends_with_its_condition():

@@ -11,7 +11,7 @@ from talos_stack.cli.verify.deadline import Deadline, OutOfTime
 from talos_stack.cli.verify.network import PER_POOL, sample
 from talos_stack.cli.verify.runner import run_check
 from talos_stack.cli.verify.volumes import _require_new_volumes
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.manifests import Ref, manifest
 
 NOW = datetime.now(UTC)
 ACCEPTED = {"parents": [{"conditions": [{"type": "Accepted", "status": "True"}]}]}

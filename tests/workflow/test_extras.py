@@ -15,7 +15,7 @@ from packaging.utils import canonicalize_name
 
 from support.labs import cli
 from support.stacks import ROOT, equinix, hetzner, settings
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.plugins import host
 from talos_stack.sites.base import site_of
 
@@ -29,7 +29,7 @@ import sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
 import talos_stack
 
-for name, module in talos_stack._exports().items():
+for name, module in talos_stack.__all__.items():
     if not module.startswith(("talos_stack.sites.equinix", "talos_stack.sites.hetzner")):
         assert getattr(talos_stack, name)
 print(talos_stack.Cluster.__name__ == "Cluster")

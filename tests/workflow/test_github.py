@@ -14,9 +14,9 @@ import yaml
 from support.labs import cli
 from support.programs import program
 from support.stacks import ROOT
-from talos_stack import scaffold
-from talos_stack.pins import Pin
+from talos_stack.cli import scaffold
 from talos_stack.rehearsal import tools
+from talos_stack.settings.pins import Pin
 
 WORKFLOWS = {file.stem: file for file in (ROOT / ".github/workflows").iterdir()}
 RENOVATE = json.loads((ROOT / "renovate.json").read_text())
@@ -66,7 +66,7 @@ def test_init_adds_no_workflow_to_an_older_project_or_among_files_of_the_same_na
 
 def test_renovate_also_updates_the_workflow_that_init_writes():
     (pattern,) = RENOVATE["github-actions"]["managerFilePatterns"]
-    copies = (f"components/talos_stack/scaffold/github/{file}" for file in scaffold.WORKFLOW)
+    copies = (f"components/talos_stack/cli/scaffold/github/{file}" for file in scaffold.WORKFLOW)
     missed = [Path(file).name for file in copies if not re.search(pattern[1:-1], file)]
     assert missed == ["comment"]
 

@@ -9,8 +9,8 @@ import yaml
 
 from support.labs import cli
 from support.stacks import ROOT, THE_REST, equinix, homelab, namespaced, project, sharing_io
-from talos_stack.registry import SITES
 from talos_stack.rehearsal import tools
+from talos_stack.settings.registry import SITES
 
 SCHEMA = jsonschema.Draft202012Validator(json.loads((ROOT / "stack.schema.json").read_text()))
 

@@ -8,8 +8,8 @@ from markdown_it import MarkdownIt
 from support.graph import Graph
 from support.labs import cli
 from support.stacks import settings, sharing_io
-from talos_stack.review import graph
-from talos_stack.review.summary import summarise
+from talos_stack.cli.reports import graph
+from talos_stack.cli.reports.summary import summarise
 
 HOSTILE = "`` @team <img src=x> [a](http://b) *c* |\n\n# d ```"
 

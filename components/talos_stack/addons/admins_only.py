@@ -6,8 +6,8 @@ tell them apart. The private one's Service does it, with its source ranges.
 
 from talos_stack.addons.install import Crds, Object, Step
 from talos_stack.addons.routes import API_VERSION, PRIVATE_GATEWAY
-from talos_stack.documents import Document, dump
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dump
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.stack import StackSettings
 
 _NAME = "admins-only"

@@ -8,8 +8,8 @@ from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.checks import span
 from talos_stack.addons.etcd_backup import EtcdBackup
 from talos_stack.addons.health.backups import BackupJob, volume_job
-from talos_stack.documents import Document
-from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
+from talos_stack.common.documents import Document
+from talos_stack.common.namespaces import LONGHORN_NAMESPACE
 from talos_stack.settings.stack import StackSettings
 
 # By add-on: the values with which its chart makes a monitor of its own.

@@ -10,8 +10,8 @@ from talos_stack.addons.chart_values import ChartValues
 from talos_stack.addons.checks import Check
 from talos_stack.addons.install import Install, Release, Step
 from talos_stack.addons.lists import with_our_lists
-from talos_stack.pins import Chart, UpgradeRule
 from talos_stack.settings.named_secrets import Values
+from talos_stack.settings.pins import Chart, UpgradeRule
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.stack import AddonSettings, StackSettings
 from talos_stack.settings.values import matching

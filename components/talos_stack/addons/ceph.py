@@ -10,12 +10,12 @@ from talos_stack.addons.install import Install, Release
 from talos_stack.addons.lists import joined, with_our_lists
 from talos_stack.addons.storage import ReplicatedStorage, ceph_devices, holders
 from talos_stack.addons.workloads import spread, tolerations
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
-from talos_stack.pins import Chart, UpgradeRule
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.namespaces import CEPH_NAMESPACE
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import Endpoint, Needs
+from talos_stack.settings.pins import Chart, UpgradeRule
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.versions import KUBERNETES, WorksWith

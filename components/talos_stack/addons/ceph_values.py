@@ -9,8 +9,8 @@ from talos_stack.addons.chart_values import ChartValues, Expected, Listener, ent
 from talos_stack.addons.prometheus_crds import installs_unknown_things
 from talos_stack.addons.routes import is_protected
 from talos_stack.addons.storage import ceph_devices, holders, rival_default
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.namespaces import CEPH_NAMESPACE
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.namespaces import CEPH_NAMESPACE
 from talos_stack.settings.needs import Port
 from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.problems import NO_VALUE, Problem

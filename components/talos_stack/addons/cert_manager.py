@@ -8,12 +8,12 @@ from talos_stack.addons.checks import Check
 from talos_stack.addons.health.certificates import are_issued
 from talos_stack.addons.install import Install, Object, Secrets
 from talos_stack.addons.routes import GATEWAY
-from talos_stack.documents import Document, present
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document, without_empty
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.references import fact
 from talos_stack.settings.dns import ManagedDns
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Email, Many, Name
@@ -107,7 +107,7 @@ def issuer_name(settings: CertManager) -> str:
 
 
 def issuer(settings: CertManager, *solvers: Document) -> Document:
-    acme = present(
+    acme = without_empty(
         server=_DIRECTORIES[settings.staging],
         email=settings.email,
         privateKeySecretRef={"name": f"{issuer_name(settings)}-account"},

@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, Literal, NamedTuple
 
 from talos_stack.addons.lists import joined
-from talos_stack.documents import Document, dig, leaves
+from talos_stack.common.documents import Document, dig, leaves
 from talos_stack.settings.needs import Port
 from talos_stack.settings.problems import NO_VALUE, Problem
 

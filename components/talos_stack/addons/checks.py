@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from datetime import datetime, timedelta
 from typing import Protocol
 
-from talos_stack.documents import Document, dig
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref
 
 
 class Failed(StackError):

@@ -7,13 +7,13 @@ from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.checks import Check
 from talos_stack.addons.health.bgp import cilium_sessions
 from talos_stack.addons.install import Crds, Install, Object, Secrets, Step
-from talos_stack.documents import Document, nest, present
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Chart, UpgradeRule
+from talos_stack.common.documents import Document, nest, without_empty
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.references import Computed, Pending, address_of
 from talos_stack.settings.addresses import KUBEPRISM_PORT, NO_LOAD_BALANCERS, AddressPlan
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart, UpgradeRule
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.routing import MULTIHOP_TTL, Bgp, Layer2, Peering, Routed, Routing
 from talos_stack.settings.stack import StackSettings
@@ -164,7 +164,9 @@ def pools(plan: AddressPlan) -> Iterator[Document]:
         # A chart's Service asks for no address, and so would take the first that is free.
         charts = sorted(service.name for service in plan.services.values() if service.labels)
         others = {"matchExpressions": [{"key": _NAME, "operator": "NotIn", "values": charts}]}
-        yield pool("shared", **present(blocks=blocks, serviceSelector=others if charts else None))
+        yield pool(
+            "shared", **without_empty(blocks=blocks, serviceSelector=others if charts else None)
+        )
 
 
 def layer2() -> list[Document]:
@@ -183,7 +185,7 @@ def bgp_cluster(peering: Peering) -> Document:
 
 def bgp_peer(peering: Peering) -> Document:
     family = {"afi": "ipv4", "safi": "unicast", "advertisements": {"matchLabels": _ADVERTISED}}
-    return present(
+    return without_empty(
         families=[family],
         ebgpMultihop=MULTIHOP_TTL if peering.multihop else None,
         authSecretRef=_PASSWORD if peering.has_password else None,

@@ -6,13 +6,13 @@ from ipaddress import IPv4Network, ip_network
 from typing import Any
 
 from talos_stack.addons.chart_values import ChartValues, Expected, Listener, is_true
-from talos_stack.documents import Document, dig, is_on, nest, present, texts_in
-from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.common.documents import Document, dig, is_on, nest, texts_in, without_empty
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.settings.addresses import KUBEPRISM_PORT
 from talos_stack.settings.firewall import port_range
 from talos_stack.settings.needs import Port
 from talos_stack.settings.networks import IpNetwork
-from talos_stack.settings.problems import Problem, some
+from talos_stack.settings.problems import Problem, join_names
 from talos_stack.settings.routing import Bgp, Layer2, Routing
 from talos_stack.settings.stack import StackSettings
 
@@ -94,7 +94,7 @@ def native_routing(stack: StackSettings, given: Document) -> Document:
     if given.get("routingMode") != "native":
         return {}
     is_direct = _share_a_link(stack) and not _has_kubespan(stack)
-    return present(
+    return without_empty(
         ipv4NativeRoutingCIDR=str(stack.pod_cidr.v4),
         ipv6NativeRoutingCIDR=stack.pod_cidr.v6 and str(stack.pod_cidr.v6),
         autoDirectNodeRoutes=is_direct or None,
@@ -295,7 +295,9 @@ def _gateway(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
         return
     hosts = [stack.name_of(endpoint.host) for endpoint in stack.endpoints.values()]
     has_private = getattr(stack.platform["gateway"], "private", False)
-    loss = f"nothing would serve {some(hosts, most=3)}" if hosts else "it would serve no route"
+    loss = (
+        f"nothing would serve {join_names(hosts, most=3)}" if hosts else "it would serve no route"
+    )
     idle = f"leaves the stack's Gateway with no controller, so {loss}"
     fix = "remove it, or let Istio run the Gateway with `istio: {}` in addons."
     table = [

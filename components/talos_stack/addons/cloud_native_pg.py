@@ -5,10 +5,10 @@ from collections.abc import Mapping
 from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.install import Install
 from talos_stack.addons.workloads import awaited, in_namespace, network_policy, spread
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.stack import StackSettings
 
 NAMESPACE = "cnpg-system"

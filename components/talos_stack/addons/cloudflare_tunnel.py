@@ -12,15 +12,15 @@ from talos_stack.addons.challenges import challenge_for
 from talos_stack.addons.install import Install, Object, Secrets
 from talos_stack.addons.routes import GATEWAY, has_own_certificate, service_of
 from talos_stack.addons.workloads import RESTRICTED, digest, spread, workload
-from talos_stack.documents import Document, dump
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Image
+from talos_stack.common.documents import Document, dump
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.references import Computed, secret_of
 from talos_stack.settings.addresses import INGRESS
 from talos_stack.settings.base import Secret
 from talos_stack.settings.needs import Needs
-from talos_stack.settings.problems import NO_VALUE, Problem, some
+from talos_stack.settings.pins import Image
+from talos_stack.settings.problems import NO_VALUE, Problem, join_names
 from talos_stack.settings.stack import StackSettings
 
 IMAGE = Image("docker.io/cloudflare/cloudflared", "2026.8.2")
@@ -67,8 +67,8 @@ class CloudflareTunnel(WorkloadAddon):
         names = (stack.name_of(one.host) for one in stack.endpoints.values() if not one.private)
         if deep := [name for name in names if name.partition(".")[2].endswith(f".{zone}")]:
             what = (
-                f"serves {some(deep)}, and Cloudflare's free certificate covers only {zone} and "
-                f"*.{zone}, so browsers will refuse the connection"
+                f"serves {join_names(deep)}, and Cloudflare's free certificate covers only {zone} "
+                f"and *.{zone}, so browsers will refuse the connection"
             )
             fix = f"order an advanced certificate at Cloudflare, or make {zone} the dns.domain."
             yield Problem(key, NO_VALUE, what, fix, warning=True)

@@ -7,10 +7,10 @@ from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.chart_values import Expected, is_true
 from talos_stack.addons.install import Install
 from talos_stack.addons.storage import rival_default
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Host, Many, Word, matching

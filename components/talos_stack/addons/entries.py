@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator, Sequence
 
-from talos_stack.registry import ENTRIES
 from talos_stack.settings.problems import Problem, suggest
+from talos_stack.settings.registry import ENTRIES
 from talos_stack.settings.stack import StackSettings
 
 

@@ -13,11 +13,11 @@ from talos_stack.addons.install import Crds, Install, Object, Secrets
 from talos_stack.addons.lists import joined
 from talos_stack.addons.schedules import Schedule
 from talos_stack.addons.workloads import RESTRICTED, variables
-from talos_stack.documents import Document, dig, present
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Image
+from talos_stack.common.documents import Document, dig, without_empty
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.references import fact
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Image
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Url, Word
@@ -108,7 +108,7 @@ class EtcdBackup(WorkloadAddon):
 def cron_job(settings: EtcdBackup, stack: StackSettings) -> Document:
     image = IMAGE.at(settings.version)
     path_style = "false" if image.version in _BACKWARDS else "true"
-    environment = present(
+    environment = without_empty(
         BUCKET=settings.bucket,
         AWS_REGION=settings.region,
         CUSTOM_S3_ENDPOINT=settings.endpoint,

@@ -8,12 +8,12 @@ from talos_stack.addons.base import Addon, PinnedVersion
 from talos_stack.addons.install import Bundle, Install, Object, Step
 from talos_stack.addons.lists import joined
 from talos_stack.addons.workloads import workload
-from talos_stack.documents import Document, present
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Image, Manifest
+from talos_stack.common.documents import Document, without_empty
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import FLANNEL_TUNNEL, Needs
+from talos_stack.settings.pins import Image, Manifest
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 
@@ -42,7 +42,10 @@ class Flannel(Addon):
         # Else the tunnel takes the default route's link, which may be the public one.
         subnets = (one for node in stack.control_planes[:1] for one in stack.site.subnets(node))
         reachable = [f"--iface-can-reach={one[1]}" for one in subnets if one.version == 4]
-        cni = {"name": "flannel", "flannel": joined(present(extraArgs=reachable), self.values)}
+        cni = {
+            "name": "flannel",
+            "flannel": joined(without_empty(extraArgs=reachable), self.values),
+        }
         for_gateway = {
             "metallb": "Flannel hands out no service addresses",
             "istio": "Flannel has no Gateway",

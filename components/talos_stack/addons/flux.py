@@ -3,12 +3,12 @@
 import re
 from collections.abc import Iterator
 from functools import partial
-from typing import Annotated, Literal
+from typing import Annotated, Literal, cast
 from urllib.parse import urlsplit
 
 from pydantic import BeforeValidator, Field
 
-from talos_stack.addons.base import ChartAddon
+from talos_stack.addons.base import Addon, ChartAddon
 from talos_stack.addons.checks import Check, RunningCluster, fail_on
 from talos_stack.addons.entries import keys_named, unknown_names
 from talos_stack.addons.flux_handover import HELM_RELEASE, second_releases
@@ -21,15 +21,14 @@ from talos_stack.addons.install import (
     SecretData,
     Secrets,
 )
-from talos_stack.addons.rendering import PlatformRendering
 from talos_stack.addons.workloads import digest, network_policy
-from talos_stack.documents import Document, dump, present
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document, dump, without_empty
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.references import Computed, address_of, secret_of
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.base import Secret
 from talos_stack.settings.needs import Endpoint, Needs
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.problems import NO_VALUE, Invalid, Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Many, Text, Word, from_text, matching
@@ -166,11 +165,11 @@ class Flux(ChartAddon):
 
 
 def _takes_over_in_place(stack: StackSettings, cluster: RunningCluster) -> str:
-    helm_releases, installs = cluster.every(HELM_RELEASE), PlatformRendering(stack).installs
+    helm_releases = cluster.every(HELM_RELEASE)
     fail_on(
         fault
         for key in sorted(stack.handed_over)
-        for step in installs[key].steps
+        for step in cast(Addon, stack.platform[key]).install(stack).steps
         if isinstance(step, Release)
         for fault in second_releases(helm_releases, step.path, step.chart.name)
     )
@@ -179,7 +178,7 @@ def _takes_over_in_place(stack: StackSettings, cluster: RunningCluster) -> str:
 
 def _object(group: str, kind: str, name: str, **spec: object) -> Document:
     ref = Ref(f"{group}.toolkit.fluxcd.io/v1", kind, name, NAMESPACE)
-    return manifest(ref, spec=present(**spec))
+    return manifest(ref, spec=without_empty(**spec))
 
 
 def values(stack: StackSettings) -> Document:
@@ -188,7 +187,7 @@ def values(stack: StackSettings) -> Document:
         "crds": {"annotations": {"helm.sh/resource-policy": "keep"}},
         # The chart's policies admit only pods to the webhook, and Cilium's Gateway is none.
         "policies": {"create": False},
-        **present(clusterDomain=stack.own_dns_domain),
+        **without_empty(clusterDomain=stack.own_dns_domain),
     }
 
 
@@ -208,7 +207,7 @@ def login(settings: Flux, stack: StackSettings) -> SecretData | None:
 
 
 def variables(stack: StackSettings) -> Document:
-    data = present(CLUSTER_NAME=stack.name, DOMAIN=stack.dns and stack.domain) | {
+    data = without_empty(CLUSTER_NAME=stack.name, DOMAIN=stack.dns and stack.domain) | {
         f"{purpose.upper().replace('-', '_')}_ADDRESS": address_of(purpose)
         for purpose in stack.address_plan.purposes
     }

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable, Iterator
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
 
 HELM_RELEASE = Ref("helm.toolkit.fluxcd.io/v2", "HelmRelease")
 

@@ -20,11 +20,11 @@ from talos_stack.addons.routes import (
     service_of,
 )
 from talos_stack.addons.workloads import claim
-from talos_stack.documents import Document, merge, present
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, merge, without_empty
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.addresses import INGRESS, PRIVATE_INGRESS
 from talos_stack.settings.needs import Endpoint, Needs, Port
-from talos_stack.settings.problems import NO_VALUE, Problem, some
+from talos_stack.settings.problems import NO_VALUE, Problem, join_names
 from talos_stack.settings.stack import StackSettings, setting_of
 
 _GATEWAYS = {INGRESS: GATEWAY, PRIVATE_INGRESS: PRIVATE_GATEWAY}
@@ -89,8 +89,8 @@ class Gateway(Addon):
         unproven = [one for one in own if one.private and not challenge_for(stack, one)]
         if names := [stack.name_of(one.host) for one in unproven]:
             what = (
-                f"gives {some(names)} a self-signed certificate, since Let's Encrypt can reach "
-                "no private host and the stack cannot answer a DNS-01 challenge for it"
+                f"gives {join_names(names)} a self-signed certificate, since Let's Encrypt can "
+                "reach no private host and the stack cannot answer a DNS-01 challenge for it"
             )
             fix = "use a name in the zone of a DNS provider other than `manual`."
             yield Problem("addons.gateway.private", True, what, fix, warning=True)
@@ -162,7 +162,7 @@ def _has_fallback(stack: StackSettings) -> bool:
 
 def listeners(stack: StackSettings, purpose: str) -> Iterator[Document]:
     def https(name: str, secret: str, hostname: str | None = None) -> Document:
-        return present(
+        return without_empty(
             name=name,
             hostname=hostname,
             protocol="HTTPS",

@@ -2,8 +2,8 @@
 
 from talos_stack.addons.base import Addon, PinnedVersion
 from talos_stack.addons.install import Bundle, Install
-from talos_stack.pins import Manifest
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Manifest
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Text
 from talos_stack.settings.versions import KUBERNETES, WorksWith

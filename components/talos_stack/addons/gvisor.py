@@ -2,7 +2,7 @@
 
 from talos_stack.addons.base import Addon
 from talos_stack.addons.install import Install, Object
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
 

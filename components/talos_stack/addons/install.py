@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import CHECKSUM, Ref
-from talos_stack.pins import Chart, Manifest
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import CHECKSUM, Ref
 from talos_stack.references import Computed, Pending, Reference
+from talos_stack.settings.pins import Chart, Manifest
 
 
 @dataclass(frozen=True, eq=False)

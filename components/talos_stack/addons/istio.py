@@ -3,9 +3,9 @@
 from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.install import Install, Release
 from talos_stack.addons.workloads import SECCOMP, spread
-from talos_stack.documents import Document, present
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document, without_empty
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.versions import KUBERNETES, WorksWith
 
@@ -47,7 +47,9 @@ def values(stack: StackSettings) -> Document:
     }
     return {
         # The chart's own registry closes in December 2026.
-        "global": present(hub="docker.io/istio", proxy=present(clusterDomain=stack.own_dns_domain)),
+        "global": without_empty(
+            hub="docker.io/istio", proxy=without_empty(clusterDomain=stack.own_dns_domain)
+        ),
         "autoscaleEnabled": False,
         "replicaCount": spread(stack),
         "seccompProfile": SECCOMP,

@@ -10,12 +10,12 @@ from talos_stack.addons.chart_values import ChartValues, Expected, Listener
 from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
 from talos_stack.addons.prometheus_crds import installs_unknown_things
 from talos_stack.addons.routes import is_protected
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.base import Secret
 from talos_stack.settings.needs import Endpoint, Needs, Port
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 

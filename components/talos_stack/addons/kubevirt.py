@@ -5,11 +5,11 @@ from pydantic import Field
 from talos_stack.addons.base import PinnedVersion, WorkloadAddon
 from talos_stack.addons.install import Bundle, Install, Object
 from talos_stack.addons.workloads import awaited, spread
-from talos_stack.documents import Document, overlay
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Manifest
+from talos_stack.common.documents import Document, overlay
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.named_secrets import Values
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Manifest
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Text
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from talos_stack.documents import Document, merge
+from talos_stack.common.documents import Document, merge
 
 REPLACE = {"$patch": "replace"}
 """As an item of a list, it has that list stand in place of the stack's."""

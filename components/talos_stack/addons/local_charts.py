@@ -10,11 +10,11 @@ from typing import Annotated
 import yaml
 from pydantic import PlainValidator
 
-from talos_stack.pins import LocalChart
+from talos_stack.common.yaml_parsing import compose_all, read_bytes
 from talos_stack.settings.local_paths import existing_path, files_in
-from talos_stack.settings.problems import Invalid, some
+from talos_stack.settings.pins import LocalChart
+from talos_stack.settings.problems import Invalid, join_names
 from talos_stack.settings.yaml_reading import unreadable
-from talos_stack.yaml_parsing import compose_all, read_bytes
 
 
 def _chart(given: object) -> str | LocalChart:
@@ -50,7 +50,7 @@ def _local(folder: Path) -> LocalChart:
     name = f"./{os.path.relpath(folder)}"
     if missing:
         raise Invalid(
-            f"depends on {some(missing)}, which its charts/ folder lacks",
+            f"depends on {join_names(missing)}, which its charts/ folder lacks",
             f"run `helm dependency build {name}`.",
         )
     return LocalChart(name, version, folder=folder, digest=digest.hexdigest()[:16])

@@ -6,9 +6,9 @@ from functools import partial
 from talos_stack.addons.base import DataAddon
 from talos_stack.addons.install import Install
 from talos_stack.addons.storage import holders, mount_path, on_autoscaled_pools, user_volume
-from talos_stack.documents import Document
-from talos_stack.pins import Chart, Image
+from talos_stack.common.documents import Document
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart, Image
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings

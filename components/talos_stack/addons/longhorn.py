@@ -28,13 +28,13 @@ from talos_stack.addons.workloads import (
     spread,
     tolerations,
 )
-from talos_stack.documents import Document, dig, present
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
-from talos_stack.pins import Chart, UpgradeRule
+from talos_stack.common.documents import Document, dig, without_empty
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.common.namespaces import LONGHORN_NAMESPACE
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.base import Settings
 from talos_stack.settings.needs import Endpoint, Needs
+from talos_stack.settings.pins import Chart, UpgradeRule
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
@@ -146,7 +146,7 @@ class Longhorn(ReplicatedStorage):
         if is_scraped and "kubePrometheusStack" in stack.addons and _fences_its_engines(self):
             later.append(metrics())
         if self.backup:
-            keys = credentials() | present(AWS_ENDPOINTS=self.backup.endpoint)
+            keys = credentials() | without_empty(AWS_ENDPOINTS=self.backup.endpoint)
             first.append(Secrets({f"{LONGHORN_NAMESPACE}/{_BACKUP}": keys}))
             later.append(recurring_backup(self.backup))
         ours = values(self, stack)
@@ -177,13 +177,13 @@ def values(settings: Longhorn, stack: StackSettings) -> Document:
         "backupTargetCredentialSecret": _BACKUP,
     }
     return {
-        **present(defaultBackupStore=store),
+        **without_empty(defaultBackupStore=store),
         "global": {"tolerations": tolerated},
         "persistence": {
             "defaultClass": stack.default_storage_class == "longhorn",
             "defaultClassReplicaCount": replicas,
         },
-        "defaultSettings": present(
+        "defaultSettings": without_empty(
             defaultDataPath=_PATH,
             # Else a node with no disk for it would keep volumes on its system disk.
             createDefaultDiskLabeledNodes=True,

@@ -9,7 +9,7 @@ from typing import Any
 from talos_stack.addons.chart_values import ChartValues, Expected, is_true
 from talos_stack.addons.prometheus_crds import installs_unknown_things
 from talos_stack.addons.storage import holders, mount_path, rival_default
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 

@@ -9,14 +9,14 @@ from typing import Annotated, Any
 import yaml
 from pydantic import PlainValidator
 
-from talos_stack.documents import Document, dig, is_on
+from talos_stack.common.documents import Document, dig, is_on
+from talos_stack.common.yaml_parsing import TAG, compose_all, read_bytes
 from talos_stack.references import references_in
 from talos_stack.settings.local_paths import existing_path, files_in
 from talos_stack.settings.named_secrets import with_secrets_in
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.pulumi_yaml import PulumiConstructor, PulumiResolver
 from talos_stack.settings.yaml_reading import unreadable
-from talos_stack.yaml_parsing import TAG, compose_all, read_bytes
 
 _SUFFIXES = (".yaml", ".yml", ".json")
 _SWITCH = re.compile(r"(?:[yY]|[yY]es|YES|[nN]|[nN]o|NO|[oO]n|ON|[oO]ff|OFF)$")

@@ -10,12 +10,12 @@ from talos_stack.addons.base import Addon
 from talos_stack.addons.entries import installed_before, unknown_names
 from talos_stack.addons.install import Install, Manifests
 from talos_stack.addons.manifest_files import ManifestPath
-from talos_stack.documents import Document, leaves
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, leaves
+from talos_stack.common.manifests import Ref
 from talos_stack.references import references_in
 from talos_stack.settings.named_secrets import secrets_in
 from talos_stack.settings.needs import Needs
-from talos_stack.settings.problems import NO_VALUE, Problem, some
+from talos_stack.settings.problems import NO_VALUE, Problem, join_names
 from talos_stack.settings.stack import Entry, StackSettings
 from talos_stack.settings.values import Many, Name, Whole, Word
 
@@ -85,7 +85,7 @@ class NamedManifests(Addon):
             fix = (
                 "write ${secret:NAME} in `stringData`, and replace the secret if it was committed."
             )
-            what = f"holds {some(clear)} in clear text"
+            what = f"holds {join_names(clear)} in clear text"
             yield Problem(key, NO_VALUE, what, fix, warning=True)
         yield from self._repeated(stack)
 

@@ -5,9 +5,9 @@ from talos_stack.addons.base import Addon
 from talos_stack.addons.cilium import CLUSTER_POLICY
 from talos_stack.addons.install import Install, Object
 from talos_stack.addons.workloads import network_policy
-from talos_stack.documents import Document, merge
-from talos_stack.kubernetes.manifests import manifest
-from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.common.documents import Document, merge
+from talos_stack.common.manifests import manifest
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.settings.needs import Needs
 from talos_stack.settings.stack import StackSettings
 

@@ -10,12 +10,12 @@ from talos_stack.addons.health.bgp import metallb_sessions
 from talos_stack.addons.install import Install, Object, Secrets, Step
 from talos_stack.addons.kube_prometheus_stack import prometheus_account
 from talos_stack.addons.workloads import tolerations
-from talos_stack.documents import Document, present
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document, without_empty
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.references import Computed, Pending, address_of
 from talos_stack.settings.addresses import PURPOSE_LABEL, AddressPlan
 from talos_stack.settings.needs import Needs, Port
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.routing import Bgp, Layer2, Peering
 from talos_stack.settings.stack import StackSettings
@@ -62,7 +62,7 @@ class Metallb(ChartAddon):
     def _our_values(self, stack: StackSettings) -> Document:
         is_scraped = any(map(self.chart_values("addons.metallb").is_on, _MONITORS))
         account = prometheus_account(stack) if is_scraped else None
-        return values(stack) | present(prometheus=account)
+        return values(stack) | without_empty(prometheus=account)
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
         final = self.chart_values("addons.metallb", self._our_values(stack))
@@ -150,7 +150,7 @@ def pools(plan: AddressPlan) -> Iterator[Document]:
 def peer(index: int, peering: Peering) -> Document:
     address, asn = peering.peers[index]
     password = {"name": _PASSWORD, "namespace": NAMESPACE}
-    return present(
+    return without_empty(
         myASN=peering.local_asn,
         peerASN=asn,
         peerAddress=address,

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.chart_values import Expected, Listener
 from talos_stack.addons.install import Install
-from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Chart
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 

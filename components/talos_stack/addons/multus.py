@@ -2,11 +2,11 @@
 
 from talos_stack.addons.base import WorkloadAddon
 from talos_stack.addons.install import Bundle, Install
-from talos_stack.documents import Document, overlay
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Manifest
+from talos_stack.common.documents import Document, overlay
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Manifest
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Text
 

@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from talos_stack.documents import Document, merge
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, merge
+from talos_stack.common.manifests import Ref
 from talos_stack.references import resolve
-from talos_stack.settings.problems import NO_VALUE, Problem, some
+from talos_stack.settings.problems import NO_VALUE, Problem, join_names
 
 
 def overlap(entry: str, amendment: Document, ours: Document, maker: str) -> Iterator[Problem]:
@@ -14,7 +14,7 @@ def overlap(entry: str, amendment: Document, ours: Document, maker: str) -> Iter
     ref, key = Ref.of(ours), f"manifests.{entry}"
     mine, theirs = (_comparable(document) for document in (ours, amendment))
     if clashes := list(_clashes(mine, theirs, "")):
-        what = f"sets {some(clashes)} of the {ref}, which {maker} sets to something else"
+        what = f"sets {join_names(clashes)} of the {ref}, which {maker} sets to something else"
         fix = "remove that from the file, and change the stack's setting for it instead."
         yield Problem(key, NO_VALUE, what, fix)
     elif ref.kind != "Namespace":

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 from talos_stack.addons.base import Addon, PinnedVersion
 from talos_stack.addons.install import Bundle, Install
-from talos_stack.documents import leaves
-from talos_stack.pins import Manifest
+from talos_stack.common.documents import leaves
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Manifest
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Text

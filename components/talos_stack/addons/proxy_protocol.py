@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 
 from talos_stack.addons.chart_values import is_true
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.settings.addresses import INGRESS
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings

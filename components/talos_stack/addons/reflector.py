@@ -3,8 +3,8 @@
 from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.install import Install
 from talos_stack.addons.workloads import RESTRICTED
-from talos_stack.pins import Chart
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.stack import StackSettings
 
 

@@ -11,13 +11,13 @@ from talos_stack.addons.base import Addon, PinnedVersion
 from talos_stack.addons.entries import installed_before, unknown_names
 from talos_stack.addons.install import Install, Release
 from talos_stack.addons.local_charts import ChartSource
-from talos_stack.documents import dig, merge, nest
-from talos_stack.pins import Chart, LocalChart
+from talos_stack.common.documents import dig, merge, nest
 from talos_stack.references import secret_of
 from talos_stack.settings.addresses import API, PRIVATE_INGRESS, SLOTS, ServiceRef
 from talos_stack.settings.base import Secret, Settings
 from talos_stack.settings.named_secrets import Values, secrets_in
 from talos_stack.settings.needs import Endpoint, Needs, PodSecurity, Port
+from talos_stack.settings.pins import Chart, LocalChart
 from talos_stack.settings.pools import LabelKey, LabelValue
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import Entry, StackSettings, providers_of

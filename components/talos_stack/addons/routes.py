@@ -1,7 +1,7 @@
 """Host names on the Gateway, each leading to its Service or to Authentik."""
 
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.needs import Endpoint
 from talos_stack.settings.stack import StackSettings

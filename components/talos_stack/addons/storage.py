@@ -8,7 +8,7 @@ from pydantic import Field
 from pydantic.alias_generators import to_snake
 
 from talos_stack.addons.base import DataAddon
-from talos_stack.documents import Document, talos_document
+from talos_stack.common.documents import Document, talos_document
 from talos_stack.settings.disks import VOLUME_NAMES
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import NO_VALUE, Problem

@@ -10,13 +10,13 @@ from talos_stack.addons.base import WorkloadAddon
 from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
 from talos_stack.addons.routes import ANNOUNCERS, SSO, route
 from talos_stack.addons.workloads import RESTRICTED, published, service, variables, workload
-from talos_stack.documents import Document, present
-from talos_stack.pins import Image
+from talos_stack.common.documents import Document, without_empty
 from talos_stack.references import Pending, address_of
 from talos_stack.settings.addresses import INGRESS, ServiceRef
 from talos_stack.settings.base import Secret
 from talos_stack.settings.needs import Endpoint, Needs, Port
-from talos_stack.settings.problems import NO_VALUE, Problem, some
+from talos_stack.settings.pins import Image
+from talos_stack.settings.problems import NO_VALUE, Problem, join_names
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Many, Network
 
@@ -71,7 +71,7 @@ class Tunneld(WorkloadAddon):
         if ranges and self.public:
             yield Problem(key, ranges, "is given beside `public: true`", "keep one of the two.")
         if self.public and self.sandbox is False and (hosts := _with_logins(stack)):
-            what = f"lets strangers' pages use and set the cookies of {some(hosts)}"
+            what = f"lets strangers' pages use and set the cookies of {join_names(hosts)}"
             fix = "remove it, give `allowedCidrs`, or run tunneld under a domain with no logins."
             yield Problem("addons.tunneld.sandbox", False, what, fix, warning=True)
         if len(ranges) > _MOST_RANGES:
@@ -90,7 +90,7 @@ class Tunneld(WorkloadAddon):
         running = Object(deployment(self, stack, secrets.checksum), after=[secrets])
         inward = service(TRY.service, _NAME, [{"name": "http", "port": TRY.port}])
         ports = [{"name": WIREGUARD, "port": WIREGUARD_PORT, "protocol": "UDP"}]
-        only = present(loadBalancerSourceRanges=list(map(str, self.allowed_cidrs)))
+        only = without_empty(loadBalancerSourceRanges=list(map(str, self.allowed_cidrs)))
         outward = service(stack.address_plan.services[WIREGUARD], _NAME, ports, **only)
         return Install(
             Object(inward, after=[running]),
@@ -156,6 +156,6 @@ def routes(settings: Tunneld, stack: StackSettings) -> list[Document]:
         }
         filters.append({"type": "ResponseHeaderModifier", "responseHeaderModifier": isolate})
     return [
-        route(stack, TRY, **present(matches=allowed)),
+        route(stack, TRY, **without_empty(matches=allowed)),
         route(stack, replace(TRY, host=f"*.{TRY.host}"), filters=filters),
     ]

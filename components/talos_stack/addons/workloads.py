@@ -5,8 +5,8 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from talos_stack.addons.lists import joined
-from talos_stack.documents import Document, merge, present
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, merge, without_empty
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.references import address_of
 from talos_stack.settings.addresses import CONTROL_PLANE, PURPOSE_LABEL, ServiceRef
 from talos_stack.settings.pools import Node
@@ -53,7 +53,10 @@ def workload(
     overrides: Document | None = None,
     **spec: Any,
 ) -> Document:
-    template = {"metadata": present(labels=labels_of(name), annotations=annotations), "spec": pod}
+    template = {
+        "metadata": without_empty(labels=labels_of(name), annotations=annotations),
+        "spec": pod,
+    }
     spec |= {"selector": {"matchLabels": labels_of(name)}, "template": template}
     return manifest(Ref("apps/v1", kind, name, namespace), spec=joined(spec, overrides or {}))
 
@@ -87,7 +90,10 @@ def in_namespace(name: str) -> Document:
 
 def network_policy(name: str, namespace: str, pods: Mapping[str, str], **rules: Any) -> Document:
     """`rules` are `ingress`, `egress` or both."""
-    spec = {"podSelector": present(matchLabels=pods), "policyTypes": list(map(str.title, rules))}
+    spec = {
+        "podSelector": without_empty(matchLabels=pods),
+        "policyTypes": list(map(str.title, rules)),
+    }
     return manifest(
         Ref("networking.k8s.io/v1", "NetworkPolicy", name, namespace), spec=spec | rules
     )

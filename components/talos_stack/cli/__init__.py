@@ -18,7 +18,7 @@ from talos_stack.cli import (
     review,
 )
 from talos_stack.cli.verify import verify
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 
 app = typer.Typer(
     help="A Talos Kubernetes cluster and its platform, from one stack file.",

@@ -8,7 +8,7 @@ import typer
 
 from talos_stack.addons.etcd_backup import EtcdBackup
 from talos_stack.cli.options import ClusterName, SelectedStack
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 
 
 def backup(
@@ -39,9 +39,9 @@ def backup(
 
 
 def _take(stack: str | None, cluster: str | None, to: Path | None) -> None:
-    from talos_stack.operations import snapshots
-    from talos_stack.operations.bucket import Bucket
-    from talos_stack.operations.live import LiveStack
+    from talos_stack.cli.operations import snapshots
+    from talos_stack.cli.operations.bucket import Bucket
+    from talos_stack.cli.operations.live import LiveStack
 
     live = LiveStack.open(stack, cluster)
     name, content = snapshots.new_name(live), snapshots.take(live)
@@ -54,10 +54,10 @@ def _take(stack: str | None, cluster: str | None, to: Path | None) -> None:
 
 
 def _test(stack: str | None, cluster: str | None, name: str | None) -> None:
+    from talos_stack.cli.operations import snapshots
+    from talos_stack.cli.operations.live import LiveStack
+    from talos_stack.cli.operations.snapshot_report import describe
     from talos_stack.cli.tables import print_table
-    from talos_stack.operations import snapshots
-    from talos_stack.operations.live import LiveStack
-    from talos_stack.operations.snapshot_report import describe
 
     live, now = LiveStack.open(stack, cluster), datetime.now(UTC)
     snapshot = snapshots.fetch(live, name)

@@ -9,14 +9,14 @@ from typing import Annotated
 
 import typer
 
-from talos_stack.checking import examine
+from talos_stack.checks import examine
 from talos_stack.cli.options import Stack
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
 from talos_stack.settings.images import FACTORY
 from talos_stack.settings.neighbours import collisions
 from talos_stack.settings.pools import Node
-from talos_stack.settings.problems import SettingsError, some
+from talos_stack.settings.problems import SettingsError, join_names
 from talos_stack.settings.stack import StackSettings
 
 
@@ -36,7 +36,7 @@ def check(stack: Stack) -> None:
         print(f"{warning}\n")
     count = len(settings.nodes)
     nodes = f"{count} node{'s' * (count != 1)} on {settings.site.provider}"
-    platform = some(list(settings.platform), most=40) or "no add-on"
+    platform = join_names(list(settings.platform), most=40) or "no add-on"
     print(f"{reading.source} is valid: {nodes}, with {platform}.")
     _print_boot_images(settings)
 
@@ -46,7 +46,7 @@ def _print_boot_images(stack: StackSettings) -> None:
     for node in stack.nodes:
         users.setdefault(stack.site.boot_image(stack.image_of(node)), []).append(node)
     for url, nodes in users.items():
-        print(f"\nThe boot image of {some([one.name for one in nodes])}:\n  {url}")
+        print(f"\nThe boot image of {join_names([one.name for one in nodes])}:\n  {url}")
         schematic = stack.image_of(nodes[0]).schematic
         # Machines of one's own boot before the first `up`, which would register the schematic.
         if stack.site.boots_any_image and schematic not in (None, {"customization": {}}):
@@ -62,11 +62,11 @@ def render(
 
     Keys are thrown away afterwards, and placeholders stand for secrets and reserved addresses.
     """
-    from talos_stack.addons.rendering import PlatformRendering
-    from talos_stack.talos.dry_run import DryRun
-    from talos_stack.talos.generator import Generator
-    from talos_stack.talos.rendering import Rendering
-    from talos_stack.waiting import in_parallel, progress
+    from talos_stack.common.waiting import in_parallel, progress
+    from talos_stack.render.dry_run import DryRun
+    from talos_stack.render.generator import Generator
+    from talos_stack.render.nodes import Rendering
+    from talos_stack.render.platform import PlatformRendering
 
     reading = stack_file.read_file(stack_file.path_of(stack, Path()))
     if reading.is_valid and not shutil.which("talosctl"):

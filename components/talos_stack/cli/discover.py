@@ -6,7 +6,7 @@ from typing import Annotated, Literal
 
 import typer
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 
 
 def discover(
@@ -19,7 +19,7 @@ def discover(
     ] = None,
 ) -> None:
     """Ask machines in maintenance mode for their cards and disks, and print the pool to paste."""
-    from talos_stack.operations.discovery import pool_text, survey
+    from talos_stack.cli.operations.discovery import pool_text, survey
 
     machines, problems = survey(list(dict.fromkeys(map(_checked, addresses))))
     if machines:

@@ -18,10 +18,10 @@ def import_talconfig(
     ] = None,
 ) -> None:
     """Write a stack file for the cluster that a talhelper project describes."""
-    from talos_stack import scaffold
-    from talos_stack.talhelper.files import Files
-    from talos_stack.talhelper.project import Project
-    from talos_stack.talhelper.sections import sections
+    from talos_stack.cli import scaffold
+    from talos_stack.cli.talhelper.files import Files
+    from talos_stack.cli.talhelper.project import Project
+    from talos_stack.cli.talhelper.sections import sections
 
     folder = Path()
     scaffold.require_new(folder, stack)

@@ -5,17 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from talos_stack.cli.options import ClusterName, SelectedStack
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 
 if TYPE_CHECKING:
-    from talos_stack.operations.live import LiveStack
+    from talos_stack.cli.operations.live import LiveStack
 
 
 def status(stack: SelectedStack = None, cluster: ClusterName = None) -> None:
     """Show the nodes, etcd, certificates and what `up` would do. Exits with 1 if any is amiss."""
+    from talos_stack.cli.operations.live import LiveStack
+    from talos_stack.cli.operations.status import COLUMNS, survey
     from talos_stack.cli.tables import print_table
-    from talos_stack.operations.live import LiveStack
-    from talos_stack.operations.status import COLUMNS, survey
 
     found = survey(LiveStack.open(stack, cluster))
     print_table([COLUMNS, *found.rows])
@@ -33,8 +33,8 @@ def reboot(
     cluster: ClusterName = None,
 ) -> None:
     """Drain and reboot nodes in turn, behind the same gates as an upgrade."""
-    from talos_stack.operations.live import LiveStack
-    from talos_stack.operations.reboot import rolling_reboot
+    from talos_stack.cli.operations.live import LiveStack
+    from talos_stack.cli.operations.reboot import rolling_reboot
 
     with LiveStack.locked(stack, "reboot", cluster) as live:
         rolling_reboot(live, nodes or [])
@@ -51,7 +51,7 @@ def restore(
     cluster: ClusterName = None,
 ) -> None:
     """Bring the stack back from whatever is left of it, and a snapshot of etcd."""
-    from talos_stack.operations.restore import restore
+    from talos_stack.cli.operations.restore import restore
 
     def consent(live: "LiveStack") -> None:
         if not yes and typer.prompt("Type the cluster's name to go on") != live.settings.name:

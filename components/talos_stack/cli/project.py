@@ -6,11 +6,11 @@ from typing import Annotated
 import typer
 
 from talos_stack.cli.options import Stack
-from talos_stack.errors import StackError
-from talos_stack.registry import SITES
+from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
 from talos_stack.settings.problems import suggest
 from talos_stack.settings.reading import set_command
+from talos_stack.settings.registry import SITES
 
 
 def init(
@@ -18,7 +18,7 @@ def init(
     site: Annotated[str, typer.Option(help=f"One of: {', '.join(SITES)}.")],
 ) -> None:
     """Write a commented stack file and, in an empty folder, the Pulumi project around it."""
-    from talos_stack import scaffold
+    from talos_stack.cli import scaffold
 
     if site not in SITES:
         raise StackError(f"--site {site}: is not a site. Fix: {suggest(site, SITES)}")
@@ -46,8 +46,8 @@ def doctor(
     ] = None,
 ) -> None:
     """Say what a real `pulumi up` lacks: tools, backend or secrets. Exits with 1 if any."""
+    from talos_stack.cli.operations.doctor import examine
     from talos_stack.cli.tables import print_table
-    from talos_stack.operations.doctor import examine
 
     if not (names := [stack] if stack else stack_file.stacks_in(Path())):
         raise StackError("There is no stack file here. Write one with `talos-stack init`.")
@@ -70,7 +70,7 @@ def talos_version(stack: Stack) -> None:
 
 def schema() -> None:
     """Print the JSON Schema of a stack file, for editors."""
-    from talos_stack.scaffold import schema_text
+    from talos_stack.cli.scaffold import schema_text
 
     print(schema_text(), end="")
 

@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from talos_stack.checking import examine
+from talos_stack.checks import examine
 from talos_stack.cli.options import Stack
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
 
 if TYPE_CHECKING:

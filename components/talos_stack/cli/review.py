@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 from talos_stack.cli.options import Stack
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
 
 
@@ -26,8 +26,8 @@ def summary(
     ] = False,
 ) -> None:
     """Turn a preview into Markdown for a pull request."""
-    from talos_stack.engine import run_pulumi
-    from talos_stack.review.summary import summarise
+    from talos_stack.cli.reports.summary import summarise
+    from talos_stack.clients.pulumi_cli import run_pulumi
 
     content: str | bytes
     status = 0
@@ -50,6 +50,6 @@ def summary(
 
 def graph(stack: Stack) -> None:
     """Draw the order in which a stack comes up, as Mermaid."""
-    from talos_stack.review.graph import mermaid
+    from talos_stack.cli.reports.graph import mermaid
 
     print(mermaid(stack_file.settings_of(stack)), end="")

@@ -4,9 +4,9 @@ import os
 from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING
 
-from talos_stack.dynamic import Props
-from talos_stack.errors import StackError
-from talos_stack.registry import DNS_PROVIDERS
+from talos_stack.common.documents import Document
+from talos_stack.common.errors import StackError
+from talos_stack.settings.registry import DNS_PROVIDERS
 
 if TYPE_CHECKING:
     from talos_stack.dns.powerdns import PowerDnsApi
@@ -26,13 +26,13 @@ def may_abandon() -> bool:
     return os.environ.get(_ABANDON) == "1"
 
 
-def api_of(props: Props) -> "PowerDnsApi":
+def api_of(props: Document) -> "PowerDnsApi":
     from talos_stack.dns.powerdns import PowerDnsApi
 
     return PowerDnsApi(props["apiUrl"], props["apiKey"])
 
 
-def zone_of(record: Props) -> "ZoneClient":
+def zone_of(record: Document) -> "ZoneClient":
     if record["provider"] not in DNS_PROVIDERS:
         raise StackError(
             f"The record {record['name']} was made through the DNS provider "
@@ -43,14 +43,14 @@ def zone_of(record: Props) -> "ZoneClient":
     return client
 
 
-def with_rotated_secrets(props: Props, configured: Configured) -> Iterator[Props]:
+def with_rotated_secrets(props: Document, configured: Configured) -> Iterator[Document]:
     """A copy of the props with the secrets that the configuration has now, if those are new."""
     secrets = {prop: configured(key) for prop, key in secret_keys(props).items()}
     if rotated := {prop: new for prop, new in secrets.items() if new and new != props[prop]}:
         yield props | rotated
 
 
-def ways_out(props: Props) -> str:
+def ways_out(props: Document) -> str:
     """For a deletion that has no access."""
     keys = secret_keys(props)
     key = keys.get("apiKey") or keys.get("secret", "NAME")
@@ -59,7 +59,7 @@ def ways_out(props: Props) -> str:
     return f"Fix: {fix}. {IF_GONE}"
 
 
-def secret_keys(props: Props) -> dict[str, str]:
+def secret_keys(props: Document) -> dict[str, str]:
     """For each prop that holds a secret, its key in the stack's configuration."""
     from talos_stack.dns.powerdns import API_KEY
 

@@ -7,9 +7,9 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from talos_stack.common.documents import Document
+from talos_stack.common.errors import StackError
 from talos_stack.dns.ownership import ForeignRecord, NoAccess, record_type
-from talos_stack.documents import Document
-from talos_stack.errors import StackError
 from talos_stack.settings.base import Secret
 from talos_stack.settings.dns import ManagedDns, Solver
 from talos_stack.settings.values import Whole

@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 
+from talos_stack.common.documents import Document
+from talos_stack.common.errors import StackError
 from talos_stack.dns.access import (
     Configured,
     api_of,
@@ -12,10 +14,8 @@ from talos_stack.dns.access import (
     with_rotated_secrets,
     zone_of,
 )
-from talos_stack.documents import Document
-from talos_stack.errors import StackError
 from talos_stack.settings.dns import DnsSettings, ManagedDns
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 
 _DYNAMIC = "pulumi-python:dynamic/talos-stack:"
 Recorded = Callable[[str], Mapping[str, Document]]
@@ -38,7 +38,7 @@ def refusals(dns: DnsSettings | None, recorded: Recorded, configured: Configured
     # One refusal is enough, and a server that is silent takes long to ask.
     for group in groups.values():
         if fault := _fault(group[0], configured):
-            names = some(sorted({props["name"] for props in group}))
+            names = join_names(sorted({props["name"] for props in group}))
             yield (
                 f"The stack no longer writes DNS, and could not delete {names}. {fault} "
                 f"{ways_out(group[0])}"

@@ -1,6 +1,6 @@
 """What the DNS providers share. A name's A and AAAA records are each owned on their own."""
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 
 
 def record_type(address: str) -> str:

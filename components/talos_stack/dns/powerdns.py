@@ -7,16 +7,16 @@ from typing import Any, ClassVar, Literal
 
 from pydantic import Field
 
+from talos_stack.common.errors import StackError
+from talos_stack.common.masking import masked
+from talos_stack.common.waiting import progress
 from talos_stack.dns.ownership import NoAccess, marker_of, marker_text, record_type
 from talos_stack.dns.rfc2136 import BASE64, KeyName, UpdatedDns
-from talos_stack.errors import StackError
-from talos_stack.masking import masked
 from talos_stack.references import secret_of
 from talos_stack.settings.addresses import Claim
 from talos_stack.settings.base import Secret
 from talos_stack.settings.dns import Solver
 from talos_stack.settings.values import Domain, Many, Url
-from talos_stack.waiting import progress
 
 API_KEY = "pdnsApiKey"
 _KEYS = "TSIG-ALLOW-DNSUPDATE"
@@ -27,7 +27,7 @@ _ANYWHERE = ["0.0.0.0/0"]
 class PowerDns(UpdatedDns):
     """The stack makes the zone and its TSIG key through the PowerDNS API."""
 
-    setup: ClassVar[str | None] = "talos_stack.dns.resources:make_powerdns_zone"
+    setup: ClassVar[str | None] = "talos_stack.runtime.dns_records:make_powerdns_zone"
 
     provider: Literal["powerdns"] = "powerdns"
     api_url: Url = Field(examples=["https://dns.example.net"])

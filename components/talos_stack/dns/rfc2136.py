@@ -7,7 +7,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from pydantic import BeforeValidator, Field
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.settings.base import Secret
 from talos_stack.settings.dns import ManagedDns, Solver, ZoneClient
 from talos_stack.settings.problems import Invalid

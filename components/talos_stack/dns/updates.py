@@ -18,8 +18,8 @@ import dns.rcode
 import dns.tsig
 import dns.update
 
+from talos_stack.common.errors import StackError
 from talos_stack.dns.ownership import ForeignRecord, NoAccess, marker_of, marker_text, record_type
-from talos_stack.errors import StackError
 
 _TIMEOUT = 15
 

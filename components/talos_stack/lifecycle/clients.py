@@ -5,13 +5,13 @@ from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from typing import TypeVar
 
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.nodes import Nodes
+from talos_stack.clients.kubernetes.nodes import Nodes
+from talos_stack.clients.talos.diagnosis import explained
+from talos_stack.clients.talos.talosctl import Talosctl
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet, wait_for
 from talos_stack.lifecycle.observer import Observer
-from talos_stack.lifecycle.state import ClusterState, Node
-from talos_stack.talos.diagnosis import explained
-from talos_stack.talos.talosctl import Talosctl
-from talos_stack.waiting import NotYet, wait_for
+from talos_stack.lifecycle.state import ClusterState, NodeState
 
 Result = TypeVar("Result")
 _MOST_ASKED = 10
@@ -21,13 +21,13 @@ _MOST_ASKED = 10
 class Clients:
     observer: Observer
     talosctl: Talosctl
-    configuration: Callable[[Node], str]
+    configuration: Callable[[NodeState], str]
     """A node's whole wanted configuration."""
     delete_server: Callable[[str], None] | None = None
     """Deletes a server of the autoscaler's by its provider ID."""
     secrets: Collection[str] = field(default=(), repr=False)
     """The stack's secrets that a node's log might hold."""
-    subjects: tuple[Node, ...] = ()
+    subjects: tuple[NodeState, ...] = ()
 
     @property
     def wanted(self) -> ClusterState:
@@ -37,7 +37,7 @@ class Clients:
     def nodes(self) -> Nodes:
         return Nodes(self.observer.api)
 
-    def about(self, *nodes: Node) -> "Clients":
+    def about(self, *nodes: NodeState) -> "Clients":
         """The same clients, whose waits report on these nodes when they are stuck."""
         return replace(self, subjects=nodes)
 
@@ -57,6 +57,6 @@ class Clients:
         addresses = {node.name: node.address for node in asked}
         return explained(reason, self.talosctl, addresses, self.secrets, subjects)
 
-    def check_ready(self, node: Node) -> None:
+    def check_ready(self, node: NodeState) -> None:
         for reason in self.nodes.unready([node.name]).values():
             raise NotYet(f"{node.name} {reason}")

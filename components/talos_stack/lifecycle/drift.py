@@ -10,15 +10,15 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from talos_stack.documents import load_all
+from talos_stack.clients.talos.talosctl import Talosctl
+from talos_stack.clients.talos.volumes import fault_in
+from talos_stack.common.documents import load_all
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.observation import Observation, Reach
 from talos_stack.lifecycle.observer import Observer
 from talos_stack.lifecycle.plan import plan
-from talos_stack.lifecycle.state import ClusterState, Node, Record
-from talos_stack.talos.generator import Generator
-from talos_stack.talos.talosctl import Talosctl
-from talos_stack.talos.volumes import fault_in
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record
+from talos_stack.render.generator import Generator
 
 
 class Configurations:
@@ -28,15 +28,15 @@ class Configurations:
         self._props, self._generator = props, Generator()
         self._assembled: dict[str, str] = {}
 
-    def parts(self, node: Node) -> tuple[str, list[str]]:
+    def parts(self, node: NodeState) -> tuple[str, list[str]]:
         return self._props["configurations"].get(node.role), self._props["patches"].get(node.name)
 
-    def of(self, node: Node) -> str:
+    def of(self, node: NodeState) -> str:
         if node.name not in self._assembled:
             self._assembled[node.name] = self._generator.configuration(*self.parts(node))
         return self._assembled[node.name]
 
-    def fingerprint(self, node: Node, configuration: str) -> str:
+    def fingerprint(self, node: NodeState, configuration: str) -> str:
         """It covers the parts too, so one that was taken before an edit matches nothing."""
         content = json.dumps([self.parts(node), load_all(configuration)], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:24]
@@ -69,7 +69,7 @@ def find_drift(props: Mapping[str, Any], talosctl: Talosctl) -> Drift:
     # The takeover has succeeded, or there would be no record of it.
     state = replace(recorded, is_adopting=False)
 
-    def is_intended(node: Node, configuration: str) -> bool:
+    def is_intended(node: NodeState, configuration: str) -> bool:
         return configurations.fingerprint(node, configuration) == fingerprints.get(node.name)
 
     with Observer(Record(state), state, talosctl, configurations.of) as observer:
@@ -106,7 +106,7 @@ def _as_recorded(
     state: ClusterState,
     seen: Observation,
     talosctl: Talosctl,
-    is_intended: Callable[[Node, str], bool],
+    is_intended: Callable[[NodeState, str], bool],
 ) -> Iterator[str]:
     """The nodes that show the intended configuration, active and saved, and working volumes."""
     if not seen.etcd.healthy or not seen.kubelets:

@@ -6,10 +6,10 @@
 from collections.abc import Iterator
 
 from talos_stack.lifecycle.situation import Situation
-from talos_stack.lifecycle.state import Node
+from talos_stack.lifecycle.state import NodeState
+from talos_stack.render.ingress import CILIUM_TUNNEL, KINDS, Flow, Ingress, Peer, described, host
 from talos_stack.settings.needs import FLANNEL_TUNNEL
-from talos_stack.settings.problems import some
-from talos_stack.talos.ingress import CILIUM_TUNNEL, KINDS, Flow, Ingress, Peer, described, host
+from talos_stack.settings.problems import join_names
 
 # Those of VXLAN and Geneve.
 _CILIUM_DEFAULTS = (8472, 6081)
@@ -24,12 +24,12 @@ def firewall_refusals(now: Situation) -> Iterator[str]:
             found.setdefault(described(flows), []).append(node.name)
     for what, names in found.items():
         yield (
-            f"The new firewall of {some(names)} {what}, and the cluster needs that traffic. Fix: "
-            "let every node's internal address in, or leave these ports to cluster.firewall."
+            f"The new firewall of {join_names(names)} {what}, and the cluster needs that traffic. "
+            "Fix: let every node's internal address in, or leave these ports to cluster.firewall."
         )
 
 
-def _blocked(now: Situation, node: Node, ingress: Ingress) -> list[Flow]:
+def _blocked(now: Situation, node: NodeState, ingress: Ingress) -> list[Flow]:
     others = [other for other in now.wanted.nodes if other.name != node.name]
     peers, members = [], []
     for other in (other for other in others if not now.record.is_new(other) or now.is_first_run):

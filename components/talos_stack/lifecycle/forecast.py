@@ -6,17 +6,17 @@ from dataclasses import replace
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from talos_stack.documents import dig
+from talos_stack.clients.talos import offline
+from talos_stack.clients.talos.secrets_file import from_provider, read_secrets_file
+from talos_stack.clients.talos.talosctl import Talosctl
+from talos_stack.common.documents import dig
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.history import History
-from talos_stack.lifecycle.state import Node
+from talos_stack.lifecycle.state import NodeState
 from talos_stack.lifecycle.wanted import wanted_state
 from talos_stack.references import Reference, references_in
-from talos_stack.talos import offline
-from talos_stack.talos.dry_run import DryRun
-from talos_stack.talos.rendering import Rendering
-from talos_stack.talos.secrets_file import from_provider, read_secrets_file
-from talos_stack.talos.talosctl import Talosctl
+from talos_stack.render.dry_run import DryRun
+from talos_stack.render.nodes import Rendering
 
 if TYPE_CHECKING:
     from talos_stack.lifecycle.observer import Observer
@@ -68,7 +68,7 @@ class Forecast:
     def talosctl(self) -> Talosctl | None:
         """With a new certificate, since that in the state may have run out."""
         if rotation := self._history.generations.rotation:
-            from talos_stack.talos.rotation_clients import for_any_stage
+            from talos_stack.clients.talos.rotation_clients import for_any_stage
 
             return for_any_stage(rotation)
         return Talosctl(offline.talosconfig(self._keys)) if self._keys else None
@@ -88,7 +88,7 @@ class Forecast:
         known = {reference: value for reference, value in known.items() if value}
         return DryRun(self._rendering, known, self._keys, self._history.generator)
 
-    def _configuration(self, node: Node) -> str | None:
+    def _configuration(self, node: NodeState) -> str | None:
         rendered = self._rendering.nodes[node.name]
         facts = {
             Reference("machine", key): one for key, one in self._facts.get(node.name, {}).items()

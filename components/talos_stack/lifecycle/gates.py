@@ -6,11 +6,11 @@ The runner observes again before each such operation, and waits for as long as i
 from collections.abc import Collection, Iterator
 from itertools import dropwhile
 
+from talos_stack.clients.talos.authorities import Stage
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Observation
 from talos_stack.lifecycle.situation import Situation
-from talos_stack.lifecycle.state import Node
-from talos_stack.talos.authorities import Stage
+from talos_stack.lifecycle.state import NodeState
 
 
 def is_gated(operation: op.Operation) -> bool:
@@ -42,7 +42,7 @@ def _obstacles(
         if operation.reboots and is_needed:
             yield f"etcd would lose its quorum ({seen.etcd.sick})"
         return
-    if now.is_unborn:
+    if now.is_not_bootstrapped:
         return
     if not seen.etcd.has_quorum:
         yield f"etcd has no quorum ({seen.etcd.sick})"
@@ -74,14 +74,14 @@ def _obstacles(
         yield from _volumes_out_of_use(operation, seen, waiting)
 
 
-def _has_yet_to_drop(node: Node, operation: op.Operation, now: Situation) -> bool:
+def _has_yet_to_drop(node: NodeState, operation: op.Operation, now: Situation) -> bool:
     """The API servers that have dropped the old CA refuse its kubelet, until it does so too."""
     if not (isinstance(operation, op.Rotate) and operation.stage is Stage.NEW):
         return False
     return node in dropwhile(lambda one: one not in operation.nodes, now.wanted.control_planes)
 
 
-def _before_leaving_etcd(node: Node, seen: Observation) -> Iterator[str]:
+def _before_leaving_etcd(node: NodeState, seen: Observation) -> Iterator[str]:
     etcd = seen.etcd
     if node.is_control_plane and node.etcd_name in etcd.voters:
         staying = etcd.voters - {node.etcd_name}
@@ -90,7 +90,7 @@ def _before_leaving_etcd(node: Node, seen: Observation) -> Iterator[str]:
             yield f"{count} etcd members that stay are healthy ({etcd.sick})"
 
 
-def storage_faults(seen: Observation, nodes: Collection[Node] | None = None) -> Iterator[str]:
+def storage_faults(seen: Observation, nodes: Collection[NodeState] | None = None) -> Iterator[str]:
     """Of the storage that has copies on these nodes. The default is all of it."""
     for store in seen.storage:
         yield from store.faults(nodes)

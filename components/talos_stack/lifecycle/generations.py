@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from talos_stack.documents import Document
-from talos_stack.talos.authorities import SECTIONS, Authorities, Rotation
+from talos_stack.clients.talos.authorities import SECTIONS, Authorities, Rotation
+from talos_stack.common.documents import Document
 
 
 def authorities_in(machine_secrets: Mapping[str, Any]) -> Authorities:

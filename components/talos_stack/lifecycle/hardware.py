@@ -5,13 +5,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from talos_stack.capabilities import Capabilities
+from talos_stack.clients.talos.inventory import Card, Disk, Inventory
+from talos_stack.clients.talos.volumes import Partition, label_of
 from talos_stack.lifecycle.partitions import drop_command, layout_of, misfits
-from talos_stack.lifecycle.state import ClusterState, Node
+from talos_stack.lifecycle.state import ClusterState, NodeState
+from talos_stack.settings.capabilities import Capabilities
 from talos_stack.settings.disks import SIZE, size_in_bytes
 from talos_stack.settings.values import Version
-from talos_stack.talos.inventory import Card, Disk, Inventory
-from talos_stack.talos.volumes import Partition, label_of
 
 # A reset keeps the installed system, and Talos installs nothing while there is one.
 MOVING_THE_SYSTEM = (
@@ -27,7 +27,7 @@ _COMPARISONS = {
 }
 
 
-def mismatches(node: Node, machine: Inventory, wanted: ClusterState) -> Iterator[str]:
+def mismatches(node: NodeState, machine: Inventory, wanted: ClusterState) -> Iterator[str]:
     subject = f"{node.name} at {node.boots_at}"
     disks = [*_disks(node, machine)] or _partitions(node, machine)
     for problem in (*_version(machine, wanted), *_cards(node, machine), *disks):
@@ -47,7 +47,7 @@ def _version(machine: Inventory, wanted: ClusterState) -> Iterator[str]:
         )
 
 
-def _cards(node: Node, machine: Inventory) -> Iterator[str]:
+def _cards(node: NodeState, machine: Inventory) -> Iterator[str]:
     has = ", ".join(f"{card.name} ({card.mac}, {card.driver})" for card in machine.cards) or "none"
     for wanted in node.cards:
         selector = {key: value for key, value in wanted.items() if key != "several"}
@@ -61,7 +61,7 @@ def _cards(node: Node, machine: Inventory) -> Iterator[str]:
             yield f"has no card with {named}. It has: {has}. Fix: name one of those."
 
 
-def missing_disks(node: Node, disks: Sequence[Disk], use: str) -> Iterator[str]:
+def missing_disks(node: NodeState, disks: Sequence[Disk], use: str) -> Iterator[str]:
     has = ", ".join(f"{d.path} ({d.size / 1e9:.0f} GB {d.model}".strip() + ")" for d in disks)
     for selector in node.disks_for(use):
         if not any(_is_disk(disk, selector) for disk in disks):
@@ -69,13 +69,15 @@ def missing_disks(node: Node, disks: Sequence[Disk], use: str) -> Iterator[str]:
             yield f"{what}. It has: {has or 'none'}. Fix: name one of those."
 
 
-def is_on_another_disk(node: Node, use: str, partition: Partition, disks: Sequence[Disk]) -> bool:
+def is_on_another_disk(
+    node: NodeState, use: str, partition: Partition, disks: Sequence[Disk]
+) -> bool:
     """Whether an add-on's volume lies on a disk that its selector does not pick."""
     holders = [disk for disk in disks if disk.path == partition.disk]
     return any(not _is_disk(disk, selector) for selector in node.disks_for(use) for disk in holders)
 
 
-def _disks(node: Node, machine: Inventory) -> Iterator[str]:
+def _disks(node: NodeState, machine: Inventory) -> Iterator[str]:
     for use in dict(node.disks):
         yield from missing_disks(node, machine.disks, use)
     for selector in node.disks_for("install"):
@@ -97,7 +99,7 @@ def _disks(node: Node, machine: Inventory) -> Iterator[str]:
                 )
 
 
-def _partitions(node: Node, machine: Inventory) -> Iterator[str]:
+def _partitions(node: NodeState, machine: Inventory) -> Iterator[str]:
     selector = dict(node.disks).get("install")
     named = (one for one in machine.disks if selector and _is_disk(one, selector))
     installed = (one for one in machine.disks if one.path == machine.system_disk)

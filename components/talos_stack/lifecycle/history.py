@@ -2,18 +2,17 @@
 
 import os
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.generations import Generations
 from talos_stack.lifecycle.packing import unpack
 from talos_stack.lifecycle.recovery.restore import ABANDON, Restore
 from talos_stack.lifecycle.state import Record
-from talos_stack.lifecycle.state_reading import outputs_in_export, outputs_in_this_stack
-from talos_stack.talos.generator import Generator
+from talos_stack.render.generator import Generator
 
 _OUR_SECRETS = "TalosCluster$talos:machine/secrets:Secrets::"
 TALOS_CLUSTER = "talos-stack:talos:TalosCluster"
@@ -26,15 +25,6 @@ class History:
     """Each resource's outputs by its URN, with the secrets in clear text."""
     prefix: str = ""
     """What the names of one cluster's resources start with. Lookups leave it out."""
-
-    @classmethod
-    def of_this_stack(cls) -> "History":
-        return cls(outputs_in_this_stack())
-
-    @classmethod
-    def of_export(cls, resources: Iterable[Document]) -> "History":
-        """From `pulumi stack export --show-secrets`."""
-        return cls(outputs_in_export(resources))
 
     def of_cluster(self, name: str, prefix: str = "") -> "History":
         """A cluster keeps the prefix that it was made with, also if its component is renamed."""

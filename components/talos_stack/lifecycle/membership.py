@@ -2,19 +2,19 @@
 
 from functools import partial
 
-from talos_stack.documents import dig
-from talos_stack.errors import StackError
+from talos_stack.clients.talos.errors import CallFailed, InvalidArgument
+from talos_stack.clients.talos.talosctl import ETCD_PARTITION, attempt
+from talos_stack.common.documents import dig
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.clients import Clients
-from talos_stack.lifecycle.state import Node
+from talos_stack.lifecycle.state import NodeState
 from talos_stack.lifecycle.storage import KINDS
 from talos_stack.lifecycle.storage.base import Access
-from talos_stack.talos.errors import CallFailed, InvalidArgument
-from talos_stack.talos.talosctl import ETCD_PARTITION, attempt
-from talos_stack.waiting import NotYet
 
 
-def install(clients: Clients, operation: op.Install, node: Node) -> None:
+def install(clients: Clients, operation: op.Install, node: NodeState) -> None:
     configuration = clients.configuration(node)
     if rotation := clients.observer.rotation:
         configuration = rotation.at(operation.stages[operation.nodes.index(node)], configuration)
@@ -34,7 +34,7 @@ def install(clients: Clients, operation: op.Install, node: Node) -> None:
     clients.about(node).wait(f"{node.name} to take its configuration", apply)
 
 
-def bootstrap(clients: Clients, node: Node) -> None:
+def bootstrap(clients: Clients, node: NodeState) -> None:
     def start() -> None:
         # Talos looks only at this node's own disk, and would start a second cluster.
         if not clients.observer.etcd().healthy:
@@ -60,7 +60,7 @@ def join(clients: Clients, operation: op.Join) -> None:
     )
 
 
-def reconnect(clients: Clients, node: Node) -> None:
+def reconnect(clients: Clients, node: NodeState) -> None:
     def restart() -> str | None:
         if node.is_named_wrongly_by(dig(clients.nodes.get(node.name), "spec.providerID", "")):
             clients.nodes.delete(node.name)
@@ -77,7 +77,7 @@ def reconnect(clients: Clients, node: Node) -> None:
     clients.about(node).wait(f"the kubelet of {node.name} to report", is_heard)
 
 
-def rejoin(clients: Clients, node: Node) -> None:
+def rejoin(clients: Clients, node: NodeState) -> None:
     """With its etcd folder empty, as after it has left, a control plane joins as it boots."""
     clients.talosctl.reboot(node.address)
     try:
@@ -96,7 +96,7 @@ def rejoin(clients: Clients, node: Node) -> None:
     clients.about(node).wait(f"{node.name} to be ready", lambda: clients.check_ready(node))
 
 
-def _check_members(clients: Clients, nodes: tuple[Node, ...]) -> None:
+def _check_members(clients: Clients, nodes: tuple[NodeState, ...]) -> None:
     if control_planes := [node for node in nodes if node.is_control_plane]:
         etcd = clients.observer.etcd()
         for node in control_planes:
@@ -104,7 +104,7 @@ def _check_members(clients: Clients, nodes: tuple[Node, ...]) -> None:
                 raise NotYet(f"{node.name} is not a member of etcd")
 
 
-def expel(clients: Clients, node: Node, is_rebuilt: bool) -> None:
+def expel(clients: Clients, node: NodeState, is_rebuilt: bool) -> None:
     def forget() -> None:
         _remove_member(clients, node)
         if is_rebuilt:
@@ -120,7 +120,7 @@ def remove(clients: Clients, operation: op.Remove) -> None:
         if operation.drains:
             clients.nodes.drain(node.name, clients.wanted.timeout)
         if node.is_control_plane and node.etcd_name in etcd.healthy:
-            # Talos may pick a dead heir. Leaving then brings an election about.
+            # Leadership may pass to a dead member. Leaving then brings an election about.
             attempt(talosctl.forfeit_leadership, node.address)
             talosctl.leave_etcd(node.address)
         talosctl.reset(node.address)
@@ -131,7 +131,7 @@ def remove(clients: Clients, operation: op.Remove) -> None:
             clients.about(node).wait(f"{key.title()} to forget {node.name}", forget)
 
 
-def _remove_member(clients: Clients, node: Node) -> None:
+def _remove_member(clients: Clients, node: NodeState) -> None:
     if not node.is_control_plane:
         return
     etcd = clients.observer.etcd()
@@ -152,7 +152,7 @@ def change_storage(clients: Clients, operation: op.StorageOperation) -> None:
     )
 
 
-def recycle(clients: Clients, node: Node) -> None:
+def recycle(clients: Clients, node: NodeState) -> None:
     """The autoscaler makes another where pods, or the pool's minimum, need one."""
     assert clients.delete_server, "only a site with an autoscaler has such nodes"
     if not clients.nodes.unready([node.name]):

@@ -4,16 +4,16 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
 from enum import Enum
 
-from talos_stack.lifecycle.state import ClusterState, Node
+from talos_stack.clients.talos.authorities import Stage
+from talos_stack.clients.talos.inventory import Disk, Inventory
+from talos_stack.clients.talos.talosctl import EtcdMember
+from talos_stack.clients.talos.volumes import Layout
+from talos_stack.lifecycle.state import ClusterState, NodeState
 from talos_stack.lifecycle.storage import KINDS
 from talos_stack.lifecycle.storage.base import Storage
+from talos_stack.render.differences import Difference
+from talos_stack.render.ingress import Ingress
 from talos_stack.settings.values import Version
-from talos_stack.talos.authorities import Stage
-from talos_stack.talos.differences import Difference
-from talos_stack.talos.ingress import Ingress
-from talos_stack.talos.inventory import Disk, Inventory
-from talos_stack.talos.talosctl import EtcdMember
-from talos_stack.talos.volumes import Layout
 
 
 class Reach(Enum):
@@ -73,7 +73,7 @@ class Kubelet:
 @dataclass(frozen=True)
 class Etcd:
     members: Mapping[str, EtcdMember] = field(default_factory=dict)
-    healthy: Mapping[str, Node] = field(default_factory=dict)
+    healthy: Mapping[str, NodeState] = field(default_factory=dict)
     faults: Mapping[str, str] = field(default_factory=dict)
     leader: str | None = None
 
@@ -118,7 +118,7 @@ class Observation:
     client: Version | None = None
     """The `talosctl` on PATH."""
 
-    def machine(self, node: Node) -> Machine:
+    def machine(self, node: NodeState) -> Machine:
         return self.machines.get(node.address, Machine())
 
     def kubelet(self, name: str) -> Kubelet:
@@ -144,7 +144,7 @@ class Observation:
     def waiting_volumes(self) -> frozenset[str]:
         return frozenset(reason for store in self.storage for reason in store.waiting())
 
-    def volume_faults(self, node: Node) -> dict[str, str]:
+    def volume_faults(self, node: NodeState) -> dict[str, str]:
         layout = self.machine(node).layout
         faults = layout.faults if layout else {}
         return {use: faults[use] for use in node.volumes if use in faults}
@@ -152,15 +152,15 @@ class Observation:
     def is_registered(self, name: str) -> bool:
         return name in (self.kubelets or ())
 
-    def autoscaled(self, wanted: ClusterState) -> list[Node]:
+    def autoscaled(self, wanted: ClusterState) -> list[NodeState]:
         """The nodes that an autoscaler has made, which only Kubernetes lists."""
         return [
-            Node(name, "worker", kubelet.public_address, machine=kubelet.provider_id)
+            NodeState(name, "worker", kubelet.public_address, machine=kubelet.provider_id)
             for name, kubelet in (self.kubelets or {}).items()
             if name.startswith(wanted.autoscaled) and name not in wanted.by_name
         ]
 
-    def talos_of(self, node: Node) -> Version | None:
+    def talos_of(self, node: NodeState) -> Version | None:
         return self.machine(node).talos or self.kubelet(node.name).talos
 
     @property

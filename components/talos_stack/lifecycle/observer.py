@@ -6,27 +6,27 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import Self
 
-from talos_stack.documents import Document, dig
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.nodes import INSTALLER, Nodes, is_ours_to_uncordon
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.nodes import INSTALLER, Nodes, is_ours_to_uncordon
+from talos_stack.clients.talos import offline
+from talos_stack.clients.talos.authorities import Rotation, Stage
+from talos_stack.clients.talos.command import client_version
+from talos_stack.clients.talos.errors import CallFailed
+from talos_stack.clients.talos.inventory import Inventory, disks_in
+from talos_stack.clients.talos.talosctl import Talosctl, attempt
+from talos_stack.clients.talos.volumes import Layout
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet, in_parallel
 from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
-from talos_stack.lifecycle.state import ClusterState, Node, Record
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record
 from talos_stack.lifecycle.storage import KINDS
+from talos_stack.render.differences import Difference, differences
+from talos_stack.render.ingress import Ingress
 from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
-from talos_stack.talos import offline
-from talos_stack.talos.authorities import Rotation, Stage
-from talos_stack.talos.command import client_version
-from talos_stack.talos.differences import Difference, differences
-from talos_stack.talos.errors import CallFailed
-from talos_stack.talos.ingress import Ingress
-from talos_stack.talos.inventory import Inventory, disks_in
-from talos_stack.talos.talosctl import Talosctl, attempt
-from talos_stack.talos.volumes import Layout
-from talos_stack.waiting import NotYet, in_parallel
 
-Configurations = Callable[[Node], str | None]
+Configurations = Callable[[NodeState], str | None]
 """Gives a node's whole wanted configuration, or None where it cannot be known yet."""
 
 _SCHEMATIC = ("metadata", "annotations", "extensions.talos.dev/schematic")
@@ -50,8 +50,8 @@ class Observer:
         # The nodes that a refresh has found to differ. They are always asked in depth.
         self._suspects = suspects
         # The new machines that this run has found blank, and those of them not yet observed.
-        self._were_blank: set[Node] = set()
-        self._still_blank: dict[Node, Machine] = {}
+        self._were_blank: set[NodeState] = set()
+        self._still_blank: dict[NodeState, Machine] = {}
 
     def __enter__(self) -> Self:
         return self
@@ -73,7 +73,7 @@ class Observer:
         """Raises `NotYet` while no control plane hands out a kubeconfig."""
         return self._api or self._connect(self._control_planes())
 
-    def finds_blank(self, node: Node) -> bool:
+    def finds_blank(self, node: NodeState) -> bool:
         """Whether a new machine waits in maintenance mode. The next observation need not ask."""
         if node.boots_at != node.address:
             # That may be another machine's address by now, while the node runs at its own.
@@ -102,19 +102,19 @@ class Observer:
         seen, also = self.health(), {*also, *self._suspects}
         blank, self._still_blank = self._still_blank, {}
 
-        def has_its_image(node: Node) -> bool:
+        def has_its_image(node: NodeState) -> bool:
             kubelet = seen.kubelet(node.name)
             return kubelet.talos == self.wanted.talos and (
                 schematic_in(node.installer) in (None, kubelet.schematic)
             )
 
-        def has_just_joined(node: Node) -> bool:
+        def has_just_joined(node: NodeState) -> bool:
             """Its Node is as new as the cluster, and is unready only for want of a pod network."""
             is_first_run = self.record.state is None and not self.wanted.is_adopting
             is_plain = not (node.is_control_plane or node.has_layout or node.stores)
             return is_first_run and is_plain and node in self._were_blank and has_its_image(node)
 
-        def is_in_doubt(node: Node) -> bool:
+        def is_in_doubt(node: NodeState) -> bool:
             kubelet = seen.kubelet(node.name)
             is_sick = node.is_control_plane and node.etcd_name not in seen.etcd.healthy
             is_new = self.record.is_new(node) and self.record.state is not None
@@ -124,7 +124,7 @@ class Observer:
                 kubelet.fault or kubelet.is_drained or is_sick or is_new or not has_its_image(node)
             )
 
-        def ask(node: Node) -> Machine:
+        def ask(node: NodeState) -> Machine:
             if node in blank:
                 return blank[node]
             is_suspect = node.name in also or self.record.may_differ(node, self.wanted)
@@ -145,11 +145,11 @@ class Observer:
             machines |= {n.address: one for n, one in in_parallel(self._autoscaled, made).items()}
         return replace(seen, machines=machines, client=client_version())
 
-    def _control_planes(self) -> list[Node]:
+    def _control_planes(self) -> list[NodeState]:
         every = {node.address: node for node in (*self.wanted.nodes, *self._leaving)}
         return [node for node in every.values() if node.is_control_plane and node.address]
 
-    def _connect(self, control_planes: Sequence[Node]) -> KubernetesApi:
+    def _connect(self, control_planes: Sequence[NodeState]) -> KubernetesApi:
         for node in control_planes:
             if self._talosctl and (kubeconfig := attempt(self._talosctl.kubeconfig, node.address)):
                 self._api = KubernetesApi(kubeconfig)
@@ -168,22 +168,22 @@ class Observer:
             storage=tuple(kind.ask(api, self.wanted, found) for kind in KINDS.values()),
         )
 
-    def _answers(self, node: Node) -> bool:
+    def _answers(self, node: NodeState) -> bool:
         return bool(self._talosctl and self._talosctl.answers(node.address))
 
-    def _autoscaled(self, node: Node) -> Machine:
+    def _autoscaled(self, node: NodeState) -> Machine:
         if not (live := self._talosctl and attempt(self._talosctl.configuration, node.address)):
             return Machine(Reach.SILENT)
         stage = self.rotation.stage_of(live.active) if self.rotation else Stage.OLD
         return Machine(Reach.RUNNING, stage=stage)
 
-    def _machine(self, node: Node, is_suspect: bool, seen: Observation) -> Machine:
+    def _machine(self, node: NodeState, is_suspect: bool, seen: Observation) -> Machine:
         with suppress(CallFailed):
             if self._talosctl:
                 return self._running(self._talosctl, node, is_suspect, seen)
         return self._not_running(node)
 
-    def _not_running(self, node: Node) -> Machine:
+    def _not_running(self, node: NodeState) -> Machine:
         if self._talosctl and self.record.is_new(node) and not node.disks:
             # A hosted site has just made it to order, so there is nothing to hold it to.
             is_blank = self._talosctl.in_maintenance(node.boots_at)
@@ -196,7 +196,7 @@ class Observer:
         return Machine(Reach.SILENT)
 
     def _running(
-        self, talosctl: Talosctl, node: Node, is_suspect: bool, seen: Observation
+        self, talosctl: Talosctl, node: NodeState, is_suspect: bool, seen: Observation
     ) -> Machine:
         machine = Machine(Reach.RUNNING, talosctl.version(node.address))
         # Talos sets the annotation some time after a boot, and not while the kubelet is down.
@@ -235,8 +235,8 @@ def compare(live: str, wanted: str) -> tuple[Difference, ...]:
     return found
 
 
-def ask_etcd(talosctl: Talosctl, control_planes: Sequence[Node]) -> Etcd:
-    def status(node: Node) -> bool | str:
+def ask_etcd(talosctl: Talosctl, control_planes: Sequence[NodeState]) -> Etcd:
+    def status(node: NodeState) -> bool | str:
         try:
             return talosctl.leads_etcd(node.address)
         except CallFailed as failure:

@@ -4,16 +4,16 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import ClassVar
 
-from talos_stack.lifecycle.state import Node
-from talos_stack.settings.problems import some
+from talos_stack.clients.talos.authorities import Stage
+from talos_stack.lifecycle.state import NodeState
+from talos_stack.render.differences import Difference
+from talos_stack.settings.problems import join_names
 from talos_stack.settings.values import Version
-from talos_stack.talos.authorities import Stage
-from talos_stack.talos.differences import Difference
 
 
 @dataclass(frozen=True)
 class Operation(ABC):
-    nodes: tuple[Node, ...]
+    nodes: tuple[NodeState, ...]
     """Those that it works on at the same time."""
 
     reveals: ClassVar[bool] = False
@@ -21,7 +21,7 @@ class Operation(ABC):
 
     @property
     def names(self) -> str:
-        return some([node.name for node in self.nodes])
+        return join_names([node.name for node in self.nodes])
 
     @property
     def ends_the_plan(self) -> bool:
@@ -42,7 +42,9 @@ class Install(Operation):
     def action(self) -> str:
         if not all(node.boots_at for node in self.nodes):
             return "install Talos on a new machine"
-        return f"install Talos on the blank machine at {some([n.boots_at for n in self.nodes])}"
+        return (
+            f"install Talos on the blank machine at {join_names([n.boots_at for n in self.nodes])}"
+        )
 
 
 @dataclass(frozen=True)
@@ -278,7 +280,7 @@ class Configure(Rollout):
         if not self.differences:
             return "drop the configuration that an unfinished run left for the next boot"
         trial = ". The network changes are kept only if it still answers" if self.is_tried else ""
-        fields = some([str(one) for one in self.differences], most=40)
+        fields = join_names([str(one) for one in self.differences], most=40)
         return f"change {fields}{self._how()}{trial}"
 
 

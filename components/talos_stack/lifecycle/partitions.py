@@ -7,10 +7,10 @@ configuration.
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from talos_stack.lifecycle.state import Node
+from talos_stack.clients.talos.inventory import Disk, Inventory
+from talos_stack.clients.talos.volumes import Layout, Partition, label_of
+from talos_stack.lifecycle.state import NodeState
 from talos_stack.settings.disks import bytes_in
-from talos_stack.talos.inventory import Disk, Inventory
-from talos_stack.talos.volumes import Layout, Partition, label_of
 
 EPHEMERAL = "ephemeralSize"
 _MIB = 2**20
@@ -37,17 +37,17 @@ def layout_of(machine: Inventory, disk: Disk) -> Layout:
     return Layout(disk.path, disk.size, (Partition("", disk.path, "", 0, _SYSTEM), *others))
 
 
-def misfits(node: Node, layout: Layout) -> Iterator[Misfit]:
+def misfits(node: NodeState, layout: Layout) -> Iterator[Misfit]:
     found = [*_ephemeral(node, layout), *_volumes(node, layout)]
     yield from found or _room(node, layout)
 
 
-def drop_command(node: Node, partition: Partition, is_blank: bool) -> str:
+def drop_command(node: NodeState, partition: Partition, is_blank: bool) -> str:
     target = f"--insecure -n {node.boots_at}" if is_blank else f"-n {node.address}"
     return f"`talosctl wipe disk {partition.path.rpartition('/')[2]} --drop-partition {target}`"
 
 
-def _ephemeral(node: Node, layout: Layout) -> Iterator[Misfit]:
+def _ephemeral(node: NodeState, layout: Layout) -> Iterator[Misfit]:
     size, has = node.sizes.get(EPHEMERAL), layout.labelled("EPHEMERAL")
     if not size or not has:
         return
@@ -59,7 +59,7 @@ def _ephemeral(node: Node, layout: Layout) -> Iterator[Misfit]:
         yield Misfit(what, needs_reset=True)
 
 
-def _volumes(node: Node, layout: Layout) -> Iterator[Misfit]:
+def _volumes(node: NodeState, layout: Layout) -> Iterator[Misfit]:
     for use in node.volumes:
         if not (has := layout.labelled(label_of(use))):
             continue
@@ -74,7 +74,7 @@ def _volumes(node: Node, layout: Layout) -> Iterator[Misfit]:
         yield Misfit(what, has)
 
 
-def _room(node: Node, layout: Layout) -> Iterator[Misfit]:
+def _room(node: NodeState, layout: Layout) -> Iterator[Misfit]:
     labels = {key: "EPHEMERAL" if key == EPHEMERAL else label_of(key) for key in node.sizes}
     missing = {key: size for key, size in node.sizes.items() if not layout.labelled(labels[key])}
     # In Talos's order, and each into the smallest gap that holds it.

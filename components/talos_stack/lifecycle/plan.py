@@ -3,15 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from talos_stack.capabilities import Capabilities
+from talos_stack.clients.talos.volumes import label_of
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Observation, Reach
 from talos_stack.lifecycle.refusals import refusals
 from talos_stack.lifecycle.rotation import rotation
 from talos_stack.lifecycle.situation import Batch, Situation
-from talos_stack.lifecycle.state import ClusterState, Node, Record
-from talos_stack.settings.problems import some
-from talos_stack.talos.volumes import label_of
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record
+from talos_stack.settings.capabilities import Capabilities
+from talos_stack.settings.problems import join_names
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,7 @@ def plan(
     record: Record, wanted: ClusterState, seen: Observation, reboot: Collection[str] = ()
 ) -> Plan:
     now = Situation(record, wanted, seen)
-    operations = tuple(_first_start(now) if now.is_unborn else _change(now, reboot))
+    operations = tuple(_first_start(now) if now.is_not_bootstrapped else _change(now, reboot))
     if refused := tuple(dict.fromkeys(refusals(now, operations))):
         return Plan(refusals=refused)
     behind = frozenset(node.name for node in (*now.behind, *_kept_open(now)))
@@ -62,7 +62,7 @@ def _first_start(now: Situation) -> Iterator[op.Operation]:
 
 
 def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
-    if now.is_blind:
+    if now.no_control_plane_answers:
         if now.behind or now.leaving or now.joining:
             yield op.Await(tuple(now.wanted.control_planes), "no control plane answers")
         return
@@ -155,10 +155,10 @@ def _repairs(now: Situation) -> Iterator[op.Rollout]:
     etcd, control_planes = now.seen.etcd, now.wanted.control_planes
     answering = [node for node in control_planes if now.reach(node) is Reach.RUNNING]
     if not etcd.has_quorum and len(answering) <= len(control_planes) / 2:
-        # It is the others' absence that ails these, and no change would cure that.
+        # These are unhealthy only because quorum is lost, and no change would cure that.
         return
     for node in now.present:
-        if now.reach(node) is not Reach.RUNNING or not now.is_ailing(node):
+        if now.reach(node) is not Reach.RUNNING or not now.is_unhealthy(node):
             continue
         is_needed = node.etcd_name in etcd.healthy and not etcd.survives_without([node.etcd_name])
         may_reboot = not (node.is_control_plane and is_needed and len(etcd.voters) > 1)
@@ -182,11 +182,11 @@ def _take_back(now: Situation) -> Iterator[op.Operation]:
                 yield op.KeepData((node,), store)
     drained = (node for node in now.present if now.seen.kubelet(node.name).is_drained)
     # A node that is still unhealthy keeps the mark, which shows that a change broke it.
-    if healthy := tuple(node for node in drained if not now.is_ailing(node)):
+    if healthy := tuple(node for node in drained if not now.is_unhealthy(node)):
         yield op.Uncordon(healthy)
 
 
-def _awaits_a_volume(now: Situation, node: Node) -> bool:
+def _awaits_a_volume(now: Situation, node: NodeState) -> bool:
     """Only for a new one. An older one that has failed must not hold up other changes."""
     before = None if now.record.is_new(node) else now.record.node(node.name)
     new = set(node.volumes).difference((*before.volumes, *before.stores) if before else ())
@@ -194,11 +194,11 @@ def _awaits_a_volume(now: Situation, node: Node) -> bool:
     return bool(new) and (is_added or not new.isdisjoint(now.seen.volume_faults(node)))
 
 
-def _volume_waits(nodes: list[Node]) -> list[op.AwaitVolumes]:
+def _volume_waits(nodes: list[NodeState]) -> list[op.AwaitVolumes]:
     return [op.AwaitVolumes(tuple(nodes))] if nodes else []
 
 
-def _disk_changes(now: Situation, repaired: Collection[Node]) -> Iterator[op.Operation]:
+def _disk_changes(now: Situation, repaired: Collection[NodeState]) -> Iterator[op.Operation]:
     for store in now.seen.stores:
         nodes = (node for node in now.present if node not in repaired)
         changes = [list(store.disk_changes(node, now)) for node in nodes]
@@ -214,7 +214,7 @@ def _moves_data(steps: Iterable[op.Operation]) -> bool:
     return any(isinstance(step, op.Evacuate) and step.is_alive for step in steps)
 
 
-def _remounting(now: Situation, node: Node, use: str) -> Iterator[op.Operation]:
+def _remounting(now: Situation, node: NodeState, use: str) -> Iterator[op.Operation]:
     """Has Talos make an add-on's volume on the disk that takes a dead one's place."""
     layout, drains = now.layout_of(node), _drains(now, (node,))
     reboots = now.needs_reboot(node, now.seen.talos_of(node))
@@ -225,7 +225,7 @@ def _remounting(now: Situation, node: Node, use: str) -> Iterator[op.Operation]:
         yield op.Reboot((node,), drains)
 
 
-def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.Evacuate]:
+def _evacuations(now: Situation, is_due: Callable[[NodeState], bool]) -> Iterator[op.Evacuate]:
     for name, store in now.wanted.stores.items():
         room = len(now.wanted.holders(name))
         may_fall = store.is_chosen or store.destroy_data
@@ -240,13 +240,13 @@ def _evacuations(now: Situation, is_due: Callable[[Node], bool]) -> Iterator[op.
             yield op.Evacuate((node,), name, is_alive, most)
 
 
-def _removals(now: Situation, nodes: Iterable[Node]) -> Iterator[op.Remove]:
+def _removals(now: Situation, nodes: Iterable[NodeState]) -> Iterator[op.Remove]:
     for node in nodes:
         if node.name not in now.wanted.by_name and now.has_left_a_trace(node):
             yield _removal(now, node)
 
 
-def _removal(now: Situation, node: Node) -> op.Remove:
+def _removal(now: Situation, node: NodeState) -> op.Remove:
     is_alive, is_replaced = now.is_alive(node), node.name in now.wanted.by_name
     drains = is_alive and not now.seen.kubelet(node.name).fault and now.can_be_drained((node,))
     return op.Remove((node,), is_alive, drains, is_replaced, now.wanted.resets_machines)
@@ -265,7 +265,7 @@ def _drains(now: Situation, batch: Batch) -> bool:
     return now.can_be_drained(batch) and now.excused.isdisjoint(node.name for node in batch)
 
 
-def _upgrades(now: Situation, nodes: Iterable[Node]) -> Iterator[op.Upgrade]:
+def _upgrades(now: Situation, nodes: Iterable[NodeState]) -> Iterator[op.Upgrade]:
     for batch in now.batches(nodes, now.seen.talos_of):
         before = now.seen.talos_of(batch[0])
         yield op.Upgrade(batch, _drains(now, batch), False, before, now.wanted.talos)
@@ -280,17 +280,17 @@ def _kubernetes_upgrade(now: Situation) -> Iterator[op.Operation]:
             can_run_it = Capabilities(kubelet.talos.series).runs(wanted.kubernetes.series)
             is_left_over = kubelet.version is not None and kubelet.version.series < oldest.series
             if is_left_over or not can_run_it or kubelet.fault:
-                yield op.Recycle((Node(name, "worker", machine=kubelet.provider_id),))
+                yield op.Recycle((NodeState(name, "worker", machine=kubelet.provider_id),))
     before = max(now.kubernetes_versions) if oldest == wanted.kubernetes else oldest
     yield op.UpgradeKubernetes((), before, wanted.kubernetes)
 
 
-def _opens(now: Situation, node: Node) -> bool:
+def _opens(now: Situation, node: NodeState) -> bool:
     fields = (one.field for one in now.differences(node))
     return node.is_control_plane and "cluster.allowSchedulingOnControlPlanes" in fields
 
 
-def _kept_open(now: Situation) -> list[Node]:
+def _kept_open(now: Situation) -> list[NodeState]:
     """The control planes take workloads until a worker with no taint is ready."""
     closing = (
         node
@@ -302,7 +302,7 @@ def _kept_open(now: Situation) -> list[Node]:
     return list(closing) if has_workers and not now.has_ready_worker else []
 
 
-def _to_configure(now: Situation) -> list[Node]:
+def _to_configure(now: Situation) -> list[NodeState]:
     held = set(_kept_open(now))
     return [
         node
@@ -311,7 +311,7 @@ def _to_configure(now: Situation) -> list[Node]:
     ]
 
 
-def _configurations(now: Situation, nodes: list[Node]) -> Iterator[op.Configure]:
+def _configurations(now: Situation, nodes: list[NodeState]) -> Iterator[op.Configure]:
     quiet = [node for node in nodes if all(one.is_inert for one in now.differences(node))]
     for found in dict.fromkeys(map(now.differences, quiet)):
         batch = tuple(node for node in quiet if now.differences(node) == found)
@@ -326,7 +326,7 @@ def _reboots(now: Situation, names: Collection[str]) -> Iterator[op.Reboot]:
     for batch in now.batches(node for node in now.present if node.name in names):
         reboot = op.Reboot(batch, _drains(now, batch))
         is_spare = now.seen.etcd.survives_without([node.etcd_name for node in batch])
-        if is_spare and all(map(now.is_ailing, batch)):
+        if is_spare and all(map(now.is_unhealthy, batch)):
             reboot = replace(reboot, drains=False, is_repair=True)
         yield reboot
 
@@ -343,11 +343,11 @@ def _retaints(now: Situation) -> Iterator[op.Retaint]:
 
 def _notes(now: Situation) -> Iterator[str]:
     seen, before = now.seen, now.record.state
-    if now.is_blind:
+    if now.no_control_plane_answers:
         yield "No control plane answers, so the nodes, etcd and the storage could not be asked."
         if before and before.admin_cidrs != now.wanted.admin_cidrs:
             yield "cluster.adminCidrs has changed. It must hold the address that you run this from."
-    elif seen.kubelets is None and not now.is_unborn:
+    elif seen.kubelets is None and not now.is_not_bootstrapped:
         yield f"Kubernetes and the storage could not be asked: {seen.api_fault}."
     behind = set(now.behind)
     for node in now.silent:
@@ -361,11 +361,13 @@ def _notes(now: Situation) -> Iterator[str]:
             if (known := now.record.node(node.name)) and known.installer != node.installer:
                 what = f"image ({now.wanted.talos}) and configuration"
             yield f"{silence}. It gets its {what} in the first `up` after it returns."
-        elif not now.is_blind:
+        elif not now.no_control_plane_answers:
             yield f"{silence}."
     if unseen := [n.name for n in now.joining if n.address and now.reach(n) is Reach.SILENT]:
-        yield f"{some(unseen)}: no answer yet, so cards and disks could not be checked."
-    for node in now.leaving if now.wanted.resets_machines and not now.is_blind else ():
+        yield f"{join_names(unseen)}: no answer yet, so cards and disks could not be checked."
+    for node in (
+        now.leaving if now.wanted.resets_machines and not now.no_control_plane_answers else ()
+    ):
         # It may have been configured, and have gone down before it could join.
         if node.name not in now.wanted.by_name and not now.has_left_a_trace(node):
             yield f"{node.name} is gone. Unless it has been reset, wipe it before it starts again."
@@ -384,11 +386,13 @@ def _notes(now: Situation) -> Iterator[str]:
             if use not in node.sizes or (hardware and hardware.system_disk):
                 yield f"{node.name} has a volume for disks.{use} already, and keeps what is in it."
     if held := _kept_open(now):
-        names = some([node.name for node in held])
+        names = join_names([node.name for node in held])
         yield f"{names}: these keep their configuration, and their pods, until a worker is ready."
     if now.is_rotating:
         yield "The rotation revokes every talosconfig and kubeconfig. Fetch both outputs again."
     elif not before and now.wanted.is_adopting and (number := now.wanted.ca_generation) > 1:
         yield f"The imported certificate authorities are kept, and count as generation {number}."
     delayed = {one for node in now.present for one in now.differences(node) if one.delay}
-    yield from (f"{one.field} {one.delay}." for one in sorted(delayed) if not now.is_unborn)
+    yield from (
+        f"{one.field} {one.delay}." for one in sorted(delayed) if not now.is_not_bootstrapped
+    )

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
-from talos_stack.capabilities import Capabilities
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.firewall import firewall_refusals
 from talos_stack.lifecycle.hardware import MOVING_THE_SYSTEM, mismatches
@@ -11,9 +10,10 @@ from talos_stack.lifecycle.observation import Reach
 from talos_stack.lifecycle.partitions import Misfit, drop_command, misfits
 from talos_stack.lifecycle.rotation import rotation_refusals
 from talos_stack.lifecycle.situation import Situation
-from talos_stack.lifecycle.state import ClusterState, Node
-from talos_stack.settings.cluster import CONTRACTS
-from talos_stack.settings.problems import some
+from talos_stack.lifecycle.state import ClusterState, NodeState
+from talos_stack.settings.capabilities import Capabilities
+from talos_stack.settings.cluster_settings import CONTRACTS
+from talos_stack.settings.problems import join_names
 from talos_stack.settings.values import Version
 
 _NEW_STACK = "or build a new stack and move the workloads over"
@@ -91,7 +91,9 @@ def _live_values(now: Situation) -> Iterator[str]:
     """What the record cannot show: a takeover, a first run that failed, or a patch's doing."""
     before = now.record.state
     found: dict[tuple[str, str], list[str]] = {}
-    if now.is_unborn or (before and any(_changed(before.fixed, now.wanted.fixed, "", {"": ""}))):
+    if now.is_not_bootstrapped or (
+        before and any(_changed(before.fixed, now.wanted.fixed, "", {"": ""}))
+    ):
         return
     for node in now.present:
         was = now.record.node(node.name)
@@ -101,8 +103,8 @@ def _live_values(now: Situation) -> Iterator[str]:
     for (key, field), names in found.items():
         fix = "describe the cluster as it is" if now.wanted.is_adopting else "set it back"
         yield (
-            f"{key}: differs from the {field} that {some(names)} run with, and cannot change while "
-            f"the cluster runs. Fix: {fix}, {_NEW_STACK}."
+            f"{key}: differs from the {field} that {join_names(names)} run with, and cannot change "
+            f"while the cluster runs. Fix: {fix}, {_NEW_STACK}."
         )
 
 
@@ -111,7 +113,7 @@ def _takeover(now: Situation) -> Iterator[str]:
     fix = "Fix: describe the cluster as it is, and change it after the takeover."
     if absent := [node.name for node in wanted.nodes if now.reach(node) is not Reach.RUNNING]:
         what = "no answer to the keys of cluster.importSecrets"
-        yield f"{some(absent)}: {what}. Fix: check the addresses, and whose file that is."
+        yield f"{join_names(absent)}: {what}. Fix: check the addresses, and whose file that is."
         return
     if seen.kubelets is None:
         yield f"The cluster to take over has no working API: {seen.api_fault}. Fix: repair it."
@@ -128,7 +130,7 @@ def _takeover(now: Situation) -> Iterator[str]:
 
 def _reused_addresses(now: Situation) -> Iterator[str]:
     leaving = {one.address: one for one in now.record.departures(now.wanted) if one.address}
-    for node in () if now.is_unborn else now.wanted.nodes:
+    for node in () if now.is_not_bootstrapped else now.wanted.nodes:
         if not (other := leaving.get(node.address)) or other.name == node.name:
             continue
         hostname = (now.seen.machine(node).hostname or other.etcd_name).partition(".")[0]
@@ -150,7 +152,7 @@ def _talos_versions(now: Situation) -> Iterator[str]:
             running.setdefault(version, []).append(node.name)
     subject = f"cluster.talosVersion = {wanted.talos}"
     for version, names in sorted(running.items()):
-        steps, who = wanted.talos.minor - version.minor, f"{version}, which {some(names)} run"
+        steps, who = wanted.talos.minor - version.minor, f"{version}, which {join_names(names)} run"
         if steps > 1:
             nearer = f"{version.major}.{version.minor + 1}"
             yield f"{subject}: skips a minor version from {who}. Fix: upgrade to {nearer} first."
@@ -184,13 +186,17 @@ def _kubernetes_versions(now: Situation) -> Iterator[str]:
     yield from _kubernetes_step(now)
     if new := [node.name for node in now.joining if not now.is_first_run]:
         yield (
-            f"{subject}: changes while nodes are added ({some(new)}), which would run it before "
-            "the cluster does. Fix: do one, run `pulumi up`, then do the other."
+            f"{subject}: changes while nodes are added ({join_names(new)}), which would run it "
+            "before the cluster does. Fix: do one, run `pulumi up`, then do the other."
         )
     # A control plane that is down is waited for, as for any other change.
-    if down := [node.name for node in now.silent if node.name in now.excused and not now.is_blind]:
+    if down := [
+        node.name
+        for node in now.silent
+        if node.name in now.excused and not now.no_control_plane_answers
+    ]:
         yield (
-            f"{subject}: needs every node, and there is no answer from {some(down)}. "
+            f"{subject}: needs every node, and there is no answer from {join_names(down)}. "
             "Fix: repair or remove that first."
         )
     if (client := now.seen.client) and client.series < wanted.talos.series:
@@ -221,9 +227,9 @@ def _no_way_back(subject: str, oldest: Version, newest: Version) -> str:
 def _quorum(now: Situation) -> Iterator[str]:
     etcd = now.seen.etcd
     leaving = [node for node in now.leaving if node.is_control_plane]
-    if not leaving or now.is_blind or now.is_unborn:
+    if not leaving or now.no_control_plane_answers or now.is_not_bootstrapped:
         return
-    subject = f"Cannot remove {some([node.name for node in leaving])}"
+    subject = f"Cannot remove {join_names([node.name for node in leaving])}"
     if not etcd.has_quorum:
         fix = "revive them, or run `talos-stack restore`"
         yield f"{subject}: etcd has no quorum ({etcd.sick}). Fix: {fix}."
@@ -253,13 +259,15 @@ def _reboots_with_two_control_planes(
     rollouts = [one for one in operations if isinstance(one, op.Rollout) and not one.is_repair]
     rebooting = [one for one in rollouts if one.reboots and one.nodes[0].is_control_plane]
     recorded = ((now.record.node(node.name), node) for node in control_planes)
-    if now.is_blind and any(old and old.installer != new.installer for old, new in recorded):
+    if now.no_control_plane_answers and any(
+        old and old.installer != new.installer for old, new in recorded
+    ):
         rebooting.append(op.Upgrade(()))
     why = "with two control planes, since etcd stops when one reboots. Fix: add a third."
     for one in rebooting[:1]:
         if isinstance(one, op.Configure):
             talos = Capabilities(now.wanted.talos.series)
-            fields = some([str(it) for it in one.differences if it.needs_reboot(talos)])
+            fields = join_names([str(it) for it in one.differences if it.needs_reboot(talos)])
             yield f"{fields} needs a reboot, which cannot be done {why}"
         else:
             what = "Talos cannot be upgraded" if isinstance(one, op.Upgrade) else "None can reboot"
@@ -269,7 +277,7 @@ def _reboots_with_two_control_planes(
 def _unchecked_disks(now: Situation) -> Iterator[str]:
     """An edit of an add-on's disks needs both the machine's answer and the add-on's."""
     can_ask = now.seen.kubelets is not None
-    for node in () if now.is_blind else now.wanted.nodes:
+    for node in () if now.no_control_plane_answers else now.wanted.nodes:
         before = now.record.node(node.name)
         if not before or node in now.joining or (can_ask and node not in now.silent):
             continue
@@ -290,7 +298,7 @@ def _new_disks_with_new_kubernetes(
     """A dead disk is replaced first, by a configuration that must not carry a new Kubernetes."""
     before = takewhile(lambda step: not isinstance(step, op.UpgradeKubernetes), operations)
     early = [step for step in before if isinstance(step, op.Configure) and not step.is_repair]
-    if early and now.upgrades_kubernetes and not now.is_unborn:
+    if early and now.upgrades_kubernetes and not now.is_not_bootstrapped:
         yield (
             f"cluster.kubernetesVersion = {now.wanted.kubernetes}: changes while {early[0].names} "
             "gets a new disk. Fix: replace the disk, run `pulumi up`, and upgrade then."
@@ -299,7 +307,7 @@ def _new_disks_with_new_kubernetes(
 
 def _repartitioned(now: Situation) -> Iterator[str]:
     """No run wipes a node to give it other partitions."""
-    found: dict[Misfit, list[Node]] = {}
+    found: dict[Misfit, list[NodeState]] = {}
     for node in now.present:
         layout = now.seen.machine(node).layout
         for misfit in misfits(node, layout) if layout and layout.disk else ():
@@ -313,14 +321,14 @@ def _repartitioned(now: Situation) -> Iterator[str]:
             )
         if misfit.needs_reset:
             ways.append(_installing_again(nodes[0], now.wanted))
-        names = some([node.name for node in nodes])
+        names = join_names([node.name for node in nodes])
         yield (
             f"{names}: {misfit.what}. Talos cannot change that on an installed node without wiping "
             f"data. Fix: {'; or '.join(ways)}."
         )
 
 
-def _installing_again(node: Node, wanted: ClusterState) -> str:
+def _installing_again(node: NodeState, wanted: ClusterState) -> str:
     if node.is_control_plane and len(wanted.control_planes) == 1:
         return "back up, run `pulumi destroy`, and build the cluster again with the new sizes"
     step = "delete its line, run `pulumi up`, which wipes its EPHEMERAL, and add it again"
@@ -329,10 +337,10 @@ def _installing_again(node: Node, wanted: ClusterState) -> str:
     return f"set the pool back and, one node at a time, {step} with the new `disks` on its own line"
 
 
-def blind_changes(now: Situation) -> Iterator[str]:
+def unchecked_changes(now: Situation) -> Iterator[str]:
     """With no answer, the other refusals cannot be known before a machine or a record changes."""
     before, wanted = now.record.state, now.wanted
-    if not before or not now.is_blind:
+    if not before or not now.no_control_plane_answers:
         return
     is_edited = before.format > 1 and any(map(now.record.has_changed, wanted.nodes))
     # A new range for the administrators may be just what brings the answers back.

@@ -5,19 +5,19 @@ from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
 
-from talos_stack.documents import dig
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.restarts import restart_api_clients
+from talos_stack.clients.kubernetes.restarts import restart_api_clients
+from talos_stack.clients.talos.authorities import Stage
+from talos_stack.clients.talos.errors import CallFailed, Unavailable
+from talos_stack.clients.talos.rotation_clients import of_one
+from talos_stack.common.documents import dig
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet, wait_for
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.clients import Clients
 from talos_stack.lifecycle.observer import compare
-from talos_stack.lifecycle.state import Node
+from talos_stack.lifecycle.state import NodeState
+from talos_stack.render.differences import differences, with_network_of
 from talos_stack.settings.images import schematic_in
-from talos_stack.talos.authorities import Stage
-from talos_stack.talos.differences import differences, with_network_of
-from talos_stack.talos.errors import CallFailed, Unavailable
-from talos_stack.talos.rotation_clients import of_one
-from talos_stack.waiting import NotYet, wait_for
 
 # A kubelet renews its lease every 10 s. By the third time, a bad configuration has shown itself.
 _HEARTBEATS = 3
@@ -26,7 +26,7 @@ _LONGEST_TRIAL = 90
 _SHORTEST_TRIAL = 3
 
 
-def upgrade(clients: Clients, operation: op.Upgrade, node: Node) -> None:
+def upgrade(clients: Clients, operation: op.Upgrade, node: NodeState) -> None:
     talosctl, identity = clients.talosctl, schematic_in(node.installer)
 
     def took() -> None:
@@ -46,18 +46,18 @@ def upgrade(clients: Clients, operation: op.Upgrade, node: Node) -> None:
     clients.about(node).wait(f"{node.name} to run {node.installer}", took)
 
 
-def reboot(clients: Clients, operation: op.Reboot, node: Node) -> None:
+def reboot(clients: Clients, operation: op.Reboot, node: NodeState) -> None:
     _with_reboot(clients, operation, node, lambda: clients.talosctl.reboot(node.address))
 
 
-def validate(clients: Clients, node: Node) -> None:
+def validate(clients: Clients, node: NodeState) -> None:
     try:
         clients.talosctl.validate(node.address, _wanted(clients, node))
     except CallFailed as failure:
         raise StackError(f"{node.name} cannot take its configuration: {failure}") from None
 
 
-def configure(clients: Clients, operation: op.Configure, node: Node) -> None:
+def configure(clients: Clients, operation: op.Configure, node: NodeState) -> None:
     talosctl, wanted = clients.talosctl, _wanted(clients, node)
 
     def stage_and_reboot() -> None:
@@ -82,7 +82,7 @@ def configure(clients: Clients, operation: op.Configure, node: Node) -> None:
         )
 
 
-def _wanted(clients: Clients, node: Node) -> str:
+def _wanted(clients: Clients, node: NodeState) -> str:
     """Only `rotate` takes a node from one stage of a rotation to the next."""
     wanted = clients.configuration(node)
     if not (rotation := clients.observer.rotation):
@@ -92,7 +92,7 @@ def _wanted(clients: Clients, node: Node) -> str:
     )
 
 
-def rotate(clients: Clients, operation: op.Rotate, node: Node) -> None:
+def rotate(clients: Clients, operation: op.Rotate, node: NodeState) -> None:
     talosctl, rotation = clients.talosctl, clients.observer.rotation
     assert rotation, "the plan rotates only where there are new CAs"
 
@@ -134,7 +134,7 @@ def restart_pods(clients: Clients, operation: op.RestartPods) -> None:
     restart_api_clients(api, authority, clients.wanted.timeout, operation.restore)
 
 
-def _try_network(clients: Clients, operation: op.Configure, node: Node, wanted: str) -> bool:
+def _try_network(clients: Clients, operation: op.Configure, node: NodeState, wanted: str) -> bool:
     """Keeps the network's changes only once new connections get through. True if that was all."""
     talosctl = clients.talosctl
     live = talosctl.configuration(node.address)
@@ -163,7 +163,7 @@ def _try_network(clients: Clients, operation: op.Configure, node: Node, wanted: 
 
 
 def _rolled_back(
-    clients: Clients, operation: op.Configure, node: Node, cause: StackError, end: float
+    clients: Clients, operation: op.Configure, node: NodeState, cause: StackError, end: float
 ) -> StackError:
     def is_back() -> None:
         if time.monotonic() < end:
@@ -179,7 +179,7 @@ def _rolled_back(
     )
 
 
-def _settling(clients: Clients, node: Node, listens: bool) -> Callable[[], None]:
+def _settling(clients: Clients, node: NodeState, listens: bool) -> Callable[[], None]:
     """Each question is a new connection, which a firewall judges afresh."""
     beats: set[str | None] = set()
     started = time.monotonic()
@@ -196,22 +196,22 @@ def _settling(clients: Clients, node: Node, listens: bool) -> Callable[[], None]
     return has_settled
 
 
-def _has_new_pods(clients: Clients, node: Node) -> None:
+def _has_new_pods(clients: Clients, node: NodeState) -> None:
     """A static pod restarts some time after the apply, and until then the old one is ready."""
     for name, versions in clients.talosctl.static_pod_versions(node.address).items():
         clients.nodes.check_static_pod(f"{name}-{node.name}", versions)
 
 
 def _with_reboot(
-    clients: Clients, operation: op.Rollout, node: Node, trigger: Callable[[], object]
+    clients: Clients, operation: op.Rollout, node: NodeState, trigger: Callable[[], object]
 ) -> None:
     talosctl = clients.talosctl
-    is_unborn = isinstance(operation, op.Configure) and operation.is_quiet
+    is_not_bootstrapped = isinstance(operation, op.Configure) and operation.is_quiet
 
     def is_back() -> None:
         if (now := talosctl.boot_id(node.address)) == before:
             raise NotYet("it has not rebooted yet")
-        if is_unborn:
+        if is_not_bootstrapped:
             return
         # Kubernetes takes a while to notice a node that is down.
         if dig(clients.nodes.get(node.name), "status.nodeInfo.bootID") != now:
@@ -219,8 +219,12 @@ def _with_reboot(
         clients.check_ready(node)
         clients.nodes.uncordon(node.name)
 
-    has_heir = len(clients.wanted.control_planes) > 1
-    if node.is_control_plane and has_heir and not (operation.is_repair or is_unborn):
+    has_other_members = len(clients.wanted.control_planes) > 1
+    if (
+        node.is_control_plane
+        and has_other_members
+        and not (operation.is_repair or is_not_bootstrapped)
+    ):
         talosctl.forfeit_leadership(node.address)
     if operation.drains:
         _drain(clients, operation, node)
@@ -229,7 +233,7 @@ def _with_reboot(
     clients.about(node).wait(f"{node.name} to come back", is_back)
 
 
-def _drain(clients: Clients, operation: op.Rollout, node: Node) -> None:
+def _drain(clients: Clients, operation: op.Rollout, node: NodeState) -> None:
     """The node before it came back empty. Only these pods show whether volumes attach there."""
 
     def unusable() -> dict[str, str]:

@@ -8,12 +8,12 @@ so a run goes on wherever the last one stopped.
 from collections.abc import Iterator
 from dataclasses import replace
 
+from talos_stack.clients.talos.authorities import Stage
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Reach
 from talos_stack.lifecycle.situation import Situation
-from talos_stack.lifecycle.state import Node
-from talos_stack.settings.problems import some
-from talos_stack.talos.authorities import Stage
+from talos_stack.lifecycle.state import NodeState
+from talos_stack.settings.problems import join_names
 
 
 def rotation(now: Situation) -> tuple[list[op.Operation], list[op.Operation]]:
@@ -70,7 +70,7 @@ def _control_planes(now: Situation, stage: Stage) -> list[op.Rotate]:
 
 
 def _workers(now: Situation, stage: Stage) -> list[op.Rotate]:
-    def is_heard(node: Node) -> bool:
+    def is_heard(node: NodeState) -> bool:
         return node in now.joining or not now.seen.kubelet(node.name).fault
 
     nodes = (node for node in _reachable_workers(now) if now.stage_of(node) < stage)
@@ -78,7 +78,7 @@ def _workers(now: Situation, stage: Stage) -> list[op.Rotate]:
     return [op.Rotate(batch, stage=stage, listens=is_heard(batch[0])) for batch in batches]
 
 
-def _reachable_workers(now: Situation) -> list[Node]:
+def _reachable_workers(now: Situation) -> list[NodeState]:
     listed = (node for node in now.wanted.by_name.values() if not node.is_control_plane)
     return [
         *(node for node in listed if node not in now.silent),
@@ -122,7 +122,10 @@ def rotation_refusals(now: Situation) -> Iterator[str]:
         if silent := [node.name for node in now.silent]:
             yield (
                 f"{subject}: needs every node, since one that misses a rotation is locked out, "
-                f"and there is no answer from {some(silent)}. {fix}"
+                f"and there is no answer from {join_names(silent)}. {fix}"
             )
-        elif ailing := [n.name for n in now.present if now.is_ailing(n) and n not in now.joining]:
-            yield f"{subject}: needs a healthy cluster, and {some(ailing)} is not healthy. {fix}"
+        elif ailing := [
+            n.name for n in now.present if now.is_unhealthy(n) and n not in now.joining
+        ]:
+            names = join_names(ailing)
+            yield f"{subject}: needs a healthy cluster, and {names} is not healthy. {fix}"

@@ -3,7 +3,10 @@
 from collections.abc import Callable, Collection
 from contextlib import suppress
 
-from talos_stack.errors import StackError
+from talos_stack.clients.talos.errors import CallFailed
+from talos_stack.clients.talos.volumes import fault_in
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet, in_parallel, progress, wait_for
 from talos_stack.lifecycle import membership, rollout
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.clients import Clients
@@ -11,10 +14,7 @@ from talos_stack.lifecycle.gates import is_gated, obstacle
 from talos_stack.lifecycle.plan import Plan, plan
 from talos_stack.lifecycle.recovery import etcd
 from talos_stack.lifecycle.situation import Situation
-from talos_stack.lifecycle.state import Node
-from talos_stack.talos.errors import CallFailed
-from talos_stack.talos.volumes import fault_in
-from talos_stack.waiting import NotYet, in_parallel, progress, wait_for
+from talos_stack.lifecycle.state import NodeState
 
 # Talos makes a volume within seconds, or not at all.
 _VOLUME_SECONDS = 180
@@ -27,7 +27,7 @@ def converge(clients: Clients, also: Collection[str] = ()) -> Plan:
     while True:
         planned = plan(observer.record, observer.wanted, observer.everything(also))
         if planned.operations == last:
-            raise StackError(f"This was done, and is still to do: {planned.operations[0]}")
+            raise StackError(f"The step ran but changed nothing: {planned.operations[0]}")
         last = planned.operations
         if run(clients, planned):
             for note in planned.notes:
@@ -75,7 +75,7 @@ def await_new_machines(clients: Clients) -> None:
     # The machine at such a node's old address has to be reset before it can answer at the new.
     moved = {one.name for one in record.departures(wanted) if wanted.resets_machines}
 
-    def await_machine(node: Node) -> None:
+    def await_machine(node: NodeState) -> None:
         def answers() -> None:
             if clients.observer.finds_blank(node) or talosctl.answers(node.address):
                 return
@@ -85,7 +85,7 @@ def await_new_machines(clients: Clients) -> None:
 
         clients.about(node).wait(f"{node.name} to boot Talos", answers)
 
-    def await_replacement(node: Node) -> None:
+    def await_replacement(node: NodeState) -> None:
         # One that never boots must not hold up the repair of others. Its own join names it.
         with suppress(StackError):
             await_machine(node)
@@ -94,7 +94,7 @@ def await_new_machines(clients: Clients) -> None:
     in_parallel(lambda n: await_replacement(n) if record.node(n.name) else await_machine(n), new)
 
 
-def _old_machine_answers(clients: Clients, node: Node) -> bool:
+def _old_machine_answers(clients: Clients, node: NodeState) -> bool:
     old = (
         one for one in clients.observer.record.departures(clients.wanted) if one.name == node.name
     )
@@ -104,8 +104,8 @@ def _old_machine_answers(clients: Clients, node: Node) -> bool:
 def _carry_out(clients: Clients, operation: op.Operation) -> None:
     talosctl, wanted = clients.talosctl, clients.wanted
 
-    def on_each(work: Callable[[Node], object]) -> None:
-        def named(node: Node) -> None:
+    def on_each(work: Callable[[NodeState], object]) -> None:
+        def named(node: NodeState) -> None:
             try:
                 work(node)
             except CallFailed as failure:
@@ -168,7 +168,7 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
             on_each(lambda node: clients.nodes.retaint(node.name, operation.before, node.taints))
 
 
-def _await_volumes(clients: Clients, node: Node) -> None:
+def _await_volumes(clients: Clients, node: NodeState) -> None:
     def are_ready() -> None:
         statuses = clients.talosctl.get(node.address, "volumestatuses")
         for use in node.volumes:
@@ -183,7 +183,7 @@ def _await_volumes(clients: Clients, node: Node) -> None:
         raise StackError(f"{error}. Fix: {fix}.") from None
 
 
-def _await_return(clients: Clients, node: Node, reason: str) -> None:
+def _await_return(clients: Clients, node: NodeState, reason: str) -> None:
     try:
         clients.about(node).wait(
             f"{node.name} to come back", lambda: clients.talosctl.version(node.address)

@@ -4,17 +4,17 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
 
-from talos_stack.capabilities import Capabilities
+from talos_stack.clients.talos.authorities import Stage
+from talos_stack.clients.talos.inventory import Disk
+from talos_stack.clients.talos.volumes import Layout
 from talos_stack.lifecycle.observation import Observation, Reach
-from talos_stack.lifecycle.state import ClusterState, Node, Record
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record
+from talos_stack.render.differences import Difference
+from talos_stack.settings.capabilities import Capabilities
 from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
-from talos_stack.talos.authorities import Stage
-from talos_stack.talos.differences import Difference
-from talos_stack.talos.inventory import Disk
-from talos_stack.talos.volumes import Layout
 
-Batch = tuple[Node, ...]
+Batch = tuple[NodeState, ...]
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,11 @@ class Situation:
         return self.record.state is None and not self.wanted.is_adopting
 
     @property
-    def is_unborn(self) -> bool:
+    def is_not_bootstrapped(self) -> bool:
         return self.is_first_run and not self.seen.is_running
 
     @cached_property
-    def is_blind(self) -> bool:
+    def no_control_plane_answers(self) -> bool:
         """There is a cluster, and none of its control planes answers."""
         known = [*self.wanted.control_planes, *self.leaving]
         asked = [self.reach(node) for node in known if node.is_control_plane and node.address]
@@ -41,20 +41,20 @@ class Situation:
             one is Reach.SILENT for one in asked
         )
 
-    def reach(self, node: Node) -> Reach:
+    def reach(self, node: NodeState) -> Reach:
         return self.seen.machine(node).reach
 
     def is_ready(self, name: str) -> bool:
         return not self.seen.kubelet(name).fault
 
-    def disks_of(self, node: Node) -> tuple[Disk, ...] | None:
+    def disks_of(self, node: NodeState) -> tuple[Disk, ...] | None:
         return self.seen.machine(node).disks
 
-    def layout_of(self, node: Node) -> Layout | None:
+    def layout_of(self, node: NodeState) -> Layout | None:
         return self.seen.machine(node).layout
 
     @cached_property
-    def leaving(self) -> list[Node]:
+    def leaving(self) -> list[NodeState]:
         # A new machine of the same name that runs already owns its member and its Node.
         running = {one.name for one in self.wanted.nodes if self.reach(one) is Reach.RUNNING}
         return [one for one in self.record.departures(self.wanted) if one.name not in running]
@@ -63,27 +63,27 @@ class Situation:
     def _wanted_addresses(self) -> set[str]:
         return {node.address for node in self.wanted.nodes}
 
-    def is_alive(self, leaving: Node) -> bool:
+    def is_alive(self, leaving: NodeState) -> bool:
         """Its address may be another node's by now."""
         return (
             leaving.address not in self._wanted_addresses and self.reach(leaving) is Reach.RUNNING
         )
 
-    def is_member(self, node: Node) -> bool:
+    def is_member(self, node: NodeState) -> bool:
         return node.is_control_plane and node.etcd_name in self.seen.etcd.members
 
-    def has_left_a_trace(self, leaving: Node) -> bool:
+    def has_left_a_trace(self, leaving: NodeState) -> bool:
         """Whether there is anything of it to remove."""
         is_known = self.seen.is_registered(leaving.name) or self.is_member(leaving)
         return is_known or self.is_alive(leaving)
 
     @cached_property
-    def blank(self) -> list[Node]:
+    def blank(self) -> list[NodeState]:
         nodes = self.wanted.by_name.values()
         return [n for n in nodes if self.reach(n) is Reach.BLANK and self.record.may_install(n)]
 
     @cached_property
-    def outside_etcd(self) -> list[Node]:
+    def outside_etcd(self) -> list[NodeState]:
         """Control planes whose removal was begun, and then taken back."""
         return [
             node
@@ -94,11 +94,11 @@ class Situation:
         ]
 
     @cached_property
-    def joining(self) -> list[Node]:
+    def joining(self) -> list[NodeState]:
         blank = set(self.blank)
         return [n for n in self.wanted.by_name.values() if n in blank or self._has_yet_to_join(n)]
 
-    def _has_yet_to_join(self, node: Node) -> bool:
+    def _has_yet_to_join(self, node: NodeState) -> bool:
         if self.wanted.is_adopting or not self.record.is_new(node):
             return False
         if not self.seen.is_registered(node.name) or self.reach(node) is Reach.SILENT:
@@ -107,7 +107,7 @@ class Situation:
         return not self.is_first_run and not (is_voter and not self._is_unready(node))
 
     @cached_property
-    def silent(self) -> list[Node]:
+    def silent(self) -> list[NodeState]:
         """The nodes that should answer and do not."""
         joining = set(self.joining)
         unreachable = (Reach.SILENT, Reach.BLANK)
@@ -115,25 +115,25 @@ class Situation:
         return [node for node in nodes if self.reach(node) in unreachable and node not in joining]
 
     @cached_property
-    def present(self) -> list[Node]:
+    def present(self) -> list[NodeState]:
         """The nodes that can be worked on now."""
         absent = {*self.silent, *self.blank}
         nodes = (node for node in self.wanted.by_name.values() if node not in absent)
         return [node for node in nodes if self.seen.talos_of(node)]
 
     @property
-    def misnamed(self) -> list[Node]:
+    def misnamed(self) -> list[NodeState]:
         """Those whose Node is that of an earlier machine, as after a restore by hand."""
         kubelet = self.seen.kubelet
         return [n for n in self.present if n.is_named_wrongly_by(kubelet(n.name).provider_id)]
 
-    def is_ailing(self, node: Node) -> bool:
+    def is_unhealthy(self, node: NodeState) -> bool:
         if self.seen.kubelets is None:
             return node.is_control_plane
         is_member_sick = self.is_member(node) and node.etcd_name not in self.seen.etcd.healthy
         return self._is_unready(node) or is_member_sick
 
-    def _is_unready(self, node: Node) -> bool:
+    def _is_unready(self, node: NodeState) -> bool:
         if not self.seen.kubelet(node.name).fault:
             return False
         # An API server that has dropped the old CA refuses the kubelets of those that have not.
@@ -145,11 +145,11 @@ class Situation:
         return self.record.is_rotated_by(self.wanted)
 
     @cached_property
-    def autoscaled(self) -> list[Node]:
+    def autoscaled(self) -> list[NodeState]:
         return self.seen.autoscaled(self.wanted)
 
     @cached_property
-    def _stages(self) -> dict[Node, Stage]:
+    def _stages(self) -> dict[NodeState, Stage]:
         """How far a rotation has come on each node that answers."""
         nodes = (*self.wanted.nodes, *self.autoscaled) if self.is_rotating else ()
         return {n: self.seen.machine(n).stage for n in nodes if self.reach(n) is Reach.RUNNING}
@@ -160,7 +160,7 @@ class Situation:
         shown = (s for n, s in self._stages.items() if n.is_control_plane or s > Stage.ACCEPTS_BOTH)
         return max(shown, default=Stage.OLD)
 
-    def stage_of(self, node: Node) -> Stage:
+    def stage_of(self, node: NodeState) -> Stage:
         """Its stage in the rotation, or the one that it is to be installed with."""
         if node in self._stages:
             return self._stages[node]
@@ -172,7 +172,7 @@ class Situation:
             peers, default=min(max(self.furthest_stage, Stage.ACCEPTS_BOTH), Stage.ISSUES_NEW)
         )
 
-    def needs_image(self, node: Node) -> bool:
+    def needs_image(self, node: NodeState) -> bool:
         kubelet, before = self.seen.kubelet(node.name), self.record.node(node.name)
         running = self.seen.machine(node).schematic
         running = kubelet.schematic if running is None else running
@@ -185,7 +185,7 @@ class Situation:
         last = kubelet.installer or (before.installer if before else node.installer)
         return _flavour(last) != _flavour(node.installer)
 
-    def runs_unproven_image(self, node: Node) -> bool:
+    def runs_unproven_image(self, node: NodeState) -> bool:
         """Whether a run that did not finish may have given it the image that it runs."""
         state, before = self.record.state, self.record.node(node.name)
         if self.seen.kubelet(node.name).is_drained:
@@ -195,12 +195,12 @@ class Situation:
             return False
         return Situation(self.record, state, self.seen).needs_image(before)
 
-    def differences(self, node: Node) -> tuple[Difference, ...]:
+    def differences(self, node: NodeState) -> tuple[Difference, ...]:
         """Less the images that an upgrade of Kubernetes changes by itself."""
         found = self.seen.machine(node).differences
         return tuple(d for d in found if not (d.is_kubernetes_image and self.upgrades_kubernetes))
 
-    def needs_reboot(self, node: Node, talos: Version | None = None) -> bool:
+    def needs_reboot(self, node: NodeState, talos: Version | None = None) -> bool:
         running = Capabilities((talos or self.wanted.talos).series)
         return any(one.needs_reboot(running) for one in self.differences(node))
 
@@ -215,7 +215,7 @@ class Situation:
     def upgrades_kubernetes(self) -> bool:
         return bool(self.kubernetes_versions - {self.wanted.kubernetes})
 
-    def is_casualty(self, node: Node) -> bool:
+    def is_casualty(self, node: NodeState) -> bool:
         """Whether the very change that is wanted has broken it, so that the change must stop."""
         if Stage.OLD < self.furthest_stage <= self._stages.get(node, Stage.OLD):
             return True
@@ -228,11 +228,11 @@ class Situation:
     @cached_property
     def excused(self) -> frozenset[str]:
         """The workers that were down before this change, and for which no gate waits."""
-        down = {*self.silent, *(node for node in self.present if self.is_ailing(node))}
+        down = {*self.silent, *(node for node in self.present if self.is_unhealthy(node))}
         return frozenset(n.name for n in down if not (n.is_control_plane or self.is_casualty(n)))
 
     @cached_property
-    def behind(self) -> list[Node]:
+    def behind(self) -> list[NodeState]:
         """The nodes that miss this change, and catch up in the first run after they return."""
         return [node for node in self.silent if self.record.may_differ(node, self.wanted)]
 
@@ -256,10 +256,10 @@ class Situation:
         )
 
     def batches(
-        self, nodes: Iterable[Node], alike: Callable[[Node], object] = lambda _: 0
+        self, nodes: Iterable[NodeState], alike: Callable[[NodeState], object] = lambda _: 0
     ) -> list[Batch]:
         """Control planes one at a time, then each pool by as many as it can spare."""
-        batches: list[list[Node]] = []
+        batches: list[list[NodeState]] = []
         unusable = self.seen.unusable_storage
         # Those whose volumes do not attach go first, since they hold up every other.
         for node in sorted(nodes, key=lambda node: node.name not in unusable):
@@ -271,7 +271,7 @@ class Situation:
                 batches.append([node])
         return [tuple(batch) for batch in batches]
 
-    def most_down_with(self, node: Node) -> int:
+    def most_down_with(self, node: NodeState) -> int:
         """How many may be down at once, this one among them. Each volume keeps a copy up."""
         if node.is_control_plane:
             return 1
@@ -282,18 +282,18 @@ class Situation:
         stores = self.wanted.stores.items()
         return {key: self.seen.store(key).most_down(store) for key, store in stores}
 
-    def can_hand_over(self, node: Node) -> bool:
+    def can_hand_over(self, node: NodeState) -> bool:
         """Whether the copies on a node that gives up its disks can still be read."""
         if self.wanted.by_name.get(node.name) == node:
             return self.reach(node) is not Reach.SILENT
         return self.is_alive(node)
 
-    def may_hold_copies(self, node: Node, key: str) -> bool:
+    def may_hold_copies(self, node: NodeState, key: str) -> bool:
         store = self.seen.store(key)
         is_known = self.seen.is_registered(node.name)
         return store.holds_data_on(node.name) or store.may_hold_data_on(node, is_known, self)
 
-    def giving_up(self, store: str) -> list[Node]:
+    def giving_up(self, store: str) -> list[NodeState]:
         """The nodes that leave, or that no longer give this add-on a disk."""
         before = self.record.state.holders(store) if self.record.state else ()
         staying = (self.wanted.by_name.get(node.name) for node in before)

@@ -7,10 +7,9 @@ from functools import cache
 from pkgutil import resolve_name
 from typing import TYPE_CHECKING
 
-from talos_stack.addons.rendering import PlatformRendering
+from talos_stack.common.documents import Document
+from talos_stack.common.errors import StackError
 from talos_stack.dns import leaving
-from talos_stack.documents import Document
-from talos_stack.errors import StackError
 from talos_stack.lifecycle.forecast import HEADING as NODES_HEADING
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.history import History
@@ -22,10 +21,11 @@ from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
 from talos_stack.lifecycle.platform.plan import PlatformPlan, plan
 from talos_stack.lifecycle.platform.wanted import wanted_contents
 from talos_stack.lifecycle.recovery.restore import Part
+from talos_stack.render.platform import PlatformRendering
 from talos_stack.settings.stack import setting_of
 
 if TYPE_CHECKING:
-    from talos_stack.kubernetes.api import KubernetesApi
+    from talos_stack.clients.kubernetes.api import KubernetesApi
     from talos_stack.lifecycle.observation import Observation
     from talos_stack.lifecycle.observer import Observer
 
@@ -108,7 +108,7 @@ def findings_of(found: list[Change], connect: Connect) -> dict[Change, Finding]:
 
 def clear_the_way(planned: PlatformPlan, api: "KubernetesApi", seconds: float) -> None:
     """Removes what a run that failed has left, and for which Pulumi has no resource."""
-    from talos_stack.kubernetes.helm_records import resume
+    from talos_stack.clients.kubernetes.helm_records import resume
     from talos_stack.lifecycle.platform.appliers import provider_of
 
     for record in planned.stale_records:
@@ -124,13 +124,13 @@ def _plan_nodes(
     planned: StackPlan, forecast: Forecast, observer: "Observer", asks_everything: bool
 ) -> None:
     from talos_stack.lifecycle.plan import plan
-    from talos_stack.lifecycle.refusals import blind_changes
+    from talos_stack.lifecycle.refusals import unchecked_changes
     from talos_stack.lifecycle.situation import Situation
 
     seen = planned.seen = observer.everything(forecast.wanted.by_name if asks_everything else ())
     nodes = plan(forecast.record, forecast.wanted, seen)
     planned.refusals += nodes.refusals
-    planned.unchecked += blind_changes(Situation(forecast.record, forecast.wanted, seen))
+    planned.unchecked += unchecked_changes(Situation(forecast.record, forecast.wanted, seen))
     planned.nodes += nodes.lines()
 
 

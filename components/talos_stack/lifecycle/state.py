@@ -12,7 +12,7 @@ FORMAT = 2
 
 
 @dataclass(frozen=True)
-class Node:
+class NodeState:
     name: str
     role: str
     address: str = ""
@@ -87,7 +87,7 @@ class ClusterState:
     name: str
     talos: Version
     kubernetes: Version
-    nodes: tuple[Node, ...]
+    nodes: tuple[NodeState, ...]
     contract: str = "v1.12"
     fixed: Mapping[str, str] = field(default_factory=dict)
     """What only a new cluster can change, by key."""
@@ -105,16 +105,16 @@ class ClusterState:
     format: int = FORMAT
 
     @cached_property
-    def by_name(self) -> dict[str, Node]:
+    def by_name(self) -> dict[str, NodeState]:
         """Control planes first, and then pool by pool: the order of every rollout."""
         ordered = sorted(self.nodes, key=lambda one: (not one.is_control_plane, one.pool, one.name))
         return {node.name: node for node in ordered}
 
     @cached_property
-    def control_planes(self) -> list[Node]:
+    def control_planes(self) -> list[NodeState]:
         return [node for node in self.by_name.values() if node.is_control_plane]
 
-    def holders(self, store: str) -> list[Node]:
+    def holders(self, store: str) -> list[NodeState]:
         return [node for node in self.by_name.values() if store in node.stores]
 
 
@@ -124,17 +124,17 @@ class Record:
 
     state: ClusterState | None = None
     """What the last run that succeeded reached."""
-    attempted: tuple[Node, ...] = ()
+    attempted: tuple[NodeState, ...] = ()
     """The nodes of the runs that have failed since."""
     is_settled: bool = True
     """False where any node may differ from `state`, as after a run that failed."""
     rotating_to: int | None = None
     """The generation of CAs that a run has made, and has not brought to every node."""
 
-    def node(self, name: str) -> Node | None:
+    def node(self, name: str) -> NodeState | None:
         return self.state.by_name.get(name) if self.state else None
 
-    def departures(self, wanted: ClusterState) -> list[Node]:
+    def departures(self, wanted: ClusterState) -> list[NodeState]:
         """The machines that are no longer wanted, control planes first."""
         staying = {(node.name, node.address) for node in wanted.nodes}
         known = (*self.attempted, *(self.state.nodes if self.state else ()))
@@ -142,19 +142,19 @@ class Record:
         gone = (node for key, node in leaving.items() if key not in staying)
         return sorted(gone, key=lambda node: (not node.is_control_plane, node.name))
 
-    def is_new(self, node: Node) -> bool:
+    def is_new(self, node: NodeState) -> bool:
         """Also where another machine has taken the node's place."""
         before = self.node(node.name)
         return not before or (before.address, before.machine) != (node.address, node.machine)
 
-    def has_changed(self, node: Node) -> bool:
+    def has_changed(self, node: NodeState) -> bool:
         before = self.node(node.name)
         if not before:
             return False
         has_other_disks = any(self.has_other_disks(node, use) for use in node.stores)
         return has_other_disks or (before.digest, before.installer) != (node.digest, node.installer)
 
-    def has_other_disks(self, node: Node, use: str) -> bool:
+    def has_other_disks(self, node: NodeState, use: str) -> bool:
         """Whether the stack file names other disks for an add-on, or the same in another way."""
         before = self.node(node.name)
         # Format 1 recorded no disks.
@@ -163,13 +163,13 @@ class Record:
     def is_rotated_by(self, wanted: ClusterState) -> bool:
         return bool(self.state and wanted.ca_generation > self.state.ca_generation)
 
-    def may_differ(self, node: Node, wanted: ClusterState) -> bool:
+    def may_differ(self, node: NodeState, wanted: ClusterState) -> bool:
         """Whether the node has to be asked for its configuration."""
         if not self.is_settled or wanted.is_adopting or self.is_rotated_by(wanted):
             return True
         return self.has_changed(node)
 
-    def may_install(self, node: Node) -> bool:
+    def may_install(self, node: NodeState) -> bool:
         """A boot address may be another machine's by now, unless the user has just named it."""
         before = self.node(node.name)
         is_pointed_at = (

@@ -8,9 +8,9 @@ from typing import Any
 from pydantic import TypeAdapter
 from pydantic_core import from_json, to_json
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.lifecycle.packing import unpack
-from talos_stack.lifecycle.state import FORMAT, ClusterState, Node, Record, Store
+from talos_stack.lifecycle.state import FORMAT, ClusterState, NodeState, Record, Store
 from talos_stack.references import MACHINE_ID
 from talos_stack.settings.values import Version
 
@@ -107,7 +107,7 @@ def record_of(roster: Props | None, intent: Props | None) -> Record:
     entries += [{**entry, "name": name} for name, entry in intent.get("nodes", {}).items()]
     return Record(
         state_in(roster) if roster else None,
-        tuple(Node(entry["name"], entry["role"], entry["address"]) for entry in entries),
+        tuple(NodeState(entry["name"], entry["role"], entry["address"]) for entry in entries),
         is_settled=intent["revision"] <= reached,
     )
 
@@ -115,7 +115,7 @@ def record_of(roster: Props | None, intent: Props | None) -> Record:
 def _from_format_1(props: Props) -> ClusterState:
     """It has no digests, so each node is asked for its configuration once."""
     nodes = tuple(
-        Node(
+        NodeState(
             name,
             entry["role"],
             entry["address"],

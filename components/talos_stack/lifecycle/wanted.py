@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any
 
 from talos_stack.addons.storage import ReplicatedStorage
-from talos_stack.documents import dump, present
-from talos_stack.lifecycle.state import ClusterState, Node, Store
-from talos_stack.talos.rendering import NodeRendering, Rendering
+from talos_stack.common.documents import dump, without_empty
+from talos_stack.lifecycle.state import ClusterState, NodeState, Store
+from talos_stack.render.nodes import NodeRendering, Rendering
 
 
 def wanted_state(rendering: Rendering) -> ClusterState:
@@ -60,7 +60,7 @@ def _node(
     runs_workloads: bool,
     stores: list[str],
     entries: Mapping[str, Mapping[str, Mapping[str, Any]]],
-) -> Node:
+) -> NodeState:
     stack, node = rendered.stack, rendered.node
     disks = node.disks.model_copy(update={"install": stack.install_disk(node)})
     used = [(use, disk) for use, disk in disks.uses() if use == "install" or use in stack.platform]
@@ -68,7 +68,7 @@ def _node(
     address, boot_address = stack.site.addresses_of(node)
     # Canonical: no order of keys, and references by their names.
     configuration = json.dumps([shared, rendered.patches], sort_keys=True)
-    return Node(
+    return NodeState(
         node.name,
         node.pool.role,
         address,
@@ -86,7 +86,7 @@ def _node(
         fixed={"disks.install": str(disks.install), "role": node.pool.role}
         | stack.site.hardware(node),
         volumes=tuple(use for use in disks.volumes if use in stack.platform),
-        sizes=present(ephemeralSize=disks.ephemeral_size, **partitions),
+        sizes=without_empty(ephemeralSize=disks.ephemeral_size, **partitions),
         cards=tuple(stack.site.cards(node)),
         disks=tuple((use, disk.selector or {"path": str(disk)}) for use, disk in used)
         if stack.site.has_data_disks

@@ -7,13 +7,13 @@ from typing import TYPE_CHECKING
 
 import httpx2
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.network.web import Answer, Request
 from talos_stack.rehearsal.steps import STEPS, Fault
 from talos_stack.rehearsal.workspace import MARK
 
 if TYPE_CHECKING:
-    from talos_stack.rehearsal.kubernetes.cluster import Cluster
+    from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
     from talos_stack.rehearsal.sites.base import SiteStandIn
 
 URL = "http://lab.invalid"
@@ -28,7 +28,7 @@ def ask(action: str, arguments: dict[str, object]) -> str:
     return answer.text
 
 
-def obey(cluster: "Cluster", site: "SiteStandIn", request: Request) -> Answer:
+def obey(cluster: "LabCluster", site: "SiteStandIn", request: Request) -> Answer:
     given, fleet, steps = request.json, cluster.fleet, cluster.fleet.steps
     try:
         match request.path[1:]:

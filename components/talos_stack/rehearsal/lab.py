@@ -10,16 +10,16 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any, Self
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal import buckets, control, tools
 from talos_stack.rehearsal.coverage import Coverage
 from talos_stack.rehearsal.dns import DnsStandIn
 from talos_stack.rehearsal.environment import PROXIES, ask_for_bucket_keys, environment
 from talos_stack.rehearsal.kubernetes.authentik import Issuer
 from talos_stack.rehearsal.kubernetes.chart_server import ChartServer
-from talos_stack.rehearsal.kubernetes.cluster import Cluster
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
 from talos_stack.rehearsal.kubernetes.downloads import Downloads
+from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
 from talos_stack.rehearsal.kubernetes.observer import Observer
 from talos_stack.rehearsal.kubernetes.pods import Pods
 from talos_stack.rehearsal.kubernetes.releases import Releases
@@ -65,7 +65,7 @@ class LabOptions:
 
 
 class Lab:
-    control_plane_type, cluster_type = ControlPlane, Cluster
+    control_plane_type, cluster_type = ControlPlane, LabCluster
 
     def __init__(self, source: Path, stack: str, options: LabOptions) -> None:
         self.stack_name = stack.rpartition("/")[2]

@@ -6,13 +6,13 @@ from pathlib import Path
 
 import yaml
 
-from talos_stack.documents import dump, load_all
-from talos_stack.errors import StackError
+from talos_stack.common.documents import dump, load_all
+from talos_stack.common.errors import StackError
+from talos_stack.common.yaml_parsing import compose_all
 from talos_stack.settings import stack_file
 from talos_stack.settings.local_paths import files_in, path_in
 from talos_stack.settings.pulumi_yaml import PulumiResolver, local_paths
 from talos_stack.settings.stack import StackSettings, full_key
-from talos_stack.yaml_parsing import compose_all
 
 _LEFT_OUT = shutil.ignore_patterns(
     *(".*", "node_modules", "__pycache__", "Pulumi.*.yaml"),

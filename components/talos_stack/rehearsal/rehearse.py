@@ -9,8 +9,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from talos_stack.documents import Document
-from talos_stack.errors import StackError
+from talos_stack.common.documents import Document
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal import audits, tools
 from talos_stack.rehearsal.lab import Lab
 from talos_stack.rehearsal.report import Phase, Report

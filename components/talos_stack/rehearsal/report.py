@@ -9,7 +9,7 @@ from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.audits import Verdict
 from talos_stack.rehearsal.coverage import Fidelity, Part
 from talos_stack.rehearsal.steps import STEPS, Event

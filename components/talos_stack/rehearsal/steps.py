@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.settings.problems import suggest
 
 STEPS = {

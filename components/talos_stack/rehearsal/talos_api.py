@@ -8,7 +8,7 @@ from typing import Any
 
 import grpc
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.archives import tar_gz
 from talos_stack.rehearsal.certificates import KeyPair, Trust, is_for_clients
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, kubeconfig

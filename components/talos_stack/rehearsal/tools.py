@@ -13,7 +13,7 @@ from pathlib import Path
 import filelock
 import platformdirs
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 
 PACKAGES = (
     "pulumi-core=3.125",

@@ -21,7 +21,7 @@ from pydantic import (
 )
 from pydantic.alias_generators import to_camel
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 
 SALVAGE = {"salvage": True}
 Found = TypeVar("Found")

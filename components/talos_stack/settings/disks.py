@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import PlainValidator, model_validator
 
-from talos_stack.documents import present
+from talos_stack.common.documents import without_empty
 from talos_stack.settings.base import Settings
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.values import LOWER_CASE, Many, Text, from_text, matching
@@ -105,7 +105,7 @@ class Disk(Settings):
     def selector(self) -> dict[str, str]:
         """As `machine.install.diskSelector` takes it."""
         keys = Disk.fields_by_key().items()
-        return present(**{key: getattr(self, name) for key, name in keys if key != "path"})
+        return without_empty(**{key: getattr(self, name) for key, name in keys if key != "path"})
 
     @property
     def conditions(self) -> list[str]:
@@ -195,7 +195,7 @@ class Disks(Settings):
     @property
     def volumes(self) -> dict[str, DataDisk]:
         """Those on which Talos makes a file system, by the key of their add-on."""
-        return present(longhorn=self.longhorn, localPath=self.local_path)
+        return without_empty(longhorn=self.longhorn, localPath=self.local_path)
 
     @property
     def partitions(self) -> dict[str, str]:

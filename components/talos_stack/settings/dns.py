@@ -6,7 +6,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 
 from pydantic import Field
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.settings.addresses import Claim
 from talos_stack.settings.base import Secret, Settings
 from talos_stack.settings.problems import Problem

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from functools import cache
 from importlib.resources import files
 
-from talos_stack.documents import Document, load_all
+from talos_stack.common.documents import Document, load_all
 from talos_stack.settings.problems import Problem, nearest
 from talos_stack.settings.values import Version
 

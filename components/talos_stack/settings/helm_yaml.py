@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 
 import yaml
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
+from talos_stack.common.yaml_parsing import TAG, compose_all
 from talos_stack.settings.problems import Invalid
-from talos_stack.yaml_parsing import TAG, compose_all
 
 SWITCHES = {
     spelling: meaning

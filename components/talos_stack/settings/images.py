@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, PlainValidator
 
-from talos_stack.documents import Document, dig, present
+from talos_stack.common.documents import Document, dig, without_empty
 from talos_stack.settings import schematics
 from talos_stack.settings.base import Settings
 from talos_stack.settings.factory_catalogue import overlay_image
@@ -66,7 +66,7 @@ class Overlay(Settings):
     @property
     def in_schematic(self) -> Document:
         image = self.image or overlay_image(self.name)
-        return present(image=image, name=self.name, options=self.options)
+        return without_empty(image=image, name=self.name, options=self.options)
 
 
 class ImageSettings(Settings):

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 from pydantic import PrivateAttr
 
-from talos_stack.documents import Document, dig, is_on
+from talos_stack.common.documents import Document, dig, is_on
 from talos_stack.settings.base import Settings, if_valid
-from talos_stack.settings.cluster import ClusterSettings
+from talos_stack.settings.cluster_settings import ClusterSettings
 from talos_stack.settings.patches import Patch
 from talos_stack.settings.pools import Node, Pool
 from talos_stack.settings.values import Name

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from pydantic import AfterValidator, BeforeValidator, WithJsonSchema
 
-from talos_stack.documents import leaves
+from talos_stack.common.documents import leaves
 from talos_stack.references import Pending, Reference, references_in
 from talos_stack.settings.base import Secret
 from talos_stack.settings.problems import Invalid

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.references import Computed
 from talos_stack.settings.addresses import INGRESS, PRIVATE_INGRESS, ServiceRef
 from talos_stack.settings.base import Secret

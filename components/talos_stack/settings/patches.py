@@ -14,13 +14,13 @@ from typing import Annotated, Any
 import yaml
 from pydantic import AfterValidator, PlainValidator
 
-from talos_stack.documents import Document, Plain, Step, dump
+from talos_stack.common.documents import Document, Plain, Step, dump
+from talos_stack.common.yaml_parsing import TAG, compose_all
 from talos_stack.references import Pending
 from talos_stack.settings.named_secrets import with_secrets
 from talos_stack.settings.problems import Invalid, nearest, suggest
 from talos_stack.settings.values import Many
 from talos_stack.settings.yaml_reading import Typed, TypedMapping, TypedText, pairs, unreadable
-from talos_stack.yaml_parsing import TAG, compose_all
 
 LARGEST_FILE = 1_000_000
 _MOST_DOCUMENTS = 500

@@ -6,8 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Final
 
-from talos_stack.errors import StackError
-from talos_stack.masking import is_secret_name, masked
+from talos_stack.common.errors import StackError
+from talos_stack.common.masking import is_secret_name, masked
 
 NO_VALUE: Final = object()
 _LONGEST_VALUE = 80
@@ -83,6 +83,6 @@ def _printable(text: str) -> str:
     return text if text.isprintable() else json.dumps(text)
 
 
-def some(names: list[str], most: int = 12) -> str:
+def join_names(names: list[str], most: int = 12) -> str:
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest

@@ -10,14 +10,14 @@ from typing import Any
 import yaml
 from yaml.constructor import SafeConstructor
 
-from talos_stack.documents import Step
+from talos_stack.common.documents import Step
+from talos_stack.common.yaml_parsing import TAG
 from talos_stack.settings.explain import dotted
 from talos_stack.settings.helm_yaml import SWITCHES
 from talos_stack.settings.problems import NO_VALUE, Invalid, Problem
 from talos_stack.settings.stack import NAMESPACE
 from talos_stack.settings.values_files import is_in_values
 from talos_stack.settings.yaml_reading import Typed, TypedMapping, TypedText
-from talos_stack.yaml_parsing import TAG
 
 _PATCH = re.compile(r"(cluster|pools\.[^.]+(\.nodes(\[\d+\])?)?)\.patches(\[\d+\])?")
 _CHART = re.compile(r"releases\.[^.]+\.chart")

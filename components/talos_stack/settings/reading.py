@@ -10,12 +10,12 @@ from typing import Any
 from pydantic import Field, ValidationError, create_model
 from pydantic.alias_generators import to_snake
 
-from talos_stack.documents import dig
-from talos_stack.registry import ADDONS, DNS_PROVIDERS, ENTRIES, SITES
+from talos_stack.common.documents import dig
 from talos_stack.settings.base import SALVAGE, Secret, Settings, while_valid
 from talos_stack.settings.dns import DnsSettings
 from talos_stack.settings.explain import explain
 from talos_stack.settings.problems import NO_VALUE, Problem, SettingsError, nearest, suggest
+from talos_stack.settings.registry import ADDONS, DNS_PROVIDERS, ENTRIES, SITES
 from talos_stack.settings.rules import broken_rules
 from talos_stack.settings.rules.nodes import too_many_nodes
 from talos_stack.settings.site import SiteSettings

@@ -9,14 +9,14 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic.fields import FieldInfo
 from pydantic.json_schema import models_json_schema
 
-from talos_stack.documents import Document, mappings_in
-from talos_stack.registry import DNS_PROVIDERS, ENTRIES, SITES
+from talos_stack.common.documents import Document, mappings_in
 from talos_stack.settings.base import Settings
-from talos_stack.settings.cluster import ClusterSettings
+from talos_stack.settings.cluster_settings import ClusterSettings
 from talos_stack.settings.dns import DnsSettings
 from talos_stack.settings.explain import bare
 from talos_stack.settings.pools import NodeEntry, Pool
 from talos_stack.settings.reading import addons_model
+from talos_stack.settings.registry import DNS_PROVIDERS, ENTRIES, SITES
 from talos_stack.settings.stack import full_key
 
 _INTRO = """\

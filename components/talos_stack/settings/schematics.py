@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from talos_stack.documents import Document, present
+from talos_stack.common.documents import Document, without_empty
 from talos_stack.settings.problems import Invalid, suggest
 
 # Every field of a schematic, in the order in which the factory writes them.
@@ -38,10 +38,11 @@ def schematic(
 ) -> Document:
     # The factory's ID depends on their order, and a new ID means an upgrade.
     official = [f"siderolabs/{name}" for name in sorted(set(extensions))]
-    customization = present(
-        extraKernelArgs=list(kernel_args), systemExtensions=present(officialExtensions=official)
+    customization = without_empty(
+        extraKernelArgs=list(kernel_args),
+        systemExtensions=without_empty(officialExtensions=official),
     )
-    return present(overlay=overlay) | {"customization": customization}
+    return without_empty(overlay=overlay) | {"customization": customization}
 
 
 def normalised(given: Any, shape: Any = _FIELDS, path: str = "") -> Any:

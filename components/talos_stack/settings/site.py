@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from ipaddress import IPv4Network
 from typing import ClassVar
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.references import Pending, address_of
 from talos_stack.settings.addresses import API, API_PORT, AddressPlan, Claim, ServiceRef
 from talos_stack.settings.base import Secret, Settings

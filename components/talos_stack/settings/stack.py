@@ -10,12 +10,11 @@ from typing import Any, ClassVar, Literal, TypeVar, cast, get_args
 from pydantic import Field
 from pydantic.alias_generators import to_snake
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.references import Computed
-from talos_stack.registry import ADDONS, ENTRIES
 from talos_stack.settings.addresses import API, INGRESS, PRIVATE_INGRESS, AddressPlan
 from talos_stack.settings.base import Secret, Settings, if_valid, while_valid
-from talos_stack.settings.cluster import DEFAULT_CNI
+from talos_stack.settings.cluster_settings import DEFAULT_CNI
 from talos_stack.settings.disks import Disk
 from talos_stack.settings.dns import API_HOST, DnsSettings
 from talos_stack.settings.images import ImageSettings, TalosImage, schematic_in
@@ -25,6 +24,7 @@ from talos_stack.settings.needs import Endpoint, Needs, PodSecurity
 from talos_stack.settings.networks import DualStack, NetworkPair
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Problem
+from talos_stack.settings.registry import ADDONS, ENTRIES
 from talos_stack.settings.schematics import schematic, schematic_id
 from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.values import Name

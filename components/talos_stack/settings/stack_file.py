@@ -7,7 +7,8 @@ from typing import Any
 
 import yaml
 
-from talos_stack.documents import mappings_in
+from talos_stack.common.documents import mappings_in
+from talos_stack.common.yaml_parsing import compose_all
 from talos_stack.settings.problems import NO_VALUE, Invalid, Problem, SettingsError, suggest
 from talos_stack.settings.pulumi_yaml import (
     PulumiConstructor,
@@ -19,7 +20,6 @@ from talos_stack.settings.pulumi_yaml import (
 from talos_stack.settings.reading import Reading, StackConfig, read
 from talos_stack.settings.stack import StackSettings, full_key
 from talos_stack.settings.yaml_reading import unreadable
-from talos_stack.yaml_parsing import compose_all
 
 LARGEST_FILE = 1_000_000
 # Pulumi hands the configuration over in one environment variable, and Linux limits its size.

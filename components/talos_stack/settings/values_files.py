@@ -8,8 +8,8 @@ from typing import Any
 
 import yaml
 
-from talos_stack.documents import Document, Step, dig, merge
-from talos_stack.masking import masked
+from talos_stack.common.documents import Document, Step, dig, merge
+from talos_stack.common.masking import masked
 from talos_stack.settings.helm_yaml import ValuesFile, parse_values
 from talos_stack.settings.local_paths import existing_path
 from talos_stack.settings.problems import Invalid, Problem

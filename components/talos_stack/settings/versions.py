@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from talos_stack.pins import numbers_in
+from talos_stack.settings.pins import numbers_in
 
 KUBERNETES, TALOS = "Kubernetes", "Talos"
 

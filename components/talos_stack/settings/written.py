@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from talos_stack.documents import dump
+from talos_stack.common.documents import dump
 from talos_stack.settings.base import Settings
 from talos_stack.settings.patches import Patch
 from talos_stack.settings.pools import Taint

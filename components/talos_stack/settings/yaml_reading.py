@@ -6,8 +6,8 @@ from typing import Any
 
 import yaml
 
+from talos_stack.common.yaml_parsing import TAG, OverLimit
 from talos_stack.settings.problems import Invalid
-from talos_stack.yaml_parsing import TAG, OverLimit
 
 
 class Typed:

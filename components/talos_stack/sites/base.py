@@ -8,15 +8,15 @@ from typing import Any
 
 import pulumi
 
-from talos_stack.component import Component, part
+from talos_stack.floating_ip import AddressSource, FloatingIp
 from talos_stack.lifecycle.history import History
-from talos_stack.secrets import Secrets
+from talos_stack.runtime.component import Component, part
+from talos_stack.runtime.image_factory import ImageFactory
+from talos_stack.runtime.machine import Machine
+from talos_stack.runtime.secrets import Secrets
 from talos_stack.settings.pools import Node
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 from talos_stack.settings.stack import StackSettings
-from talos_stack.sites.floating_ip import AddressSource, FloatingIp
-from talos_stack.talos.image import ImageFactory
-from talos_stack.talos.node import Machine
 
 PROVIDERS = "talos-stack:sites:MachineProviders"
 """The component that records with which providers a program makes its machines."""
@@ -116,12 +116,12 @@ def check_given(stack: StackSettings, machines: Mapping[str, Machine]) -> None:
     names, problems = [node.name for node in stack.nodes], []
     if missing := [name for name in names if name not in machines]:
         problems.append(
-            f"machines: has no machine for {some(missing)}. Fix: give `Cluster` a `Machine` for "
-            "each node. To remove a node, take it out of its pool too."
+            f"machines: has no machine for {join_names(missing)}. Fix: give `Cluster` a `Machine` "
+            "for each node. To remove a node, take it out of its pool too."
         )
     if surplus := sorted(machines.keys() - set(names)):
         problems.append(
-            f"machines: has {some(surplus)}, which no pool names. Fix: add each to a pool's "
+            f"machines: has {join_names(surplus)}, which no pool names. Fix: add each to a pool's "
             "`nodes`, or leave its machine out."
         )
     problems += (

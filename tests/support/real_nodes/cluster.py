@@ -5,13 +5,13 @@ from ipaddress import ip_network
 
 from support.real_nodes import coredns, world
 from support.real_nodes.node import Node
-from talos_stack.documents import dig
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import dig
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal import tools
-from talos_stack.rehearsal.kubernetes.cluster import Cluster
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, kubeconfig
 from talos_stack.rehearsal.kubernetes.kubelets import Kubelets, at_registration
+from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
 
 _STAND_IN_FLAGS = ("--disable-admission-plugins", "--endpoint-reconciler-type", "--watch-cache")
 
@@ -102,7 +102,7 @@ class RealKubelets(Kubelets):
         """And they end their own pods."""
 
 
-class RealCluster(Cluster):
+class RealCluster(LabCluster):
     kubelets_type = RealKubelets
 
     def __init__(self, fleet, *arguments):

@@ -1,7 +1,7 @@
 """The cluster's DNS, which Talos would install."""
 
 from support.real_nodes.node import dns_address
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.manifests import Ref, manifest
 
 DEPLOYMENT = Ref("apps/v1", "Deployment", "coredns", "kube-system")
 _LABELS = {"k8s-app": "kube-dns"}

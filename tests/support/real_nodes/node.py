@@ -6,7 +6,7 @@ from base64 import b64decode
 from ipaddress import ip_network
 
 from support.real_nodes.world import BRIDGE, ROUTER, WEB, run
-from talos_stack.documents import dump
+from talos_stack.common.documents import dump
 from talos_stack.rehearsal import tools
 
 # The kubelet writes these, and they are the whole host's. So it gets plain files in their place.

@@ -1,7 +1,7 @@
 """The two controllers that no real program plays here."""
 
-from talos_stack.documents import dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref, manifest
 
 PROVISIONER = "lab.invalid/folders"
 _REFLECT = "reflector.v1.k8s.emberstack.com/reflection"

@@ -20,11 +20,11 @@ from talos_stack.addons.cloud_native_pg import database, only_for
 from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
 from talos_stack.addons.routes import SSO
 from talos_stack.addons.workloads import RESTRICTED, labels_of, spread
-from talos_stack.documents import Document
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document
 from talos_stack.references import Computed, fact, secret_of
 from talos_stack.settings.base import Secret
 from talos_stack.settings.needs import Needs
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.problems import NO_VALUE, Problem, suggest
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import Many, Word

@@ -7,7 +7,7 @@ from pydantic import Field
 
 from talos_stack.addons.authentik import kubernetes
 from talos_stack.addons.routes import SSO
-from talos_stack.documents import Document, Tagged, dump, present
+from talos_stack.common.documents import Document, Tagged, dump, without_empty
 from talos_stack.settings.base import Settings
 from talos_stack.settings.needs import Endpoint
 from talos_stack.settings.stack import StackSettings
@@ -59,7 +59,7 @@ class GitHubLogin(Settings):
 
 
 def _entry(model: str, identifiers: Document, key: str | None = None, **attrs: Any) -> Document:
-    return present(model=model, id=key, identifiers=identifiers) | {"attrs": attrs}
+    return without_empty(model=model, id=key, identifiers=identifiers) | {"attrs": attrs}
 
 
 def _find(model: str, field: str, value: str) -> Tagged:

@@ -6,8 +6,8 @@ from typing import Annotated
 from pydantic import Field
 
 from talos_stack.addons.routes import SSO
-from talos_stack.documents import Document, dump, load_all
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dump, load_all
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.base import Settings
 from talos_stack.settings.problems import Problem, nearest
 from talos_stack.settings.stack import StackSettings

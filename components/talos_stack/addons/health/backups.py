@@ -6,9 +6,9 @@ from typing import NamedTuple, Protocol
 
 from talos_stack.addons.checks import RunningCluster, Skipped, fail_on, span, time_at
 from talos_stack.addons.schedules import longest_pause
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.kubernetes.namespaces import LONGHORN_NAMESPACE
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
+from talos_stack.common.namespaces import LONGHORN_NAMESPACE
 from talos_stack.settings.stack import StackSettings
 
 Snapshot = tuple[datetime, str]

@@ -6,8 +6,8 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from talos_stack.addons.checks import Failed, RunningCluster, Skipped, counted, fail_on
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
 
 _HINT = (
     "Check that the router is up and knows the node as a neighbor, with the same AS numbers and "

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from datetime import UTC, datetime, timedelta
 
 from talos_stack.addons.checks import RunningCluster, counted, fail_on, time_at
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, condition
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, condition
 
 CERTIFICATE = Ref("cert-manager.io/v1", "Certificate")
 _CHALLENGE = Ref("acme.cert-manager.io/v1", "Challenge")

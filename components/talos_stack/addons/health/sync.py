@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from talos_stack.addons.checks import Failed, RunningCluster, Skipped, fail_on
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, condition
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, condition
 
 
 def is_in_sync(cluster: RunningCluster, source_ref: Ref, root_ref: Ref) -> str:

@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 from talos_stack.addons.challenges import challenge_for
 from talos_stack.addons.checks import Check, Failed, Page, RunningCluster, Unreachable, fail_on
 from talos_stack.addons.routes import API_VERSION, SSO, has_own_certificate
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
 from talos_stack.settings.needs import Endpoint
 from talos_stack.settings.routing import Bgp, Layer2
 from talos_stack.settings.stack import StackSettings

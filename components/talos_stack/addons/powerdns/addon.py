@@ -15,12 +15,12 @@ from talos_stack.addons.install import GeneratedSecret, Install, Object, Secrets
 from talos_stack.addons.powerdns.records import Zones
 from talos_stack.addons.routes import ANNOUNCERS
 from talos_stack.addons.workloads import RESTRICTED, digest, published, service, workload
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.pins import Image
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.addresses import ServiceRef
 from talos_stack.settings.base import Secret
 from talos_stack.settings.needs import Endpoint, Needs, Port
+from talos_stack.settings.pins import Image
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 

@@ -23,9 +23,9 @@ def verify(
     cluster: ClusterName = None,
 ) -> None:
     """Try pods, network, DNS, volumes, URLs and each add-on. Exits with 1 if any part fails."""
+    from talos_stack.cli.operations.live import LiveStack
     from talos_stack.cli.verify.report import is_passed, print_results
     from talos_stack.cli.verify.runner import Options, verify_stack
-    from talos_stack.operations.live import LiveStack
 
     live = LiveStack.open(stack, cluster)
     results = verify_stack(live, Options(timeout, outside_name, image))

@@ -1,8 +1,8 @@
 """Why a pod is not ready, from what Kubernetes says of it."""
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref, condition
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, condition
 
 _STARTING = ("ContainerCreating", "PodInitializing")
 

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from typing import TypeVar
 
 from talos_stack.addons.checks import Failed
-from talos_stack.waiting import NotYet
+from talos_stack.common.waiting import NotYet
 
 Found = TypeVar("Found")
 

@@ -13,11 +13,11 @@ from cryptography import x509
 
 from talos_stack.addons.checks import Failed, Page, Unreachable
 from talos_stack.addons.etcd_backup import EtcdBackup
+from talos_stack.cli.operations.live import LiveStack
 from talos_stack.cli.verify.scratch import ScratchNamespace
-from talos_stack.documents import Document
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.operations.live import LiveStack
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import Ref
 
 _PATIENCE = 5
 
@@ -59,7 +59,7 @@ class LiveCluster:
         return [str(record) for records in answer.answer for record in records]
 
     def etcd_snapshots(self) -> list[tuple[datetime, str]]:
-        from talos_stack.operations.bucket import Bucket  # Here, since its client loads slowly.
+        from talos_stack.cli.operations.bucket import Bucket  # Here, since its client loads slowly.
 
         settings = self.live.settings.addon(EtcdBackup)
         return Bucket(settings, self.live, is_brief=True).snapshots() if settings else []

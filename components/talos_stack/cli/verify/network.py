@@ -9,11 +9,11 @@ from talos_stack.addons.checks import Check, Failed, Skipped, counted, fail_on
 from talos_stack.cli.verify.causes import why_not_ready
 from talos_stack.cli.verify.deadline import Deadline, Final
 from talos_stack.cli.verify.scratch import LABEL, ScratchNamespace
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, condition, manifest
-from talos_stack.settings.problems import some
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, condition, manifest
+from talos_stack.common.waiting import NotYet
+from talos_stack.settings.problems import join_names
 from talos_stack.settings.stack import StackSettings
-from talos_stack.waiting import NotYet
 
 PER_POOL = 5
 _PORT = 8080
@@ -83,7 +83,9 @@ class Network:
 
         self._scratch.deadline.wait(are_ready)
         if len(self._nodes) < self._node_count:
-            return f"One runs on {len(self._nodes)} of {self._node_count}: {some(self._nodes)}."
+            return (
+                f"One runs on {len(self._nodes)} of {self._node_count}: {join_names(self._nodes)}."
+            )
         return f"One runs on each of {counted(len(self._nodes), 'node')}."
 
     def _nodes_reach_each_other(self) -> str:
@@ -106,12 +108,14 @@ class Network:
                 lost.get(size, []).append(f"{node} to {target}")
         if lost["small"]:
             raise Failed(
-                f"Pods cannot connect from {some(lost['small'], 6)}. A firewall may block the pod "
+                f"Pods cannot connect from {join_names(lost['small'], 6)}. A firewall may block "
+                "the pod "
                 "network's tunnel port between these nodes, or a route to their pods is missing."
             )
         if lost["large"]:
             raise Failed(
-                f"Small packets pass and full-size ones are lost, from {some(lost['large'], 6)}. "
+                "Small packets pass and full-size ones are lost, from "
+                f"{join_names(lost['large'], 6)}. "
                 "The pod network's MTU is probably larger than the link between the nodes allows."
             )
         return f"Full-size packets pass both ways between {len(servers)} nodes."
@@ -123,8 +127,8 @@ class Network:
         if failed := [node for node, output in outputs.items() if output.strip()]:
             proxy = "Cilium" if self._stack.cni == "cilium" else "kube-proxy"
             raise Failed(
-                f"Pods on {some(failed)} get no whole answer from a Service. If traffic between "
-                f"nodes passes, {proxy} is probably not working there."
+                f"Pods on {join_names(failed)} get no whole answer from a Service. If traffic "
+                f"between nodes passes, {proxy} is probably not working there."
             )
         return f"Pods on {counted(len(outputs), 'node')} reach it at its cluster address."
 
@@ -135,7 +139,9 @@ class Network:
         script = f"{_LOOK_UP}\nlook_up {quote(name)} {'aaaa' if ':' in address else 'a'} || true"
         outputs = self._on_each_node("dns", lambda _: script)
         if failed := [node for node, output in outputs.items() if address not in output.split()]:
-            raise Failed(f"Pods on {some(failed)} cannot look up a Service. {self._dns_cause()}")
+            raise Failed(
+                f"Pods on {join_names(failed)} cannot look up a Service. {self._dns_cause()}"
+            )
         return f"Pods on {counted(len(outputs), 'node')} look up a Service by its name."
 
     def _dns_cause(self) -> str:
@@ -159,7 +165,8 @@ class Network:
         outputs = self._on_each_node("outside", lambda _: script)
         if failed := [node for node, output in outputs.items() if "unresolved" in output.split()]:
             raise Failed(
-                f"Pods on {some(failed)} cannot look up {name}. If cluster DNS works, CoreDNS "
+                f"Pods on {join_names(failed)} cannot look up {name}. If cluster DNS works, "
+                "CoreDNS "
                 "probably cannot reach the nodes' name servers. With no internet, give a name "
                 "that they know with --outside-name."
             )
@@ -206,7 +213,9 @@ class Network:
         pods = scratch.api.list(every, labelSelector=f"{LABEL}=server")
         found = {pod["spec"]["nodeName"]: pod for pod in pods}
         if gone := sorted(set(self._nodes) - found.keys()):
-            raise Final(f"The pod on {some(gone)} was deleted. The node may have been drained.")
+            raise Final(
+                f"The pod on {join_names(gone)} was deleted. The node may have been drained."
+            )
         return {node: found[node] for node in self._nodes}
 
 

@@ -5,10 +5,10 @@ from functools import partial
 
 from talos_stack.addons.checks import Check, RunningCluster, counted, fail_on
 from talos_stack.cli.verify.causes import why_not_ready
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref, condition
-from talos_stack.kubernetes.namespaces import SYSTEM
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, condition
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.settings.stack import StackSettings
 
 # Each kind, with where it counts the pods that it wants and those that are ready.

@@ -10,6 +10,7 @@ from typing import Any, cast
 
 from talos_stack.addons.base import Addon
 from talos_stack.addons.checks import Check, RunningCluster, Skipped
+from talos_stack.cli.operations.live import LiveStack
 from talos_stack.cli.verify.deadline import Deadline, Final, OutOfTime
 from talos_stack.cli.verify.live_cluster import LiveCluster
 from talos_stack.cli.verify.network import Network
@@ -17,13 +18,12 @@ from talos_stack.cli.verify.readiness import readiness_checks
 from talos_stack.cli.verify.report import NEEDS_PODS, Outcome, Result
 from talos_stack.cli.verify.scratch import ScratchNamespace
 from talos_stack.cli.verify.volumes import volume_checks
-from talos_stack.documents import dig
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.masking import masked
-from talos_stack.operations.live import LiveStack
-from talos_stack.waiting import progress
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import dig
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref
+from talos_stack.common.masking import masked
+from talos_stack.common.waiting import progress
 
 CLUSTER = "cluster"
 _INTERRUPTS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)

@@ -11,10 +11,10 @@ from talos_stack.addons.checks import Failed
 from talos_stack.addons.workloads import RESTRICTED
 from talos_stack.cli.verify.causes import why_not_ready
 from talos_stack.cli.verify.deadline import Deadline, OutOfTime
-from talos_stack.documents import Document, dig, present
-from talos_stack.kubernetes.api import KubernetesApi, NotFound
-from talos_stack.kubernetes.manifests import Ref, manifest, pod_security_labels
-from talos_stack.waiting import NotYet, wait_for
+from talos_stack.clients.kubernetes.api import KubernetesApi, NotFound
+from talos_stack.common.documents import Document, dig, without_empty
+from talos_stack.common.manifests import Ref, manifest, pod_security_labels
+from talos_stack.common.waiting import NotYet, wait_for
 
 LABEL = "talos-stack/verify"
 EXPIRES = "talos-stack/expires"
@@ -70,7 +70,9 @@ class ScratchNamespace:
             **container,
         }
         spec = {
-            **present(nodeName=node, tolerations=[{"operator": "Exists"}] if node else tolerations),
+            **without_empty(
+                nodeName=node, tolerations=[{"operator": "Exists"}] if node else tolerations
+            ),
             # So a pod ends even if this program is killed.
             "activeDeadlineSeconds": int(self.deadline.seconds_left) + 30,
             "automountServiceAccountToken": False,

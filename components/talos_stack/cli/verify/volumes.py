@@ -10,8 +10,8 @@ from talos_stack.addons.workloads import tolerations
 from talos_stack.cli.verify.causes import newest_event
 from talos_stack.cli.verify.deadline import Final, OutOfTime
 from talos_stack.cli.verify.scratch import ScratchNamespace, ScriptFailed
-from talos_stack.documents import dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.settings.stack import StackSettings
 
 _CLASS = Ref("storage.k8s.io/v1", "StorageClass")

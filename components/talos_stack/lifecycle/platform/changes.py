@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
-from talos_stack.kubernetes.manifests import CRD, Ref
+from talos_stack.common.manifests import CRD, Ref
 from talos_stack.lifecycle.platform.contents import Contents, Objects, Owner, Release
 from talos_stack.references import Computed, Pending, resolve
 

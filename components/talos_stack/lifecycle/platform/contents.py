@@ -4,9 +4,9 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from talos_stack.documents import Document, dig, leaves
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document, dig, leaves
+from talos_stack.common.manifests import Ref
+from talos_stack.settings.pins import Chart
 
 EDIT = "talos-stack edit"
 

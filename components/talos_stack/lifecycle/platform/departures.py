@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterable, Iterator
 
-from talos_stack.documents import Document, dig
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.helm_records import newest_revision, revisions
-from talos_stack.kubernetes.manifests import Ref, from_lines
-from talos_stack.kubernetes.ownership import is_taken_by_flux
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.helm_records import newest_revision, revisions
+from talos_stack.clients.kubernetes.ownership import is_taken_by_flux
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, from_lines
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform.changes import Change, Prune
 from talos_stack.lifecycle.platform.recorded import (
@@ -16,8 +16,8 @@ from talos_stack.lifecycle.platform.recorded import (
     parts_of,
     single_objects,
 )
-from talos_stack.registry import ADDONS
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
+from talos_stack.settings.registry import ADDONS
 from talos_stack.settings.stack import StackSettings, setting_of
 
 Connect = Callable[[], KubernetesApi]
@@ -49,7 +49,7 @@ def with_nodes_down(stack: StackSettings, history: History, connect: Connect) ->
         staying = {node.name for node in stack.nodes}
         if down := sorted(staying & {Ref.of(node).name for node in nodes if _is_silent(node)}):
             yield (
-                f"addons.{key} cannot be removed while there is no answer from {some(down)}. "
+                f"addons.{key} cannot be removed while there is no answer from {join_names(down)}. "
                 f"There, {harm}. Fix: bring each such node back, or delete its line."
             )
 
@@ -96,7 +96,8 @@ def _abandoned(
     is_running = any(not number or revisions(api, path) for path, number in recorded.items())
     if is_running or (not recorded and _objects(key, part, history, api)):
         yield (
-            f"{setting_of(key)} still runs, under Flux, and would lose {some(needs)}. Fix: keep "
+            f"{setting_of(key)} still runs, under Flux, and would lose {join_names(needs)}. Fix: "
+            "keep "
             "it in the stack file and in `takesOver`, where it changes nothing that Flux installs, "
             "until Flux has uninstalled it. To take that away anyway, first run `pulumi up` with "
             "`destroyData: true` on it."

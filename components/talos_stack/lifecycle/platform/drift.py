@@ -2,13 +2,13 @@
 
 from collections.abc import Iterator
 
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.hand_edits import edited_fields, hand_edits
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.hand_edits import edited_fields, hand_edits
+from talos_stack.common.waiting import in_parallel
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform.appliers import provider_of
 from talos_stack.lifecycle.platform.contents import Contents
 from talos_stack.lifecycle.platform.recorded import applied_resources, single_objects
-from talos_stack.waiting import in_parallel
 
 
 def drift(api: KubernetesApi, recorded: Contents, history: History) -> Iterator[str]:

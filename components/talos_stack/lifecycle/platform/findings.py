@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import Ref
 from talos_stack.lifecycle.platform.changes import Change, Install
 
 

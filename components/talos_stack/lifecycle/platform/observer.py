@@ -4,14 +4,15 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from talos_stack.documents import Document, dig
-from talos_stack.errors import StackError
-from talos_stack.kubernetes import helm, helm_records
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.helm_records import KEEP, deployed, reached
-from talos_stack.kubernetes.manifests import CRD, NEVER_PRUNED, Ref, drops_claims_when_scaled
-from talos_stack.kubernetes.ownership import Standing, is_taken_by_flux, standing
-from talos_stack.kubernetes.stakes import Stakes, is_data
+from talos_stack.clients.kubernetes import helm, helm_records
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.helm_records import KEEP, deployed, reached
+from talos_stack.clients.kubernetes.ownership import Standing, is_taken_by_flux, standing
+from talos_stack.clients.kubernetes.stakes import Stakes, is_data
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import CRD, NEVER_PRUNED, Ref, drops_claims_when_scaled
+from talos_stack.common.waiting import in_parallel
 from talos_stack.lifecycle.platform.appliers import provider_of
 from talos_stack.lifecycle.platform.changes import (
     Change,
@@ -24,7 +25,6 @@ from talos_stack.lifecycle.platform.changes import (
 )
 from talos_stack.lifecycle.platform.contents import EDIT, Release, replicas_in
 from talos_stack.lifecycle.platform.findings import Finding
-from talos_stack.waiting import in_parallel
 
 
 def observe(

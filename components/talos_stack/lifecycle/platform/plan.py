@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import Ref
 from talos_stack.lifecycle.platform.changes import (
     Change,
     Install,
@@ -16,7 +16,7 @@ from talos_stack.lifecycle.platform.changes import (
 from talos_stack.lifecycle.platform.contents import Objects, Owner
 from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.lifecycle.platform.versions import is_data_chart, refused_step
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 
 HEADING = "The plan for the platform:"
 
@@ -167,4 +167,4 @@ def _along(found: Finding) -> str:
 
 
 def _names(refs: Iterable[Ref]) -> str:
-    return some([str(ref) for ref in refs], most=30)
+    return join_names([str(ref) for ref in refs], most=30)

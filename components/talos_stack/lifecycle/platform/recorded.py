@@ -7,8 +7,8 @@ data is given up. Those outlive the component's children, also when a run fails.
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import replace
 
-from talos_stack.documents import Document, dig, load_all
-from talos_stack.kubernetes.manifests import Ref, from_lines
+from talos_stack.common.documents import Document, dig, load_all
+from talos_stack.common.manifests import Ref, from_lines
 from talos_stack.lifecycle.history import DYNAMIC, History
 from talos_stack.lifecycle.platform.appliers import PROVIDERS
 from talos_stack.lifecycle.platform.contents import (
@@ -19,7 +19,7 @@ from talos_stack.lifecycle.platform.contents import (
     Release,
     replicas_in,
 )
-from talos_stack.pins import Chart
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.stack import setting_of
 
 PLATFORM = "talos-stack:addons:Platform"

@@ -6,14 +6,14 @@ misses one that was added after the snapshot.
 
 from dataclasses import replace
 
-from talos_stack.documents import Document
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.helm_records import deployed, deployed_everywhere, revisions
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.helm_records import deployed, deployed_everywhere, revisions
+from talos_stack.common.documents import Document
+from talos_stack.common.waiting import in_parallel
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform.changes import are_same
 from talos_stack.lifecycle.platform.contents import EDIT
 from talos_stack.lifecycle.platform.recorded import RELEASE, handovers
-from talos_stack.waiting import in_parallel
 
 
 def as_restored(api: KubernetesApi, history: History) -> tuple[History, set[str]]:

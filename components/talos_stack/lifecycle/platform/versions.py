@@ -1,8 +1,8 @@
 """The steps from one version of a chart to another that its own project allows."""
 
 from talos_stack.addons.base import ChartAddon, DataAddon
-from talos_stack.pins import Chart
-from talos_stack.registry import ADDONS
+from talos_stack.settings.pins import Chart
+from talos_stack.settings.registry import ADDONS
 
 
 def refused_step(running: Chart, wanted: Chart) -> str | None:

@@ -9,9 +9,8 @@ from typing import Any, cast
 
 from talos_stack.addons import install as steps
 from talos_stack.addons.base import Addon
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import Document, dig, leaves, merge
-from talos_stack.kubernetes.manifests import Ref, as_lines, drops_claims_when_scaled, from_lines
+from talos_stack.common.documents import Document, dig, leaves, merge
+from talos_stack.common.manifests import Ref, as_lines, drops_claims_when_scaled, from_lines
 from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform.changes import origin
 from talos_stack.lifecycle.platform.contents import (
@@ -28,8 +27,9 @@ from talos_stack.lifecycle.platform.recorded import (
     attempts,
     unfinished_attempts,
 )
-from talos_stack.pins import Chart, LocalChart
 from talos_stack.references import references_in, resolve
+from talos_stack.render.platform import PlatformRendering
+from talos_stack.settings.pins import Chart, LocalChart
 from talos_stack.settings.stack import StackSettings, setting_of
 
 Applied = steps.Manifests | steps.Bundle

@@ -2,17 +2,17 @@
 
 from functools import partial
 
-from talos_stack.documents import Document, dig, dump, load_all
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.ownership import MANAGER
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.ownership import MANAGER
+from talos_stack.clients.talos import offline
+from talos_stack.clients.talos.talosctl import ETCD_FOLDER, ETCD_PARTITION
+from talos_stack.common.documents import Document, dig, dump, load_all
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.common.waiting import NotYet, in_parallel
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.clients import Clients
-from talos_stack.lifecycle.state import Node
-from talos_stack.talos import offline
-from talos_stack.talos.talosctl import ETCD_FOLDER, ETCD_PARTITION
-from talos_stack.waiting import NotYet, in_parallel
+from talos_stack.lifecycle.state import NodeState
 
 _MARK = Ref("v1", "ConfigMap", "talos-stack-restore", "kube-system")
 _POD = "clear-etcd"
@@ -88,7 +88,7 @@ def clearing_pod(image: str) -> Document:
     return manifest(Ref("v1", "Pod", _POD, "kube-system"), spec=spec)
 
 
-def _waits_for_a_cluster(clients: Clients, node: Node) -> bool:
+def _waits_for_a_cluster(clients: Clients, node: NodeState) -> bool:
     def ask() -> bool:
         is_preparing = clients.talosctl.etcd_state(node.address) == "Preparing"
         return is_preparing and not clients.talosctl.holds_etcd_data(node.address)
@@ -96,12 +96,12 @@ def _waits_for_a_cluster(clients: Clients, node: Node) -> bool:
     return clients.about(node).wait(f"{node.name} to answer", ask)
 
 
-def _has_partition(clients: Clients, node: Node) -> bool:
+def _has_partition(clients: Clients, node: NodeState) -> bool:
     partitions = partial(clients.talosctl.system_partitions, node.address)
     return ETCD_PARTITION in clients.about(node).wait(f"{node.name} to answer", partitions)
 
 
-def _empty_folder(clients: Clients, node: Node) -> None:
+def _empty_folder(clients: Clients, node: NodeState) -> None:
     talosctl = clients.talosctl
 
     def start_pod() -> None:
@@ -129,7 +129,7 @@ def _empty_folder(clients: Clients, node: Node) -> None:
         ) from None
 
 
-def _restart(clients: Clients, has_partition: dict[Node, bool], node: Node) -> None:
+def _restart(clients: Clients, has_partition: dict[NodeState, bool], node: NodeState) -> None:
     talosctl = clients.talosctl
 
     def is_back() -> None:

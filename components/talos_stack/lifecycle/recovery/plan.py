@@ -8,15 +8,15 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
-from talos_stack.kubernetes.snapshot import Snapshot
+from talos_stack.clients.kubernetes.snapshot import Snapshot
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Observation, Reach
 from talos_stack.lifecycle.plan import Plan
 from talos_stack.lifecycle.recovery.restore import Restore
 from talos_stack.lifecycle.refusals import lasting_refusals
 from talos_stack.lifecycle.situation import Situation
-from talos_stack.lifecycle.state import ClusterState, Node, Record
-from talos_stack.settings.problems import some
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record
+from talos_stack.settings.problems import join_names
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class Recovery:
     goal: Goal
 
     @cached_property
-    def rebuilt(self) -> list[Node]:
+    def rebuilt(self) -> list[NodeState]:
         """The nodes whose machines are blank or new, or were so when this restore began."""
         return [
             node
@@ -46,7 +46,7 @@ class Recovery:
             if reach is Reach.BLANK or self._was_rebuilt(node)
         ]
 
-    def _was_rebuilt(self, node: Node) -> bool:
+    def _was_rebuilt(self, node: NodeState) -> bool:
         before = self.record.node(node.name)
         if node.name in self.goal.restore.rebuilt or not before or before.is_blank:
             return True
@@ -80,12 +80,12 @@ class Recovery:
         return Situation(record, self.wanted, self.seen)
 
     @cached_property
-    def taking_part(self) -> list[Node]:
+    def taking_part(self) -> list[NodeState]:
         nodes = self.wanted.by_name.values()
         return [node for node in nodes if self.now.reach(node) is not Reach.SILENT]
 
     @cached_property
-    def absent(self) -> list[Node]:
+    def absent(self) -> list[NodeState]:
         taking_part = set(self.taking_part)
         return [node for node in self.wanted.by_name.values() if node not in taking_part]
 
@@ -124,7 +124,7 @@ class Recovery:
                 (first,), goal.snapshot.name, goal.restore.id, goal.snapshot.content
             )
         if ghosts := self.ghosts:
-            yield op.Forget(tuple(Node(name, "worker") for name in ghosts))
+            yield op.Forget(tuple(NodeState(name, "worker") for name in ghosts))
         yield op.Reconnect(tuple(self.taking_part))
         if self._has_stale_pods:
             yield op.RestartPods((), goal.restore.id, goal.authority)
@@ -150,7 +150,7 @@ class Recovery:
         now = self.now
         yield from lasting_refusals(now)
         silent = [node for node in self.absent if node.is_control_plane]
-        names = some([node.name for node in silent])
+        names = join_names([node.name for node in silent])
         if len(silent) == len(self.wanted.control_planes):
             yield (
                 f"There is no answer from {names}, so etcd has nowhere to start. Fix: start one of "

@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
-    from talos_stack.kubernetes.snapshot import Snapshot
+    from talos_stack.clients.kubernetes.snapshot import Snapshot
 
 _VARIABLE = "TALOS_STACK_RESTORE"
 ABANDON = "TALOS_STACK_ABANDON_RESTORE"
@@ -95,7 +95,7 @@ class Assignment:
     def snapshot(self) -> "Snapshot":
         import pyrage
 
-        from talos_stack.kubernetes.snapshot import Snapshot
+        from talos_stack.clients.kubernetes.snapshot import Snapshot
 
         key = pyrage.x25519.Identity.from_str(self.key)
         return Snapshot(self.restore.snapshot, pyrage.decrypt(Path(self.file).read_bytes(), [key]))

@@ -5,15 +5,15 @@ from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass
 from typing import ClassVar, Protocol, Self
 
-from talos_stack.documents import Document
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.snapshot import Snapshot
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.snapshot import Snapshot
+from talos_stack.clients.talos.inventory import Disk
+from talos_stack.clients.talos.talosctl import Talosctl
+from talos_stack.clients.talos.volumes import Layout
+from talos_stack.common.documents import Document
 from talos_stack.lifecycle import operations as op
-from talos_stack.lifecycle.state import ClusterState, Node, Record, Store
+from talos_stack.lifecycle.state import ClusterState, NodeState, Record, Store
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos.inventory import Disk
-from talos_stack.talos.talosctl import Talosctl
-from talos_stack.talos.volumes import Layout
 
 
 class Circumstances(Protocol):
@@ -24,14 +24,14 @@ class Circumstances(Protocol):
     @property
     def wanted(self) -> ClusterState: ...
     @property
-    def leaving(self) -> list[Node]: ...
+    def leaving(self) -> list[NodeState]: ...
     @property
-    def present(self) -> list[Node]: ...
-    def is_alive(self, leaving: Node) -> bool: ...
+    def present(self) -> list[NodeState]: ...
+    def is_alive(self, leaving: NodeState) -> bool: ...
     def is_ready(self, name: str) -> bool: ...
-    def giving_up(self, store: str) -> list[Node]: ...
-    def disks_of(self, node: Node) -> tuple[Disk, ...] | None: ...
-    def layout_of(self, node: Node) -> Layout | None: ...
+    def giving_up(self, store: str) -> list[NodeState]: ...
+    def disks_of(self, node: NodeState) -> tuple[Disk, ...] | None: ...
+    def layout_of(self, node: NodeState) -> Layout | None: ...
 
 
 @dataclass(frozen=True)
@@ -102,7 +102,7 @@ class Storage(ABC):
     @abstractmethod
     def holds_data_on(self, name: str) -> bool: ...
 
-    def may_hold_data_on(self, node: Node, is_registered: bool, now: Circumstances) -> bool:
+    def may_hold_data_on(self, node: NodeState, is_registered: bool, now: Circumstances) -> bool:
         """Whether a node with no data must be emptied all the same, once its turn comes."""
         return False
 
@@ -116,11 +116,11 @@ class Storage(ABC):
 
     # Whether it is healthy.
 
-    def faults(self, nodes: Collection[Node] | None = None) -> Iterator[str]:
+    def faults(self, nodes: Collection[NodeState] | None = None) -> Iterator[str]:
         """Why these nodes must not go down now. With no nodes, everything that is wrong."""
         yield from ()
 
-    def doubts(self, node: Node) -> bool:
+    def doubts(self, node: NodeState) -> bool:
         """Whether the machine has to be asked for its disks, even with no edit."""
         return False
 
@@ -146,11 +146,11 @@ class Storage(ABC):
         """What the number of copies may fall to, once the user has allowed it to fall."""
         return store.replicas
 
-    def is_emptying_in_vain(self, node: Node, now: Circumstances) -> bool:
+    def is_emptying_in_vain(self, node: NodeState, now: Circumstances) -> bool:
         """Whether an unfinished run is moving data off disks that are wanted again."""
         return False
 
-    def disk_changes(self, node: Node, now: Circumstances) -> Iterator[op.Operation]:
+    def disk_changes(self, node: NodeState, now: Circumstances) -> Iterator[op.Operation]:
         """The steps by which a node that stays gets the disks that the stack file names."""
         yield from ()
 
@@ -187,7 +187,7 @@ class Storage(ABC):
         """Asks what is left, and changes nothing. It may raise `NotYet`."""
 
 
-def emptied_nodes(key: str, node: Node, now: Circumstances) -> set[str]:
+def emptied_nodes(key: str, node: NodeState, now: Circumstances) -> set[str]:
     """This node, and the others that give up an add-on's disks in this run."""
     edited = (other for other in now.wanted.nodes if now.record.has_other_disks(other, key))
     return {other.name for other in (node, *now.giving_up(key), *edited)}

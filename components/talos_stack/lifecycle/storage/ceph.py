@@ -5,13 +5,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes import ceph
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.ceph import Ceph, Daemon
-from talos_stack.kubernetes.nodes import readiness
+from talos_stack.clients.kubernetes import ceph
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.ceph import Ceph, Daemon
+from talos_stack.clients.kubernetes.nodes import readiness
+from talos_stack.clients.talos.inventory import Disk, disks_in
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.waiting import progress
 from talos_stack.lifecycle import operations as op
-from talos_stack.lifecycle.state import ClusterState, Node
+from talos_stack.lifecycle.state import ClusterState, NodeState
 from talos_stack.lifecycle.storage import ceph_losses
 from talos_stack.lifecycle.storage.base import (
     Access,
@@ -25,10 +27,8 @@ from talos_stack.lifecycle.storage.base import (
     replaced_machines,
 )
 from talos_stack.lifecycle.storage.ceph_disks import NodeDisks
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos.inventory import Disk, disks_in
-from talos_stack.waiting import progress
 
 
 @dataclass(frozen=True)
@@ -70,7 +70,7 @@ class CephStorage(Storage):
     def holds_data_on(self, name: str) -> bool:
         return bool(self.cluster and any(osd.node == name for osd in self.cluster.osds))
 
-    def may_hold_data_on(self, node: Node, is_registered: bool, now: Circumstances) -> bool:
+    def may_hold_data_on(self, node: NodeState, is_registered: bool, now: Circumstances) -> bool:
         """Its OSDs may have lost their Deployments, and not be purged yet."""
         return bool(self.cluster and node.name in self.cluster.emptying)
 
@@ -87,7 +87,7 @@ class CephStorage(Storage):
         yield from self._lost_disks(self.cluster, store.replicas, now)
         holders = set(filter(self.holds_data_on, replaced_machines(now)))
         if len(holders) >= store.replicas:
-            yield no_copy_elsewhere(self.key, some(sorted(holders)))
+            yield no_copy_elsewhere(self.key, join_names(sorted(holders)))
 
     def _lost_disks(self, cluster: Ceph, replicas: int, now: Circumstances) -> Iterator[str]:
         """Ceph would never call those OSDs safe to destroy."""
@@ -100,11 +100,11 @@ class CephStorage(Storage):
                 lost.add(node.name)
         if len(lost) >= (old.replicas if old else replicas) and cluster.health != "HEALTH_OK":
             yield (
-                f"Ceph has data with no copy but on the OSDs of {some(sorted(lost))}, which are "
-                "down. Fix: bring them back, or set addons.ceph.destroyData."
+                f"Ceph has data with no copy but on the OSDs of {join_names(sorted(lost))}, which "
+                "are down. Fix: bring them back, or set addons.ceph.destroyData."
             )
 
-    def faults(self, nodes: Collection[Node] | None = None) -> Iterator[str]:
+    def faults(self, nodes: Collection[NodeState] | None = None) -> Iterator[str]:
         if not (cluster := self.cluster):
             return
         hosts = {daemon.node for daemon in (*cluster.osds, *cluster.monitors)}
@@ -114,7 +114,7 @@ class CephStorage(Storage):
             elif self.is_stale:
                 yield "Ceph has not been checked since a node came back"
 
-    def doubts(self, node: Node) -> bool:
+    def doubts(self, node: NodeState) -> bool:
         if not self.cluster or self.key not in node.stores:
             return False
         running = [osd.is_up for osd in self.cluster.osds if osd.node == node.name]
@@ -131,7 +131,8 @@ class CephStorage(Storage):
     def notes(self, now: Circumstances) -> Iterator[str]:
         if hosts := self._awaiting_health(now):
             yield (
-                f"The dead OSDs of {some(hosts)} stay until Ceph is healthy. Then run `pulumi up "
+                f"The dead OSDs of {join_names(hosts)} stay until Ceph is healthy. Then run "
+                "`pulumi up "
                 "--refresh`. If their data had no other copy, set addons.ceph.destroyData first."
             )
         for node in now.present:
@@ -154,7 +155,7 @@ class CephStorage(Storage):
             if not operation.is_replaced and self.holds_data_on(node.name):
                 yield f"{node.name} still has OSDs of Ceph's"
 
-    def is_emptying_in_vain(self, node: Node, now: Circumstances) -> bool:
+    def is_emptying_in_vain(self, node: NodeState, now: Circumstances) -> bool:
         if not self.cluster or node.name not in self.cluster.emptying:
             return False
         if not (begun := self.cluster.dropping.get(node.name)):
@@ -164,7 +165,7 @@ class CephStorage(Storage):
             return False
         return not {osd.number for osd in disks.leaving}.issuperset(begun.osds)
 
-    def disk_changes(self, node: Node, now: Circumstances) -> Iterator[op.Operation]:
+    def disk_changes(self, node: NodeState, now: Circumstances) -> Iterator[op.Operation]:
         if not self.cluster or not (disks := self._disks(node, now)):
             return
         begun = self.cluster.dropping.get(node.name)
@@ -188,7 +189,7 @@ class CephStorage(Storage):
             # A run that failed may have changed the entry, and Helm sends only what it has not.
             yield op.UseDisks((node,), self.key)
 
-    def _disks(self, node: Node, now: Circumstances) -> NodeDisks | None:
+    def _disks(self, node: NodeState, now: Circumstances) -> NodeDisks | None:
         cluster, disks = self.cluster, now.disks_of(node)
         if not cluster or not disks or not entry_of(node) or node.name not in cluster.entries:
             return None
@@ -231,7 +232,7 @@ class CephStorage(Storage):
         return Salvage((ceph_losses.ForgetOsds((), cls.key, hosts),) if hosts else (), notes)
 
 
-def _ask_disks(access: Access, node: Node) -> tuple[Disk, ...]:
+def _ask_disks(access: Access, node: NodeState) -> tuple[Disk, ...]:
     return disks_in(access.talosctl.get(node.address, "disks"))
 
 
@@ -240,7 +241,7 @@ def _identity(disk: Disk) -> str:
     return f"{disk.serial} {disk.wwid} {disk.bus_path} {disk.size}"
 
 
-def _wipe(access: Access, node: Node, path: str, is_certain: bool) -> None:
+def _wipe(access: Access, node: NodeState, path: str, is_certain: bool) -> None:
     """Rook starts an OSD again for as long as its disk has Ceph's signature."""
     if not is_certain:
         progress(f"warning: wipe or remove the old OSD's disk on {node.name}, which was {path}.")
@@ -248,15 +249,15 @@ def _wipe(access: Access, node: Node, path: str, is_certain: bool) -> None:
         access.talosctl.run(node.address, "wipe", "disk", path.removeprefix("/dev/"))
 
 
-def _unclear_edit(node: Node, disks: NodeDisks) -> Iterator[str]:
+def _unclear_edit(node: NodeState, disks: NodeDisks) -> Iterator[str]:
     if disks.leaving and (absent := disks.absent):
         has = ", ".join(disk.path for disk in disks.disks)
         yield (
-            f"{node.name} has no disk {some(absent)} for disks.ceph. It has: {has}. "
+            f"{node.name} has no disk {join_names(absent)} for disks.ceph. It has: {has}. "
             "Fix: name one of those."
         )
     if unknown := disks.untraceable:
-        which = some([f"{osd.name} ({osd.device})" for osd in unknown])
+        which = join_names([f"{osd.name} ({osd.device})" for osd in unknown])
         yield (
             f"{node.name} drops a disk from disks.ceph, and Rook does not say which disk holds "
             f"{which}. Fix: take all of disks.ceph from the node, run `pulumi up`, wipe those "
@@ -264,7 +265,7 @@ def _unclear_edit(node: Node, disks: NodeDisks) -> Iterator[str]:
         )
 
 
-def entry_of(node: Node) -> Document:
+def entry_of(node: NodeState) -> Document:
     """The node's entry in the CephCluster's list of nodes. It is empty if it gives no disk."""
     return dict(node.store_entries.get(CephStorage.key, {}))
 
@@ -281,7 +282,7 @@ def _unhealthy(cluster: Ceph) -> str:
 
 def _too_few_monitors(cluster: Ceph, now: Circumstances) -> Iterator[str]:
     monitors, gone = [monitor.node for monitor in cluster.monitors], {n.name for n in now.leaving}
-    if not (hosts := some(sorted(gone.intersection(monitors)))):
+    if not (hosts := join_names(sorted(gone.intersection(monitors)))):
         return
     able = {node.name for node in now.wanted.nodes if node.runs_workloads or node.stores}
     if len(monitors) < 3:
@@ -297,7 +298,7 @@ def _too_few_monitors(cluster: Ceph, now: Circumstances) -> Iterator[str]:
         )
 
 
-def _before_losing_a_monitor(node: Node, cluster: Ceph) -> Iterator[str]:
+def _before_losing_a_monitor(node: NodeState, cluster: Ceph) -> Iterator[str]:
     """Rook replaces a monitor only after its node has gone, and only while there is a quorum."""
     others = [monitor for monitor in cluster.monitors if monitor.node != node.name]
     up, total = sum(monitor.is_up for monitor in others), len(cluster.monitors)
@@ -305,7 +306,7 @@ def _before_losing_a_monitor(node: Node, cluster: Ceph) -> Iterator[str]:
         yield f"only {up} of Ceph's {total} monitors are up on other nodes"
 
 
-def _faults_of_others(cluster: Ceph, node: Node, own: set[str]) -> Iterator[str]:
+def _faults_of_others(cluster: Ceph, node: NodeState, own: set[str]) -> Iterator[str]:
     daemons = (*cluster.osds, *cluster.monitors)
     if all(daemon.node != node.name for daemon in daemons):
         return

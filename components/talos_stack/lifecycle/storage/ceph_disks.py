@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from talos_stack.kubernetes.ceph import Daemon
-from talos_stack.talos.inventory import Disk
+from talos_stack.clients.kubernetes.ceph import Daemon
+from talos_stack.clients.talos.inventory import Disk
 
 Entry = Mapping[str, Any]
 """A node's entry in the CephCluster's list of nodes."""

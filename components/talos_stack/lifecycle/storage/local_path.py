@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 from typing import Self
 
 from talos_stack.addons.storage import mount_path
-from talos_stack.documents import Document
-from talos_stack.kubernetes import local_path
-from talos_stack.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes import local_path
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import Document
 from talos_stack.lifecycle import operations as op
-from talos_stack.lifecycle.state import ClusterState, Node
+from talos_stack.lifecycle.state import ClusterState, NodeState
 from talos_stack.lifecycle.storage.base import Access, Circumstances, Loss, Salvage
 from talos_stack.lifecycle.storage.mounted import MountedStorage
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 from talos_stack.settings.stack import StackSettings
 
 
@@ -47,12 +47,12 @@ class LocalPathStorage(MountedStorage):
         for name in sorted(filter(self.holds_data_on, going)) if is_kept else ():
             yield (
                 f"{name} has the only copy of the local-path volumes "
-                f"{some(sorted(self.claims[name]))}, which would be lost with the node or its "
-                "disks.localPath. Fix: copy the data elsewhere and delete those claims, or set "
+                f"{join_names(sorted(self.claims[name]))}, which would be lost with the node or "
+                "its disks.localPath. Fix: copy the data elsewhere and delete those claims, or set "
                 "addons.localPath.destroyData."
             )
 
-    def disk_changes(self, node: Node, now: Circumstances) -> Iterator[op.Operation]:
+    def disk_changes(self, node: NodeState, now: Circumstances) -> Iterator[op.Operation]:
         is_kept = self.key in now.wanted.single_copy_stores and self.holds_data_on(node.name)
         if self.gets_a_new_disk(node, now) and not is_kept:
             yield op.AwaitVolumes((node,))

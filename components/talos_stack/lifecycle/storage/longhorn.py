@@ -6,14 +6,15 @@ from typing import Self
 
 from talos_stack.addons.longhorn import Longhorn
 from talos_stack.addons.storage import mount_path
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes import longhorn
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.longhorn import Volume
-from talos_stack.kubernetes.manifests import CRD, Ref
-from talos_stack.kubernetes.snapshot import Snapshot
+from talos_stack.clients.kubernetes import longhorn
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.longhorn import Volume
+from talos_stack.clients.kubernetes.snapshot import Snapshot
+from talos_stack.clients.talos.volumes import label_of
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import CRD, Ref
 from talos_stack.lifecycle import operations as op
-from talos_stack.lifecycle.state import ClusterState, Node, Store
+from talos_stack.lifecycle.state import ClusterState, NodeState, Store
 from talos_stack.lifecycle.storage import longhorn_losses, longhorn_remains, longhorn_steps
 from talos_stack.lifecycle.storage.base import (
     Access,
@@ -27,9 +28,8 @@ from talos_stack.lifecycle.storage.base import (
 )
 from talos_stack.lifecycle.storage.longhorn_salvage import plan_salvage
 from talos_stack.lifecycle.storage.mounted import MountedStorage
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos.volumes import label_of
 
 _PATH = mount_path("longhorn")
 _VOLUMES_CRD = Ref("apiextensions.k8s.io/v1", CRD, "volumes.longhorn.io")
@@ -54,7 +54,7 @@ class LonghornStorage(MountedStorage):
     def holds_data_on(self, name: str) -> bool:
         return any(name in volume.nodes for volume in self.volumes)
 
-    def may_hold_data_on(self, node: Node, is_registered: bool, now: Circumstances) -> bool:
+    def may_hold_data_on(self, node: NodeState, is_registered: bool, now: Circumstances) -> bool:
         """Until then, Longhorn may move another leaving node's copies to it."""
         before = now.record.node(node.name)
         return is_registered and (not before or self.key in before.stores)
@@ -82,30 +82,31 @@ class LonghornStorage(MountedStorage):
             if volume.nodes and (volume.healthy_on or volume.nodes) <= dead:
                 yield (
                     f"The Longhorn volume {volume.name} has no copy but on "
-                    f"{some(sorted(volume.nodes & dead))}, which does not answer. Fix: bring it "
-                    "back, delete the volume, or set addons.longhorn.destroyData."
+                    f"{join_names(sorted(volume.nodes & dead))}, which does not answer. Fix: bring "
+                    "it back, delete the volume, or set addons.longhorn.destroyData."
                 )
         holders = set(filter(self.holds_data_on, replaced_machines(now)))
         if any(volume.healthy_on and volume.healthy_on <= holders for volume in self.volumes):
-            yield no_copy_elsewhere(self.key, some(sorted(holders)))
+            yield no_copy_elsewhere(self.key, join_names(sorted(holders)))
 
     def notes(self, now: Circumstances) -> Iterator[str]:
         yield from super().notes(now)
         for node in now.present:
             if self._is_renewed(node, now) and (names := self._only_on(node.name)):
                 yield (
-                    f"{node.name} has a new disk, which Longhorn cannot use while {some(names)} "
+                    f"{node.name} has a new disk, which Longhorn cannot use while "
+                    f"{join_names(names)} "
                     "have no healthy copy but on the old one. Bring that back, or delete them."
                 )
 
-    def faults(self, nodes: Collection[Node] | None = None) -> Iterator[str]:
+    def faults(self, nodes: Collection[NodeState] | None = None) -> Iterator[str]:
         names = {node.name for node in nodes or ()}
         for volume in self.volumes:
             is_concerned = nodes is None or volume.nodes & names
             if is_concerned and volume.robustness in ("degraded", "faulted"):
                 yield f"the Longhorn volume {volume.name} is {volume.robustness}"
 
-    def doubts(self, node: Node) -> bool:
+    def doubts(self, node: NodeState) -> bool:
         failed = (volume.nodes - volume.healthy_on for volume in self.volumes)
         return node.name in self.reformatted or any(node.name in names for names in failed)
 
@@ -143,10 +144,10 @@ class LonghornStorage(MountedStorage):
         """A volume may ask for more copies than the default, and keeps as many as have room."""
         return holders
 
-    def is_emptying_in_vain(self, node: Node, now: Circumstances) -> bool:
+    def is_emptying_in_vain(self, node: NodeState, now: Circumstances) -> bool:
         return node.name in self.evicting
 
-    def disk_changes(self, node: Node, now: Circumstances) -> Iterator[op.Operation]:
+    def disk_changes(self, node: NodeState, now: Circumstances) -> Iterator[op.Operation]:
         if not self._is_renewed(node, now) or self._only_on(node.name):
             return
         if self.holds_data_on(node.name):
@@ -155,14 +156,14 @@ class LonghornStorage(MountedStorage):
             yield op.AwaitVolumes((node,))
         yield op.UseDisks((node,), self.key)
 
-    def gets_a_new_disk(self, node: Node, now: Circumstances) -> bool:
+    def gets_a_new_disk(self, node: NodeState, now: Circumstances) -> bool:
         """Also where the node gave up a disk in an earlier run, since Longhorn remembers that."""
         before, layout = now.record.node(node.name), now.layout_of(node)
         if before and layout and self.key not in before.volumes and node.name in self.without_disk:
             return self.key in node.volumes and not layout.labelled(label_of(self.key))
         return super().gets_a_new_disk(node, now)
 
-    def _is_renewed(self, node: Node, now: Circumstances) -> bool:
+    def _is_renewed(self, node: NodeState, now: Circumstances) -> bool:
         """Whether it has a new file system in place of the one with its copies, or is to get it."""
         layout = now.layout_of(node)
         if not layout or self.key not in node.volumes:

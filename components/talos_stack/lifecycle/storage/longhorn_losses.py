@@ -3,13 +3,13 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from talos_stack.documents import dig
-from talos_stack.kubernetes.longhorn_backups import bound_claim, moment
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.clients.kubernetes.longhorn_backups import bound_claim, moment
+from talos_stack.common.documents import dig
+from talos_stack.common.manifests import Ref
 from talos_stack.lifecycle.storage.base import Loss
 from talos_stack.lifecycle.storage.longhorn_remains import copy_of
 from talos_stack.lifecycle.storage.longhorn_salvage import when
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 
 
 def losses(loss: Loss, has_bucket: bool) -> Iterator[str]:
@@ -33,14 +33,14 @@ def losses(loss: Loss, has_bucket: bool) -> Iterator[str]:
         else:
             fate = "It has no backup, and comes back empty."
         title = f"The claim {claim}" if claim else f"The Longhorn volume {name}"
-        lines.append(f"{title} had all its copies on {some(sorted(nodes))}. {fate}")
+        lines.append(f"{title} had all its copies on {join_names(sorted(nodes))}. {fate}")
     yield from sorted(lines)
     if lines and loss.may_have_kept_disks:
         yield "A Longhorn volume stays as it is if one of those machines still has its data disk."
     if lines and (came := loss.came("longhorn")):
         yield (
-            f"{some(came)} came after the snapshot. A Longhorn volume whose data has moved there "
-            "is not replaced, and is named at the end."
+            f"{join_names(came)} came after the snapshot. A Longhorn volume whose data has moved "
+            "there is not replaced, and is named at the end."
         )
     if has_bucket:
         yield "A Longhorn claim that is newer than the snapshot comes back only from a backup."

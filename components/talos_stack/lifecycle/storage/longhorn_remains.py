@@ -11,21 +11,21 @@ from dataclasses import dataclass, field
 from datetime import datetime
 
 from talos_stack.addons.storage import mount_path
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes import longhorn, longhorn_backups, longhorn_replacement
-from talos_stack.kubernetes.longhorn import longhorn_ref
-from talos_stack.kubernetes.longhorn_backups import Backup, BucketUnreachable, moment
-from talos_stack.kubernetes.longhorn_manifests import DRIVER
-from talos_stack.kubernetes.longhorn_replacement import Replacement
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.kubernetes.nodes import Nodes
-from talos_stack.lifecycle.state import Node
+from talos_stack.clients.kubernetes import longhorn, longhorn_backups, longhorn_replacement
+from talos_stack.clients.kubernetes.longhorn import longhorn_ref
+from talos_stack.clients.kubernetes.longhorn_backups import Backup, BucketUnreachable, moment
+from talos_stack.clients.kubernetes.longhorn_manifests import DRIVER
+from talos_stack.clients.kubernetes.longhorn_replacement import Replacement
+from talos_stack.clients.kubernetes.nodes import Nodes
+from talos_stack.clients.talos.errors import CallFailed, NoSuchFile
+from talos_stack.clients.talos.tables import file_names
+from talos_stack.clients.talos.talosctl import Talosctl
+from talos_stack.clients.talos.volumes import fault_in
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
+from talos_stack.common.waiting import in_parallel
+from talos_stack.lifecycle.state import NodeState
 from talos_stack.lifecycle.storage.base import Access
-from talos_stack.talos.errors import CallFailed, NoSuchFile
-from talos_stack.talos.tables import file_names
-from talos_stack.talos.talosctl import Talosctl
-from talos_stack.talos.volumes import fault_in
-from talos_stack.waiting import in_parallel
 
 _USE = "longhorn"
 
@@ -128,7 +128,7 @@ def copy_of(replica: Document) -> Copy:
     )
 
 
-def _holder(talosctl: Talosctl, node: Node, known: Document | None) -> Holder:
+def _holder(talosctl: Talosctl, node: NodeState, known: Document | None) -> Holder:
     paths = {mount_path(_USE): ""} if _USE in node.volumes else {}
     raw = []
     for name, disk in dig(known, "spec.disks", {}).items():
@@ -148,7 +148,7 @@ def _holder(talosctl: Talosctl, node: Node, known: Document | None) -> Holder:
         return Holder(fault=f"does not answer ({failure})")
 
 
-def _disk(talosctl: Talosctl, node: Node, path: str, known_as: str) -> Disk:
+def _disk(talosctl: Talosctl, node: NodeState, path: str, known_as: str) -> Disk:
     def output(*arguments: str) -> str:
         try:
             return talosctl.run(node.address, *arguments).stdout

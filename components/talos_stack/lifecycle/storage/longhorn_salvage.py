@@ -5,14 +5,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes import longhorn_manifests as manifests
-from talos_stack.kubernetes.longhorn_backups import Backup
-from talos_stack.kubernetes.longhorn_replacement import Replacement
+from talos_stack.clients.kubernetes import longhorn_manifests as manifests
+from talos_stack.clients.kubernetes.longhorn_backups import Backup
+from talos_stack.clients.kubernetes.longhorn_replacement import Replacement
+from talos_stack.common.documents import Document, dig
 from talos_stack.lifecycle.storage import longhorn_steps as steps
 from talos_stack.lifecycle.storage.base import Loss, Salvage
 from talos_stack.lifecycle.storage.longhorn_remains import Copy, Remains
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 
 # On a volume that a restore has made, so that a run which was stopped can still report it.
 _OUTCOME = "talos-stack/restored"
@@ -83,7 +83,7 @@ class _Planner:
             self.dropped += gone if there else gone[1:]
             self.notes.append(
                 f"{title} was left as it is. It has no copy that is known to be whole, but "
-                f"{some(places)} may hold newer data than any backup. {_BY_HAND}"
+                f"{join_names(places)} may hold newer data than any backup. {_BY_HAND}"
             )
         elif self.remains.bucket_fault:
             self.waits.append(
@@ -211,8 +211,8 @@ class _Planner:
             volume = self.remains.volumes.get(name)
             if volume is None or (self._outcome_of(volume) and name not in self.lost):
                 self.notes.append(
-                    f"{some(places)} may hold the data of {name}, a volume that the snapshot does "
-                    f"not have. {_BY_HAND}"
+                    f"{join_names(places)} may hold the data of {name}, a volume that the snapshot "
+                    f"does not have. {_BY_HAND}"
                 )
 
     def _fitting(self, copies: int) -> int:

@@ -3,17 +3,17 @@
 from abc import abstractmethod
 from dataclasses import dataclass, field
 
-from talos_stack.kubernetes import longhorn, longhorn_backups, longhorn_replacement
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.longhorn_replacement import Replacement
+from talos_stack.clients.kubernetes import longhorn, longhorn_backups, longhorn_replacement
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.longhorn_replacement import Replacement
 from talos_stack.lifecycle import operations as op
-from talos_stack.lifecycle.state import Node
-from talos_stack.settings.problems import some
+from talos_stack.lifecycle.state import NodeState
+from talos_stack.settings.problems import join_names
 
 
 @dataclass(frozen=True, kw_only=True)
 class Step(op.StorageOperation):
-    nodes: tuple[Node, ...] = ()
+    nodes: tuple[NodeState, ...] = ()
     store: str = "longhorn"
 
     @property
@@ -38,7 +38,8 @@ class DropCopies(Step):
     replicas: tuple[str, ...]
 
     def action(self) -> str:
-        return f"have Longhorn forget the copies that no disk holds: {some(list(self.replicas), 3)}"
+        copies = join_names(list(self.replicas), 3)
+        return f"have Longhorn forget the copies that no disk holds: {copies}"
 
     def carry_out(self, api: KubernetesApi) -> None:
         for name in self.replicas:
@@ -51,7 +52,7 @@ class LowerCopies(Step):
     copies: int
 
     def action(self) -> str:
-        return f"have Longhorn keep {self.copies} copies of {some(list(self.volumes), 3)}"
+        return f"have Longhorn keep {self.copies} copies of {join_names(list(self.volumes), 3)}"
 
     def carry_out(self, api: KubernetesApi) -> None:
         for name in self.volumes:

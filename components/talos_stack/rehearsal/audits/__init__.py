@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from typing import NamedTuple
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.audits import addresses, charts, logins, names, nodes, secrecy, workloads
 from talos_stack.rehearsal.audits.state import learn_from_state
 from talos_stack.rehearsal.lab import Lab

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.audits.announcers import Pool, announcer_of
 from talos_stack.rehearsal.lab import Lab
 
@@ -35,7 +35,9 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
         if purpose == "api":
             yield from (f"the pool {pool.name} holds the API's address" for pool in holding)
         elif purpose in opaque and address not in taken:
-            lab.coverage.note(f"address {purpose}", "unchecked", "its chart was not to be had")
+            lab.coverage.note(
+                f"address {purpose}", "unchecked", "its chart was could not be downloaded"
+            )
         elif (owner := taken.get(address)) is None:
             yield f"no service asks for the {purpose} address {address}, or may have it"
         else:

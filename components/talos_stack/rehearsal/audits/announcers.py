@@ -8,8 +8,8 @@ from ipaddress import IPv4Address
 from itertools import product
 from typing import ClassVar
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.lab import Lab
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.settings.addresses import NO_LOAD_BALANCERS

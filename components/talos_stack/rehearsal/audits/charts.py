@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 from ipaddress import ip_network
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.kubernetes.releases import Release
 from talos_stack.rehearsal.lab import Lab
 from talos_stack.rehearsal.talos import flows

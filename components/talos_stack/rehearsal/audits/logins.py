@@ -7,8 +7,8 @@ from urllib.parse import urlsplit
 
 import jsonschema
 
-from talos_stack.documents import Document, Tagged
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, Tagged
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.kubernetes.authentik import blueprint_entries
 from talos_stack.rehearsal.kubernetes.references import Reference
 from talos_stack.rehearsal.lab import Lab

@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.audits.tunnels import tunnel_of
 from talos_stack.rehearsal.dns.cloudflare import PROXIED
 from talos_stack.rehearsal.lab import Lab

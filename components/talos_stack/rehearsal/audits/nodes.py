@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.lab import Lab
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.configuration import Image

@@ -4,8 +4,8 @@ import json
 import re
 from collections.abc import Iterator
 
-from talos_stack.documents import Document, dig, mappings_in
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.documents import Document, dig, mappings_in
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.lab import Lab
 from talos_stack.rehearsal.plugins.model import revealed
 

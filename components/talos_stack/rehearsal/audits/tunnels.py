@@ -6,14 +6,14 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from urllib.parse import urlsplit
 
-from talos_stack.documents import Document, dig, load_all
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.rehearsal.kubernetes.cluster import Cluster
+from talos_stack.common.documents import Document, dig, load_all
+from talos_stack.common.manifests import Ref
+from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
 
 
 @dataclass(frozen=True)
 class Tunnel:
-    cluster: Cluster
+    cluster: LabCluster
     name: str
     """What a record must point at."""
     rules: list[Document]
@@ -41,7 +41,7 @@ class Tunnel:
             yield f"the tunnel does not reach the listener for {host} at {rule['service']}"
 
 
-def tunnel_of(cluster: Cluster) -> Tunnel | None:
+def tunnel_of(cluster: LabCluster) -> Tunnel | None:
     """The stack's own. One that a user's chart or manifest runs is not looked at."""
     ref = Ref("apps/v1", "Deployment", "cloudflared", "cloudflare-tunnel")
     if not (deployment := cluster.api.get(ref)):

@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import Refused
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.kubernetes.ownership import MANAGER
+from talos_stack.clients.kubernetes.api import Refused
+from talos_stack.clients.kubernetes.ownership import MANAGER
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.catalogue import IS_DEFAULT
-from talos_stack.rehearsal.kubernetes.cluster import WORKLOADS
+from talos_stack.rehearsal.kubernetes.lab_cluster import WORKLOADS
 from talos_stack.rehearsal.kubernetes.references import references
 from talos_stack.rehearsal.lab import Lab
 
@@ -26,7 +26,7 @@ def dangling(lab: Lab, _: Document) -> Iterator[str]:
             problem, target = reference.problem(cluster.api), reference.target
             is_unknown = target.kind == "Service" and cluster.releases.is_opaque(target.namespace)
             if problem and is_unknown:
-                lab.coverage.note(str(target), "unchecked", "its chart was not to be had")
+                lab.coverage.note(str(target), "unchecked", "its chart was could not be downloaded")
             elif problem:
                 yield f"{owner} {problem}"
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from ipaddress import ip_address
 from uuid import uuid4
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.dns.zones import RecordSet, Zone
 from talos_stack.rehearsal.network.web import Answer, Request
 from talos_stack.rehearsal.steps import Steps

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.dns.zones import Key, RecordSet, Zone, Zones
 from talos_stack.rehearsal.network.web import Answer, Request
 from talos_stack.rehearsal.steps import Steps

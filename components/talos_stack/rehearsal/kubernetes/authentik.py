@@ -11,11 +11,11 @@ from cryptography.hazmat.primitives import hashes
 from cryptography.hazmat.primitives.asymmetric import padding, rsa
 from yaml.constructor import SafeConstructor
 
-from talos_stack.documents import Document, Tagged, dig
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.rehearsal.kubernetes.cluster import Cluster
+from talos_stack.common.documents import Document, Tagged, dig
+from talos_stack.common.manifests import Ref
+from talos_stack.common.yaml_parsing import compose_all
+from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
 from talos_stack.rehearsal.network.web import Answer, Request, Web
-from talos_stack.yaml_parsing import compose_all
 
 
 class _Constructor(SafeConstructor):
@@ -26,7 +26,7 @@ for _tag in ("!Find", "!KeyOf"):
     _Constructor.add_constructor(_tag, lambda _, node: Tagged(node.tag, node.value))
 
 
-def blueprint_entries(cluster: Cluster) -> Iterator[Document]:
+def blueprint_entries(cluster: LabCluster) -> Iterator[Document]:
     if release := cluster.releases.of_chart("authentik"):
         for name in dig(release.values, "blueprints.secrets", ()):
             secret = cluster.api.get(Ref("v1", "Secret", name, release.namespace))
@@ -42,7 +42,7 @@ def read(blueprint: str) -> list[Document]:
 
 @dataclass
 class Issuer:
-    cluster: Cluster
+    cluster: LabCluster
     web: Web
 
     def route(self, host: str, port: int) -> None:

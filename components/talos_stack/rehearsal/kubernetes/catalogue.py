@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, manifest
 
 
 @dataclass(frozen=True)

@@ -7,13 +7,13 @@ from functools import cache
 from pathlib import Path
 
 from talos_stack.addons.install import Release
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import Document, dump, load_all
-from talos_stack.pins import Chart
-from talos_stack.registry import ADDONS
+from talos_stack.common.documents import Document, dump, load_all
 from talos_stack.rehearsal.archives import tar_gz
 from talos_stack.rehearsal.kubernetes.upstream import Upstream
 from talos_stack.rehearsal.network.web import Answer, Raw, Request, Service, Web
+from talos_stack.render.platform import PlatformRendering
+from talos_stack.settings.pins import Chart
+from talos_stack.settings.registry import ADDONS
 from talos_stack.settings.stack import StackSettings
 
 _MANIFEST = "application/vnd.oci.image.manifest.v1+json"

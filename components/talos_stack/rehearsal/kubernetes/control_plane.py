@@ -8,14 +8,14 @@ from collections.abc import Sequence
 from datetime import UTC, datetime
 from urllib.parse import urlsplit
 
-from talos_stack.documents import Document, dump
-from talos_stack.kubernetes.api import KubernetesApi, Refused
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.clients.kubernetes.api import KubernetesApi, Refused
+from talos_stack.common.documents import Document, dump
+from talos_stack.common.manifests import Ref
+from talos_stack.common.waiting import NotYet, wait_for
 from talos_stack.rehearsal.certificates import KeyPair, Trust
 from talos_stack.rehearsal.network.background import LOOPBACK
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.workspace import Workspace, free_port
-from talos_stack.waiting import NotYet, wait_for
 
 # These need a controller manager, or would call pods.
 _ADMISSION_OFF = (

@@ -4,13 +4,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 from talos_stack.addons.install import Bundle
-from talos_stack.addons.rendering import PlatformRendering
-from talos_stack.documents import dump
-from talos_stack.pins import Manifest
+from talos_stack.common.documents import dump
 from talos_stack.rehearsal.coverage import Coverage
 from talos_stack.rehearsal.kubernetes.catalogue import MANIFESTS
 from talos_stack.rehearsal.kubernetes.upstream import Upstream
 from talos_stack.rehearsal.network.web import Answer, Request, Web
+from talos_stack.render.platform import PlatformRendering
+from talos_stack.settings.pins import Manifest
 from talos_stack.settings.stack import StackSettings
 
 _GITHUB = ("https://github.com", "https://raw.githubusercontent.com")
@@ -42,7 +42,7 @@ class Downloads:
         if crds := self.upstream.crds(known.crds_in):
             self.coverage.note(part, "checked", "its real CRDs, and nothing else of it")
         else:
-            self.coverage.note(part, "unchecked", "not to be had; CRDs with no schema")
+            self.coverage.note(part, "unchecked", "could not be downloaded; CRDs with no schema")
         return 200, dump(*(crds or known.schemaless_crds()), *known.makes({}, "kube-system"))
 
     def _mirrors(self) -> Iterator[tuple[str, Manifest]]:

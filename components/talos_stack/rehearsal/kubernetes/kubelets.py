@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable
 from contextlib import suppress
 from datetime import UTC, datetime
 
-from talos_stack.documents import Document, dig, present
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dig, without_empty
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
 from talos_stack.rehearsal.kubernetes.mirror_pods import MirrorPods
 from talos_stack.rehearsal.talos.fleet import Fleet
@@ -95,7 +95,7 @@ class Kubelets:
         if machine.is_control_plane:
             labels[CONTROL_PLANE] = ""
         schematic = machine.image.schematic if machine.annotates_schematic else None
-        annotations = present(**{"extensions.talos.dev/schematic": schematic})
+        annotations = without_empty(**{"extensions.talos.dev/schematic": schematic})
         annotations |= config.get("machine.nodeAnnotations", {})
         status = {
             **(_ready("True", "") if self._has_cni() else _ready("False", _NO_CNI)),

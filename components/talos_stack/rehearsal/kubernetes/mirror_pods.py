@@ -2,8 +2,8 @@
 
 from collections.abc import Iterable
 
-from talos_stack.kubernetes.api import NotFound
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.clients.kubernetes.api import NotFound
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
 from talos_stack.rehearsal.talos.machine import Machine
 from talos_stack.rehearsal.talos.static_pods import StaticPod

@@ -4,20 +4,20 @@ import gzip
 import json
 from base64 import b64decode
 
-from talos_stack.documents import Document
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.helm_records import objects_in
-from talos_stack.kubernetes.manifests import Ref
-from talos_stack.pins import Chart
+from talos_stack.clients.kubernetes.helm_records import objects_in
+from talos_stack.common.documents import Document
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.kubernetes.chart_server import ChartServer
-from talos_stack.rehearsal.kubernetes.cluster import Cluster
+from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
 from talos_stack.rehearsal.kubernetes.releases import Release
+from talos_stack.settings.pins import Chart
 
 _NAMES_ONLY = "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1"
 
 
 class Observer:
-    def __init__(self, cluster: Cluster, charts: ChartServer) -> None:
+    def __init__(self, cluster: LabCluster, charts: ChartServer) -> None:
         self._cluster, self._charts = cluster, charts
         self._seen: set[str] = set()
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable, Iterator
 from datetime import UTC, datetime, timedelta
 
-from talos_stack.documents import Document, dig, load_all
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dig, load_all
+from talos_stack.common.manifests import Ref, manifest
 
 _REFLECT_TO = "reflector.v1.k8s.emberstack.com/reflection-auto-namespaces"
 _GATEWAY_SERVICES = {"cilium": "cilium-gateway-{}", "istio": "{}-istio"}

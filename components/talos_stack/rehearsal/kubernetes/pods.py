@@ -5,11 +5,11 @@ The real controller manager makes the pods. No container runs.
 
 from contextlib import suppress
 
-from talos_stack.documents import Document, dig, mappings_in
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.rehearsal.kubernetes.cluster import Cluster
+from talos_stack.common.documents import Document, dig, mappings_in
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import timestamp
+from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
 
 # Each kind that an operator would answer, with the condition that it would set.
 _OPERATED = {
@@ -24,7 +24,7 @@ _ANY_ADDRESS = "192.0.2.200"
 
 
 class Pods:
-    def __init__(self, cluster: Cluster) -> None:
+    def __init__(self, cluster: LabCluster) -> None:
         self._cluster = cluster
         self._answered: set[tuple[str, int]] = set()
 

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from talos_stack.documents import Document, dig, mappings_in
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import Document, dig, mappings_in
+from talos_stack.common.manifests import Ref
 
 _GATEWAY_API = "gateway.networking.k8s.io/v1"
 # Where the controllers of these cluster-wide kinds look for Secrets.

@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 
-from talos_stack.documents import Document, dig, dump
-from talos_stack.kubernetes.helm_records import deployed, objects_in, revisions
-from talos_stack.kubernetes.manifests import CRD, Ref, manifest, served_kinds
+from talos_stack.clients.kubernetes.helm_records import deployed, objects_in, revisions
+from talos_stack.common.documents import Document, dig, dump
+from talos_stack.common.manifests import CRD, Ref, manifest, served_kinds
+from talos_stack.common.waiting import wait_for
 from talos_stack.rehearsal.coverage import Coverage
 from talos_stack.rehearsal.kubernetes.catalogue import CHARTS, MONITORS, Known
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
@@ -15,7 +16,6 @@ from talos_stack.rehearsal.kubernetes.upstream import Upstream
 from talos_stack.rehearsal.kubernetes.values import unknown_keys
 from talos_stack.rehearsal.steps import Refusal, Steps
 from talos_stack.rehearsal.workspace import Workspace
-from talos_stack.waiting import wait_for
 
 # Long enough for a caller that does not wait to find the CRDs missing.
 _SHORTEST_REGISTRATION = 0.5
@@ -164,7 +164,7 @@ class Releases:
         part = f"chart {release.chart_name}"
         if chart is None:
             schemaless = "; CRDs with no schema" if release.known.kinds else ""
-            self.coverage.note(part, "unchecked", f"not to be had{schemaless}")
+            self.coverage.note(part, "unchecked", f"could not be downloaded{schemaless}")
             return
         files = self.upstream.version_in(chart) or release.version
         other = f" (files of {files})" if files != release.version else ""

@@ -4,7 +4,7 @@ import re
 from argparse import ArgumentParser
 from collections.abc import Sequence
 
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
 from talos_stack.rehearsal.kubernetes.kubelets import CONTROL_PLANE
 from talos_stack.rehearsal.steps import Refusal

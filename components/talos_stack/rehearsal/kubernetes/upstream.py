@@ -11,7 +11,7 @@ from pathlib import Path
 
 import httpx2
 
-from talos_stack.documents import Document, load_all
+from talos_stack.common.documents import Document, load_all
 from talos_stack.rehearsal import tools
 
 

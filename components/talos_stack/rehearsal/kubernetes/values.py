@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from talos_stack.documents import Document, load_all, merge
+from talos_stack.common.documents import Document, load_all, merge
 from talos_stack.settings.problems import nearest
 
 # Mappings whose keys are the user's or Kubernetes's, even where the chart has defaults in them.

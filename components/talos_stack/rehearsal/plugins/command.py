@@ -5,7 +5,7 @@ from uuid import uuid4
 
 from cryptography.hazmat.primitives import serialization
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.network.shell import Dial, Shell
 from talos_stack.rehearsal.plugins.model import Plugin, Resource
 from talos_stack.rehearsal.steps import Refusal

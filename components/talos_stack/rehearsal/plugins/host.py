@@ -15,7 +15,7 @@ from shlex import quote
 import grpc
 from pulumi.runtime.proto import provider_pb2_grpc
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.network.background import LOOPBACK, Server
 from talos_stack.rehearsal.plugins.model import Plugin
 from talos_stack.rehearsal.plugins.protocol import Servicer

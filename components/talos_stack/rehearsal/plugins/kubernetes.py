@@ -5,12 +5,12 @@ from typing import Any
 
 from pulumi.runtime import rpc
 
-from talos_stack.documents import Document, dig, load_all
-from talos_stack.errors import StackError
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.helm_records import revisions
-from talos_stack.kubernetes.manifests import Ref, manifest
-from talos_stack.rehearsal.kubernetes.cluster import Cluster
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.clients.kubernetes.helm_records import revisions
+from talos_stack.common.documents import Document, dig, load_all
+from talos_stack.common.errors import StackError
+from talos_stack.common.manifests import Ref, manifest
+from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
 from talos_stack.rehearsal.kubernetes.releases import Release
 from talos_stack.rehearsal.plugins.model import Plugin, Resource
 from talos_stack.rehearsal.steps import Refusal
@@ -35,7 +35,7 @@ _MANAGER = "pulumi-kubernetes"
 
 
 class KubernetesPlugin(Plugin):
-    def __init__(self, cluster: Cluster, proxy: str) -> None:
+    def __init__(self, cluster: LabCluster, proxy: str) -> None:
         super().__init__()
         self._cluster, self._proxy = cluster, proxy
         self._settings: Document = {}
@@ -91,7 +91,7 @@ class KubernetesPlugin(Plugin):
             reread=self._reread,
         )
 
-    def _reached(self) -> Cluster:
+    def _reached(self) -> LabCluster:
         if self._unreachable:
             raise Refusal(f"configured Kubernetes cluster is unreachable: {self._unreachable}")
         if not self._cluster.fleet.etcd.has_quorum:

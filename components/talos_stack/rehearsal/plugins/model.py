@@ -7,7 +7,7 @@ from typing import Any
 
 from pulumi.runtime import rpc
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.steps import Refusal
 
 Shape = Any

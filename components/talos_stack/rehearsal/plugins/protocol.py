@@ -9,8 +9,8 @@ from google.protobuf import empty_pb2, json_format
 from pulumi.runtime import rpc
 from pulumi.runtime.proto import plugin_pb2, provider_pb2, provider_pb2_grpc
 
-from talos_stack.documents import Document, dig
-from talos_stack.errors import StackError
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.plugins.model import Plugin, Resource, misfits, revealed, token_of
 from talos_stack.rehearsal.steps import Refusal
 

@@ -4,7 +4,7 @@ import secrets
 import string
 from base64 import b64encode
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.plugins.model import Plugin, Resource, secret
 
 

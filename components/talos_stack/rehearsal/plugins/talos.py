@@ -5,7 +5,14 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-from talos_stack.documents import Document, dump, load_all
+from talos_stack.clients.talos.errors import (
+    ForeignAuthority,
+    MaintenanceMode,
+    Unavailable,
+    failure_of,
+)
+from talos_stack.common.documents import Document, dump, load_all
+from talos_stack.common.waiting import NotYet, wait_for
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import Function, Plugin, Resource, secret
@@ -16,8 +23,6 @@ from talos_stack.rehearsal.talos.configuration import Configuration, patch_files
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos.kinds import SetAside, refuse_newer
 from talos_stack.rehearsal.workspace import Workspace
-from talos_stack.talos.errors import ForeignAuthority, MaintenanceMode, Unavailable, failure_of
-from talos_stack.waiting import NotYet, wait_for
 
 _NODE = {"node": str, "endpoint?": str, "clientConfiguration": CLIENT}
 _STOCK_INSTALLER = "ghcr.io/siderolabs/installer:v1.13.0"

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import Any
 
-from talos_stack.documents import Document, present
+from talos_stack.common.documents import Document, without_empty
 from talos_stack.rehearsal.certificates import KeyPair
 from talos_stack.rehearsal.plugins.model import secret
 
@@ -36,7 +36,7 @@ def from_file(
 def to_file(outputs: Document) -> Document:
     return {
         _in_file(key): to_file(value) if isinstance(value, dict) else value
-        for key, value in present(**outputs).items()
+        for key, value in without_empty(**outputs).items()
     }
 
 

@@ -6,9 +6,8 @@ from dataclasses import dataclass
 from typing import ClassVar
 from urllib.parse import SplitResult
 
-from talos_stack.documents import Document
-from talos_stack.errors import StackError
-from talos_stack.registry import Registry
+from talos_stack.common.documents import Document
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.kubernetes.releases import Releases
 from talos_stack.rehearsal.network.shell import Shell
 from talos_stack.rehearsal.network.web import Service
@@ -17,6 +16,7 @@ from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos.flows import Peer
 from talos_stack.rehearsal.talos.machine import Machine
+from talos_stack.settings.registry import Registry
 from talos_stack.settings.site import SiteSettings
 from talos_stack.settings.stack import StackSettings
 

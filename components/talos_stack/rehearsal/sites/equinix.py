@@ -7,7 +7,7 @@ from itertools import count
 from typing import cast
 from uuid import uuid4
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.network.web import Service
 from talos_stack.rehearsal.plugins.model import Function, Plugin, Resource, WithToken, secret
 from talos_stack.rehearsal.sites import equinix_api

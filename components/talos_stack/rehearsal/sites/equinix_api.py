@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pydantic.alias_generators import to_camel, to_snake
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.network.web import Answer, Raw, Request
 from talos_stack.rehearsal.plugins.model import Resource, WithToken
 from talos_stack.rehearsal.steps import Refusal

@@ -5,7 +5,7 @@ from dataclasses import replace
 from ipaddress import IPv4Address, IPv4Interface, ip_interface
 from typing import cast
 
-from talos_stack.documents import Document, dig, mappings_in, present, texts_in
+from talos_stack.common.documents import Document, dig, mappings_in, texts_in, without_empty
 from talos_stack.rehearsal.talos.devices import Card
 from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Uplink
@@ -60,7 +60,9 @@ def _cards_of(interface: Attachment, rack: Rack) -> list[Card]:
     for card in interface.cards:
         if card.name:
             cards.append(rack.named_card(card.name))
-        elif selector := present(permanentAddr=card.mac, driver=card.driver, busPath=card.bus_path):
+        elif selector := without_empty(
+            permanentAddr=card.mac, driver=card.driver, busPath=card.bus_path
+        ):
             cards.append(rack.selected_card(selector, besides=cards))
     return cards
 

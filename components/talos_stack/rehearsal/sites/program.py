@@ -6,7 +6,7 @@ from ipaddress import IPv4Address, IPv4Interface, IPv4Network
 from typing import cast
 from uuid import uuid4
 
-from talos_stack.documents import Document, present
+from talos_stack.common.documents import Document, without_empty
 from talos_stack.rehearsal.plugins.host import LAB, LAB_VERSION
 from talos_stack.rehearsal.plugins.model import Plugin, Resource
 from talos_stack.rehearsal.sites.own_hardware import rack_drives
@@ -81,7 +81,9 @@ class ProgramMachines(OwnNetwork):
         if card.name:
             rack.named_card(card.name)
         else:
-            traits = present(permanentAddr=card.mac, driver=card.driver, busPath=card.bus_path)
+            traits = without_empty(
+                permanentAddr=card.mac, driver=card.driver, busPath=card.bus_path
+            )
             rack.selected_card(traits | {"physical": True})
         rack.cards_for(stack.patches_of(node))
         rack_drives(rack, node, stack.patches_of(node))

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from talos_stack.documents import Document, dig, load_all
+from talos_stack.common.documents import Document, dig, load_all
 from talos_stack.rehearsal.certificates import KeyPair, Trust
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.kinds import Series, SetAside

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from talos_stack.documents import Document, dig, load_all
+from talos_stack.common.documents import Document, dig, load_all
 from talos_stack.rehearsal.network.web import Answer, Request
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.fleet import Fleet

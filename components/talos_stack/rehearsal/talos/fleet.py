@@ -7,7 +7,7 @@ from functools import partial
 from ipaddress import IPv4Address
 from uuid import uuid4
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.certificates import Trust
 from talos_stack.rehearsal.steps import Refusal, Steps
 from talos_stack.rehearsal.talos import flows, releases, static_pods

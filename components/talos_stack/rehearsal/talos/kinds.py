@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from talos_stack.documents import Document, dump, load_all
+from talos_stack.common.documents import Document, dump, load_all
 from talos_stack.rehearsal.steps import Refusal
 
 Series = tuple[int, int]

@@ -13,7 +13,7 @@ from ipaddress import (
     ip_network,
 )
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.devices import Card
 from talos_stack.rehearsal.talos.selectors import LinkSelector

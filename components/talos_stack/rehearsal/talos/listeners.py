@@ -7,7 +7,7 @@ import json
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
-from talos_stack.documents import Document, dig, mappings_in
+from talos_stack.common.documents import Document, dig, mappings_in
 
 
 class Listening(NamedTuple):

@@ -3,7 +3,7 @@
 import shlex
 from collections.abc import Iterator
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.talos.configuration import Configuration
 
 ETCD_FOLDER = "/var/lib/etcd"

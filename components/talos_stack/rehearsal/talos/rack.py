@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from talos_stack.documents import Document, dig, present
+from talos_stack.common.documents import Document, dig, without_empty
 from talos_stack.rehearsal.talos.devices import (
     DEVICE_SELECTOR,
     DISK_PATTERNS,
@@ -33,7 +33,7 @@ class Rack:
     def selected_card(self, selector: Document, besides: Sequence[Card] = ()) -> Card:
         """The card of a `deviceSelector`."""
         found = (one for one in self.cards if one.matches(selector) and one not in besides)
-        wishes = present(**{name: selector.get(key) for key, name in DEVICE_SELECTOR.items()})
+        wishes = without_empty(**{name: selector.get(key) for key, name in DEVICE_SELECTOR.items()})
         return next(found, None) or self._add(wishes)
 
     def cards_for(self, patches: Sequence[Document], made_elsewhere: Iterable[str] = ()) -> None:

@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from talos_stack.documents import Document, dig, dump, present
+from talos_stack.common.documents import Document, dig, dump, without_empty
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.devices import Drive
 from talos_stack.rehearsal.talos.machine import Machine
@@ -162,7 +162,9 @@ def _links(machine: Machine) -> Specs:
             "linkState": is_up,
         }
         optional = {"busPath": "bus_path", "pciID": "pciid", "driver": "driver"}
-        spec |= present(alias=link.alias or None, **{k: card.get(v) for k, v in optional.items()})
+        spec |= without_empty(
+            alias=link.alias or None, **{k: card.get(v) for k, v in optional.items()}
+        )
         yield link.name, spec
 
 

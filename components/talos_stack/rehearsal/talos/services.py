@@ -3,7 +3,7 @@
 import time
 from hashlib import sha256
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.machine import Machine
 

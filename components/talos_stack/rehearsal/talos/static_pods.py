@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.workspace import Workspace

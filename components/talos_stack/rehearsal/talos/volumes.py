@@ -6,7 +6,7 @@ from dataclasses import asdict, dataclass, field
 from itertools import count
 from uuid import uuid4
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.talos.devices import Drive

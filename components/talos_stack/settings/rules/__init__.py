@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from pkgutil import resolve_name
 
-from talos_stack.registry import ADDONS
 from talos_stack.settings.base import while_valid
 from talos_stack.settings.problems import Problem
+from talos_stack.settings.registry import ADDONS
 from talos_stack.settings.rules.base import Rule
 from talos_stack.settings.rules.images import IMAGE_RULES
 from talos_stack.settings.rules.network import NETWORK_RULES

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator
 
-from talos_stack.documents import dig
+from talos_stack.common.documents import dig
 from talos_stack.settings.factory_catalogue import (
     extension_problems,
     overlay_image,

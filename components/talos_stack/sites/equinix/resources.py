@@ -10,17 +10,17 @@ from typing import Any
 import pulumi
 import tenacity
 
-from talos_stack import waiting
-from talos_stack.documents import Document, dump
-from talos_stack.errors import StackError
-from talos_stack.functions import explained
+from talos_stack.common import waiting
+from talos_stack.common.documents import Document, dump
+from talos_stack.common.errors import StackError
+from talos_stack.render import firewall
+from talos_stack.runtime.functions import explained
+from talos_stack.runtime.machine import BgpNeighbor, Machine
 from talos_stack.settings.pools import Node
 from talos_stack.settings.routing import Peering
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site
 from talos_stack.sites.equinix.settings import TOKEN, EquinixSettings, pool_of
-from talos_stack.talos import firewall
-from talos_stack.talos.node import BgpNeighbor, Machine
 
 with warnings.catch_warnings(action="ignore"):  # It imports the deprecated pkg_resources.
     import pulumi_equinix_metal as metal

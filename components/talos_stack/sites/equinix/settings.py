@@ -6,7 +6,7 @@ from typing import Annotated, ClassVar, Literal, cast
 
 from pydantic import AfterValidator, Field
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.references import Pending, Reference, address_of, fact
 from talos_stack.settings.addresses import API, AddressPlan
 from talos_stack.settings.base import Secret

@@ -12,10 +12,10 @@ import requests
 from hcloud.load_balancers import LoadBalancer
 from hcloud.servers import BoundServer
 
-from talos_stack.errors import StackError
-from talos_stack.masking import masked
+from talos_stack.common.errors import StackError
+from talos_stack.common.masking import masked
+from talos_stack.common.waiting import NotYet, progress, wait_for
 from talos_stack.settings.problems import suggest
-from talos_stack.waiting import NotYet, progress, wait_for
 
 _NEW_TOKEN = (
     "Fix: make a Read & Write token under Security > API tokens in the project's console, and run "

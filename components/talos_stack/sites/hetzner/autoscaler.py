@@ -3,12 +3,12 @@
 import json
 
 from talos_stack.addons.install import Install, Secrets
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import CHECKSUM
-from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Chart
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import CHECKSUM
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.references import Computed, fact
 from talos_stack.settings.addresses import CONTROL_PLANE
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.versions import KUBERNETES, WorksWith
 from talos_stack.sites.hetzner.controllers import CREDENTIALS, SECRET, Controller

@@ -9,10 +9,10 @@ from talos_stack.addons.base import ChartAddon
 from talos_stack.addons.chart_values import Expected, entries_of, is_true
 from talos_stack.addons.install import Install, Secrets
 from talos_stack.addons.storage import rival_default
-from talos_stack.kubernetes.namespaces import SYSTEM
-from talos_stack.pins import Chart
+from talos_stack.common.namespaces import SYSTEM
 from talos_stack.references import fact, secret_of
 from talos_stack.settings.needs import Needs, Port
+from talos_stack.settings.pins import Chart
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 

@@ -4,9 +4,9 @@ from collections.abc import Iterator
 
 import pulumi_hcloud as hcloud
 
+from talos_stack.render.firewall import TALOS_PORT
 from talos_stack.settings.addresses import API_PORT
 from talos_stack.settings.stack import StackSettings
-from talos_stack.talos.firewall import TALOS_PORT
 
 _ANYONE = ["0.0.0.0/0", "::/0"]
 

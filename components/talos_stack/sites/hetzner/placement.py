@@ -5,7 +5,7 @@ from collections import Counter
 import pulumi
 import pulumi_hcloud as hcloud
 
-from talos_stack.component import part
+from talos_stack.runtime.component import part
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.hetzner.providers import LABEL, RetiredGroups
 

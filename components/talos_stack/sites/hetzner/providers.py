@@ -1,12 +1,12 @@
-"""The dynamic resources of the Hetzner site. State names these classes, so they stay here."""
+"""The dynamic resources of the Hetzner site."""
 
 from collections.abc import Collection, Iterator
 from functools import partial
 from typing import TYPE_CHECKING
 
-from talos_stack.dynamic import Props, Provider, Resource
-from talos_stack.errors import StackError
-from talos_stack.waiting import wait_for
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import wait_for
+from talos_stack.runtime.dynamic import Props, Provider, Resource
 
 if TYPE_CHECKING:
     from talos_stack.sites.hetzner.api import HetznerApi

@@ -6,7 +6,7 @@ from functools import partial
 from hcloud.servers import BoundServer
 
 from talos_stack.lifecycle.history import History
-from talos_stack.settings.problems import some
+from talos_stack.settings.problems import join_names
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Remains, SiteRepair
 from talos_stack.sites.hetzner.api import HetznerApi, delete_server
@@ -16,7 +16,8 @@ from talos_stack.sites.hetzner.providers import LABEL
 def repair(stack: StackSettings, history: History, token: str, remains: Remains) -> SiteRepair:
     if remains.survivors and remains.missing.keys() & {"Network", "NetworkSubnet"}:
         refusal = (
-            f"The private network is gone, and with it the addresses of {some(remains.survivors)} "
+            "The private network is gone, and with it the addresses of "
+            f"{join_names(remains.survivors)} "
             "in it. Fix: delete those servers too, and run this again."
         )
         return SiteRepair([refusal])

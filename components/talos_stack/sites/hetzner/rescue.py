@@ -9,8 +9,8 @@ import pulumi_hcloud as hcloud
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from talos_stack.component import part
-from talos_stack.secrets import Generated
+from talos_stack.runtime.component import part
+from talos_stack.runtime.secrets import Generated
 
 _SCRIPT = """\
 set -euo pipefail

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterable
 import pulumi
 import pulumi_hcloud as hcloud
 
-from talos_stack.documents import dump
+from talos_stack.common.documents import dump
 from talos_stack.lifecycle.history import History
+from talos_stack.runtime.machine import Machine
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Remains, Site, SiteRepair
@@ -25,7 +26,6 @@ from talos_stack.sites.hetzner.pools import (
 from talos_stack.sites.hetzner.providers import LABEL, Autoscaled, Preflight, abandoned_pools
 from talos_stack.sites.hetzner.rescue import Rescue
 from talos_stack.sites.hetzner.settings import NETWORK_ZONES, SERVER_ID, HetznerSettings
-from talos_stack.talos.node import Machine
 
 # A change would replace, reboot or rescue the server. The roster refuses those that matter.
 _ONCE = [

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator, Field
 
 from talos_stack.addons.base import Addon
-from talos_stack.documents import Document, talos_document
+from talos_stack.common.documents import Document, talos_document
 from talos_stack.references import Pending, Reference, address_of
 from talos_stack.settings.addresses import INGRESS, AddressPlan, Claim, ServiceRef
 from talos_stack.settings.base import Secret

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from talos_stack.documents import present
+from talos_stack.common.documents import without_empty
 from talos_stack.settings.base import Settings
 from talos_stack.settings.networks import AddressWithPrefix, AnyAddress, AnyNetwork
 from talos_stack.settings.problems import Invalid
@@ -67,7 +67,7 @@ class Link(Settings):
 
     @property
     def selector(self) -> dict[str, str]:
-        return present(mac=self.mac, driver=self.driver, busPath=self.bus_path)
+        return without_empty(mac=self.mac, driver=self.driver, busPath=self.bus_path)
 
     @property
     def may_be_several(self) -> bool:

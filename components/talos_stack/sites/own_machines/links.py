@@ -4,7 +4,7 @@ import json
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from talos_stack.documents import Document, present, talos_document
+from talos_stack.common.documents import Document, talos_document, without_empty
 from talos_stack.settings.networks import AddressPair, NetworkPair
 from talos_stack.settings.pools import Node
 from talos_stack.sites.own_machines.interfaces import Attachment, Bond, Link
@@ -117,7 +117,7 @@ def _address(
 ) -> None:
     routes: list[Document] = [{"gateway": router} for router in routers]
     routes += [
-        present(
+        without_empty(
             # Talos wants a default route written with no destination.
             destination=str(route.to) if route.to.prefixlen else None,
             gateway=route.via and str(route.via),
@@ -125,12 +125,14 @@ def _address(
         )
         for route in interface.routes
     ]
-    link |= present(addresses=[{"address": one} for one in addresses], routes=routes)
+    link |= without_empty(addresses=[{"address": one} for one in addresses], routes=routes)
 
 
 def _older_bond(bond: Bond) -> Document:
     selectors = [
-        present(permanentAddr=card.mac, driver=card.driver, busPath=card.bus_path, physical=True)
+        without_empty(
+            permanentAddr=card.mac, driver=card.driver, busPath=card.bus_path, physical=True
+        )
         for card in bond.links
     ]
     return {"deviceSelectors": selectors, "mode": bond.mode, **MONITORING}
@@ -139,14 +141,14 @@ def _older_bond(bond: Bond) -> Document:
 def _in_older_form(link: Document) -> Document:
     """On Talos 1.12, only this form lets one selector give a bond several cards."""
     routes = [
-        present(
+        without_empty(
             network=one.get("destination") or ("::/0" if ":" in one["gateway"] else "0.0.0.0/0"),
             gateway=one.get("gateway"),
             metric=one.get("metric"),
         )
         for one in link.get("routes", ())
     ]
-    interface = present(
+    interface = without_empty(
         interface=link["name"],
         bond=link["bond"],
         mtu=link.get("mtu"),

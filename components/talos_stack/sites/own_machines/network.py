@@ -11,7 +11,7 @@ from urllib.parse import urlsplit
 
 from pydantic import Field
 
-from talos_stack.documents import Document, dig, talos_document
+from talos_stack.common.documents import Document, dig, talos_document
 from talos_stack.references import secret_of
 from talos_stack.settings.addresses import (
     API,

@@ -2,10 +2,10 @@
 
 import pulumi
 
+from talos_stack.floating_ip import FixedAddress
+from talos_stack.runtime.machine import Machine
 from talos_stack.settings.pools import Node
 from talos_stack.sites.base import Site
-from talos_stack.sites.floating_ip import FixedAddress
-from talos_stack.talos.node import Machine
 
 
 class OwnMachines(Site):

@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from ipaddress import IPv4Network
 from typing import ClassVar, Literal
 
-from talos_stack.documents import Document, present
+from talos_stack.common.documents import Document, without_empty
 from talos_stack.settings.addresses import (
     API_PORT,
 )
@@ -75,7 +75,7 @@ class OwnMachinesSettings(OwnNetworkSettings):
             for interface in (interface_of(node), *extras):
                 for card in interface.cards:
                     several = bool(interface.bond and card.may_be_several) or None
-                    yield present(name=card.name, several=several) | card.selector
+                    yield without_empty(name=card.name, several=several) | card.selector
 
     def ipv6_address(self, node: Node) -> str | None:
         address = entry_of(node).address.v6

@@ -2,10 +2,10 @@
 
 import pulumi
 
-from talos_stack.component import Component
+from talos_stack.runtime.component import Component
+from talos_stack.runtime.image_factory import ImageFactory
+from talos_stack.runtime.spec import ClusterSpec
 from talos_stack.settings.problems import suggest
-from talos_stack.spec import ClusterSpec
-from talos_stack.talos.image import ImageFactory
 
 
 class BootImages(Component):

@@ -8,13 +8,13 @@ from typing import Any, cast
 import pulumi
 
 from talos_stack.references import MACHINE_ID
+from talos_stack.runtime.machine import Machine
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.values import parse_address
 from talos_stack.sites.base import PROVIDERS
 from talos_stack.sites.own_machines.resources import OwnMachines
 from talos_stack.sites.program.settings import ProgramSettings
-from talos_stack.talos.node import Machine
 
 
 class ProgramMachines(OwnMachines):

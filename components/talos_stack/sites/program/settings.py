@@ -5,7 +5,7 @@ from typing import ClassVar, Literal, cast
 
 from pydantic import Field
 
-from talos_stack.documents import Document, present
+from talos_stack.common.documents import Document, without_empty
 from talos_stack.settings.addresses import API_PORT
 from talos_stack.settings.layout import Layout
 from talos_stack.settings.pools import HostedPool, Node, Pool
@@ -45,7 +45,7 @@ class ProgramSettings(OwnNetworkSettings):
 
     def cards(self, node: Node) -> Iterator[Document]:
         if self.vip_of(node):
-            yield present(name=_card_of(node).name) | _card_of(node).selector
+            yield without_empty(name=_card_of(node).name) | _card_of(node).selector
 
     def api_endpoint(self, stack: Layout) -> str:
         return self.endpoint or f"https://{self.api_address or ''}:{API_PORT}"

@@ -3,7 +3,7 @@
 import threading
 from contextlib import suppress
 
-from talos_stack.errors import StackError
+from talos_stack.common.errors import StackError
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
 from talos_stack.rehearsal.kubernetes.releases import Releases
 from talos_stack.rehearsal.kubernetes.storage.disks import Disks

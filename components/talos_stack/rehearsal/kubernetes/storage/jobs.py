@@ -2,8 +2,8 @@
 
 from collections.abc import Callable
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
 from talos_stack.rehearsal.kubernetes.storage.toolbox import Toolbox
 from talos_stack.rehearsal.steps import Steps

@@ -7,9 +7,9 @@ may attach, and serves any other.
 from dataclasses import dataclass
 from uuid import uuid4
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
 from talos_stack.rehearsal.kubernetes.releases import Release
 from talos_stack.rehearsal.kubernetes.storage import longhorn_claims, longhorn_webhooks

@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from itertools import count
 from urllib.parse import parse_qs
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
 from talos_stack.rehearsal.kubernetes.releases import Release
 

@@ -1,8 +1,8 @@
 """How Longhorn ties a volume to its PersistentVolume and its claim."""
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
 
 _PERSISTENT = Ref("v1", "PersistentVolume")

@@ -4,8 +4,8 @@ import json
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane
 from talos_stack.rehearsal.kubernetes.storage.disks import Disks
 from talos_stack.rehearsal.talos.machine import Machine

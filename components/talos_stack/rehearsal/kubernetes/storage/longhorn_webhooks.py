@@ -2,8 +2,8 @@
 
 from collections.abc import Iterator
 
-from talos_stack.documents import Document
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document
+from talos_stack.common.manifests import Ref, manifest
 
 _GROUP = "admissionregistration.k8s.io/v1"
 LAST_COPY = "lab/last-healthy-replica"

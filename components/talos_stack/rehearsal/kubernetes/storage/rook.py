@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 from itertools import count
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.manifests import Ref, manifest
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.control_plane import ControlPlane, timestamp
 from talos_stack.rehearsal.kubernetes.releases import Release
 from talos_stack.rehearsal.kubernetes.storage.ceph import Ceph, Daemon, Osd

@@ -5,7 +5,7 @@ import subprocess
 import threading
 from collections.abc import Callable, Iterator
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.steps import Refusal
 
 _TOOLBOX = "/usr/local/bin/toolbox.sh --skip-watch"

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from functools import cached_property
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.kubernetes.releases import Releases
 from talos_stack.rehearsal.network.web import Service
 from talos_stack.rehearsal.plugins.command import command_plugin

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from pydantic.alias_generators import to_camel
 
-from talos_stack.documents import Document, dig
+from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.network.web import Answer, Raw, Request
 from talos_stack.rehearsal.sites.hetzner import plugins, views
 from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud, CloudRefusal

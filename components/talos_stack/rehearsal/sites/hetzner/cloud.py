@@ -4,7 +4,7 @@ import threading
 from ipaddress import IPv4Address, IPv4Interface, ip_network
 from itertools import count
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Image
 from talos_stack.rehearsal.talos.devices import Card, Drive

@@ -4,9 +4,9 @@ import json
 import secrets
 from base64 import b64decode
 
-from talos_stack.documents import Document, dig
-from talos_stack.kubernetes.api import KubernetesApi
-from talos_stack.kubernetes.manifests import Ref
+from talos_stack.clients.kubernetes.api import KubernetesApi
+from talos_stack.common.documents import Document, dig
+from talos_stack.common.manifests import Ref
 from talos_stack.rehearsal.kubernetes.releases import Releases
 from talos_stack.rehearsal.sites.hetzner.cloud import Cloud
 from talos_stack.rehearsal.talos.configuration import Configuration

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from dataclasses import replace
 from uuid import uuid4
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.plugins.model import Plugin, Resource, WithToken
 from talos_stack.rehearsal.sites.hetzner.cloud import Cloud, CloudRefusal
 

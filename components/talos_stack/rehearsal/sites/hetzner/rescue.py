@@ -3,7 +3,7 @@
 import re
 from dataclasses import dataclass
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.sites.hetzner.cloud import Cloud
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.configuration import Image

@@ -2,7 +2,7 @@
 
 from pydantic.alias_generators import to_snake
 
-from talos_stack.documents import Document
+from talos_stack.common.documents import Document
 from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud
 
 SYSTEM, SYSTEM_ID = "debian-13", 13

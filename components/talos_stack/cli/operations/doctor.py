@@ -1,0 +1,110 @@
+"""What a real `pulumi up` would lack on this machine."""
+
+import json
+import os
+import re
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import NamedTuple
+
+from talos_stack.cli.operations.live import LiveStack
+from talos_stack.clients.pulumi_cli import pulumi
+from talos_stack.clients.talos.command import client_version
+from talos_stack.common.errors import StackError
+from talos_stack.common.masking import masked
+from talos_stack.common.waiting import in_parallel
+from talos_stack.settings import stack_file
+from talos_stack.settings.reading import set_command
+from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Version
+
+OLDEST_ENGINE = Version(3, 125, 0)
+_LOGIN = "run `pulumi login 's3://YOUR-BUCKET?region=REGION'`"
+
+
+class Finding(NamedTuple):
+    subject: str
+    found: str
+    fix: str = ""
+    blocks: bool = True
+
+
+def examine(name: str) -> Iterator[Finding]:
+    path = stack_file.path_of(name, Path())
+    stack = stack_file.read_file(path).settings
+    yield (engine := _engine())
+    yield _talosctl(stack)
+    if stack.platform and not shutil.which("helm"):
+        fix = "to upgrade a chart that holds data or CRDs, put `$(talos-stack tools)` on PATH"
+        yield Finding("helm", "not on PATH", fix, False)
+    if not engine.fix:
+        findings = list(_backend(name, stack))
+        yield from findings
+        if findings[-1] == Finding("stack", name):
+            yield from _access(name)
+    config = stack_file.parse(path)[0]
+    for key, secret in stack.secrets().items():
+        if key in config.secret_keys:
+            yield Finding(key, "set")
+        elif secret.required:
+            yield Finding(key, f"not set ({secret.purpose})", f"run `{set_command(config, key)}`")
+    variables = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
+    if "encryptionsalt:" in path.read_text() and not any(one in os.environ for one in variables):
+        yield Finding("passphrase", "Pulumi will ask for it", f"in CI, set {variables[0]}", False)
+
+
+def _access(name: str) -> Iterator[Finding]:
+    """Whether a cluster that is up lets this machine in."""
+    try:
+        live = LiveStack.open(name)
+        state = live.history.record.state
+        nodes = state.control_planes if state else []
+        answers = in_parallel(lambda node: live.talosctl.answers(node.address), nodes)
+    except StackError:
+        return
+    if not state or any(answers.values()):
+        yield from [Finding("Talos API", "answers")] if state else ()
+        return
+    found, fix = "no control plane answers", "check the machines, and the route to them"
+    if state.admin_cidrs:
+        found += f", and they let in only cluster.adminCidrs ({', '.join(state.admin_cidrs)})"
+        fix = "if your address has changed, put it into cluster.adminCidrs and run `pulumi up`"
+        if not live.settings.site.has_firewall:
+            fix += " from a machine that is let in: see docs/day-two.md#locked-out"
+    yield Finding("Talos API", found, fix)
+
+
+def _engine() -> Finding:
+    fix = f"install Pulumi {OLDEST_ENGINE} or newer, or put `$(talos-stack tools)` on PATH"
+    try:
+        found = Version.parse(re.findall(r"\d+\.\d+\.\d+", pulumi("version"))[0])
+    except StackError:
+        return Finding("pulumi", "not on PATH", fix)
+    return Finding("pulumi", str(found), fix if found < OLDEST_ENGINE else "")
+
+
+def _talosctl(stack: StackSettings) -> Finding:
+    wanted = stack.cluster.talos_version
+    try:
+        found = client_version()
+    except StackError:
+        return Finding("talosctl", "not on PATH", f"install talosctl {wanted}")
+    if found.series < wanted.series:
+        return Finding("talosctl", str(found), f"to upgrade Kubernetes, install {wanted}", False)
+    return Finding("talosctl", str(found))
+
+
+def _backend(name: str, stack: StackSettings) -> Iterator[Finding]:
+    try:
+        url = json.loads(pulumi("whoami", "--json"))["url"]
+        stacks = [one["name"] for one in json.loads(pulumi("stack", "ls", "--json"))]
+    except StackError as error:
+        yield Finding("backend", masked(str(error).splitlines()[0]), _LOGIN)
+        return
+    is_refused = url.startswith("file:") and not stack.cluster.allow_local_state
+    yield Finding("backend", masked(url), f"it is local: {_LOGIN}" if is_refused else "")
+    if name in stacks or name.rpartition("/")[2] in stacks:
+        yield Finding("stack", name)
+    else:
+        yield Finding("stack", "not in the backend", f"run `pulumi stack init {name}`")

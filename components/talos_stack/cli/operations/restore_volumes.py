@@ -1,0 +1,66 @@
+"""The part of a restore that brings volumes back. Each storage add-on plans its own steps."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from talos_stack.cli.operations.live import LiveStack
+from talos_stack.clients.kubernetes.snapshot import Snapshot
+from talos_stack.common.errors import StackError
+from talos_stack.common.waiting import NotYet
+from talos_stack.lifecycle import runner
+from talos_stack.lifecycle.clients import Clients
+from talos_stack.lifecycle.plan import Plan
+from talos_stack.lifecycle.state import NodeState
+from talos_stack.lifecycle.storage import KINDS
+from talos_stack.lifecycle.storage.base import Access, Loss, Salvage, Storage
+from talos_stack.settings.stack import StackSettings
+
+
+def losses(loss: Loss, stack: StackSettings) -> Iterator[str]:
+    for kind in kinds_of(stack):
+        yield from kind.losses(loss, stack)
+
+
+def updated_first(snapshot: Snapshot, stack: StackSettings) -> list[str]:
+    """The add-ons that have to be as the stack file says before their volumes can come back."""
+    kinds = kinds_of(stack)
+    # With the snapshot's token or network, a site's controller might let no pod onto a new node.
+    controllers = [key for key in stack.site.addons(stack) if kinds and stack.needs[key].foundation]
+    return [
+        *controllers,
+        *(kind.key for kind in kinds if kind.must_be_updated_first(snapshot, stack)),
+    ]
+
+
+def bring_back(before: LiveStack, snapshot: Snapshot, rebuilt: frozenset[str]) -> list[str]:
+    """Says what has become of each volume that was not whole."""
+    if not (kinds := kinds_of(before.settings)):
+        return []
+    with LiveStack.locked(before.name, "restore") as live, live.forecast().observer() as observer:
+        secrets = list(live.history.roster.get("secrets", {}).values())
+        clients = Clients(observer, live.talosctl, _no_configuration, None, secrets)
+        loss = Loss(snapshot, observer.wanted, rebuilt)
+        return [note for kind in kinds for note in _salvage(kind, loss, clients)]
+
+
+def _salvage(kind: type[Storage], loss: Loss, clients: Clients) -> tuple[str, ...]:
+    runner.run(clients, Plan(operations=tuple(kind.preparations(loss))))
+    what = f"what is left of the volumes of addons.{kind.key}"
+    salvage = clients.wait(what, partial(_decided, kind, loss, clients))
+    runner.run(clients, Plan(operations=salvage.operations))
+    return salvage.notes
+
+
+def _no_configuration(node: NodeState) -> str:
+    raise StackError(f"A step for the volumes does not configure {node.name}.")
+
+
+def _decided(kind: type[Storage], loss: Loss, clients: Clients) -> Salvage:
+    salvage = kind.salvage(loss, Access(clients.observer.api, clients.talosctl, clients.wanted))
+    if salvage.waits:
+        raise NotYet(salvage.waits[0])
+    return salvage
+
+
+def kinds_of(stack: StackSettings) -> list[type[Storage]]:
+    return [kind for key, kind in KINDS.items() if key in stack.addons]

@@ -1,0 +1,97 @@
+"""A node's installer as talhelper names it, and the `image` setting that names the same one."""
+
+import re
+
+from talos_stack.cli.talhelper import templates
+from talos_stack.cli.talhelper.project import Project
+from talos_stack.cli.talhelper.reading import refusal
+from talos_stack.cli.talhelper.talconfig import TalconfigNode
+from talos_stack.common.documents import Document, Plain, without_empty
+from talos_stack.settings.images import FACTORY
+from talos_stack.settings.problems import NO_VALUE, Invalid
+from talos_stack.settings.schematics import normalised, schematic_id
+
+_INSTALLER = (
+    "{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}"
+)
+_NOT_TEXT = {"key", "sectorSize", "includeWellKnownCertificates", "options"}
+_FROM_FACTORY = re.compile(
+    rf"{re.escape(FACTORY)}/((?P<platform>[\w-]+)-)?installer(?P<secure>-secureboot)?"
+    r"/(?P<id>[0-9a-f]{64})"
+)
+
+
+def installer(project: Project, node: TalconfigNode) -> str:
+    if node.talos_image_url:
+        return f"{node.talos_image_url}:{project.talos_version}"
+    factory = project.config.image_factory
+    fields = {
+        ".RegistryURL": factory.registry_url or FACTORY,
+        ".Mode": node.machine_spec.mode,
+        ".Secureboot": node.machine_spec.secureboot,
+        ".ID": schematic_id(_schematic(node)),
+        ".Version": project.talos_version,
+    }
+    template = factory.installer_url_tmpl or _INSTALLER
+    try:
+        return templates.render(template, fields)
+    except templates.Unsupported as action:
+        what, fix = f"has {action}, which cannot be evaluated", "give each node a talosImageURL."
+        raise refusal("imageFactory.installerURLTmpl", template, what, fix) from None
+
+
+def setting(project: Project, node: TalconfigNode, reference: str) -> Document:
+    schematic = _schematic(node)
+    # Every overlay is for an ARM board, and talhelper needs no `arch` to name an installer.
+    arch = node.machine_spec.arch or ("arm64" if "overlay" in schematic else "amd64")
+    image = {} if arch == "amd64" else {"arch": arch}
+    untagged = reference.removesuffix(f":{project.talos_version}")
+    parts = _FROM_FACTORY.fullmatch(untagged)
+    if not parts:
+        return image | without_empty(installer=untagged, secureBoot=_is_secure(node, reference))
+    platform = None if parts["platform"] == "metal" else parts["platform"]
+    image |= without_empty(platform=platform, secureBoot=bool(parts["secure"]) or None)
+    if parts["id"] == schematic_id(schematic):
+        return _contents(schematic) | image
+    if node.schematic:
+        project.leave_out("schematic", "an installer with another ID replaces it in talhelper too.")
+    return {"schematic": parts["id"]} | image
+
+
+def _is_secure(node: TalconfigNode, reference: str) -> bool | None:
+    return node.machine_spec.secureboot or "secureboot" in reference or None
+
+
+def _schematic(node: TalconfigNode) -> Document:
+    try:
+        return dict(normalised(_typed(node.schematic, is_free=False)))
+    except Invalid as error:
+        raise refusal(
+            f"the schematic of {node.hostname}", NO_VALUE, error.what, error.fix
+        ) from None
+
+
+def _typed(value: object, is_free: bool) -> object:
+    """Gives the few fields that are not text their types, which the ID depends on."""
+    if isinstance(value, dict):
+        return {key: _typed(one, is_free or key in _NOT_TEXT) for key, one in value.items()}
+    if isinstance(value, list):
+        return [_typed(one, is_free) for one in value]
+    if not isinstance(value, Plain):
+        return value
+    if is_free and re.fullmatch(r"0x[0-9a-fA-F]+|0|[1-9][0-9]*", value):
+        return int(value, 0)
+    return value == "true" if is_free and value in ("true", "false") else str(value)
+
+
+def _contents(schematic: Document) -> Document:
+    """The `extensions` setting is sorted, so a list in another order stays a whole schematic."""
+    customization = dict(schematic.get("customization", {}))
+    arguments = customization.pop("extraKernelArgs", [])
+    extensions = customization.pop("systemExtensions", {}).get("officialExtensions", [])
+    names = [name.removeprefix("siderolabs/") for name in extensions]
+    is_sorted = extensions == [f"siderolabs/{name}" for name in sorted(set(names))]
+    is_unique = len(set(arguments)) == len(arguments)
+    if customization or "owner" in schematic or not is_sorted or not is_unique:
+        return {"schematic": schematic}
+    return without_empty(extensions=names, kernelArgs=arguments, overlay=schematic.get("overlay"))

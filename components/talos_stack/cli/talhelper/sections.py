@@ -1,0 +1,109 @@
+"""The whole stack: its cluster, site and pools, with patches still as values."""
+
+import os
+from pathlib import Path
+
+from talos_stack.cli.talhelper import fields, pools
+from talos_stack.cli.talhelper.derived import Derived
+from talos_stack.cli.talhelper.interfaces import one_or_many
+from talos_stack.cli.talhelper.nodes import NodeImport, Shared, runs_workloads
+from talos_stack.cli.talhelper.project import Project
+from talos_stack.cli.talhelper.reading import refusal
+from talos_stack.common.documents import Document, without_empty
+from talos_stack.settings.capabilities import KUBERNETES_SUPPORT
+from talos_stack.settings.cluster_settings import CONTRACTS
+
+_KUBEPRISM_PORT = "machine.features.kubePrism.port"
+_KUBEPRISM_ENABLED = "machine.features.kubePrism.enabled"
+
+
+def sections(project: Project, folder: Path) -> dict[str, Document]:
+    config = project.config
+    contract = _contract(project)
+    groups = {True: config.control_plane, False: config.worker}
+    given = [node.in_group(groups[node.control_plane]) for node in config.nodes]
+    sans = fields.shared_cert_sans(config, given)
+    imports = [NodeImport(project, one, f"nodes[{i}]", sans) for i, one in enumerate(given)]
+    control_planes = [one for one in imports if one.node.control_plane]
+    if not control_planes:
+        names = [node.hostname for node in given]
+        raise refusal("nodes", names, "has no control plane", "give one `controlPlane: true`.")
+
+    # The values leave every node's patches, and a control plane's are the ones that count.
+    taken = {one: _cluster_wide(project, one.derived) for one in imports}
+    cluster = taken[control_planes[0]]
+    endpoint = cluster.pop("endpoint")
+    scheduling = {one: runs_workloads(project, one) for one in imports}
+    vips = {one.vip for one in control_planes}
+    is_alike = all(node.nameservers == given[0].nameservers for node in given)
+    shared = Shared(
+        api_address=vips.pop() if len(vips) == 1 else None,
+        nameservers=given[0].nameservers if is_alike else [],
+        run_workloads=scheduling[control_planes[0]],
+        is_dual_stack=isinstance(cluster.get("serviceCidr"), list),
+    )
+    nodes = [one.finish(shared) for one in imports]
+    site = without_empty(
+        provider="own-machines",
+        **pools.shared_network(nodes),
+        nameservers=shared.nameservers,
+        apiAddress=shared.api_address,
+        endpoint=None if endpoint == f"https://{shared.api_address}:6443" else endpoint,
+    )
+    secrets = project.secret_file
+    cluster = without_empty(
+        name=cluster.pop("name"),
+        talosVersion=project.talos_version,
+        kubernetesVersion="v" + config.kubernetes_version.removeprefix("v"),
+        talosContract=contract,
+        **cluster,
+        **pools.shared_image(nodes),
+        certSans=sans,
+        controlPlanesRunWorkloads=shared.run_workloads,
+        firewall=False,
+        importSecrets=Path(os.path.relpath(secrets, folder)).as_posix() if secrets else None,
+        patches=pools.shared_patches(nodes),
+    )
+    return {"cluster": cluster, "site": site, "pools": pools.pools(nodes)}
+
+
+def _cluster_wide(project: Project, derived: Derived) -> Document:
+    config = project.config
+    for path, ours in ((_KUBEPRISM_PORT, "7445"), (_KUBEPRISM_ENABLED, "true")):
+        if any(value != ours for value in derived.values(path)):
+            project.leave_out(path, "a stack always runs KubePrism, on port 7445.")
+            derived.drop(path)
+    # The name stays in the patches where it has company, since Talos replaces them together.
+    names = derived.values("cluster.network.cni.name")
+    if all(
+        cni.keys() == {"name"}
+        for cni in derived.values("cluster.network.cni")
+        if isinstance(cni, dict)
+    ):
+        derived.drop("cluster.network.cni.name")
+    pods = derived.take("cluster.network.podSubnets", config.cluster_pod_nets)
+    services = derived.take("cluster.network.serviceSubnets", config.cluster_svc_nets)
+    domain = derived.take("cluster.network.dnsDomain", config.domain)
+    return without_empty(
+        name=str(derived.take("cluster.clusterName", config.cluster_name)),
+        endpoint=derived.take("cluster.controlPlane.endpoint", config.endpoint),
+        podCidr=one_or_many(pods or ["10.244.0.0/16"]),
+        serviceCidr=one_or_many(services or ["10.96.0.0/12"]),
+        dnsDomain=None if domain in ("", "cluster.local") else domain,
+        cni=str(names[-1]) if names else "flannel",
+    )
+
+
+def _contract(project: Project) -> str:
+    version = project.talos_version
+    series = {"v{}.{}".format(*one) for one in KUBERNETES_SUPPORT}
+    own = ".".join(version.split(".")[:2])
+    if own not in series:
+        what = "is not a series that a stack can run"
+        fix = f"upgrade the cluster with talhelper to one of {', '.join(sorted(series))} first."
+        raise refusal("talosVersion", version, what, fix)
+    if own in CONTRACTS:
+        return own
+    newest = max(CONTRACTS, key=lambda contract: CONTRACTS[contract])
+    project.note(f"Talos {own} gets the configuration defaults of {newest}, the newest contract.")
+    return newest

@@ -1,0 +1,84 @@
+"""The stages through which a configuration goes from one pair of CAs to the next."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import IntEnum
+
+import yaml
+
+from talos_stack.common.documents import dig, load_all
+from talos_stack.common.yaml_parsing import compose_all
+
+Authorities = Mapping[str, Mapping[str, str]]
+"""The `cert` and `key` of the Talos CA, `os`, and of the Kubernetes CA, `k8s`, in Base64."""
+
+SECTIONS = {"os": "machine", "k8s": "cluster"}
+
+
+class Stage(IntEnum):
+    OLD = 0
+    ACCEPTS_BOTH = 1
+    ISSUES_NEW = 2
+    NEW = 3
+
+
+@dataclass(frozen=True)
+class Rotation:
+    old: Authorities = field(repr=False)
+    new: Authorities = field(repr=False)
+
+    def stage_of(self, configuration: str) -> Stage:
+        machine = next(one["machine"] for one in load_all(configuration) if "machine" in one)
+        accepted = {one["crt"] for one in dig(machine, "acceptedCAs", ())}
+        old, new = self.old["os"]["cert"], self.new["os"]["cert"]
+        if dig(machine, "ca.crt") == new:
+            return Stage.ISSUES_NEW if old in accepted else Stage.NEW
+        return Stage.ACCEPTS_BOTH if new in accepted else Stage.OLD
+
+    def at(self, stage: Stage, configuration: str) -> str:
+        """The configuration with the CAs of that stage. CAs that a patch accepts stay accepted."""
+        # As nodes, so that every scalar stays as Talos wrote it.
+        composed = compose_all(configuration)
+        documents = [one for one in composed if isinstance(one, yaml.MappingNode)]
+        main = next(one for one in documents if _get(one, "machine"))
+        (machine,) = _get(main, "machine")
+        is_worker = _get(machine, "type")[0].value == "worker"
+        for use, name in SECTIONS.items():
+            (section,) = _get(main, name)
+            old, new = self.old[use], self.new[use]
+            issuer, other = (new, old) if stage >= Stage.ISSUES_NEW else (old, new)
+            # A kubelet renews its certificate only once its own node drops the old CA. Workers
+            # must do that before the API servers do, which would otherwise shut them all out.
+            is_early = is_worker and use == "k8s" and stage is Stage.ISSUES_NEW
+            accepts_other = stage in (Stage.ACCEPTS_BOTH, Stage.ISSUES_NEW) and not is_early
+            accepted = [
+                entry
+                for listed in _get(section, "acceptedCAs")
+                for entry in listed.value
+                if _get(entry, "crt")[0].value not in (old["cert"], new["cert"])
+            ]
+            accepted += [_mapping(crt=other["cert"])] if accepts_other else []
+            _set(
+                section, "ca", _mapping(crt=issuer["cert"], key="" if is_worker else issuer["key"])
+            )
+            listing = yaml.SequenceNode("tag:yaml.org,2002:seq", accepted)
+            _set(section, "acceptedCAs", listing if accepted else None)
+        return str(yaml.serialize_all(documents, Dumper=yaml.CSafeDumper))
+
+
+def _get(mapping: yaml.Node, key: str) -> list[yaml.Node]:
+    return [value for name, value in mapping.value if name.value == key]
+
+
+def _set(mapping: yaml.Node, key: str, value: yaml.Node | None) -> None:
+    mapping.value = [pair for pair in mapping.value if pair[0].value != key]
+    mapping.value += [(_text(key), value)] if value else []
+
+
+def _mapping(**fields: str) -> yaml.Node:
+    pairs = [(_text(key), _text(value)) for key, value in fields.items()]
+    return yaml.MappingNode("tag:yaml.org,2002:map", pairs)
+
+
+def _text(text: str) -> yaml.Node:
+    return yaml.ScalarNode("tag:yaml.org,2002:str", text)

@@ -1,0 +1,71 @@
+"""Running the `talosctl` on PATH, with no secret in its arguments or in a file that has a name."""
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from functools import cache
+from typing import NamedTuple
+
+from talos_stack.clients.talos.errors import CallFailed, NotInstalled, failure_of
+from talos_stack.common.waiting import reporting
+from talos_stack.settings.values import Version
+
+QUESTION = 20
+
+
+class File(NamedTuple):
+    """An argument that is passed as a file, since it holds secrets."""
+
+    flag: str
+    content: str | bytes
+
+
+def talosctl(
+    *arguments: str | File, timeout: float = 120, address: str = "talosctl", check: bool = True
+) -> "subprocess.CompletedProcess[str]":
+    with ExitStack() as open_files:
+        command, descriptors = ["talosctl"], []
+        for argument in arguments:
+            if isinstance(argument, File):
+                descriptors.append(open_files.enter_context(_nameless_file(argument.content)))
+                argument = f"{argument.flag}/dev/fd/{descriptors[-1]}"
+            command.append(argument)
+        try:
+            with reporting(f"talosctl {arguments[0]} on {address}"):
+                done = subprocess.run(
+                    command,
+                    capture_output=True,
+                    encoding="utf-8",
+                    timeout=timeout,
+                    pass_fds=descriptors,
+                    # It would spend a fifth of a short call on collecting garbage.
+                    env={"GOGC": "400", **os.environ},
+                )
+        except FileNotFoundError:
+            raise NotInstalled("`talosctl` is not on PATH. Install it, then run again.") from None
+        except subprocess.TimeoutExpired:
+            raise CallFailed(f"{address} did not answer within {timeout:.0f} s") from None
+    if done.returncode and check:
+        raise failure_of(done.stderr)
+    return done
+
+
+@cache
+def client_version() -> Version:
+    return last_version_in(talosctl("version", "--client", "--short").stdout)
+
+
+def last_version_in(output: str) -> Version:
+    return Version.parse(re.findall(r"v\d+\.\d+\.\d+", output)[-1])
+
+
+@contextmanager
+def _nameless_file(content: str | bytes) -> Iterator[int]:
+    """A file with no name, so that not even a killed run leaves a secret behind."""
+    with tempfile.TemporaryFile() as file:
+        file.write(content.encode() if isinstance(content, str) else content)
+        file.seek(0)
+        yield file.fileno()

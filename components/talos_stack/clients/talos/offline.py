@@ -1,0 +1,55 @@
+"""What `talosctl` does with no node: it generates, patches and validates a configuration."""
+
+import re
+from collections.abc import Sequence
+
+from talos_stack.clients.talos import kinds
+from talos_stack.clients.talos.command import File, client_version, talosctl
+
+# The service account's key is RSA from Talos 1.7 on, and takes a second to make.
+_QUICK_KEYS = "--talos-version=v1.6"
+
+
+def throw_away_secrets() -> str:
+    return talosctl("gen", "secrets", _QUICK_KEYS, "--output-file=-").stdout
+
+
+def generate(
+    name: str, endpoint: str, role: str, secrets: str, patches: Sequence[str], **options: object
+) -> str:
+    """A role's base."""
+    flag = f"--config-patch-{role.replace('controlplane', 'control-plane')}=@"
+    return talosctl(
+        *("gen", "config", name, endpoint, File("--with-secrets=", secrets)),
+        *(f"--output-types={role}", "--output=-", "--with-docs=false", "--with-examples=false"),
+        *(f"--{option.replace('_', '-')}={value}" for option, value in options.items()),
+        *(File(flag, patch) for patch in patches),
+    ).stdout
+
+
+def talosconfig(secrets: str) -> str:
+    """An administrator's client. It has no endpoint, since each call names its node."""
+    where = "client", "https://client.invalid:6443", File("--with-secrets=", secrets)
+    return talosctl("gen", "config", *where, "--output-types=talosconfig", "--output=-").stdout
+
+
+def is_readable(patch: str) -> bool:
+    """Whether this `talosctl` is new enough for the patch's kind."""
+    kind = re.search(r"""^kind: ["']?(\w+)""", patch, re.MULTILINE)
+    first = kinds.FIRST_SERIES.get(kind[1] if kind else "", kinds.OLDEST_SERIES)
+    return first == kinds.OLDEST_SERIES or first <= client_version().series
+
+
+def assemble(base: str, patches: Sequence[str]) -> str:
+    """The whole configuration. A document that is too new for `talosctl` is added as it is."""
+    readable = [File("--patch=@", patch) for patch in patches if is_readable(patch)]
+    merged = talosctl("machineconfig", "patch", File("", base), *readable).stdout
+    # This command prints a blank line after the configuration.
+    merged = merged.removesuffix("\n")
+    return "---\n".join([merged, *(patch for patch in patches if not is_readable(patch))])
+
+
+def validate(configuration: str) -> list[str]:
+    """Raises what Talos refuses, and returns its warnings."""
+    done = talosctl("validate", "--mode=metal", File("--config=", configuration))
+    return [line.removeprefix("WARNING: ") for line in done.stderr.splitlines() if line.strip()]

@@ -1,1 +1,0 @@
-"""What the command line does with a stack that is up."""

@@ -1,0 +1,157 @@
+"""How two whole configurations differ, and what it takes for each difference to have its effect.
+
+A difference names its field and never its values, which may be secrets.
+"""
+
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import yaml
+
+from talos_stack.common.documents import dig, load_all
+from talos_stack.common.yaml_parsing import compose_all
+from talos_stack.render.merging import outline_of
+from talos_stack.settings.capabilities import Capabilities
+
+_NETWORK_KINDS = re.compile(
+    r"(Link|LinkAlias|DummyLink|Bond|Bridge|VLAN|VRF|Veth|Wireguard|DHCPv[46]|Ethernet|Resolver"
+    r"|Layer2VIP|HCloudVIP|BlackholeRoute|RoutingRule|BGPInstance|KubeSpan|Hostname|StaticHost"
+    r"|NetworkRule|NetworkDefaultAction)Config"
+)
+# Talos accepts these at once, and reads them only as it boots.
+_READ_AT_BOOT = re.compile(
+    r"cluster\.etcd\.(?!(advertised|listen)Subnets)|machine\.registries\.config\..*\.auth"
+    r"|RegistryAuthConfig|EnvironmentConfig|SecurityProfileConfig"
+    # The kernel takes this at once, but the kubelet counts huge pages only as it starts.
+    r"|machine\.sysctls\.vm\.nr_hugepages"
+)
+_MODULES = re.compile(r"machine\.kernel|KernelModuleConfig")
+_KUBERNETES_IMAGE = re.compile(
+    r"(machine\.kubelet|cluster\.(apiServer|controllerManager|proxy|scheduler))\.image"
+)
+# No reboot brings these about, or none is worth it.
+_LATER = {
+    r"cluster\.(inline|extra)Manifests|Kube(Inline|External)ManifestConfig": (
+        "creates new objects now, and changes existing ones only at the next Kubernetes upgrade"
+    ),
+    r"cluster\.etcd\.(advertised|listen)Subnets": "takes effect at the node's next reboot",
+    r"VolumeConfig/(STATE|EPHEMERAL)\.provisioning": "takes effect only once the node is wiped",
+}
+# A running cluster cannot change these. Each with the setting that stands for it.
+_FOR_LIFE = {
+    r"cluster\.clusterName": "cluster.name",
+    r"cluster\.controlPlane\.endpoint": "the API's endpoint",
+    r"cluster\.network\.podSubnets": "cluster.podCidr",
+    r"cluster\.network\.serviceSubnets": "cluster.serviceCidr",
+    r"cluster\.network\.dnsDomain": "cluster.dnsDomain",
+    r"machine\.type": "the role",
+    r"pod network": "cluster.cni",
+    r"encryption of": "cluster.diskEncryption",
+}
+
+
+@dataclass(frozen=True, order=True)
+class Difference:
+    field: str
+    verb: Literal["added", "extended", "changed", "removed"] = "changed"
+
+    @property
+    def is_network(self) -> bool:
+        """Whether it could cut the node off."""
+        return bool(self.field.startswith("machine.network") or _NETWORK_KINDS.match(self.field))
+
+    @property
+    def is_inert(self) -> bool:
+        """Whether a node that is installed already does nothing with it."""
+        return self.field.startswith("machine.install.")
+
+    @property
+    def is_kubernetes_image(self) -> bool:
+        return bool(_KUBERNETES_IMAGE.fullmatch(self.field))
+
+    @property
+    def moves_the_api(self) -> bool:
+        return self.field == "cluster.controlPlane.endpoint"
+
+    @property
+    def closes_to_workloads(self) -> bool:
+        return self.field == "cluster.allowSchedulingOnControlPlanes" and self.verb != "added"
+
+    @property
+    def delay(self) -> str | None:
+        return next((when for one, when in _LATER.items() if re.match(one, self.field)), None)
+
+    @property
+    def unchangeable_setting(self) -> str | None:
+        return next((key for one, key in _FOR_LIFE.items() if re.match(one, self.field)), None)
+
+    def needs_reboot(self, talos: Capabilities) -> bool:
+        if _MODULES.match(self.field):
+            # Talos loads a new module, and never unloads one.
+            return self.verb in ("changed", "removed")
+        is_fixed = self.field.startswith("machine.") and not talos.applies_live(self.field)
+        return is_fixed or bool(_READ_AT_BOOT.match(self.field))
+
+    def __str__(self) -> str:
+        return self.field if self.verb in ("changed", "extended") else f"{self.field} ({self.verb})"
+
+
+def differences(live: str, wanted: str) -> tuple[Difference, ...]:
+    return tuple(sorted(_between(_tree(live), _tree(wanted), "")))
+
+
+def _tree(configuration: str) -> dict[str, Any]:
+    """With two facts of its own, each of which a configuration can spell in several ways."""
+    tree = {k: v for document in load_all(configuration) for k, v in outline_of(document).items()}
+    tree["pod network"] = dig(tree, "cluster.network.cni.name", "flannel") == "flannel"
+    for volume in ("STATE", "EPHEMERAL"):
+        newer = dig(tree, (f"VolumeConfig/{volume}", "encryption"))
+        older = dig(tree, f"machine.systemDiskEncryption.{volume.lower()}")
+        tree[f"encryption of {volume}"] = bool(newer or older)
+    return tree
+
+
+def _between(before: Any, after: Any, field: str) -> Iterator[Difference]:
+    if before == after or (before in (None, [], {}) and after in (None, [], {})):
+        return
+    is_document = (
+        isinstance(before or after, dict) and "." not in field and "kind" in (before or after)
+    )
+    is_whole = is_document and not (before and after) and not field.startswith("VolumeConfig")
+    are_mappings = isinstance(before or {}, dict) and isinstance(after or {}, dict)
+    if are_mappings and (before or after) and not is_whole:
+        for key in {*(before or ()), *(after or ())}:
+            inner = f"{field}.{key}" if field else key
+            yield from _between(dig(before, [key]), dig(after, [key]), inner)
+    elif before in (None, [], {}) or after in (None, [], {}):
+        yield Difference(field, "added" if before in (None, [], {}) else "removed")
+    elif isinstance(before, list) and isinstance(after, list) and all(i in after for i in before):
+        yield Difference(field, "extended")
+    else:
+        yield Difference(field)
+
+
+def with_network_of(live: str, wanted: str) -> str:
+    """The live configuration with only its network changed, which Talos can try with no reboot."""
+
+    def entry(node: yaml.Node, key: str) -> list[tuple[yaml.Node, yaml.Node]]:
+        return [pair for pair in node.value if pair[0].value == key]
+
+    def is_network(document: yaml.Node) -> bool:
+        return any(_NETWORK_KINDS.fullmatch(kind.value) for _, kind in entry(document, "kind"))
+
+    def mappings(text: str) -> list[yaml.MappingNode]:
+        # As YAML nodes, so that every scalar stays as Talos wrote it.
+        nodes = compose_all(text)
+        return [one for one in nodes if isinstance(one, yaml.MappingNode)]
+
+    def machine(documents: list[yaml.MappingNode]) -> yaml.Node:
+        return next(section for one in documents for _, section in entry(one, "machine"))
+
+    before, after = mappings(live), mappings(wanted)
+    old, new = machine(before), machine(after)
+    old.value = [pair for pair in old.value if pair[0].value != "network"] + entry(new, "network")
+    documents = [*(one for one in before if not is_network(one)), *filter(is_network, after)]
+    return str(yaml.serialize_all(documents, Dumper=yaml.CSafeDumper))

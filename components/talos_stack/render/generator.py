@@ -1,0 +1,98 @@
+"""The one generator of machine configurations, for every command and every kind of node.
+
+A configuration is its role's *base* with the node's patches. `talosctl` makes each base, and each
+distinct configuration. Nodes that differ only in names and addresses share one call.
+"""
+
+import hashlib
+import json
+import threading
+from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from functools import cache, cached_property, partial
+from typing import Any, TypeVar
+
+from talos_stack.clients.talos import offline
+from talos_stack.common.documents import load_all
+from talos_stack.render.differences import differences
+from talos_stack.render.templates import Template, parse
+from talos_stack.settings.stack import StackSettings
+
+Made = TypeVar("Made")
+
+# Each node's patches name its own image. The default would differ with each `talosctl`, so the base
+# keeps the one that the states of earlier releases hold.
+_STOCK_INSTALLER = "ghcr.io/siderolabs/installer:v1.13.0"
+
+
+class Generator:
+    """Threads may share one. Its methods raise `CallFailed` for what `talosctl` refuses."""
+
+    def __init__(
+        self, saved: Mapping[str, str] | None = None, sent: Mapping[str, str] | None = None
+    ) -> None:
+        """`saved` is an earlier run's `to_save`, and `sent` has the roster's base for each role.
+
+        With these, a stack that has not changed needs no `talosctl`, and so another release of
+        `talosctl` cannot change it.
+        """
+        self._saved, self._sent = saved or {}, sent or {}
+        self._kept: dict[str, str] = {}
+        self._made: dict[Hashable, Any] = {}
+        self._locks: dict[Hashable, threading.Lock] = {}
+        self._parse = cache(parse)
+
+    @cached_property
+    def throw_away_keys(self) -> str:
+        return offline.throw_away_secrets()
+
+    def base(
+        self, stack: StackSettings, role: str, endpoint: str, keys: str, patches: Sequence[str]
+    ) -> str:
+        """What all nodes of a role share. `keys` is a `secrets.yaml`."""
+        options = {
+            "talos_version": stack.cluster.talos_contract,
+            "kubernetes_version": str(stack.cluster.kubernetes_version).removeprefix("v"),
+            "install_image": _STOCK_INSTALLER,
+        }
+
+        def generate() -> str:
+            text = offline.generate(stack.name, endpoint, role, keys, patches, **options)
+            sent = self._sent.get(role)
+            # Another release of Talos may have spelt the same base in another way.
+            return sent if sent and not differences(sent, text) else text
+
+        return self._keep([stack.name, endpoint, role, load_all(keys), patches, options], generate)
+
+    def configuration(self, base: str, patches: Sequence[str]) -> str:
+        """A node's whole configuration."""
+        parsed = [self._parse(patch) for patch in patches]
+        values = [value for patch in parsed for value in patch.values]
+        likeness: Hashable = base, *(patch.shape for patch in parsed)
+
+        def assemble() -> Template:
+            return Template.of(base, patches, offline.assemble(base, patches))
+
+        while misfits := (template := self._once(likeness, assemble)).misfits(values):
+            # The node is distinct after all, and shares only with those that have these values.
+            likeness = likeness, *misfits.items()
+        return template.filled(values)
+
+    def saved_configuration(self, base: str, patches: Sequence[str]) -> str:
+        """The same for one that is a resource's input, and so must keep its very text."""
+        return self._keep([base, patches], partial(self.configuration, base, patches))
+
+    def to_save(self, texts: Collection[str]) -> dict[str, str]:
+        """These bases and saved configurations, each by a digest of all that it was made from."""
+        return {digest: text for digest, text in sorted(self._kept.items()) if text in texts}
+
+    def _keep(self, sources: object, make: Callable[[], str]) -> str:
+        digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()
+        text = self._kept[digest] = self._saved.get(digest) or self._once(digest, make)
+        return text
+
+    def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+        with self._locks.setdefault(key, threading.Lock()):
+            if key not in self._made:
+                self._made[key] = make()
+        made: Made = self._made[key]
+        return made

@@ -1,0 +1,92 @@
+"""Each node's Talos configuration as a plain value. `check`, `render` and `up` all start here.
+
+What is not known yet stands in it as a `Reference`.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from talos_stack.common.documents import Document
+from talos_stack.references import Reference, references_in
+from talos_stack.render import merging, patches
+from talos_stack.render.defaults import defaults
+from talos_stack.render.derived import Derived
+from talos_stack.render.fitting import Fitting
+from talos_stack.settings.patches import Patch
+from talos_stack.settings.pools import Node
+from talos_stack.settings.stack import StackSettings
+
+
+class RoleRendering:
+    """What all nodes of a role share. Talos's generator takes it, and makes their base."""
+
+    def __init__(self, stack: StackSettings, name: str) -> None:
+        self.name = name
+        self.patches = patches.for_role(stack, name)
+        self.defaults = defaults(stack, name)
+        self.outline = merging.patched(self.defaults, self.patches)
+
+
+@dataclass(frozen=True)
+class NodeRendering:
+    stack: StackSettings
+    node: Node
+    role: RoleRendering
+    generated: Sequence[Document]
+    given: Sequence[Patch]
+    """The user's patches."""
+
+    @cached_property
+    def fitting(self) -> Fitting:
+        ours = merging.patched(self.role.outline, self.generated)
+        return Fitting(Derived(self.stack, ours), self.role.defaults, ours, self.given)
+
+    @property
+    def patches(self) -> list[Document]:
+        """What the node adds to its role's base, in order."""
+        return [*self.generated, *(self.fitting.patches if self.given else ())]
+
+
+class Rendering:
+    def __init__(self, stack: StackSettings) -> None:
+        self.stack = stack
+        self.endpoint = stack.site.api_endpoint(stack)
+        roles: list[str] = sorted({node.pool.role for node in stack.nodes_and_pools})
+        self.roles = {role: RoleRendering(stack, role) for role in roles}
+        self.nodes = {
+            node.name: self._node(node, patches.for_node(stack, node)) for node in stack.nodes
+        }
+        self.nameless_pools = {
+            node.pool_name: self._node(node, patches.for_nameless(stack, node))
+            for node in stack.nodes_and_pools[len(stack.nodes) :]
+        }
+
+    @cached_property
+    def secrets(self) -> list[Reference]:
+        """The stack's secrets that the nodes' configurations hold."""
+        references = references_in([rendered.patches for rendered in self.nodes.values()])
+        return [one for one in dict.fromkeys(references) if one.kind == "secret"]
+
+    @cached_property
+    def alike(self) -> list[list[NodeRendering]]:
+        """The nodes in groups that differ only in values which the settings have checked."""
+        groups: dict[object, list[NodeRendering]] = {}
+        for rendered in (*self.nodes.values(), *self.nameless_pools.values()):
+            node = rendered.node
+            likeness = node.pool_name, repr(node.entry.patches), _shape(rendered.generated)
+            groups.setdefault(likeness, []).append(rendered)
+        return list(groups.values())
+
+    def _node(self, node: Node, generated: list[Document]) -> NodeRendering:
+        given = node.patches(self.stack.cluster.patches)
+        return NodeRendering(self.stack, node, self.roles[node.pool.role], generated, given)
+
+
+def _shape(value: Any) -> object:
+    """The fields and the documents' names, without other values and without labels."""
+    if isinstance(value, dict):
+        fields = ((key, _shape(inner)) for key, inner in value.items() if key != "nodeLabels")
+        return value.get("name"), *fields
+    return tuple(map(_shape, value)) if isinstance(value, list) else None

@@ -1,1 +1,0 @@
-"""The resources that run the nodes. `lifecycle` decides what they do."""

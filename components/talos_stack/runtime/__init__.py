@@ -1,0 +1,1 @@
+"""What talks to the engine: the base of components, dynamic resources, and the preflight."""
