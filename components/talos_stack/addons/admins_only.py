@@ -1,7 +1,7 @@
 """Keeps the private Gateway to `cluster.adminCidrs`.
 
 Both Gateways listen on the same ports of the same nodes, so a firewall that goes by port cannot
-tell them apart. The private one's Service does it, with its source ranges.
+tell them apart. The source ranges of the private Gateway's Service limit access instead.
 """
 
 from talos_stack.addons.install import Crds, Object, Step
@@ -14,8 +14,8 @@ _NAME = "admins-only"
 
 
 def ranges(stack: StackSettings) -> list[str]:
-    """A Gateway's address is IPv4."""
-    return [str(one) for one in stack.cluster.admin_cidrs if one.version == 4]
+    """The IPv4 ranges of `cluster.adminCidrs`, since a Gateway's address is IPv4."""
+    return [str(cidr) for cidr in stack.cluster.admin_cidrs if cidr.version == 4]
 
 
 def limit(stack: StackSettings) -> tuple[Step, Document]:

@@ -12,7 +12,7 @@ from talos_stack.common.documents import Document
 from talos_stack.common.namespaces import LONGHORN_NAMESPACE
 from talos_stack.settings.stack import StackSettings
 
-# By add-on: the values with which its chart makes a monitor of its own.
+# For each add-on, the values with which its chart makes a monitor of its own.
 _OWN_MONITORS = {
     "certManager": ("prometheus.servicemonitor.enabled", "prometheus.podmonitor.enabled"),
     "longhorn": ("metrics.serviceMonitor.enabled",),
@@ -41,7 +41,7 @@ def watches_volumes(stack: StackSettings) -> bool:
 
 
 def pod_monitors(stack: StackSettings) -> Iterator[tuple[str, Document]]:
-    """The name and the `spec` of each one that the rules need, and that no chart makes."""
+    """The name and `spec` of each PodMonitor that the rules need, and that no chart makes."""
 
     def is_unwatched(key: str) -> bool:
         addon = cast(ChartAddon | None, stack.addons.named(key))
@@ -97,7 +97,7 @@ def _volume_rule(job: BackupJob) -> Document:
     writes = f"max_over_time(longhorn_volume_write_throughput[{seconds}s] offset {seconds}s)"
     return _rule(
         "VolumeNotBackedUp",
-        # It was written to between one and two periods ago, and its last backup is older still.
+        # The volume had writes between one and two periods ago, and its last backup is older.
         f"time() - {by_volume} (longhorn_volume_last_backup_at) > {2 * seconds} "
         f"and {by_volume} ({writes}) > 0",
         "15m",
@@ -118,7 +118,7 @@ def _certificate_rules() -> Iterator[Document]:
     left = f"({end} > 0) - time()"
     yield _rule(
         "CertificateExpiresSoon",
-        # A share of the time for renewal suits a certificate of any lifetime. A time that is not
+        # A fraction of the renewal window suits any certificate lifetime. A time that is not
         # set reads as 0.
         f"{left} < 0.75 * ({end} - ({renewal} > 0)) or ({left} < {_TWO_WEEKS} and {renewal} == 0)",
         "15m",

@@ -28,7 +28,7 @@ Quantity = Annotated[str, matching(r"[1-9]\d*[MGT]i?", "is not a size", "write i
 
 
 class Addon(AddonSettings):
-    """Its fields are its settings. It imports no Pulumi, and changes nothing that it is handed."""
+    """An add-on, whose fields are its settings. It imports no Pulumi and mutates no argument."""
 
     left_on_a_dead_node: ClassVar[str] = ""
     """What breaks on a node that is down while the add-on is removed. Such a removal is refused."""
@@ -69,13 +69,13 @@ class ChartAddon(Addon):
         return self.chart.at(self.version).version
 
     def chart_values(self, key: str, ours: Mapping[str, Any] | None = None) -> ChartValues:
-        """The user's values over these. `key` is the add-on's place in the stack file."""
+        """The user's values merged over `ours`. `key` is the add-on's place in the stack file."""
         return ChartValues(f"{key}.values", ours or {}, self.values)
 
     def release(
         self, namespace: str, values: Mapping[str, Any] | None = None, after: Sequence[Step] = ()
     ) -> Release:
-        """Its chart at the user's version, with the user's values over these and lists joined."""
+        """The chart at the user's version, with their values over `values` and lists joined."""
         chart, overrides = self.chart.at(self.version), with_our_lists(values, self.values)
         return Release(chart, namespace, values or {}, overrides, after=after)
 
@@ -93,7 +93,7 @@ class WorkloadAddon(Addon):
 
 class DataAddon(ChartAddon):
     data: ClassVar[str]
-    """What is lost with it."""
+    """The data that is lost when the add-on is removed."""
 
     destroy_data: bool = False
     """Allows removing the add-on with its data. Set it, run `pulumi up`, then remove the add-on."""

@@ -71,7 +71,7 @@ class Ceph(ReplicatedStorage):
         }
         final = joined(ours, self.values)
         entries = [entry for path in VOLUME_LISTS for entry in entries_of(final[path])]
-        # The first is the stack's default, so one that the user has marked as such leads.
+        # The first class is the stack's default, so the one that the user marked goes first.
         entries.sort(key=lambda entry: not is_true(dig(entry, "storageClass.isDefault")))
         return tuple(filter(None, map(class_of, entries)))
 
@@ -83,7 +83,7 @@ class Ceph(ReplicatedStorage):
         )
 
     def node_entries(self, stack: StackSettings) -> dict[str, Document]:
-        """By node, its entry in the CephCluster, with what the user's values add to it."""
+        """Each node's entry in the CephCluster, with what the user's values add to it."""
         final = self._final_values(stack).cluster.entries("cephClusterSpec.storage.nodes")
         by_name = {entry.get("name"): entry for entry in final}
         nodes = holders(stack, self.use)
@@ -91,7 +91,7 @@ class Ceph(ReplicatedStorage):
 
     def needs(self, stack: StackSettings) -> Needs:
         final, service = self._final_values(stack), "rook-ceph-mgr-dashboard"
-        # Its own password gives full control of every disk, so that is not enough.
+        # The dashboard controls every disk, so its own password is not enough protection.
         dashboard = Endpoint(
             "ceph", "ceph", ServiceRef(CEPH_NAMESPACE, service), final.dashboard_port, login="none"
         )
@@ -156,8 +156,8 @@ def _storage_class(stack: StackSettings, name: str, driver: str, **parameters: s
     }
 
 
-def _muted(settings: Ceph) -> Document:
-    """Else Ceph is never HEALTH_OK, and no node with its data could pass the gate to a reboot."""
+def _muted_warnings(settings: Ceph) -> Document:
+    """Without muting, Ceph is never HEALTH_OK, so no node with its data could be rebooted."""
     version = settings.chart.at(settings.version).numbers
     # The CRD of other releases has no such field.
     if not (version >= (1, 20, 2) or (1, 19, 10) <= version < (1, 20)):
@@ -169,10 +169,10 @@ def _muted(settings: Ceph) -> Document:
 def cluster_spec(settings: Ceph, stack: StackSettings) -> Document:
     nodes = holders(stack, "ceph")
     return {
-        **_muted(settings),
+        **_muted_warnings(settings),
         "mon": {"count": 3 if spread(stack, most=3) == 3 else 1},
         "mgr": {"count": spread(stack)},
-        # The Gateway ends TLS.
+        # The Gateway terminates TLS.
         "dashboard": {"enabled": True, "ssl": False},
         "placement": {"all": {"tolerations": tolerations(stack, nodes)}},
         "storage": {
@@ -187,7 +187,7 @@ def cluster_spec(settings: Ceph, stack: StackSettings) -> Document:
                 "mon_warn_on_pool_no_redundancy": "false",
             }
         },
-        # With no `confirmation`, which would stop Rook from running Ceph. The disks stay unwiped.
+        # `confirmation` is left out, since it stops Rook from running Ceph. No disk is wiped.
         "cleanupPolicy": {"allowUninstallWithVolumes": settings.destroy_data},
     }
 
@@ -232,11 +232,11 @@ def cluster_values(settings: Ceph, stack: StackSettings) -> Document:
         ],
     }
     for path in VOLUME_LISTS:
-        values[path] = _fitted(stack, entries_of(values[path])[0], settings.values.get(path))
+        values[path] = _pool_entries(stack, entries_of(values[path])[0], settings.values.get(path))
     return values
 
 
-def _fitted(stack: StackSettings, ours: Document, given: object) -> list[Document]:
+def _pool_entries(stack: StackSettings, ours: Document, given: object) -> list[Document]:
     """Our entry of a list of pools, ready to be joined with the user's entries."""
     entries, storage_class = [ours], ours["storageClass"]
     for entry in entries_of(given):

@@ -111,7 +111,12 @@ class CephValues(NamedTuple):
         yield from cluster.departures(_CLUSTER)
         yield from self.operator.departures(_OPERATOR)
         yield from cluster.invalid_ports([_EXPORTER])
-        for find in (self._dashboard, self._disks, self._classes, self._sizes):
+        for find in (
+            self._dashboard_problems,
+            self._disk_problems,
+            self._class_problems,
+            self._size_problems,
+        ):
             yield from find(stack)
         if cluster.is_on(path := f"{_SPEC}.cleanupPolicy.confirmation") and not destroys_data:
             what = "stops Rook from running Ceph, and has it wipe the disks when Ceph is removed"
@@ -128,7 +133,7 @@ class CephValues(NamedTuple):
         if provider and cluster.is_on(path := f"{_SPEC}.network.hostNetwork"):
             yield cluster.problem(path, "is refused by Rook beside a network provider")
 
-    def _dashboard(self, stack: StackSettings) -> Iterator[Problem]:
+    def _dashboard_problems(self, stack: StackSettings) -> Iterator[Problem]:
         if is_protected(stack, "ceph"):
             fix = "remove it, or take `ceph` out of addons.authentik.protect."
             gone, encrypted = "leaves nothing to serve", "is not the plain HTTP that is sent to it"
@@ -139,7 +144,7 @@ class CephValues(NamedTuple):
                 ]
             )
 
-    def _disks(self, stack: StackSettings) -> Iterator[Problem]:
+    def _disk_problems(self, stack: StackSettings) -> Iterator[Problem]:
         for field in ("deviceFilter", "devicePathFilter", "devices"):
             if self.cluster.get(path := f"{_SPEC}.storage.{field}"):
                 yield self.cluster.problem(path, _OTHER_DISKS, _NAME_DISKS, warning=True)
@@ -156,7 +161,7 @@ class CephValues(NamedTuple):
                     what = "chooses the node's disks in another way than the stack does"
                     yield Problem(self._key_in(path, entry, field), entry[field], what, _NAME_DISKS)
 
-    def _classes(self, stack: StackSettings) -> Iterator[Problem]:
+    def _class_problems(self, stack: StackSettings) -> Iterator[Problem]:
         prefix = self.cluster.get("csiDriverNamePrefix") or CEPH_NAMESPACE
         names: list[str] = []
         for path, driver in VOLUME_LISTS.items():
@@ -183,7 +188,7 @@ class CephValues(NamedTuple):
                 else:
                     yield self.cluster.problem("csiDriverNamePrefix", _NO_DRIVER)
 
-    def _sizes(self, stack: StackSettings) -> Iterator[Problem]:
+    def _size_problems(self, stack: StackSettings) -> Iterator[Problem]:
         nodes, monitors = len(stack.nodes), self.cluster.get(path := f"{_SPEC}.mon.count")
         may_share = self.cluster.is_on(f"{_SPEC}.mon.allowMultiplePerNode")
         if isinstance(monitors, int) and monitors > nodes and not may_share:
@@ -200,7 +205,7 @@ class CephValues(NamedTuple):
 
 
 def class_of(entry: Document) -> str:
-    """The name of the StorageClass that a pool's entry makes, or else nothing."""
+    """The name of the StorageClass that a pool's entry makes, or an empty string."""
     is_made = is_true(dig(entry, "storageClass.enabled"))
     return str(dig(entry, "storageClass.name", "")) if is_made else ""
 

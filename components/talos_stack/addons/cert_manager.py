@@ -118,7 +118,7 @@ def issuer(settings: CertManager, *solvers: Document) -> Document:
 
 
 def http_solver() -> Document:
-    """Its routes attach to every listener that admits them.
+    """The HTTP-01 solver, whose routes attach to every listener that admits them.
 
     Port 80 admits only those of the Gateway's own namespace. For a Certificate in any other,
     Let's Encrypt follows the redirect to HTTPS, where it does not check the certificate.
@@ -130,9 +130,9 @@ def http_solver() -> Document:
 def solvers_outside_the_zone(stack: StackSettings) -> list[Document]:
     """cert-manager prefers a solver that names a host to one with no selector."""
     names = [
-        stack.name_of(one.host)
-        for one in with_own_certificates(stack)
-        if challenge_for(stack, one) == "http01"
+        stack.name_of(endpoint.host)
+        for endpoint in with_own_certificates(stack)
+        if challenge_for(stack, endpoint) == "http01"
     ]
     return [{"selector": {"dnsNames": names}, **http_solver()}] if names else []
 
@@ -148,7 +148,7 @@ def certificate(
 def wildcard(settings: CertManager, stack: StackSettings) -> Document:
     domain = stack.domain
     hosts = [domain, *(f"{host}.{domain}" for host in stack.records if host.startswith("*"))]
-    # Never empty, which to reflector means every namespace.
+    # This is never empty, since reflector reads an empty list as every namespace.
     namespaces = ",".join(sorted({GATEWAY.namespace, *settings.copy_to} - {NAMESPACE}))
     reflection = {
         "allowed": "true",

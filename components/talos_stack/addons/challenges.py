@@ -1,4 +1,4 @@
-"""How Let's Encrypt can be shown that a host is the stack's."""
+"""Which ACME challenge proves to Let's Encrypt that a host belongs to the stack."""
 
 from typing import Literal
 
@@ -8,7 +8,7 @@ from talos_stack.settings.stack import StackSettings
 
 
 def challenge_for(stack: StackSettings, endpoint: Endpoint) -> Literal["dns01", "http01"] | None:
-    """None where it cannot be shown, so that the host's certificate is self-signed."""
+    """Returns None if no challenge can work. The host's certificate is then self-signed."""
     if stack.dns and stack.issues_wildcards and stack.dns.writes(endpoint.host):
         return "dns01"
     # HTTP-01 must reach port 80 of the public Gateway itself.
@@ -16,4 +16,8 @@ def challenge_for(stack: StackSettings, endpoint: Endpoint) -> Literal["dns01", 
 
 
 def with_own_certificates(stack: StackSettings) -> list[Endpoint]:
-    return [one for one in stack.endpoints.values() if has_own_certificate(stack, one.host)]
+    return [
+        endpoint
+        for endpoint in stack.endpoints.values()
+        if has_own_certificate(stack, endpoint.host)
+    ]

@@ -26,7 +26,7 @@ class Listener(NamedTuple):
     """A port on the nodes' own network."""
 
     path: str
-    """The value that holds its number, or an address that ends in its number."""
+    """The path of the value that holds the port, or an address that ends in the port."""
     default: int
     """The chart's own number. With 0, nothing listens unless the value is set."""
     switches: Mapping[str, bool] = {}
@@ -34,7 +34,7 @@ class Listener(NamedTuple):
 
 
 def is_true(value: Any) -> bool:
-    """As a chart's `if` reads it, except that charts take the text "false" to mean false."""
+    """Whether a chart's `if` takes the value as true. The text "false" counts as false."""
     return bool(value) and str(value).lower() != "false"
 
 
@@ -43,7 +43,7 @@ def _port_in(value: Any) -> int | None:
     return int(digits) if digits.isdecimal() and 1 <= int(digits) <= 65535 else None
 
 
-def _at(document: Any, path: str) -> Any:
+def _value_at(document: Any, path: str) -> Any:
     """The value at a dotted path, None at or below a null, or else `_UNSET`."""
     for key in path.split("."):
         if document is None:
@@ -72,11 +72,11 @@ class ChartValues:
 
     def is_on(self, path: str, default: bool = False) -> bool:
         """A null is off, since it makes Helm drop the chart's default too."""
-        value = _at(self.merged, path)
+        value = _value_at(self.merged, path)
         return default if value is _UNSET else is_true(value)
 
     def is_given(self, path: str) -> bool:
-        return _at(self.given, path) is not _UNSET
+        return _value_at(self.given, path) is not _UNSET
 
     def asks_for(self, *paths: str) -> bool:
         """Whether the user has turned on, or filled in, anything at or below these paths."""
@@ -93,7 +93,7 @@ class ChartValues:
         always: tuple[int | str, ...] = (),
         source: Literal["anyone", "cluster"] = "cluster",
     ) -> Iterator[Port]:
-        """The firewall's rule for those that listen, unless there are none."""
+        """The firewall's rule for the listeners that are on. There is no rule if none is."""
         chosen = [
             (f"{self.key}.{listener.path}", number)
             for listener in listeners
@@ -119,14 +119,14 @@ class ChartValues:
     def problem(
         self, path: str, what: str, fix: str = "remove it.", warning: bool = False
     ) -> Problem:
-        value = _at(self.merged, path)
+        value = _value_at(self.merged, path)
         return Problem(
             f"{self.key}.{path}", NO_VALUE if value is _UNSET else value, what, fix, warning
         )
 
 
 def entries_of(value: Any) -> list[Document]:
-    """The mappings in a list of the user's, who may have written anything there."""
+    """The mappings in a list from the user's values. Anything else is ignored."""
     return [item for item in value if isinstance(item, dict)] if isinstance(value, list) else []
 
 

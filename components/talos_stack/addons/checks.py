@@ -63,16 +63,16 @@ class RunningCluster(Protocol):
 class Check:
     name: str
     run: Callable[[RunningCluster], str]
-    """Returns what holds, or raises `Failed` or `Skipped`. A failure is tried again for a while."""
+    """Returns what was verified, or raises `Failed` or `Skipped`. A failure is retried a while."""
     needs_pods: bool = True
-    """Whether it can hold only where containers run, and so not in a rehearsal."""
+    """Whether the check needs running containers, which a rehearsal does not have."""
 
 
 def fail_on(faults: Iterable[str], hint: str = "", most: int = 5) -> None:
     """Raises `Failed` with the first few faults, if there are any."""
-    if found := list(dict.fromkeys(faults)):
-        rest = [f"There are {len(found) - most} more"] if len(found) > most else []
-        sentences = (*found[:most], *rest, hint)
+    if distinct := list(dict.fromkeys(faults)):
+        rest = [f"There are {len(distinct) - most} more"] if len(distinct) > most else []
+        sentences = (*distinct[:most], *rest, hint)
         raise Failed(" ".join(f"{text.rstrip('.')}." for text in sentences if text))
 
 

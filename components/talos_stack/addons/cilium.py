@@ -111,7 +111,7 @@ class Cilium(ChartAddon):
                 first.append(Secrets({f"{SYSTEM}/{_PASSWORD}": {"password": routing.password}}))
         # On one or two nodes, Helm's wait ends before any pod is ready.
         first.append(Crds("cilium", [CLUSTER_POLICY, *map(Ref.of, documents)], after=[release]))
-        objects = (Object(one, after=first) for one in documents)
+        objects = (Object(document, after=first) for document in documents)
         return Install(*first, *objects, pods_wait_for=release)
 
 
@@ -140,7 +140,7 @@ def values(stack: StackSettings, routing: Routing) -> Document:
             "enableAppProtocol": True,
             "gatewayClass": {"create": "false" if "istio" in addons else "true"},
         },
-        # Else a changed setting reaches no running pod.
+        # Without these, a changed setting reaches no running pod.
         "rollOutCiliumPods": True,
         "envoy": {"rollOutPods": True},
         "operator": {"rollOutPods": True, "replicas": min(2, len(stack.nodes))},

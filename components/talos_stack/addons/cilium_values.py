@@ -76,12 +76,12 @@ _ENCRYPT_BY_WIREGUARD = "set encryption.type to wireguard."
 
 
 def ports(values: ChartValues) -> Iterator[Port]:
-    # It stays open with native routing, where some features still use a tunnel.
+    # The tunnel's port stays open with native routing, where some features still use a tunnel.
     yield from values.rule("cilium-tunnel", "udp", [_tunnel(values)])
     yield from values.rule("cilium", "tcp", _AGENT, always=(_HEALTH_PORT,))
     if _encryption(values) == "wireguard":
         yield Port("cilium-wireguard", "udp", (_WIREGUARD_PORT,))
-    # Some are served by default, but nothing scrapes them until the values ask for metrics.
+    # Some metrics are served by default, but nothing scrapes them until the values ask.
     if values.asks_for(*_METRICS_SECTIONS):
         yield from values.rule("cilium-metrics", "tcp", _METRICS)
     if values.get("clustermesh.apiserver.service.type", "NodePort") == "NodePort":
@@ -104,7 +104,14 @@ def native_routing(stack: StackSettings, given: Document) -> Document:
 def problems(values: ChartValues, stack: StackSettings, routing: Routing) -> Iterator[Problem]:
     yield from values.invalid_ports([_tunnel(values), *_AGENT, *_METRICS, _MESH, *_INGRESS])
     yield from values.departures([*_ALWAYS, *_expected(stack, routing)])
-    for find in (_api, _features, _routes, _pod_ranges, _firewalls, _gateway):
+    for find in (
+        _api_problems,
+        _feature_problems,
+        _route_problems,
+        _pod_range_problems,
+        _firewall_problems,
+        _gateway_problems,
+    ):
         yield from find(values, stack)
     path = "gatewayAPI.externalTrafficPolicy"
     if values.get(path) == "Local" and isinstance(routing, Layer2) and "istio" not in stack.addons:
@@ -159,7 +166,7 @@ def _expected(stack: StackSettings, routing: Routing) -> Iterator[Expected]:
         yield Expected("kubeProxyReplacement", True, harm, fix)
 
 
-def _api(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
+def _api_problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     host = values.get("k8sServiceHost", "localhost")
     dials_kubeprism = str(values.get("k8sServicePort")) == str(KUBEPRISM_PORT)
     if host in ("localhost", "127.0.0.1") and not dials_kubeprism:
@@ -171,7 +178,7 @@ def _api(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
         yield values.problem("k8sServiceHost", what, fix)
 
 
-def _features(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
+def _feature_problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     for feature, needed, default in _PREREQUISITES:
         if values.is_on(feature) and not values.is_on(needed, default):
             yield values.problem(feature, f"works only with {needed}", f"set {needed} to true.")
@@ -206,7 +213,7 @@ def _features(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
         yield values.problem(path, what, warning=not has_hosts)
 
 
-def _routes(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
+def _route_problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     is_native = values.get("routingMode") == "native"
     is_direct = values.is_on(direct := "autoDirectNodeRoutes")
     dispatch = values.get("loadBalancer.dsrDispatch", "opt")
@@ -241,7 +248,7 @@ def _network(text: Any) -> IpNetwork | None:
     return None
 
 
-def _pod_ranges(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
+def _pod_range_problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     pods, mode = stack.pod_cidr.v4, values.get("ipam.mode", "cluster-pool")
     routed = _network(values.get(path := "ipv4NativeRoutingCIDR"))
     covers_pods = isinstance(routed, IPv4Network) and pods.subnet_of(routed)
@@ -263,7 +270,7 @@ def _pod_ranges(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
         yield values.problem("ipam.mode", what, fix, mode not in ("eni", "azure", "alibabacloud"))
 
 
-def _firewalls(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
+def _firewall_problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     firewall = stack.cluster.firewall
     if _encryption(values) == "ipsec":
         path = "encryption.type" if values.is_given("encryption.type") else "encryption.enabled"
@@ -290,7 +297,7 @@ def _firewalls(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
             return
 
 
-def _gateway(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
+def _gateway_problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     if "istio" in stack.addons or not stack.has_gateway:
         return
     hosts = [stack.name_of(endpoint.host) for endpoint in stack.endpoints.values()]

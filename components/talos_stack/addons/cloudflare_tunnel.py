@@ -34,7 +34,7 @@ _EXAMPLE = {"a": "0" * 32, "s": b64encode(bytes(32)).decode(), "t": str(UUID(int
 
 
 class CloudflareTunnel(WorkloadAddon):
-    """Leads the public hosts through a tunnel that you made with `cloudflared tunnel create`.
+    """Routes the public hosts through a tunnel that you made with `cloudflared tunnel create`.
 
     It takes the secret `cloudflareTunnelToken`. Its main object is its Deployment.
     """
@@ -64,7 +64,11 @@ class CloudflareTunnel(WorkloadAddon):
             fix = "use `cloudflare`, or `manual` and make the records at Cloudflare yourself."
             yield Problem("dns.provider", stack.dns.provider, what, fix)
         zone = stack.dns.zone_name
-        names = (stack.name_of(one.host) for one in stack.endpoints.values() if not one.private)
+        names = (
+            stack.name_of(endpoint.host)
+            for endpoint in stack.endpoints.values()
+            if not endpoint.private
+        )
         if deep := [name for name in names if name.partition(".")[2].endswith(f".{zone}")]:
             what = (
                 f"serves {join_names(deep)}, and Cloudflare's free certificate covers only {zone} "
@@ -92,7 +96,7 @@ def name_of_tunnel(token: str) -> str:
 
 
 def rules(stack: StackSettings) -> Iterator[Document]:
-    """The first that fits a request's host is used. None leads to the private Gateway."""
+    """The tunnel's ingress rules. The first match wins, and none leads to the private Gateway."""
     service, issuer = service_of(stack, GATEWAY), stack.addon(CertManager)
     origin = f"{service.name}.{service.namespace}.svc"
 
@@ -105,9 +109,11 @@ def rules(stack: StackSettings) -> Iterator[Document]:
             tls["noTLSVerify"] = True
         return {"hostname": name, "service": f"https://{origin}:443", "originRequest": tls}
 
-    for one in stack.endpoints.values():
-        if not one.private and (one.host.endswith(".") or has_own_certificate(stack, one.host)):
-            yield rule(stack.name_of(one.host), challenge_for(stack, one) is not None)
+    for endpoint in stack.endpoints.values():
+        if not endpoint.private and (
+            endpoint.host.endswith(".") or has_own_certificate(stack, endpoint.host)
+        ):
+            yield rule(stack.name_of(endpoint.host), challenge_for(stack, endpoint) is not None)
     if not has_own_certificate(stack, "*"):
         yield rule(stack.name_of("*"), is_proven=True)
     yield {"service": "http_status:404"}
@@ -122,7 +128,7 @@ def deployment(
         "args": ["tunnel", "--config", f"{_FOLDER}/config.yaml", "run"],
         "envFrom": [{"secretRef": {"name": _NAME}}],
         "volumeMounts": [{"name": "config", "mountPath": _FOLDER, "readOnly": True}],
-        # It is ready once it has a connection to Cloudflare.
+        # cloudflared is ready once it has a connection to Cloudflare.
         "readinessProbe": {"httpGet": {"path": "/ready", "port": _METRICS_PORT}},
         "resources": {"requests": {"cpu": "10m", "memory": "64Mi"}},
         "securityContext": RESTRICTED | {"runAsUser": 65532, "readOnlyRootFilesystem": True},

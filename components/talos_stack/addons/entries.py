@@ -8,7 +8,7 @@ from talos_stack.settings.stack import StackSettings
 
 
 def keys_named(stack: StackSettings, name: str, but: str) -> list[str]:
-    """A bare name stands for the release and the manifest of that name, and else for an add-on."""
+    """A bare name stands for the release and the manifest of that name, or else for an add-on."""
     own = [f"{section}.{name}" for section in ENTRIES if name in getattr(stack, section)]
     return [key for key in own if key != but] or own or [name]
 
@@ -26,6 +26,6 @@ def installed_before(
 def unknown_names(stack: StackSettings, setting: str, names: Sequence[str]) -> Iterator[Problem]:
     for name in names:
         if keys_named(stack, name, but="")[0] not in stack.platform:
-            others = (one for one in stack.platform if one != setting.rpartition(".")[0])
-            fix = suggest(name, [one.rpartition(".")[2] for one in others])
+            others = (key for key in stack.platform if key != setting.rpartition(".")[0])
+            fix = suggest(name, [key.rpartition(".")[2] for key in others])
             yield Problem(setting, name, "is not a release, manifest or add-on of this stack", fix)

@@ -33,7 +33,7 @@ _DEADLINE = 1800
 # These releases read USE_PATH_STYLE the wrong way round.
 _BACKWARDS = ("v0.1.0-beta.2", "v0.1.0-beta.3")
 
-# What the CronJob is told, with the setting that tells it.
+# The CronJob's schedule and variables, each with the setting that it comes from.
 _SETTINGS = {
     "schedule": "schedule",
     "BUCKET": "bucket",
@@ -54,7 +54,7 @@ class EtcdBackup(WorkloadAddon):
     prefix: Word | None = None
     """The folder in the bucket. The default is the cluster's name."""
     schedule: Schedule = "0 */6 * * *"
-    """When to take one, in UTC."""
+    """When to take a snapshot, in UTC."""
 
     def folder(self, stack: StackSettings) -> str:
         return (self.prefix or "").strip("/") or stack.name
@@ -71,8 +71,8 @@ class EtcdBackup(WorkloadAddon):
         if not self.values:
             return
         key = "addons.etcdBackup.values"
-        ours = _choices(cron_job(self.model_copy(update={"values": {}}), stack))
-        final = _choices(cron_job(self, stack))
+        ours = _job_settings(cron_job(self.model_copy(update={"values": {}}), stack))
+        final = _job_settings(cron_job(self, stack))
         for name, setting in _SETTINGS.items():
             if final.get(name) != ours.get(name):
                 what = f"change {name}, which `status`, `restore` and the alerts do not follow"
@@ -146,8 +146,8 @@ def cron_job(settings: EtcdBackup, stack: StackSettings) -> Document:
     return manifest(CRON_JOB, spec=joined(spec, settings.values))
 
 
-def _choices(job: Document) -> Document:
-    """Its schedule, and its container's variables."""
+def _job_settings(job: Document) -> Document:
+    """The CronJob's schedule, and its container's variables."""
     containers = dig(job, "spec.jobTemplate.spec.template.spec.containers") or ()
     ours = (container for container in containers if dig(container, "name") == _NAME)
     entries = dig(next(ours, None), "env") or ()

@@ -1,4 +1,4 @@
-"""Talos installs Flannel itself. This adds what Flannel lacks: NetworkPolicies that hold."""
+"""Talos installs Flannel itself. This adds what Flannel lacks: NetworkPolicy enforcement."""
 
 from collections.abc import Iterator
 
@@ -39,9 +39,11 @@ class Flannel(Addon):
     """Merged last into Talos's `cluster.network.cni.flannel`."""
 
     def needs(self, stack: StackSettings) -> Needs:
-        # Else the tunnel takes the default route's link, which may be the public one.
-        subnets = (one for node in stack.control_planes[:1] for one in stack.site.subnets(node))
-        reachable = [f"--iface-can-reach={one[1]}" for one in subnets if one.version == 4]
+        # Otherwise the tunnel takes the default route's link, which may be the public one.
+        subnets = (
+            subnet for node in stack.control_planes[:1] for subnet in stack.site.subnets(node)
+        )
+        reachable = [f"--iface-can-reach={subnet[1]}" for subnet in subnets if subnet.version == 4]
         cni = {
             "name": "flannel",
             "flannel": joined(without_empty(extraArgs=reachable), self.values),

@@ -75,7 +75,7 @@ HostKey = Annotated[
 class Flux(ChartAddon):
     """Syncs a Git repository, at once when its webhook calls `flux-hook.`.
 
-    A private one takes the secret `fluxToken` over HTTPS, or `fluxSshKey` over SSH.
+    A private repository takes the secret `fluxToken` over HTTPS, or `fluxSshKey` over SSH.
     """
 
     chart = Chart("flux2", "2.18.3", "https://fluxcd-community.github.io/helm-charts")
@@ -95,7 +95,7 @@ class Flux(ChartAddon):
     receiver: Literal["github", "gitlab", "bitbucket", "generic"] | None = None
     """Who calls the webhook. The default follows from the repository's host."""
     sops: bool = False
-    """Lets it decrypt the repository's secrets, with the secret `fluxSopsAgeKey`."""
+    """Lets Flux decrypt the repository's secrets, with the secret `fluxSopsAgeKey`."""
     substitute: bool = False
     """Has Flux replace `${DOMAIN}` and the other variables in the repository's manifests. It then
     also empties any other `${NAME}` in them, and turns `$$` into `$`."""
@@ -148,7 +148,7 @@ class Flux(ChartAddon):
         if git_login := login(self, stack):
             wanted[f"{NAMESPACE}/{_LOGIN}"] = git_login
         if self.sops:
-            # Flux takes an entry for an age key by the end of its name.
+            # Flux recognizes an age key by the suffix of the entry's name.
             wanted[f"{NAMESPACE}/{_AGE_KEY}"] = {"age.agekey": secret_of(_AGE_SECRET.key)}
         secrets = Secrets(wanted)
         release = self.release(NAMESPACE, values(stack), after=[Object(fence())])
@@ -185,14 +185,14 @@ def values(stack: StackSettings) -> Document:
     return {
         # Deleting the CRDs would delete every Kustomization, and hang on their finalizers.
         "crds": {"annotations": {"helm.sh/resource-policy": "keep"}},
-        # The chart's policies admit only pods to the webhook, and Cilium's Gateway is none.
+        # The chart's policies admit only pods to the webhook, and Cilium's Gateway is not a pod.
         "policies": {"create": False},
         **without_empty(clusterDomain=stack.own_dns_domain),
     }
 
 
 def fence() -> Document:
-    """The source controller serves every repository to whoever asks."""
+    """A NetworkPolicy, since the source controller serves every repository to anyone who asks."""
     webhook_and_metrics = [{"port": 9292}, {"port": 8080}]
     rules = [{"from": [{"podSelector": {}}]}, {"ports": webhook_and_metrics}]
     return network_policy("flux", NAMESPACE, {}, ingress=rules)
@@ -281,5 +281,5 @@ def receiver(settings: Flux) -> Document:
 
 
 def webhook_url(stack: StackSettings, token: str) -> str:
-    """As the controller derives it, so that it is known on the first run."""
+    """Derives the URL as Flux's controller does, so that it is known on the first run."""
     return f"{stack.url_of(HOOK)}/hook/{digest(token + _RECEIVER + NAMESPACE)}"

@@ -48,14 +48,16 @@ class Gateway(Addon):
         no_proxy = "addons.istio", "add it. Without Cilium, nothing runs the Gateway."
         no_domain = "dns", "add it, as in `dns: {domain: lab.example.com, provider: manual}`."
         for key, need in stack.needs.items():
-            hosts = [one for one in need.endpoints if one.login != "none"]
-            is_optional = not (need.addresses or need.domain) and all(one.optional for one in hosts)
+            hosts = [endpoint for endpoint in need.endpoints if endpoint.login != "none"]
+            is_optional = not (need.addresses or need.domain) and all(
+                endpoint.optional for endpoint in hosts
+            )
             lacking = (
                 (hosts or need.addresses) and no_address,
                 hosts and not stack.has_gateway and stack.site.has_service_addresses and no_proxy,
                 (hosts or need.domain) and not stack.dns and no_domain,
             )
-            for setting, fix in (one for one in lacking if isinstance(one, tuple)):
+            for setting, fix in (lack for lack in lacking if isinstance(lack, tuple)):
                 what = f"needs {setting}" + (f" to serve `{hosts[0].host}.`" if hosts else "")
                 yield Problem(setting_of(key), NO_VALUE, what, fix, warning=is_optional)
 
@@ -86,8 +88,10 @@ class Gateway(Addon):
                 what = f"has room for {_MOST_LISTENERS - 2} whole names, and the stack has more"
                 yield Problem("addons.gateway", NO_VALUE, what, "use hosts of dns.domain.")
         own = with_own_certificates(stack)
-        unproven = [one for one in own if one.private and not challenge_for(stack, one)]
-        if names := [stack.name_of(one.host) for one in unproven]:
+        unproven = [
+            endpoint for endpoint in own if endpoint.private and not challenge_for(stack, endpoint)
+        ]
+        if names := [stack.name_of(endpoint.host) for endpoint in unproven]:
             what = (
                 f"gives {join_names(names)} a self-signed certificate, since Let's Encrypt can "
                 "reach no private host and the stack cannot answer a DNS-01 challenge for it"
@@ -112,7 +116,7 @@ class Gateway(Addon):
             made[PRIVATE_INGRESS] = Object(gateway(stack, PRIVATE_INGRESS))
         if not (cert_manager := stack.addon(CertManager)):
             return Install(*made.values())
-        redirects = (Object(redirect(purpose), after=[one]) for purpose, one in made.items())
+        redirects = (Object(redirect(purpose), after=[step]) for purpose, step in made.items())
         return Install(*redirects, *certificates(stack, cert_manager, made))
 
 
@@ -126,14 +130,14 @@ def _why_no_address(stack: StackSettings) -> tuple[str, str] | None:
     return None
 
 
-def _secret_of(endpoint: Endpoint) -> str:
+def _tls_secret_name(endpoint: Endpoint) -> str:
     return f"{endpoint.host.removesuffix('.')}-tls"
 
 
 def certificates(
     stack: StackSettings, settings: CertManager, gateways: dict[str, Step]
 ) -> Iterator[Step]:
-    """One for each host that the wildcard certificate is not for."""
+    """A certificate for each host that the wildcard certificate does not cover."""
     self_signer = Object(manifest(_SELF_SIGNED, spec={"selfSigned": {}}))
 
     def self_signed(secret: str, name: str, gateway: Step) -> Step:
@@ -144,7 +148,7 @@ def certificates(
         return Object(made, after=[gateway, self_signer])
 
     for endpoint in with_own_certificates(stack):
-        secret, name = _secret_of(endpoint), stack.name_of(endpoint.host)
+        secret, name = _tls_secret_name(endpoint), stack.name_of(endpoint.host)
         gateway = gateways[endpoint.purpose]
         if challenge_for(stack, endpoint):
             yield Object(certificate(settings, secret, GATEWAY.namespace, [name]), after=[gateway])
@@ -179,7 +183,7 @@ def listeners(stack: StackSettings, purpose: str) -> Iterator[Document]:
     for endpoint in with_own_certificates(stack):
         if endpoint.purpose == purpose:
             name = listener_for(stack, endpoint.host)
-            yield https(name, _secret_of(endpoint), stack.name_of(endpoint.host))
+            yield https(name, _tls_secret_name(endpoint), stack.name_of(endpoint.host))
     if purpose == INGRESS and _has_fallback(stack):
         yield https(_FALLBACK, _FALLBACK)
 

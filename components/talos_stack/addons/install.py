@@ -39,7 +39,7 @@ class Release(Step):
 
     @property
     def name(self) -> str:
-        """By default that of its chart, which keeps the names of its objects short."""
+        """The release's name. The default is the chart's, which keeps object names short."""
         return self.own_name or self.chart.name.rpartition("/")[2]
 
     @property
@@ -66,7 +66,7 @@ class Manifests(Step):
     objects: Sequence[Document]
     files: Sequence[str]
     namespace: str
-    """For the objects that name none."""
+    """The namespace for objects that name none."""
     timeout: int
 
 
@@ -128,16 +128,18 @@ class Install:
     ) -> None:
         # Secrets come first, since other steps refer to their values.
         self.steps = _in_order(sorted(steps, key=lambda step: not isinstance(step, Secrets)))
-        """The given steps and all that they come after, each behind those that it needs."""
+        """The given steps and all their dependencies, each after the steps that it needs."""
         self.credentials = credentials or {}
         """Entries for the stack output `credentials`."""
         self.outputs = outputs or {}
-        """Stack outputs of its own. They are public, also where a secret went into them."""
+        """The add-on's stack outputs. They are public, even if a secret went into them."""
         self.routes = routes
-        """HTTPRoutes for its one endpoint, where the plain route is not enough."""
+        """HTTPRoutes for the add-on's only endpoint, where the plain route is not enough."""
         self.pods_wait_for = pods_wait_for
         """The step that other add-ons' pods wait for. The default is the whole add-on."""
 
 
 def _in_order(steps: Iterable[Step]) -> list[Step]:
-    return list(dict.fromkeys(one for step in steps for one in (*_in_order(step.after), step)))
+    return list(
+        dict.fromkeys(needed for step in steps for needed in (*_in_order(step.after), step))
+    )

@@ -24,7 +24,7 @@ ETCD_METRICS_PORT = 2381
 _ADMIN = "grafana-admin"
 _RELEASE = "kube-prometheus-stack"
 _ETCD = Listener("kubeEtcd.service.targetPort", ETCD_METRICS_PORT)
-# By the program's name in Talos's configuration.
+# The keys are the components' names in Talos's configuration.
 _CONTROL_PLANE = {
     "controllerManager": Listener("kubeControllerManager.service.targetPort", 10257),
     "scheduler": Listener("kubeScheduler.service.targetPort", 10259),
@@ -138,7 +138,7 @@ def _alerting(given: ChartValues, stack: StackSettings) -> Iterator[Document]:
 
 
 def prometheus_account(stack: StackSettings) -> Document | None:
-    """Who the stack's Prometheus is, for a chart that grants it access."""
+    """The service account of the stack's Prometheus, for a chart that grants it access."""
     if not (settings := stack.addons.named("kubePrometheusStack")):
         return None
     given = cast(KubePrometheusStack, settings).given
@@ -223,7 +223,7 @@ def values(
 
     grafana = stack.endpoints.get("grafana")
     prometheus = address("prometheus") | {
-        # Else it scrapes only what this release itself declares.
+        # Otherwise Prometheus scrapes only what this release itself declares.
         f"{kind}SelectorNilUsesHelmValues": False
         for kind in ("serviceMonitor", "podMonitor", "rule", "probe")
     }
@@ -235,7 +235,7 @@ def values(
         # Helm installs this chart's CRDs once and never upgrades them.
         "crds": {"upgradeJob": {"enabled": True, "forceConflicts": True}},
         "kubeProxy": {"enabled": False},
-        # Talos runs etcd in no pod, but on exactly the nodes that run these.
+        # etcd has no pod on Talos, but runs on the same nodes as the controller manager.
         "kubeEtcd": {"service": {"selector": {"k8s-app": "kube-controller-manager"}}},
         "prometheus": {"prometheusSpec": prometheus},
         "alertmanager": {"alertmanagerSpec": address("alertmanager")},

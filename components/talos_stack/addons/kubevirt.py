@@ -1,4 +1,4 @@
-"""KubeVirt and CDI: each is an operator from its release manifest, and one object that it obeys."""
+"""KubeVirt and CDI: each is an operator from its release manifest, and one custom resource."""
 
 from pydantic import Field
 
@@ -41,25 +41,29 @@ class Kubevirt(WorkloadAddon):
         )
 
 
-def _ordered(stack: StackSettings, ref: Ref, spec: Document, overrides: Document) -> Document:
+def _custom_resource(
+    stack: StackSettings, ref: Ref, spec: Document, overrides: Document
+) -> Document:
     # The operator makes the other CRDs, which a release that depends on it may need.
     ready = awaited("Available", stack.cluster.node_timeout)
     return manifest(ref, annotations=ready, spec=overlay(spec, overrides))
 
 
-def _at_uninstall(settings: Kubevirt) -> Document:
+def _uninstall_strategy(settings: Kubevirt) -> Document:
     strategy = "RemoveWorkloads" if settings.destroy_data else "BlockUninstallIfWorkloadsExist"
     return {"uninstallStrategy": strategy}
 
 
 def kubevirt(settings: Kubevirt, stack: StackSettings) -> Document:
     ref = Ref("kubevirt.io/v1", "KubeVirt", "kubevirt", "kubevirt")
-    spec = _at_uninstall(settings) | {"infra": {"replicas": spread(stack)}}
-    return _ordered(stack, ref, spec, settings.values)
+    spec = _uninstall_strategy(settings) | {"infra": {"replicas": spread(stack)}}
+    return _custom_resource(stack, ref, spec, settings.values)
 
 
 def cdi(settings: Kubevirt, stack: StackSettings) -> Document:
     importer = {"requests": {"cpu": "100m", "memory": "60M"}, "limits": {"memory": "2Gi"}}
     config = {"featureGates": ["HonorWaitForFirstConsumer"], "podResourceRequirements": importer}
     ref = Ref("cdi.kubevirt.io/v1beta1", "CDI", "cdi")
-    return _ordered(stack, ref, _at_uninstall(settings) | {"config": config}, settings.cdi_values)
+    return _custom_resource(
+        stack, ref, _uninstall_strategy(settings) | {"config": config}, settings.cdi_values
+    )

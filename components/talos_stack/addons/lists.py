@@ -6,9 +6,9 @@ from typing import Any
 from talos_stack.common.documents import Document, merge
 
 REPLACE = {"$patch": "replace"}
-"""As an item of a list, it has that list stand in place of the stack's."""
+"""A list that holds this item replaces the stack's list instead of joining it."""
 
-# These have no meaning item by item.
+# These lists are replaced whole, since their items mean nothing on their own.
 _WHOLE_LISTS = ("command", "accessModes")
 # An item may have only one key of each pair, so the user's key takes the place of the other.
 _RIVAL_KEYS = {"erasureCoded": "replicated", "valueFrom": "value", "value": "valueFrom"}
@@ -42,8 +42,8 @@ def _join(ours: list[Any], given: list[Any]) -> list[Any]:
     for our_item in ours:
         matches = [item for item in given if _identity(item) == _identity(our_item)]
         items += [_join_item(our_item, item) for item in matches] or [our_item]
-    known = [_identity(item) for item in ours]
-    return items + _without_marks([item for item in given if _identity(item) not in known])
+    our_identities = [_identity(item) for item in ours]
+    return items + _without_marks([item for item in given if _identity(item) not in our_identities])
 
 
 def _without_marks(items: list[Any]) -> list[Any]:

@@ -20,7 +20,7 @@ from talos_stack.settings.yaml_reading import unreadable
 def _chart(given: object) -> str | LocalChart:
     text = str(given).strip()
     if isinstance(given, Path) or re.match(r"\.{0,2}[/\\]", text):
-        return _local(existing_path(given))
+        return _local_chart(existing_path(given))
     if isinstance(given, str) and re.fullmatch(r"oci://[\w.:-]+(/[\w.-]+)+|\w[\w.-]*", text):
         return text
     raise Invalid(
@@ -29,7 +29,7 @@ def _chart(given: object) -> str | LocalChart:
     )
 
 
-def _local(folder: Path) -> LocalChart:
+def _local_chart(folder: Path) -> LocalChart:
     if not (folder / "Chart.yaml").is_file():
         raise Invalid("has no Chart.yaml", "name the folder that holds that file.")
     digest = hashlib.sha256()
@@ -62,7 +62,7 @@ def _field(mapping: yaml.Node | None, name: str) -> yaml.Node | None:
 
 
 def _text(mapping: yaml.Node | None, name: str) -> str:
-    """As it was typed, so that the version 1.10 does not become 1.1."""
+    """A field's text as it was typed, so that the version 1.10 does not become 1.1."""
     value = _field(mapping, name)
     return str(value.value) if isinstance(value, yaml.ScalarNode) else ""
 
@@ -82,7 +82,7 @@ def _missing_dependencies(header: yaml.Node | None, folder: Path) -> list[str]:
 
 def _name_in_archive(path: Path) -> str:
     """`helm package` puts every file into a folder of the chart's name."""
-    import tarfile  # Here, so that a stack with no such chart does not wait for it.
+    import tarfile  # Imported late, so that stacks with no such chart start faster.
 
     with suppress(tarfile.TarError, EOFError), tarfile.open(path) as archive:
         if first := archive.next():

@@ -14,7 +14,7 @@ from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.stack import StackSettings
 
 NAMESPACE = "local-path-storage"
-# The chart's own is `latest`.
+# The chart's default tag for this image is `latest`.
 HELPER = Image("docker.io/library/busybox", "1.37.0")
 _USE = "localPath"
 _CLASS = "local-path"
@@ -53,7 +53,7 @@ class LocalPath(DataAddon):
         return not self.destroy_data
 
     def needs(self, stack: StackSettings) -> Needs:
-        # Its helper pods mount a folder of the node.
+        # The provisioner's helper pods mount a folder of the node.
         return Needs(namespaces={NAMESPACE: "privileged"}, node_patches=partial(_volume, stack))
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:

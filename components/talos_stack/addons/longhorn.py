@@ -152,11 +152,11 @@ class Longhorn(ReplicatedStorage):
         ours = values(self, stack)
         release = self.release(LONGHORN_NAMESPACE, ours, after=first)
         release = replace(release, overrides=_with_our_taints(ours, release.overrides))
-        return Install(release, *(Object(one, after=[release]) for one in later))
+        return Install(release, *(Object(document, after=[release]) for document in later))
 
 
 def _longhorn_volume(stack: StackSettings, node: Node) -> Iterator[Document]:
-    """Longhorn takes the path only once it exists, and Talos makes it only to mount the volume.
+    """Longhorn uses the path only once it exists, and Talos creates it only to mount the volume.
 
     With the label `true`, or with a mount for the kubelet, it would be made on the system disk.
     """
@@ -185,15 +185,16 @@ def values(settings: Longhorn, stack: StackSettings) -> Document:
         },
         "defaultSettings": without_empty(
             defaultDataPath=_PATH,
-            # Else a node with no disk for it would keep volumes on its system disk.
+            # Otherwise a node with no disk for it would keep volumes on its system disk.
             createDefaultDiskLabeledNodes=True,
             storageReservedPercentageForDefaultDisk=5,
             defaultReplicaCount=replicas,
-            taintToleration=";".join(f"{one['key']}:{one['effect']}" for one in tolerated) or None,
+            taintToleration=";".join(f"{taint['key']}:{taint['effect']}" for taint in tolerated)
+            or None,
             # The default never lets a node with a volume's only copy be drained.
             nodeDrainPolicy="allow-if-replica-is-stopped" if replicas == 1 else None,
             deletingConfirmationFlag=settings.destroy_data,
-            # Else a volume that no pod uses at that hour would never be backed up.
+            # Otherwise a volume that no pod uses at that hour would never be backed up.
             allowRecurringJobWhileVolumeDetached=True if settings.backup else None,
         ),
         "csi": {f"{name}ReplicaCount": spread(stack, most=3) for name in sidecars},
@@ -236,23 +237,26 @@ def fence() -> Document:
 
 
 def _fences_its_engines(settings: Longhorn) -> bool:
-    """Whether the chart has a policy for them. Alone, ours would shut out all but iSCSI."""
+    """Whether the chart has a policy for its engines. Ours alone would block all but iSCSI."""
     if settings.chart.at(settings.version).numbers < (1, 12, 1):
         return settings.given.is_on("networkPolicies.enabled")
     return settings.given.is_on("networkPolicies.restrictInternalTraffic", True)
 
 
 def metrics() -> Document:
-    """The chart's policy shuts Prometheus out. The port also serves the API, so no one else may."""
+    """Admits Prometheus, which the chart's policy blocks.
+
+    No one else is admitted, since the same port serves Longhorn's API.
+    """
     prometheus = {"podSelector": {"matchLabels": labels_of("prometheus")}}
     rules = [{"from": [in_namespace(MONITORING) | prometheus], "ports": [{"port": 9500}]}]
     return network_policy("metrics", LONGHORN_NAMESPACE, {"app": "longhorn-manager"}, ingress=rules)
 
 
 def iscsi() -> Document:
-    """Cilium may take a node's own iSCSI for the outside's, which the chart's policy would drop.
+    """Admits iSCSI, since Cilium may see a node's own as external, which the chart's policy drops.
 
-    To Cilium, a block of addresses never means pods.
+    In Cilium, an `ipBlock` never matches pods.
     """
     rules = [{"from": [{"ipBlock": {"cidr": "0.0.0.0/0"}}], "ports": [{"port": 3260}]}]
     engines = {"longhorn.io/component": "instance-manager"}

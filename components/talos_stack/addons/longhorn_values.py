@@ -59,7 +59,7 @@ def _for_v2(values: ChartValues, setting: str, default: object) -> Any:
 
 def problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     yield from values.departures(_EXPECTED)
-    yield from _engines(values, stack)
+    yield from _engine_problems(values, stack)
     if values.is_on(path := "persistence.createStorageClass", True):
         key, is_default = "persistence.defaultClass", values.is_on("persistence.defaultClass")
         yield from rival_default(stack, f"{values.key}.{key}", "longhorn", is_default)
@@ -77,7 +77,7 @@ def problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
         yield values.problem(path, "needs Multus", fix, installs_unknown_things(stack))
 
 
-def _engines(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
+def _engine_problems(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
     engine = values.get("persistence.dataEngine", "v1")
     has_first = is_true(values.get(path := "defaultSettings.v1DataEngine", True))
     if engine == "v1" and not has_first and values.is_on("persistence.createStorageClass", True):
@@ -87,7 +87,7 @@ def _engines(values: ChartValues, stack: StackSettings) -> Iterator[Problem]:
         fix = f"remove it, or set {_V2} to true."
         yield values.problem("persistence.dataEngine", "is an engine that is turned off", fix)
     annotations = (stack.patched_value(node, "machine.nodeAnnotations") for node in stack.nodes)
-    listed = (found.get(DISKS_ANNOTATION) for found in annotations if isinstance(found, dict))
+    listed = (by_name.get(DISKS_ANNOTATION) for by_name in annotations if isinstance(by_name, dict))
     if values.is_on(_V2) and not any('"block"' in str(disks) for disks in listed):
         what = "needs a raw block disk on the nodes, and `disks.longhorn` holds a file system"
         fix = (

@@ -27,7 +27,7 @@ _FOR_OTHER_TOOLS = {
 
 
 class _Resolver(PulumiResolver):
-    """Kubernetes has an older Go parser than Pulumi, in which `yes` and `off` are switches."""
+    """Kubernetes has an older Go parser than Pulumi, in which `yes` and `off` are booleans."""
 
 
 class _Constructor(PulumiConstructor):
@@ -42,7 +42,7 @@ _Constructor.add_constructor(f"{TAG}bool", lambda _, node: is_on(node.value))
 class ManifestFiles:
     path: Path
     objects: dict[Path, list[Document]]
-    """By their file."""
+    """The objects of each file."""
 
     def __str__(self) -> str:
         return str(self.path)
@@ -52,7 +52,7 @@ def objects_in(file: Path) -> list[Document]:
     try:
         roots = compose_all(read_bytes(file), _Resolver)
         documents = map(_Constructor(file).construct_document, roots)
-        return [_checked(one) for document in documents for one in _unpacked(document)]
+        return [_checked(item) for document in documents for item in _unpacked(document)]
     except (yaml.YAMLError, OSError, Invalid) as error:
         invalid = unreadable(error)
         raise Invalid(f"holds {file.name}, which {invalid.what}", invalid.fix) from None
@@ -83,7 +83,7 @@ def _checked(given: Any) -> Document:
 
 def _read(given: object) -> ManifestFiles:
     path = existing_path(given)
-    files = [one for one in files_in(path) if one == path or one.suffix.lower() in _SUFFIXES]
+    files = [file for file in files_in(path) if file == path or file.suffix.lower() in _SUFFIXES]
     for file in files:
         if fix := _FOR_OTHER_TOOLS.get(file.stem):
             raise Invalid(f"holds {file.name}, which is for another tool", fix)

@@ -29,7 +29,7 @@ class ManifestsEntry(Entry):
     path: Many[ManifestPath] = Field(min_length=1, examples=["manifests/"])
     """Files, and folders of YAML and JSON files."""
     namespace: Name = "default"
-    """For the objects that name none."""
+    """The namespace for objects that name none."""
     depends_on: Many[Word] = ()
     """Releases, manifests and add-ons to install first, beside the network, Gateway and storage."""
     foundation: bool = False
@@ -55,7 +55,12 @@ class NamedManifests(Addon):
 
     @property
     def objects(self) -> list[Document]:
-        return [one for path in self.entry.path for each in path.objects.values() for one in each]
+        return [
+            document
+            for path in self.entry.path
+            for documents in path.objects.values()
+            for document in documents
+        ]
 
     @property
     def gives_up_data(self) -> bool:
@@ -81,7 +86,9 @@ class NamedManifests(Addon):
             if not any(path.objects.values()):
                 fix = "add a YAML file to it, or remove it."
                 yield Problem(f"{key}.path", str(path), "holds no object", fix, warning=True)
-        if clear := [str(Ref.of(one)) for one in self.objects if _is_clear_text(one)]:
+        if clear := [
+            str(Ref.of(document)) for document in self.objects if _is_clear_text(document)
+        ]:
             fix = (
                 "write ${secret:NAME} in `stringData`, and replace the secret if it was committed."
             )
@@ -91,7 +98,9 @@ class NamedManifests(Addon):
 
     def _repeated(self, stack: StackSettings) -> Iterator[Problem]:
         owners: dict[str, str] = {}
-        every = {key: one for key, one in stack.platform.items() if isinstance(one, NamedManifests)}
+        every = {
+            key: addon for key, addon in stack.platform.items() if isinstance(addon, NamedManifests)
+        }
         for key, addon in every.items():
             for document in addon.objects:
                 ref = Ref.of(document)

@@ -32,14 +32,14 @@ class MetadataShield(Addon):
             return Install(Object(everywhere(ranges)))
         if "flannel" in stack.addons:
             return Install(Object(before_other_policies(ranges)))
-        # All that an unknown pod network may enforce is a NetworkPolicy in each known namespace.
+        # With an unknown pod network, the only option is a NetworkPolicy in each known namespace.
         namespaces = sorted({"default", *stack.namespaces} - {SYSTEM})
         return Install(*(Object(within(name, ranges)) for name in namespaces))
 
 
 def everywhere(ranges: list[str]) -> Document:
     outside = {"key": "io.kubernetes.pod.namespace", "operator": "NotIn", "values": [SYSTEM]}
-    # Without Exists, it would also select the Gateway's proxy, which is in no namespace.
+    # Without Exists, this would also select the Gateway's proxy, which is in no namespace.
     pods = [outside, {"key": outside["key"], "operator": "Exists"}]
     spec = {
         "endpointSelector": {"matchExpressions": pods},
@@ -50,7 +50,7 @@ def everywhere(ranges: list[str]) -> Document:
 
 
 def before_other_policies(ranges: list[str]) -> Document:
-    """It only denies. Every other connection is left to the user's own policies."""
+    """This policy only denies. Every other connection is left to the user's own policies."""
     outside = {"key": "kubernetes.io/metadata.name", "operator": "NotIn", "values": [SYSTEM]}
     spec = {
         "tier": "Admin",

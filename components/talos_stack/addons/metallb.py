@@ -103,7 +103,7 @@ class Metallb(ChartAddon):
             if routing.password is not None:
                 secret = {f"{NAMESPACE}/{_PASSWORD}": {"password": routing.password}}
                 first.append(Secrets(secret, "kubernetes.io/basic-auth"))
-        return Install(*first, *(Object(one, after=first) for one in documents))
+        return Install(*first, *(Object(document, after=first) for document in documents))
 
 
 def _ports(given: ChartValues, stack: StackSettings) -> Iterator[Port]:

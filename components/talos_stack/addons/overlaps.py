@@ -29,7 +29,7 @@ def _comparable(document: Document) -> Document:
     plain = resolve(document, {}) | {"apiVersion": ""}
     if document["kind"] != "Secret":
         return dict(plain)
-    # A key is the same in either field.
+    # A key means the same in `data` and in `stringData`.
     return merge(plain, {"data": plain.pop("stringData", None) or {}})
 
 

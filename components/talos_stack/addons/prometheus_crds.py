@@ -73,7 +73,7 @@ class PrometheusCrds(Addon):
 
 
 def monitor_switches(stack: StackSettings) -> Iterator[tuple[str, str]]:
-    """Each value that asks for an object of Prometheus's kinds, after the key of its add-on."""
+    """The add-on's key and the setting, for each value that asks for a Prometheus object."""
     for key, settings in stack.given_values.items():
         for setting, values in settings.items() if key != PROMETHEUS else ():
             for path, value in leaves(values):
@@ -83,5 +83,5 @@ def monitor_switches(stack: StackSettings) -> Iterator[tuple[str, str]]:
 
 
 def installs_unknown_things(stack: StackSettings) -> bool:
-    """Whether the cluster may get what the stack cannot see, so that a lack is only likely."""
+    """Whether releases, manifests or Flux may install something that seems to be missing."""
     return bool(stack.releases or stack.manifests or "flux" in stack.addons)

@@ -61,7 +61,7 @@ class Expose(Settings):
     port: Whole = Field(default=80, ge=1, le=65535)
     """The Service's port."""
     protect: bool = False
-    """Puts it behind Authentik."""
+    """Puts the host behind Authentik."""
     gateway: Literal["public", "private"] = "public"
     """The Gateway that serves it."""
 
@@ -91,7 +91,7 @@ class ReleaseEntry(Entry):
     version: PinnedVersion | None = Field(default=None, examples=["6.9.2"])
     """The chart's exact version. Only a folder needs none."""
     namespace: Name | None = None
-    """The default is the release's name."""
+    """The release's namespace. The default is the release's name."""
     pod_security: PodSecurity | None = None
     """The namespace's level. The default is `baseline`, or what an add-on there needs."""
     values: Values = Field(default_factory=dict)
@@ -139,13 +139,13 @@ class NamedRelease(Addon):
         entry = self.entry
         if entry.foundation is not None:
             return entry.foundation
-        # One that waits for an address or for another entry cannot come first.
+        # A release that waits for an address or for another entry cannot come first.
         can_be_first = not entry.address and set(entry.depends_on) <= {*providers_of("podNetwork")}
         return can_be_first and str(entry.chart).rpartition("/")[2] == "coredns"
 
     def needs(self, stack: StackSettings) -> Needs:
         entry = self.entry
-        is_protected = any(one.protect for one in entry.expose)
+        is_protected = any(exposed.protect for exposed in entry.expose)
         return Needs(
             after=installed_before(stack, PREFIX + self.name, entry.depends_on, self.is_foundation),
             foundation=self.is_foundation,
@@ -158,7 +158,9 @@ class NamedRelease(Addon):
                     for path, key in entry.secret_values.items()
                 ),
             ),
-            addresses={self.name: self._addressed(entry.address)} if entry.address else {},
+            addresses={self.name: self._service_with_address(entry.address)}
+            if entry.address
+            else {},
             ports=tuple(
                 Port(f"release-{self.name}-{protocol}", protocol, entry.address.ports, "anyone")
                 for protocol in _PROTOCOLS
@@ -166,16 +168,16 @@ class NamedRelease(Addon):
             ),
             endpoints=tuple(
                 Endpoint(
-                    self._url_key(one) if index else self.name,
-                    one.host,
-                    ServiceRef(self.namespace, one.service),
-                    one.port,
-                    protected=one.protect,
+                    self._url_key(exposed) if index else self.name,
+                    exposed.host,
+                    ServiceRef(self.namespace, exposed.service),
+                    exposed.port,
+                    protected=exposed.protect,
                     key=f"{PREFIX}{self.name}.expose.host",
-                    private=one.gateway == "private",
-                    other_names=(self.name, self._url_key(one)),
+                    private=exposed.gateway == "private",
+                    other_names=(self.name, self._url_key(exposed)),
                 )
-                for index, one in enumerate(entry.expose)
+                for index, exposed in enumerate(entry.expose)
             ),
         )
 
@@ -198,11 +200,11 @@ class NamedRelease(Addon):
     def _url_key(self, exposed: Expose) -> str:
         return f"{self.name}-{exposed.host.strip('.').replace('.', '-')}"
 
-    def _addressed(self, address: ReservedFor) -> ServiceRef:
+    def _service_with_address(self, address: ReservedFor) -> ServiceRef:
         labels = address.labels or {"app.kubernetes.io/instance": self.name}
         return ServiceRef(self.namespace, address.service or self.name, tuple(labels.items()))
 
-    def _secret_paths(self) -> Iterator[Problem]:
+    def _secret_path_problems(self) -> Iterator[Problem]:
         paths = [keys_of(path) for path in self.entry.secret_values]
         for path, keys in zip(self.entry.secret_values, paths, strict=True):
             for above in (keys[:length] for length in range(1, len(keys))):
@@ -211,7 +213,7 @@ class NamedRelease(Addon):
                     fix = "use a value of the chart that lies in no list."
                     yield Problem(f"{PREFIX}{self.name}.secretValues.{path}", NO_VALUE, what, fix)
 
-    def _shared_ground(self, stack: StackSettings) -> Iterator[Problem]:
+    def _conflicts(self, stack: StackSettings) -> Iterator[Problem]:
         key, entry = PREFIX + self.name, self.entry
         if entry.pod_security not in (None, level := stack.namespaces[self.namespace]):
             what = f"is stricter than {level}, which something else in {self.namespace} needs"
@@ -223,32 +225,34 @@ class NamedRelease(Addon):
             what = "would open the nodes' own ports to anyone"
             yield Problem(f"{key}.address.ports", own, what, "serve on other ports.")
         services = stack.address_plan.services
-        first = next(use for use, one in services.items() if one[:2] == services[self.name][:2])
+        first = next(
+            use for use, service in services.items() if service[:2] == services[self.name][:2]
+        )
         if first != self.name:
             what = f"already has the address `{first}`"
             yield Problem(f"{key}.address", services[self.name].name, what, "keep one of the two.")
 
     def problems(self, stack: StackSettings) -> Iterator[Problem]:
         key, entry = PREFIX + self.name, self.entry
-        addons = [one for one in stack.platform if "." not in one]
-        taken = {*addons, *(to_snake(one).replace("_", "-") for one in addons)}
+        addons = [addon_key for addon_key in stack.platform if "." not in addon_key]
+        taken = {*addons, *(to_snake(addon_key).replace("_", "-") for addon_key in addons)}
         if self.name in taken or (entry.address and self.name in (API, *SLOTS)):
             yield Problem(key, NO_VALUE, "has a name that the platform uses", "rename it.")
         if len(self.name) > _LONGEST_NAME:
             yield Problem(key, NO_VALUE, "has too long a name for Helm", "keep to 53 characters.")
         yield from unknown_names(stack, f"{key}.dependsOn", entry.depends_on)
         has_private = PRIVATE_INGRESS in stack.address_plan.services
-        if not has_private and any(one.gateway == "private" for one in entry.expose):
+        if not has_private and any(exposed.gateway == "private" for exposed in entry.expose):
             fix = "add `gateway: {private: true}` to addons."
             yield Problem(f"{key}.expose.gateway", "private", "is not a Gateway of this stack", fix)
         if entry.foundation and entry.address:
             what = "would wait for its address before anything can hand one out"
             yield Problem(f"{key}.foundation", True, what, "remove it, or remove `address`.")
-        yield from self._secret_paths()
-        yield from self._shared_ground(stack)
-        yield from self._origin()
+        yield from self._secret_path_problems()
+        yield from self._conflicts(stack)
+        yield from self._chart_source_problems()
 
-    def _origin(self) -> Iterator[Problem]:
+    def _chart_source_problems(self) -> Iterator[Problem]:
         key, entry = PREFIX + self.name, self.entry
         if isinstance(entry.chart, LocalChart):
             for name in ("repository", "version"):

@@ -38,7 +38,7 @@ def listener_for(stack: StackSettings, host: str) -> str:
 
 
 def route(stack: StackSettings, endpoint: Endpoint, **rule: object) -> Document:
-    # Authentik itself forwards to a protected Service. No fault there can leave that one open.
+    # Only Authentik forwards to a protected Service, so a fault in it cannot expose the Service.
     target = SSO if endpoint.protected else endpoint
     gateway = {
         "name": gateway_of(endpoint).name,

@@ -52,9 +52,9 @@ def _values(text: str, lowest: int, highest: int, names: tuple[str, ...]) -> set
         text = text.replace(name, str(number))
     values: set[int] = set()
     for part in text.split(","):
-        if not (found := _RANGE.fullmatch(part)):
+        if not (match := _RANGE.fullmatch(part)):
             raise ValueError(part)
-        start, end, step = found.groups()
+        start, end, step = match.groups()
         first = int(start or lowest)
         last = int(end) if end else highest if step or not start else first
         if not lowest <= first <= last <= highest:

@@ -1,4 +1,4 @@
-"""What the add-ons share that keep data on the nodes' own disks."""
+"""Shared code for the add-ons that keep data on the nodes' own disks."""
 
 import re
 from collections.abc import Iterator
@@ -49,7 +49,7 @@ def on_autoscaled_pools(stack: StackSettings, use: str) -> Iterator[Problem]:
 
 
 def rival_default(stack: StackSettings, key: str, name: str, is_default: bool) -> Iterator[Problem]:
-    """Holds a StorageClass's mark as the default one against the stack's own choice."""
+    """Checks that a StorageClass's default mark agrees with the stack's default class."""
     chosen = stack.default_storage_class
     fix = "remove it, and name the default class in cluster.defaultStorageClass."
     if is_default and chosen not in (name, None):
@@ -75,7 +75,7 @@ class ReplicatedStorage(DataAddon):
     """An add-on that keeps each copy of its data on another node's disks."""
 
     use: ClassVar[str]
-    """Its key under `addons` and under `disks`."""
+    """The add-on's key under `addons` and under `disks`."""
     provides = ("storage",)
 
     replicas: Whole | None = Field(default=None, ge=1, le=10)

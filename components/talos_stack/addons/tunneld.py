@@ -25,7 +25,7 @@ NAMESPACE = "tunneld"
 WIREGUARD = "wireguard"
 WIREGUARD_PORT = 51820
 TRY = Endpoint("tunneld", "try", ServiceRef(NAMESPACE, "tunneld"), 8080, login="machines")
-# What one rule of an HTTPRoute can match.
+# The most matches that one rule of an HTTPRoute can have.
 _MOST_RANGES = 64
 _NAME = "tunneld"
 # With no `allow-same-origin`, a page has an origin that belongs to no site.
@@ -101,7 +101,11 @@ class Tunneld(WorkloadAddon):
 
 def _with_logins(stack: StackSettings) -> list[str]:
     served = stack.endpoints.values()
-    return [one.host for one in served if one.login != "machines" or one.name == SSO.name]
+    return [
+        endpoint.host
+        for endpoint in served
+        if endpoint.login != "machines" or endpoint.name == SSO.name
+    ]
 
 
 def deployment(settings: Tunneld, stack: StackSettings, annotations: Mapping[str, Any]) -> Document:
@@ -114,10 +118,10 @@ def deployment(settings: Tunneld, stack: StackSettings, annotations: Mapping[str
             TUNNELD_LISTEN_ADDRESS=f"0.0.0.0:{TRY.port}",
             TUNNELD_WIREGUARD_ENDPOINT=Pending(address_of(WIREGUARD), f":{WIREGUARD_PORT}"),
             TUNNELD_WIREGUARD_PORT=str(WIREGUARD_PORT),
-            # Else all clients would share the Gateway's rate limit.
+            # Otherwise all clients would share the Gateway's rate limit.
             TUNNELD_REAL_IP_HEADER="X-Envoy-External-Address",
         ),
-        # It routes by host name, so an HTTP probe would get a 404.
+        # tunneld routes by host name, so an HTTP probe would get a 404.
         "readinessProbe": {"tcpSocket": {"port": TRY.port}},
         "resources": {"requests": {"cpu": "50m", "memory": "64Mi"}},
         "securityContext": RESTRICTED | {"runAsUser": 1000},
@@ -129,13 +133,17 @@ def deployment(settings: Tunneld, stack: StackSettings, annotations: Mapping[str
 
 
 def client_in(network: IPv4Network) -> str:
-    """Matches an X-Forwarded-For whose last entry, the one that the Gateway adds, lies there."""
+    """Matches an X-Forwarded-For whose last entry, which the Gateway adds, is in `network`."""
 
     def octet(low: int, high: int) -> str:
         if (low, high) == (0, 255):
             return r"\d+"
         tens = groupby(map(str, range(low, high + 1)), key=lambda number: number[:-1])
-        return "(" + "|".join(f"{ten}[{''.join(n[-1] for n in run)}]" for ten, run in tens) + ")"
+        return (
+            "("
+            + "|".join(f"{ten}[{''.join(number[-1] for number in run)}]" for ten, run in tens)
+            + ")"
+        )
 
     ends = network.network_address.packed, network.broadcast_address.packed
     return r"^(.*, ?)?" + r"\.".join(map(octet, *ends)) + "$"
@@ -143,8 +151,10 @@ def client_in(network: IPv4Network) -> str:
 
 def routes(settings: Tunneld, stack: StackSettings) -> list[Document]:
     header = {"name": "X-Forwarded-For", "type": "RegularExpression"}
-    allowed = [{"headers": [header | {"value": client_in(one)}]} for one in settings.allowed_cidrs]
-    # With these, a visitor of any tunnel could pose as asking for the registration's host.
+    allowed = [
+        {"headers": [header | {"value": client_in(cidr)}]} for cidr in settings.allowed_cidrs
+    ]
+    # With these headers, a tunnel's visitor could fake a request to the registration host.
     strip = {"remove": ["Forwarded", "X-Forwarded-Host"]}
     filters: list[Document] = [{"type": "RequestHeaderModifier", "requestHeaderModifier": strip}]
     if settings.public if settings.sandbox is None else settings.sandbox:

@@ -35,7 +35,7 @@ def tolerations(stack: StackSettings, also_on: Iterable[Node] = ()) -> list[Docu
     """Admits a pod to every node that runs workloads, and to the given ones."""
     nodes = [*stack.workload_nodes, *also_on]
     taints = {(taint.key, taint.effect) for node in nodes for taint in node.pool.taints}
-    if not stack.control_planes_run_workloads and any(one.is_control_plane for one in nodes):
+    if not stack.control_planes_run_workloads and any(node.is_control_plane for node in nodes):
         taints.add((CONTROL_PLANE, "NoSchedule"))
     return [{"key": key, "operator": "Exists", "effect": effect} for key, effect in sorted(taints)]
 

@@ -13,8 +13,8 @@ if TYPE_CHECKING:
     from talos_stack.settings.dns import ZoneClient
 
 Configured = Callable[[str], str | None]
-"""A secret of the stack's configuration by its key, also one that no setting asks for any more."""
-# Not a setting, since it must also work for `destroy` and for a program with no stack file.
+"""Looks up a secret in the stack's configuration, even one that no setting uses any more."""
+# This is not a setting, since it must also work for `destroy` and with no stack file.
 _ABANDON = "TALOS_STACK_ABANDON_DNS"
 IF_GONE = (
     f"If the server is gone for good, run the command with {_ABANDON}=1 in its environment, "
@@ -51,7 +51,7 @@ def with_rotated_secrets(props: Document, configured: Configured) -> Iterator[Do
 
 
 def ways_out(props: Document) -> str:
-    """For a deletion that has no access."""
+    """The fix to suggest when a deletion cannot reach the server or is denied."""
     keys = secret_keys(props)
     key = keys.get("apiKey") or keys.get("secret", "NAME")
     command = f"pulumi config set --secret talos-stack:{key}"

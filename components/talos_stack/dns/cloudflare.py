@@ -42,7 +42,7 @@ class CloudflareDns(ManagedDns):
 
 
 def _served(record: Document) -> str:
-    """An address is served as it is only without the proxy, and a tunnel only through it."""
+    """The record's content, or its proxy state if that is wrong. Only a tunnel needs the proxy."""
     if record["proxied"] == (record["type"] == "CNAME"):
         return str(record["content"])
     return "proxied" if record["proxied"] else "not proxied"
@@ -57,7 +57,7 @@ class CloudflareZone:
     def put(self, name: str, address: str, ttl: int, overwrite: bool = False) -> None:
         kind = record_type(address)
         existing = self._records(name, kind)
-        ours = [one for one in existing if self._is_ours(one)]
+        ours = [record for record in existing if self._is_ours(record)]
         if existing and not ours and not overwrite:
             raise ForeignRecord(name)
         for record in () if ours else existing:
@@ -72,7 +72,7 @@ class CloudflareZone:
             self._call("DELETE", f"{self._path}/{record['id']}")
 
     def read(self, name: str, kind: str = "A") -> tuple[list[str], int] | None:
-        ours = [one for one in self._records(name, kind) if self._is_ours(one)]
+        ours = [record for record in self._records(name, kind) if self._is_ours(record)]
         return (sorted(map(_served, ours)), ours[0]["ttl"]) if ours else None
 
     @property
@@ -83,9 +83,9 @@ class CloudflareZone:
         return record.get("comment") == self._comment
 
     def _records(self, name: str, kind: str) -> list[Document]:
-        found = self._call("GET", self._path, params={"name.exact": name})
+        records = self._call("GET", self._path, params={"name.exact": name})
         rivals = ("A", "AAAA", "CNAME") if kind == "CNAME" else (kind, "CNAME")
-        return [one for one in found if one["name"] == name and one["type"] in rivals]
+        return [record for record in records if record["name"] == name and record["type"] in rivals]
 
     @cached_property
     def _path(self) -> str:
@@ -97,7 +97,7 @@ class CloudflareZone:
         return f"zones/{zones[0]['id']}/dns_records"
 
     def _call(self, method: str, path: str, **options: Any) -> Any:
-        import httpx2  # Here, so that `check` does not wait for it.
+        import httpx2  # Imported late, so that `check` starts faster.
 
         headers = {"Authorization": f"Bearer {self.token}"}
         try:
@@ -112,7 +112,7 @@ class CloudflareZone:
         if body["success"]:
             return body["result"]
         # A name's two records may both set out to delete the CNAME that they replace.
-        if method == "DELETE" and any(one["code"] == _NO_SUCH_RECORD for one in body["errors"]):
+        if method == "DELETE" and any(error["code"] == _NO_SUCH_RECORD for error in body["errors"]):
             return None
         reasons = "; ".join(error["message"] for error in body["errors"])
         refusal = f"Cloudflare refused a request for the zone {self.name} ({reasons})."

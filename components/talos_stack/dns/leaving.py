@@ -23,19 +23,19 @@ Recorded = Callable[[str], Mapping[str, Document]]
 
 
 def secrets(dns: DnsSettings | None, recorded: Recorded, configured: Configured) -> dict[str, str]:
-    """The configuration's secrets for what is to go. They may be newer than the state's."""
-    keys = {key for props in _going(dns, recorded) for key in secret_keys(props).values()}
+    """The configured secrets for the resources to delete. They may be newer than the state's."""
+    keys = {key for props in _to_delete(dns, recorded) for key in secret_keys(props).values()}
     return {key: secret for key in sorted(keys) if (secret := configured(key))}
 
 
 def refusals(dns: DnsSettings | None, recorded: Recorded, configured: Configured) -> Iterator[str]:
-    """A server is asked only by the run that leaves it."""
+    """Why the deletions would fail. Only the run that stops using a server contacts it."""
     if may_abandon():
         return
     groups: dict[tuple[object, ...], list[Document]] = {}
-    for props in _going(dns, recorded):
-        groups.setdefault(_access(props), []).append(props)
-    # One refusal is enough, and a server that is silent takes long to ask.
+    for props in _to_delete(dns, recorded):
+        groups.setdefault(_access_key(props), []).append(props)
+    # One refusal is enough, and a server that does not answer takes long to time out.
     for group in groups.values():
         if fault := _fault(group[0], configured):
             names = join_names(sorted({props["name"] for props in group}))
@@ -46,22 +46,22 @@ def refusals(dns: DnsSettings | None, recorded: Recorded, configured: Configured
             return
 
 
-def _going(dns: DnsSettings | None, recorded: Recorded) -> Iterator[Document]:
+def _to_delete(dns: DnsSettings | None, recorded: Recorded) -> Iterator[Document]:
     kinds = () if isinstance(dns, ManagedDns) else ("DnsRecord", "PowerDnsKey", "PowerDnsZone")
     for kind in kinds:
-        found = recorded(_DYNAMIC + kind).values()
-        yield from (props for props in found if not props.get("borrowed"))
+        resources = recorded(_DYNAMIC + kind).values()
+        yield from (props for props in resources if not props.get("borrowed"))
 
 
-def _access(props: Document) -> tuple[object, ...]:
-    """What has the same access needs only one question."""
+def _access_key(props: Document) -> tuple[object, ...]:
+    """Resources with the same server and credentials share a key, and need only one check."""
     api = props.get("apiUrl"), props.get("apiKey")
     keys = ("provider", "server", "port", "zone", "keyName", "algorithm", "secret")
     return (*api, *map(props.get, keys)) if "provider" in props else api
 
 
 def _fault(props: Document, configured: Configured) -> str:
-    """Empty if any of the ways works that the deletion will try."""
+    """The last error, or an empty string if any access that the deletion will try works."""
     faults = []
     for access in (props, *with_rotated_secrets(props, configured)):
         questions: list[Callable[[], object]] = []

@@ -89,7 +89,7 @@ class PowerDnsApi:
             )
 
     def nameservers(self, zone: str, owner: str) -> list[str] | None:
-        """None when the zone is gone or no longer ours."""
+        """Returns None when the zone is gone or no longer ours."""
         existing = self._zone(zone)
         if existing is None:
             self.check_access()
@@ -103,7 +103,7 @@ class PowerDnsApi:
         )
 
     def delete_zone(self, zone: str, owner: str) -> list[str]:
-        """Returns other people's records, for whose sake the zone was kept."""
+        """Deletes our zone, unless it holds other people's records. Returns those records."""
         existing = self._zone(zone)
         if existing is None or existing["account"] != owner:
             return []
@@ -121,12 +121,12 @@ class PowerDnsApi:
         return [record["content"] for record in marker["records"]] == [marker_text(owner)]
 
     def delete_record(self, zone: str, name: str, address: str, owner: str) -> None:
-        """For a record whose TSIG key has been changed or deleted since it was written."""
+        """Deletes through the API a record whose TSIG key has since been changed or deleted."""
         if not self.has_record(zone, name, address, owner):
             return
         kind = record_type(address)
         rrset = _rrset_in(self._zone(zone), f"{name}.", kind)
-        # Only our own value goes: someone may have added theirs.
+        # Delete only our own value, since someone may have added theirs.
         theirs = [record for record in rrset["records"] if record["content"] != address]
         rrsets = [
             rrset | {"records": theirs, "changetype": "REPLACE" if theirs else "DELETE"},
@@ -177,7 +177,7 @@ class PowerDnsApi:
                 f"has a key, list those and {name} in its {_KEYS}."
             )
             return
-        # The key first: a source with no key beside it may update the zone unsigned.
+        # Add the key first, since an allowed source may send unsigned updates while there is none.
         self._set_metadata(zone, _KEYS, sorted({*self._metadata(zone, _KEYS), name}))
         if not self._metadata(zone, _SOURCES):
             self._set_metadata(zone, _SOURCES, _ANYWHERE)
@@ -199,7 +199,9 @@ class PowerDnsApi:
         """Who may update the zone by address alone. PowerDNS ends that once it lists any key."""
         if self._metadata(zone, _KEYS):
             return []
-        server = {one["name"]: one["value"] for one in self._call("GET", "config") or ()}
+        server = {
+            setting["name"]: setting["value"] for setting in self._call("GET", "config") or ()
+        }
         everywhere = server.get("allow-dnsupdate-from", "").replace(",", " ").split()
         return [*self._metadata(zone, _SOURCES), *everywhere]
 
@@ -211,15 +213,15 @@ class PowerDnsApi:
         return self._call("GET", f"zones/{zone}.")
 
     def _metadata(self, zone: str, kind: str) -> list[str]:
-        found = self._call("GET", f"zones/{zone}./metadata/{kind}")
-        return list(found["metadata"]) if found else []
+        answer = self._call("GET", f"zones/{zone}./metadata/{kind}")
+        return list(answer["metadata"]) if answer else []
 
     def _set_metadata(self, zone: str, kind: str, values: list[str]) -> None:
         self._call("PUT", f"zones/{zone}./metadata/{kind}", {"kind": kind, "metadata": values})
 
     def _call(self, method: str, path: str, body: object = None) -> Any:
         """The decoded answer, or None for what is not there."""
-        import httpx2  # Here, so that `check` does not wait for it.
+        import httpx2  # Imported late, so that `check` starts faster.
 
         url = f"{self.url.removesuffix('/api/v1')}/api/v1/servers/localhost/{path}"
         headers = {"X-API-Key": self.api_key}
@@ -244,10 +246,10 @@ def _rrset(zone: str, kind: str, contents: Sequence[str]) -> dict[str, Any]:
 
 
 def _rrset_in(zone: Any, name: str, kind: str) -> dict[str, Any]:
-    """It has no records where the zone lacks it, or where there is no zone."""
+    """The zone's RRset of this name and type. It is empty if it or the zone does not exist."""
     rrsets = zone["rrsets"] if zone else ()
-    found = (rrset for rrset in rrsets if (rrset["name"], rrset["type"]) == (name, kind))
-    return next(found, {"name": name, "type": kind, "records": []})
+    matches = (rrset for rrset in rrsets if (rrset["name"], rrset["type"]) == (name, kind))
+    return next(matches, {"name": name, "type": kind, "records": []})
 
 
 def _key_id(name: str) -> str:

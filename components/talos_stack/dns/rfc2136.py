@@ -56,7 +56,7 @@ class UpdatedDns(ManagedDns):
 
     @classmethod
     def client(cls, record: Mapping[str, Any]) -> ZoneClient:
-        from talos_stack.dns.updates import Zone  # Here, so that `check` does not wait for it.
+        from talos_stack.dns.updates import Zone  # Imported late, so `check` starts faster.
 
         key = record["keyName"], record["algorithm"], record["secret"]
         return Zone(record["zone"], record["server"], int(record["port"]), *key, record["owner"])

@@ -7,7 +7,8 @@ the server itself checks the owner, so neither a race nor an interrupted run can
 import socket
 from dataclasses import dataclass, field
 
-# dnspython starts from inside this package, which deadlocks beside a thread that starts at its top.
+# Import httpcore2 from its top first. dnspython imports one of its submodules, which deadlocks
+# if another thread imports the package itself at the same time.
 import httpcore2  # noqa: F401
 
 # isort: split
@@ -44,24 +45,24 @@ class Zone:
             update.delete(f"{name}.", "CNAME")
             update.replace(f"{name}.", ttl, kind, address)
             update.replace(marker_of(name, kind), ttl, "TXT", self._marker)
-            if self._holds(update):
+            if self._try_update(update):
                 return
         raise ForeignRecord(name)
 
     def delete(self, name: str, address: str) -> None:
         kind, update = record_type(address), self._update()
         update.present(marker_of(name, kind), "TXT", self._marker)
-        # Only our own value: someone may have added theirs.
+        # Delete only our own value, since someone may have added theirs.
         update.delete(f"{name}.", kind, address)
         update.delete(marker_of(name, kind), "TXT")
-        self._holds(update)
+        self._try_update(update)
 
     def read(self, name: str, kind: str = "A") -> tuple[list[str], int] | None:
         # A query alone would be answered by the wildcard.
         exists = self._update()
         exists.present(marker_of(name, kind), "TXT", self._marker)
         exists.present(f"{name}.", kind)
-        if not self._holds(exists):
+        if not self._try_update(exists):
             return None
         query = dns.message.make_query(name, kind, flags=0)
         query.use_tsig(self._key)
@@ -69,7 +70,7 @@ class Zone:
         if response.rcode() not in (dns.rcode.NOERROR, dns.rcode.NXDOMAIN):
             reason = dns.rcode.to_text(response.rcode())
             raise StackError(f"The DNS server {self.host} failed to look up {name} ({reason}).")
-        answers = [found for found in response.answer if found.rdtype.name == kind]
+        answers = [rrset for rrset in response.answer if rrset.rdtype.name == kind]
         return (sorted(map(str, answers[0])), answers[0].ttl) if answers else None
 
     @property
@@ -83,7 +84,7 @@ class Zone:
     def _update(self) -> dns.update.UpdateMessage:
         return dns.update.UpdateMessage(self.name, keyring=self._key)
 
-    def _holds(self, update: dns.update.UpdateMessage) -> bool:
+    def _try_update(self, update: dns.update.UpdateMessage) -> bool:
         """Send the update. False means that a prerequisite did not hold."""
         rcode = self._send(update).rcode()
         if rcode in (dns.rcode.NOERROR, dns.rcode.NXRRSET, dns.rcode.YXRRSET):

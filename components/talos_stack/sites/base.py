@@ -1,4 +1,4 @@
-"""The seam between a site and everything else."""
+"""The interface between a site and everything else."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -31,7 +31,7 @@ class Remains:
     survivors: list[str]
     """The nodes that keep their machines."""
     runs_this_cluster: Callable[[str], bool]
-    """Asks the machine at an address."""
+    """Whether the machine at an address belongs to this cluster."""
 
 
 @dataclass(frozen=True)
@@ -62,7 +62,7 @@ class Site(Component, ABC):
         self.outputs: dict[str, pulumi.Input[Any]] = {}
         """Stack outputs of this site's own."""
         self.addresses: dict[str, pulumi.Output[str]] = {}
-        """By purpose. All are reserved before the first machine is asked for."""
+        """The addresses by purpose. All are reserved before the first machine is asked for."""
         self.prepare()
         for purpose in stack.address_plan.purposes:
             source = self.address_source(purpose)
@@ -100,7 +100,7 @@ class Site(Component, ABC):
         return {node.name: self.machine(node) for node in self.stack.nodes}
 
     def facts(self) -> Mapping[str, pulumi.Input[Any]]:
-        """What its settings and add-ons refer to with `fact`. It is asked after every machine."""
+        """The values that settings and add-ons refer to with `fact`. Called after every machine."""
         return {}
 
 
@@ -135,7 +135,7 @@ def check_given(stack: StackSettings, machines: Mapping[str, Machine]) -> None:
 
 
 def site_of(stack: StackSettings) -> type[Site]:
-    """It is imported only now, so that a stack needs no other site's SDK."""
+    """Imports the site's class on demand, so that a stack needs no other site's SDK."""
     settings = stack.site
     try:
         site: type[Site] = resolve_name(settings.resources)

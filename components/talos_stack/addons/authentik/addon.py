@@ -40,7 +40,7 @@ _DATABASE = "authentik-db"
 _ENVIRONMENT = "authentik-env"
 _BLUEPRINTS = "authentik-blueprints"
 _BLUEPRINT = "talos-stack.yaml"
-# Authentik's default, which its setting replaces.
+# Authentik's default trusted proxies. Setting the option replaces this list.
 _TRUSTED = ("127.0.0.0/8", "10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16", "fe80::/10", "::1/128")
 
 
@@ -84,7 +84,9 @@ class Authentik(DataAddon):
         logins = {name: endpoint.login for endpoint in endpoints for name in endpoint.names}
         for name in self.protect:
             if name not in logins:
-                fix = suggest(name, (one for one in logins if logins[one] != "machines"))
+                fix = suggest(
+                    name, (url_key for url_key in logins if logins[url_key] != "machines")
+                )
                 yield Problem(key, name, "is not a URL of this stack", fix)
             elif logins[name] == "machines":
                 yield Problem(key, name, "would stop working behind a login page", "remove it.")
@@ -94,7 +96,7 @@ class Authentik(DataAddon):
 
     def install(self, stack: StackSettings) -> Install:
         client_secret = secret_of("githubClientSecret") if self.github else ""
-        # The secret is inside, since Authentik applies a blueprint again only if its text changes.
+        # The blueprint holds the secret, since Authentik reapplies it only if its text changes.
         text = Computed(
             partial(blueprint, stack, self.github, login=self.kubernetes), client_secret
         )
@@ -111,7 +113,7 @@ class Authentik(DataAddon):
         release = self.release(NAMESPACE, values(stack, secrets.checksum), after=first)
         for_people = Computed(partial(user_kubeconfig, stack), fact("kubeconfig"))
         return Install(
-            # Its first start migrates the database, and then applies every blueprint.
+            # Authentik's first start migrates the database, and then applies every blueprint.
             replace(release, timeout=1200),
             *map(Object, self.kubernetes.bindings() if self.kubernetes else ()),
             outputs={"userKubeconfig": for_people} if self.kubernetes else None,
@@ -148,12 +150,12 @@ def values(stack: StackSettings, annotations: Mapping[str, Any]) -> Document:
 
 
 def _trusted_proxies(stack: StackSettings) -> Document:
-    """The Gateway calls from a pod's address. Untrusted, it could not say that it serves HTTPS."""
-    known = [ip_network(one) for one in _TRUSTED]
+    """Trusts the pod ranges, or Authentik would ignore the Gateway's word that it serves HTTPS."""
+    trusted = [ip_network(cidr) for cidr in _TRUSTED]
     others = [
         str(pods)
         for pods in stack.pod_cidr
-        if not any(pods[0] in one and pods[-1] in one for one in known)
+        if not any(pods[0] in network and pods[-1] in network for network in trusted)
     ]
     return {"listen": {"trusted_proxy_cidrs": ",".join([*_TRUSTED, *others])}} if others else {}
 
@@ -161,10 +163,10 @@ def _trusted_proxies(stack: StackSettings) -> Document:
 def _until_configured() -> Document:
     """A probe that applies our blueprint, so that the kubelet retries it and Helm waits for it.
 
-    At a first start, Authentik may try it before it knows its own blueprints, which ours needs.
+    On its first start, Authentik may try our blueprint before the built-in ones that it needs.
     By itself it would try again only within the hour.
     """
     apply = f"ak apply_blueprint mounted/secret-{_BLUEPRINTS}/{_BLUEPRINT}"
-    # What it prints of a failure may hold a secret, and would land in an Event.
+    # The command's error output may hold a secret, and would end up in an Event.
     script = f"ak healthcheck && {apply} >/dev/null 2>&1"
     return {"exec": {"command": ["sh", "-c", script]}, "timeoutSeconds": 300}

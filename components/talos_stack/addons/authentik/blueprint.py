@@ -27,7 +27,7 @@ _DEFAULTS = (
     "System - OAuth2 Provider - Scopes",
     "System - Proxy Provider - Scopes",
 )
-# Python that Authentik runs. An error in it denies, too.
+# Authentik runs this Python as a policy. An error in it also denies access.
 _LOGGING_IN = 'connection = context["goauthentik.io/sources/connection"]\n'
 # A user from GitHub can give themselves a password, and so get past the login flows.
 _LOGGED_IN = """\
@@ -70,7 +70,7 @@ def _key_of(key: str) -> Tagged:
     return Tagged("!KeyOf", key)
 
 
-def _guard(target: str, policy: str) -> Document:
+def _policy_binding(target: str, policy: str) -> Document:
     bound = {"target": _key_of(target), "policy": _key_of(policy), "order": 0}
     return _entry("authentik_policies.policybinding", bound, failure_result=False)
 
@@ -88,7 +88,7 @@ def _members_only(designation: str, *stages: str) -> Iterator[Document]:
         policy_engine_mode="all",
     )
     target = {"target": _key_of(slug)}
-    yield _guard(slug, "github-member")
+    yield _policy_binding(slug, "github-member")
     for order, stage in enumerate(stages):
         bound = target | {"stage": _key_of(stage), "order": order}
         yield _entry("authentik_flows.flowstagebinding", bound)
@@ -154,9 +154,9 @@ def _kubernetes(
     github: GitHubLogin | None, login: kubernetes.KubernetesLogin
 ) -> Iterator[Document]:
     for group in login.groups:
-        # From then on, its members are the administrator's business.
+        # The group is only created. The administrator manages its members.
         yield _entry("authentik_core.group", {"name": group}) | {"state": "created"}
-    scopes = (f"goauthentik.io/providers/oauth2/scope-{one}" for one in kubernetes.SCOPES)
+    scopes = (f"goauthentik.io/providers/oauth2/scope-{scope}" for scope in kubernetes.SCOPES)
     yield _entry(
         "authentik_providers_oauth2.oauth2provider",
         {"name": kubernetes.CLIENT},
@@ -164,8 +164,8 @@ def _kubernetes(
         client_type="public",
         client_id=kubernetes.CLIENT,
         grant_types=["authorization_code", "refresh_token"],
-        redirect_uris=[{"matching_mode": "strict", "url": one} for one in kubernetes.REDIRECTS],
-        property_mappings=[_find(_SCOPE, "managed", one) for one in scopes],
+        redirect_uris=[{"matching_mode": "strict", "url": url} for url in kubernetes.REDIRECTS],
+        property_mappings=[_find(_SCOPE, "managed", scope) for scope in scopes],
         # With no key, tokens are signed by the client's secret, which the API server cannot check.
         signing_key=_find(_KEY_PAIR, "name", "authentik Self-signed Certificate"),
         # A token cannot be revoked, so this is how long a removal from a group takes.
@@ -190,7 +190,7 @@ def _application(name: str, provider: str, github: GitHubLogin | None) -> Iterat
         "authentik_core.application", {"slug": name}, key, name=name, provider=_key_of(provider)
     )
     if github:
-        yield _guard(key, "still-a-member")
+        yield _policy_binding(key, "still-a-member")
 
 
 def blueprint(

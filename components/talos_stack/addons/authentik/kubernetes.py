@@ -19,7 +19,7 @@ SCOPES = ("openid", "profile", "offline_access")
 # Where kubelogin listens for the browser.
 REDIRECTS = ("http://localhost:8000", "http://localhost:18000")
 KEY = "addons.authentik.kubernetes"
-# Without it, a group in Authentik could be named `system:masters`.
+# Without this prefix, a group in Authentik could be named `system:masters`.
 _PREFIX = "authentik:"
 _RBAC = "rbac.authorization.k8s.io"
 _BUILT_IN = ("cluster-admin", "admin", "edit", "view")
@@ -31,7 +31,7 @@ Role = Annotated[
 
 
 class KubernetesLogin(Settings):
-    """It gives the output `userKubeconfig`, which holds no secret."""
+    """Login to Kubernetes. It adds the output `userKubeconfig`, which holds no secret."""
 
     groups: dict[Text, Role] = Field(min_length=1, examples=["{admins: cluster-admin}"])
     """Each group to make in Authentik, with the ClusterRole that its members get."""
@@ -43,14 +43,15 @@ class KubernetesLogin(Settings):
                 yield Problem(f"{KEY}.groups.{group}", role, what, fix, warning=True)
 
     def bindings(self) -> Iterator[Document]:
-        """One for each role, since a binding's role cannot change."""
+        """One ClusterRoleBinding for each role, since a binding's role cannot change."""
         for role in dict.fromkeys(self.groups.values()):
-            groups = (group for group, one in self.groups.items() if one == role)
+            groups = (group for group, granted in self.groups.items() if granted == role)
             yield manifest(
                 Ref(f"{_RBAC}/v1", "ClusterRoleBinding", _PREFIX + role),
                 roleRef={"apiGroup": _RBAC, "kind": "ClusterRole", "name": role},
                 subjects=[
-                    {"apiGroup": _RBAC, "kind": "Group", "name": _PREFIX + one} for one in groups
+                    {"apiGroup": _RBAC, "kind": "Group", "name": _PREFIX + group}
+                    for group in groups
                 ],
             )
 
@@ -60,7 +61,10 @@ def issuer(stack: StackSettings) -> str:
 
 
 def trust(stack: StackSettings) -> Document:
-    """The API server starts without its issuer, and asks for the keys until it gets them."""
+    """The patch that makes the API server trust Authentik.
+
+    The API server starts even if the issuer is down, and retries until it gets the keys.
+    """
     arguments = {
         "oidc-issuer-url": issuer(stack),
         "oidc-client-id": CLIENT,
@@ -73,7 +77,7 @@ def trust(stack: StackSettings) -> Document:
 
 
 def user_kubeconfig(stack: StackSettings, administrators: str) -> str:
-    """Of the administrator's kubeconfig it takes only the API's address and CA certificate."""
+    """Takes only the API's address and CA certificate from the administrator's kubeconfig."""
     cluster = load_all(administrators)[0]["clusters"][0]["cluster"]
     arguments = [
         *("oidc-login", "get-token", f"--oidc-issuer-url={issuer(stack)}"),

@@ -12,7 +12,7 @@ from talos_stack.common.namespaces import LONGHORN_NAMESPACE
 from talos_stack.settings.stack import StackSettings
 
 Snapshot = tuple[datetime, str]
-"""When it was written, and its name."""
+"""The time at which a backup was written, and its name."""
 VOLUMES = Ref("longhorn.io/v1beta2", "Volume", namespace=LONGHORN_NAMESPACE)
 _TARGET = Ref(VOLUMES.api_version, "BackupTarget", "default", LONGHORN_NAMESPACE)
 _BACKUPS = Ref(VOLUMES.api_version, "Backup", namespace=LONGHORN_NAMESPACE)
@@ -91,7 +91,7 @@ def _volume_job(name: str, schedule: str) -> BackupJob:
 
 def volume_faults(backups: BackupJob, cluster: Objects, now: datetime) -> Iterator[str]:
     if not dig(target := cluster.find(_TARGET), "status.available"):
-        reasons = [found.get("message") for found in dig(target, "status.conditions") or ()]
+        reasons = [condition.get("message") for condition in dig(target, "status.conditions") or ()]
         hint = "Check addons.longhorn.backup and the bucket's keys"
         sentences = "Longhorn cannot reach its bucket", *filter(None, reasons), hint
         yield ". ".join(sentence.rstrip(".") for sentence in sentences)

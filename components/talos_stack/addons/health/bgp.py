@@ -19,7 +19,7 @@ class Session(NamedTuple):
     node: str
     router: str
     fault: str = ""
-    """Why it is down. It is empty while the session is established."""
+    """Why the session is down. This is empty while it is established."""
 
 
 def cilium_sessions(cluster: RunningCluster, are_reported: bool) -> str:
@@ -34,7 +34,7 @@ def cilium_sessions(cluster: RunningCluster, are_reported: bool) -> str:
             state = states.get(router) or "not reported"
             fault = "" if state == "established" else f"its state is {state}"
             sessions.append(Session(Ref.of(node).name, router, fault))
-    return _judge(sessions)
+    return _check_sessions(sessions)
 
 
 def _peers(node: Document, section: str) -> list[Document]:
@@ -44,7 +44,7 @@ def _peers(node: Document, section: str) -> list[Document]:
 
 def metallb_sessions(cluster: RunningCluster, namespace: str) -> str:
     if states := cluster.every(Ref("frrk8s.metallb.io/v1beta1", "BGPSessionState")):
-        return _judge([_frr_session(state.get("status", {})) for state in states])
+        return _check_sessions([_frr_session(state.get("status", {})) for state in states])
     routers = cluster.every(Ref("metallb.io/v1beta2", "BGPPeer", "", namespace))
     statuses = cluster.every(Ref("metallb.io/v1beta1", "ServiceBGPStatus", "", namespace))
     announced = {
@@ -64,7 +64,7 @@ def metallb_sessions(cluster: RunningCluster, namespace: str) -> str:
             # A session that is down logs each attempt, so an old, quiet one is up.
             if address in logged or (node, Ref.of(router).name) in announced:
                 sessions.append(Session(node, address, logged.get(address, "")))
-    return _judge(sessions)
+    return _check_sessions(sessions)
 
 
 def _frr_session(status: Document) -> Session:
@@ -74,7 +74,10 @@ def _frr_session(status: Document) -> Session:
 
 
 def _session_events(log: str) -> Iterator[tuple[str, str]]:
-    """Each router with its fault, in order. The metrics would need a role, and name no cause."""
+    """Each logged router with its fault, in order.
+
+    The log is used because the metrics would need an RBAC role, and name no cause.
+    """
     for line in log.splitlines():
         with suppress(ValueError, KeyError, TypeError):
             entry = json.loads(line)
@@ -85,7 +88,7 @@ def _session_events(log: str) -> Iterator[tuple[str, str]]:
                 yield router, entry.get("error") or "the connection ended"
 
 
-def _judge(sessions: list[Session]) -> str:
+def _check_sessions(sessions: list[Session]) -> str:
     if not sessions:
         raise Failed(
             "No node has opened a BGP session. The announcer's pods may not be running, or every "

@@ -17,7 +17,9 @@ def are_issued(cluster: RunningCluster, issuer_name: str) -> str:
         reason = ready.get("message", "cert-manager has not looked at it")
         fail_on([f"The ClusterIssuer {issuer_name} is not ready: {reason}"])
     certificates, now = cluster.every(CERTIFICATE), datetime.now(UTC)
-    if faults := [fault for found in certificates for fault in certificate_faults(found, now)]:
+    if faults := [
+        fault for certificate in certificates for fault in certificate_faults(certificate, now)
+    ]:
         fail_on([*_stuck_challenges(cluster), *faults])
     return f"The issuer is ready, with {counted(len(certificates), 'certificate')} issued."
 

@@ -12,9 +12,9 @@ def is_in_sync(cluster: RunningCluster, source_ref: Ref, root_ref: Ref) -> str:
     if source is None or root is None:
         missing = root_ref if source else source_ref
         raise Failed(f"The {missing} does not exist. Run `pulumi up --refresh`.")
-    for found in (source, root):
-        if dig(found, "spec.suspend"):
-            raise Skipped(f"The {Ref.of(found)} is suspended.")
+    for document in (source, root):
+        if dig(document, "spec.suspend"):
+            raise Skipped(f"The {Ref.of(document)} is suspended.")
     fail_on(_faults(source), "Check addons.flux.repository, its branch and its credentials.")
     fail_on(_faults(root), "Check addons.flux.path, and the manifests in that folder.")
     fetched = dig(source, "status.artifact.revision")

@@ -28,11 +28,11 @@ def url_checks(stack: StackSettings, is_staging: bool) -> Iterator[Check]:
 def gateway_answers(
     stack: StackSettings, gateway: Ref, purpose: str, cluster: RunningCluster
 ) -> str:
-    if (found := cluster.find(gateway)) is None:
+    if (document := cluster.find(gateway)) is None:
         raise Failed(f"The {gateway} does not exist. Run `pulumi up --refresh`.")
-    if not dig(found, "status.listeners"):
+    if not dig(document, "status.listeners"):
         raise Failed(f"No controller has taken up the {gateway}. Its pods may not be running.")
-    fail_on(_refusals(str(gateway), found["status"], "Accepted", "Programmed"))
+    fail_on(_failed_conditions(str(gateway), document["status"], "Accepted", "Programmed"))
     address = cluster.address(purpose)
     _fetch(stack, cluster, f"http://{address}", purpose)
     return f"It is programmed, and answers at {address}."
@@ -41,7 +41,7 @@ def gateway_answers(
 def is_served(
     stack: StackSettings, endpoint: Endpoint, untrusted: str, cluster: RunningCluster
 ) -> str:
-    """`untrusted` is the kind of certificate, where the stack asks for one that no one trusts."""
+    """`untrusted` is "staging" or "self-signed" if the stack asks for such a certificate."""
     url, address = stack.url_of(endpoint), cluster.address(endpoint.purpose)
     fail_on(_route_faults(cluster, stack.name_of(endpoint.host)))
     page = _fetch(stack, cluster, url, endpoint.purpose, any_issuer=bool(untrusted))
@@ -98,10 +98,10 @@ def _route_faults(cluster: RunningCluster, host: str) -> Iterator[str]:
         if not (parents := dig(route, "status.parents")):
             yield f"No Gateway has taken up the {Ref.of(route)}"
         for parent in parents or ():
-            yield from _refusals(str(Ref.of(route)), parent, "Accepted", "ResolvedRefs")
+            yield from _failed_conditions(str(Ref.of(route)), parent, "Accepted", "ResolvedRefs")
 
 
-def _refusals(subject: str, status: Document, *kinds: str) -> Iterator[str]:
-    for found in status.get("conditions", ()):
-        if found["type"] in kinds and found["status"] != "True":
-            yield f"The {subject} is not in order ({found['reason']}): {found['message']}"
+def _failed_conditions(subject: str, status: Document, *kinds: str) -> Iterator[str]:
+    for condition in status.get("conditions", ()):
+        if condition["type"] in kinds and condition["status"] != "True":
+            yield f"The {subject} is not in order ({condition['reason']}): {condition['message']}"

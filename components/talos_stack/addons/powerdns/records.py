@@ -41,7 +41,7 @@ class Record(Settings):
     content: Many[Text] = Field(min_length=1, examples=["192.0.2.1"])
     """One value or several. Host names are in full, and text needs no quotes of its own."""
     ttl: Whole = Field(default=300, ge=1, le=604800)
-    """Seconds."""
+    """The time to live, in seconds."""
 
     def name_in(self, zone: str) -> str:
         name = self.name.lower().removesuffix(".")
@@ -61,7 +61,9 @@ class Record(Settings):
         """The priority and the content, as PowerDNS keeps them."""
         if self.type == "TXT":
             starts = range(0, len(content), _LONGEST_STRING)
-            return 0, " ".join(json.dumps(content[at : at + _LONGEST_STRING]) for at in starts)
+            return 0, " ".join(
+                json.dumps(content[start : start + _LONGEST_STRING]) for start in starts
+            )
         if self.type in ("MX", "SRV"):
             priority, _, rest = content.partition(" ")
             return int(priority), rest.removesuffix(".")
@@ -87,14 +89,14 @@ class ServedZone(Settings):
                 yield Problem(key, record.name, f"is outside {zone}", "drop the final dot.")
             if "CNAME" in kinds[name] and len(kinds[name]) + len(record.content) > 2:
                 yield Problem(key, name, "has a CNAME beside other records", "keep one kind.")
-            for content in (one for one in record.content if not record.fits(one)):
+            for content in (value for value in record.content if not record.fits(value)):
                 fix = f"write it as in `{_FORMS[record.type][1]}`."
                 yield Problem(f"{key}.content", content, f"is not of type {record.type}", fix)
 
 
 def _by_name(zones: object) -> object:
     names = [zones] if isinstance(zones, str) else zones
-    if isinstance(names, dict) and len({one.lower().rstrip(".") for one in names}) < len(names):
+    if isinstance(names, dict) and len({name.lower().rstrip(".") for name in names}) < len(names):
         raise Invalid("names a zone twice", "keep one spelling of it.")
     return {str(name): {} for name in names} if isinstance(names, list) else zones
 

@@ -85,16 +85,18 @@ def _routers_in(neighbor: Document) -> _Routers:
 def equinix_bgp_neighbors(
     device: metal.Device, session: metal.BgpSession
 ) -> pulumi.Output[list[BgpNeighbor]]:
-    """For a `Machine`. It waits for them, since Equinix lists them a while after the session."""
-    gateway = device.networks.apply(lambda networks: _private(networks).gateway)
+    """The BGP neighbors for a `Machine`. Waits, since Equinix lists them after a delay."""
+    gateway = device.networks.apply(lambda networks: _private_network(networks).gateway)
     routers = _routers_of(device.pulumi_resource_name, session, _NEIGHBOR_SECONDS)
-    return _reached_by(gateway, routers)
+    return _neighbors_via(gateway, routers)
 
 
-def _reached_by(
+def _neighbors_via(
     gateway: pulumi.Output[str], routers: pulumi.Output[_Routers]
 ) -> pulumi.Output[list[BgpNeighbor]]:
-    return routers.apply(lambda one: [BgpNeighbor(ip, gateway) for ip, _ in one.peering.peers])
+    return routers.apply(
+        lambda neighbors: [BgpNeighbor(ip, gateway) for ip, _ in neighbors.peering.peers]
+    )
 
 
 def _routers_of(name: str, session: metal.BgpSession, seconds: int) -> pulumi.Output[_Routers]:
@@ -114,13 +116,13 @@ def _routers_of(name: str, session: metal.BgpSession, seconds: int) -> pulumi.Ou
         except StackError as error:
             raise pulumi.RunError(f"{error}. Run `pulumi up` again.") from None
 
-    # Through the session's ID, since this SDK's functions ignore `depends_on`.
+    # Depend on the session's ID, since this SDK's functions ignore `depends_on`.
     routers: pulumi.Output[_Routers] = pulumi.Output.all(session.device_id, session.id).apply(wait)
     return explained(routers, f"Cannot read the BGP neighbors of {name}")
 
 
-def _private(networks: Sequence[Any]) -> Any:
-    return next(one for one in networks if one.family == 4 and not one.public)
+def _private_network(networks: Sequence[Any]) -> Any:
+    return next(network for network in networks if network.family == 4 and not network.public)
 
 
 class Equinix(Site):
@@ -170,14 +172,16 @@ class Equinix(Site):
         if self._first_routers is None:
             self._first_routers = routers
         routers = pulumi.Output.all(self._first_routers, routers).apply(_peering_as_the_first)
-        gateway = device.networks.apply(lambda found: self._private_gateway(node.name, found))
-        return Machine(device.access_public_ipv4, bgp_neighbors=_reached_by(gateway, routers))
+        gateway = device.networks.apply(lambda networks: self._private_gateway(node.name, networks))
+        return Machine(device.access_public_ipv4, bgp_neighbors=_neighbors_via(gateway, routers))
 
     def facts(self) -> dict[str, pulumi.Input[Any]]:
         assert self._first_routers is not None, "a stack has a node"
         return {
-            "bgp.peering": self._first_routers.apply(lambda one: one.peering),
-            "bgp.password": pulumi.Output.secret(self._first_routers.apply(lambda it: it.password)),
+            "bgp.peering": self._first_routers.apply(lambda first: first.peering),
+            "bgp.password": pulumi.Output.secret(
+                self._first_routers.apply(lambda first: first.password)
+            ),
         }
 
     def _with_bgp(self, project: Any) -> str:
@@ -190,7 +194,7 @@ class Equinix(Site):
         return self.settings.project_id
 
     def _private_gateway(self, name: str, networks: Sequence[Any]) -> str:
-        private = _private(networks)
+        private = _private_network(networks)
         for key, taken in self.stack.cluster_ranges.items():
             if IPv4Address(private.address) in taken.v4:
                 raise pulumi.RunError(
@@ -202,7 +206,7 @@ class Equinix(Site):
 
 def _peering_as_the_first(routers: Sequence[_Routers]) -> _Routers:
     """One BGP configuration serves all nodes, so no node may start with other peers."""
-    first, own = (one.peering for one in routers)
+    first, own = (neighbors.peering for neighbors in routers)
     if own != first:
         raise pulumi.RunError(f"Equinix gave the nodes different BGP peers: {first} and {own}.")
     return routers[1]

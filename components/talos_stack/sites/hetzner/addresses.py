@@ -18,7 +18,7 @@ class HetznerFloatingIp:
     after: Sequence[pulumi.Resource] = ()
 
     def reserve(self, name: str, opts: pulumi.ResourceOptions) -> pulumi.Output[str]:
-        # Talos moves it from server to server.
+        # Talos moves the address from server to server.
         not_ours = ["serverId", "homeLocation", "name"]
         keep = pulumi.ResourceOptions(
             ignore_changes=not_ours, protect=self.protect, depends_on=self.after
@@ -34,7 +34,7 @@ class HetznerFloatingIp:
 
 @dataclass(frozen=True)
 class HetznerLoadBalancer:
-    """We own the load balancer and so its address. The cloud controller fills it."""
+    """We own the load balancer and so its address. The cloud controller configures it."""
 
     location: str
     type: str

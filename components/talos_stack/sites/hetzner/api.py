@@ -1,6 +1,6 @@
 """The few calls of Hetzner's API that the provider does not make, or not in plain words.
 
-Hetzner's own library reads every page of a list, and tries a passing failure six times.
+Hetzner's own library reads every page of a list, and tries a transient failure six times.
 """
 
 from collections.abc import Collection, Iterator
@@ -30,7 +30,7 @@ class _NotFound(NotYet):
 
 
 class _Protected(NotYet):
-    """Someone has protected it from deletion."""
+    """The resource is protected from deletion."""
 
 
 class _InvalidInput(NotYet):
@@ -54,17 +54,17 @@ class HetznerApi:
         self._token = token
         self._client = hcloud.Client(token, application_name="talos-stack", timeout=30)
         # The library backs off in silence for up to a minute, and has no public hook to say so.
-        # A release that renames its session must cost only that report.
+        # If a release of the library renames its session, only that report is lost.
         with suppress(AttributeError):
             self._client._client._session.hooks["response"].append(_report_if_busy)
 
     def check_may_write(self) -> None:
-        # With nothing in it, this makes nothing, and a token that may write is told so.
+        # An empty request creates nothing. A token that may write gets "invalid input" back.
         with suppress(_InvalidInput), self._typed_errors():
             self._client.request("POST", "/ssh_keys", json={})
 
     def plan_problems(self, plans: dict[str, str], location: str) -> Iterator[str]:
-        """`plans` has each plan by the key that asks for it."""
+        """`plans` maps each setting's key to the plan that it asks for."""
         with self._typed_errors():
             offers = {
                 str(kind.name): {
@@ -86,14 +86,14 @@ class HetznerApi:
             return self._client.servers.get_all(label_selector=selector)
 
     def delete_servers(self, selector: str) -> None:
-        """Raises `NotYet` until they are gone."""
+        """Raises `NotYet` until the servers are gone."""
         if servers := self.servers(selector):
             for server in servers:
                 self._start_deleting(server)
             raise NotYet(f"{len(servers)} are still there")
 
     def delete(self, server: str) -> None:
-        """Raises `NotYet` until it is gone."""
+        """Raises `NotYet` until the server is gone."""
         with suppress(_NotFound), self._typed_errors():
             self._start_deleting(self._client.servers.get_by_id(int(server)))
             raise NotYet("it is still there")

@@ -77,12 +77,12 @@ def values(stack: StackSettings) -> Document:
             "HCLOUD_CLUSTER_CONFIG_FILE": "/config/cluster-config",
             "HCLOUD_NETWORK": fact("hetzner.network", "1"),
             "HCLOUD_FIREWALL": fact("hetzner.firewall", "1"),
-            # Else Hetzner mails a root password for each server.
+            # Otherwise Hetzner mails a root password for each server.
             "HCLOUD_SSH_KEY": fact("hetzner.sshKey", "1"),
         },
         "extraEnvSecrets": {"HCLOUD_TOKEN": {"name": SECRET, "key": "token"}},
         "extraVolumeSecrets": {_CONFIG: {"name": _CONFIG, "mountPath": "/config"}},
-        # Never on a node that it might remove.
+        # The autoscaler must not run on a node that it might remove.
         "nodeSelector": {CONTROL_PLANE: ""},
         "tolerations": [{"key": CONTROL_PLANE, "operator": "Exists"}],
     }

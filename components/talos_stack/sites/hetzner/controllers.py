@@ -23,7 +23,7 @@ SECRET = "hcloud"
 CREDENTIALS = Secrets(
     {f"{SYSTEM}/{SECRET}": {"token": secret_of(TOKEN), "network": fact("hetzner.network", "1")}}
 )
-"""The cloud controller installs it. The volume driver and the autoscaler read it too."""
+"""The cloud controller installs this Secret. The volume driver and the autoscaler read it too."""
 
 
 class _SiteSettings(Protocol):
@@ -46,7 +46,7 @@ class CloudController(Controller):
     chart = Chart("hcloud-cloud-controller-manager", "1.35.0", "https://charts.hetzner.cloud")
 
     def needs(self, stack: StackSettings) -> Needs:
-        # A load balancer comes in through these, over the private network.
+        # A load balancer reaches the node ports over the private network.
         balanced = (Port("node-ports", "tcp", ("30000-32767",)),)
         return replace(
             super().needs(stack),
@@ -80,7 +80,7 @@ class CloudController(Controller):
         environment = {
             # Pods talk through a tunnel.
             "HCLOUD_NETWORK_ROUTES_ENABLED": "false",
-            # Else it would order a load balancer for each Service on a floating IP.
+            # Otherwise the controller orders a load balancer for each Service on a floating IP.
             "HCLOUD_LOAD_BALANCERS_ENABLED": "true" if site.load_balancer else "false",
             "HCLOUD_LOAD_BALANCERS_LOCATION": site.location,
             "HCLOUD_LOAD_BALANCERS_USE_PRIVATE_IP": "true",
@@ -103,7 +103,7 @@ class Csi(Controller):
         entries = self.chart_values("site.csi", {"storageClasses": [{"name": VOLUMES}]}).entries(
             "storageClasses"
         )
-        # The first is the stack's default, so one that the user has marked as such leads.
+        # The first class is the stack's default, so the one that the user marked goes first.
         entries.sort(key=lambda entry: not is_true(entry.get("defaultStorageClass")))
         return tuple(str(entry.get("name")) for entry in entries)
 

@@ -12,7 +12,7 @@ _ANYONE = ["0.0.0.0/0", "::/0"]
 
 
 def firewall_rules(stack: StackSettings) -> Iterator[hcloud.FirewallRuleArgsDict]:
-    """It does not see the private network. Talos's own firewall does."""
+    """The cloud firewall's rules. Only Talos's own firewall filters the private network."""
 
     def rule(
         name: str, protocol: str, port: object, sources: list[str]
@@ -37,7 +37,7 @@ def firewall_rules(stack: StackSettings) -> Iterator[hcloud.FirewallRuleArgsDict
     groups = {"anyone": _ANYONE, "admins": admins, "nodes": [], "pods": []}
     for allowed in stack.cluster.firewall.allow:
         sources = [
-            one for source in allowed.sources for one in groups.get(str(source), [str(source)])
+            cidr for source in allowed.sources for cidr in groups.get(str(source), [str(source)])
         ]
         for ports in allowed.ports if sources else ():
             is_open = (allowed.protocol, ports) in public

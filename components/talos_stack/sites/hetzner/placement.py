@@ -9,7 +9,7 @@ from talos_stack.runtime.component import part
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.hetzner.providers import LABEL, RetiredGroups
 
-# A group holds 10. The rest is for new servers, which come before old ones go.
+# A group holds 10 servers. The spare room is for replacements, made before old servers go.
 _GROUP_SIZE = 5
 # A server never moves, so a group that a shrinking pool no longer fills may still hold one.
 _OUTLIVES_ITS_POOL = pulumi.ResourceOptions(retain_on_delete=True, ignore_changes=["name"])
@@ -28,7 +28,7 @@ def _group_names(stack: StackSettings) -> dict[str, str]:
 def place(
     stack: StackSettings, token: pulumi.Output[str], opts: pulumi.ResourceOptions
 ) -> dict[str, pulumi.Output[int]]:
-    """Makes the groups, and returns each node with the ID of its own."""
+    """Makes the groups, and returns the ID of each node's group."""
     names = _group_names(stack)
     # Named by Pulumi, so that a new one does not collide with one that was retired.
     groups = {

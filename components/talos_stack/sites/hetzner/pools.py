@@ -24,7 +24,7 @@ class HetznerPool(HostedPool):
     min: Whole | None = Field(default=None, ge=0, le=MOST_NODES)
     """With `max`, instead of `nodes` or `count`: the fewest workers that the autoscaler keeps."""
     max: Whole | None = Field(default=None, ge=0, le=MOST_NODES)
-    """The most workers that it makes."""
+    """The most workers that the autoscaler makes."""
 
     @property
     def is_autoscaled(self) -> bool:

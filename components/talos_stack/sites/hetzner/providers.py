@@ -21,11 +21,11 @@ def _api(props: Props) -> "HetznerApi":
     return HetznerApi(props["token"])
 
 
-def _of_stack(props: Props) -> str:
+def _stack_selector(props: Props) -> str:
     return f"{LABEL}={props['name']}"
 
 
-def _in_group(group: str) -> str:
+def _group_selector(group: str) -> str:
     return f"hcloud/node-group={group}"
 
 
@@ -39,24 +39,26 @@ class PreflightProvider(_WithToken):
         api.check_may_write()
         # A plan that has sold out since must not stand in the way of the servers that exist.
         existing = olds["servers"] if olds else {}
-        wanted = dict(one for name, one in news["servers"].items() if name not in existing)
+        wanted = dict(
+            key_and_plan for name, key_and_plan in news["servers"].items() if name not in existing
+        )
         if problems := list(api.plan_problems(wanted, news["location"])):
             raise StackError("\n".join(problems))
 
     def remove(self, props: Props) -> None:
-        _api(props).delete_empty_groups(_of_stack(props))
+        _api(props).delete_empty_groups(_stack_selector(props))
 
 
 class Preflight(Resource, name="HetznerPreflight", provider=PreflightProvider):
     """Checks the token and the plans before anything is ordered.
 
-    It therefore goes last, and then deletes the placement groups, which outlive their resources.
+    It is therefore deleted last, and then deletes the placement groups, which Pulumi retains.
     """
 
 
 def abandoned_pools(autoscaled: Props, kept: Collection[str]) -> Iterator[str]:
     for pool, group in autoscaled["groups"].items():
-        if pool not in kept and _api(autoscaled).servers(_in_group(group)):
+        if pool not in kept and _api(autoscaled).servers(_group_selector(group)):
             yield (
                 f"pools.{pool} still has servers that the autoscaler made. Fix: put it back "
                 "with `min: 0` and `max: 0`, and take it out once they are gone."
@@ -66,7 +68,7 @@ def abandoned_pools(autoscaled: Props, kept: Collection[str]) -> Iterator[str]:
 class AutoscaledProvider(_WithToken):
     def remove(self, props: Props) -> None:
         for pool, group in props["groups"].items():
-            delete = partial(_api(props).delete_servers, _in_group(group))
+            delete = partial(_api(props).delete_servers, _group_selector(group))
             wait_for(f"the servers of {pool} to go", delete, _SECONDS_TO_DELETE)
 
 
@@ -95,9 +97,9 @@ class BalancerProtection(
 
 class RetiredGroupsProvider(_WithToken):
     def converge(self, olds: Props | None, news: Props) -> None:
-        # Those that only now leave the stack are still in the state.
+        # The groups that only now leave the stack are still in the state.
         kept = {*news["current"], *(olds["current"] if olds else ())}
-        _api(news).delete_empty_groups(_of_stack(news), but=kept)
+        _api(news).delete_empty_groups(_stack_selector(news), but=kept)
 
 
 class RetiredGroups(Resource, name="HetznerRetiredGroups", provider=RetiredGroupsProvider):

@@ -1,4 +1,4 @@
-"""What stands in the way of a restore on Hetzner, and that Pulumi cannot mend."""
+"""Clears the obstacles to a restore on Hetzner that Pulumi cannot fix."""
 
 from collections.abc import Iterator
 from functools import partial
@@ -32,13 +32,16 @@ def repair(stack: StackSettings, history: History, token: str, remains: Remains)
 
 
 def _half_made(api: HetznerApi, stack: StackSettings, history: History) -> Iterator[BoundServer]:
-    """The state lacks these, or does not show their image as written. So none was configured."""
+    """Servers that the state lacks, or whose image it does not show as written.
+
+    None of them was ever configured.
+    """
     state = history.record.state
     used = {node.machine for node in state.nodes} if state else set()
     commands = history.every("command:remote:Command").values()
-    written = {str(identity) for found in commands for identity in found.get("triggers", ())}
+    written = {str(identity) for command in commands for identity in command.get("triggers", ())}
     recorded = history.every("hcloud:index/server:Server").values()
-    from_snapshots = {found["ipv4Address"] for found in recorded if not found.get("rescue")}
+    from_snapshots = {props["ipv4Address"] for props in recorded if not props.get("rescue")}
     names = {f"{stack.name}-{node.name}" for node in stack.nodes}
     for server in api.servers(f"{LABEL}={stack.name}"):
         is_whole = str(server.id) in used | written or _address_of(server) in from_snapshots

@@ -34,7 +34,7 @@ def script(url: str, then: str) -> str:
 
 
 def key_pair(seed: str) -> tuple[str, str]:
-    """The same for the same seed, which OpenSSH's own private format would not be."""
+    """Derives a key pair from a seed. It uses PKCS8, since OpenSSH's format is not repeatable."""
     key = Ed25519PrivateKey.from_private_bytes(b64decode(seed))
     private = key.private_bytes(
         serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
@@ -62,13 +62,13 @@ class Rescue:
         connection = command.remote.ConnectionArgs(
             host=server.ipv4_address, user="root", private_key=self._private, dial_error_limit=60
         )
-        # Any other change would run it again. Only a new server may.
+        # Only a new server may run the script again, so other changes are ignored.
         once = pulumi.ResourceOptions(ignore_changes=["connection", "create", "stdin"])
         return command.remote.Command(
             part(self._opts, name),
             connection=connection,
             create="bash -s",
-            stdin=url.apply(lambda known: script(known, then)),
+            stdin=url.apply(lambda image_url: script(image_url, then)),
             add_previous_output_in_env=False,
             triggers=[server.id],
             opts=self._opts.merge(once),

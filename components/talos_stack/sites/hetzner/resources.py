@@ -28,7 +28,7 @@ from talos_stack.sites.hetzner.rescue import Rescue
 from talos_stack.sites.hetzner.settings import NETWORK_ZONES, SERVER_ID, HetznerSettings
 
 # A change would replace, reboot or rescue the server. The roster refuses those that matter.
-_ONCE = [
+_CREATE_ONLY = [
     *("name", "serverType", "location", "image"),
     *("rescue", "sshKeys", "networks", "placementGroupId"),
 ]
@@ -44,7 +44,7 @@ class Hetzner(Site):
     def repair(
         cls, stack: StackSettings, history: History, secret: Callable[[str], str], remains: Remains
     ) -> SiteRepair:
-        from talos_stack.sites.hetzner.repair import repair  # Here, since its client loads slowly.
+        from talos_stack.sites.hetzner.repair import repair  # Late, since its client loads slowly.
 
         return repair(stack, history, secret(TOKEN), remains)
 
@@ -97,7 +97,7 @@ class Hetzner(Site):
         snapshot = self.settings.snapshots.get(architecture_of(plan))
         server = self._server(node.name, plan, snapshot, self._group_of[node.name])
         identity = server.id
-        # Only a server that was made for it boots the rescue system. Any other runs Talos already.
+        # Only a server created with `rescue` boots the rescue system. Any other already runs Talos.
         before = self.history.every("hcloud:index/server:Server").get(node.name)
         if snapshot is None and (before is None or before.get("rescue")):
             written = self.rescue.write(node.name, server, self.boot_image(node))
@@ -118,25 +118,25 @@ class Hetzner(Site):
         return facts
 
     def _seed_name(self, architecture: Architecture) -> str:
-        """After its image, so that an upgrade makes a new one."""
+        """Names the seed server after its image, so that an upgrade makes a new one."""
         plan = self.settings.seed_plan(architecture)
-        image = self.stack.image_of(self._seeded(architecture))
+        image = self.stack.image_of(self._seed_node(architecture))
         schematic = dump(image.schematic) if image.schematic else image.schematic_id
         content = f"{image.version} {schematic} {plan}"
         return f"seed-{architecture}-{hashlib.sha256(content.encode()).hexdigest()[:8]}"
 
-    def _seeded(self, architecture: Architecture) -> Node:
+    def _seed_node(self, architecture: Architecture) -> Node:
         """A node of the pools that share this architecture's snapshot."""
         pools = autoscaled(self.stack).items()
         return next(
-            one.anyone(name) for name, one in pools if architecture_of(one.plan) == architecture
+            pool.anyone(name) for name, pool in pools if architecture_of(pool.plan) == architecture
         )
 
     def _snapshot(self, architecture: Architecture) -> pulumi.Output[str]:
         name, plan = self._seed_name(architecture), self.settings.seed_plan(architecture)
         seed = self._server(name, plan, None, None)
         written = self.rescue.write(
-            name, seed, self.boot_image(self._seeded(architecture)), then="poweroff"
+            name, seed, self.boot_image(self._seed_node(architecture)), then="poweroff"
         )
         return hcloud.Snapshot(
             self.part(name),
@@ -174,5 +174,7 @@ class Hetzner(Site):
             placement_group_id=group,
             networks=[{"network_id": self.network.id.apply(int), "alias_ips": []}],
             labels={LABEL: self.stack.name},
-            opts=self.after(self._autoscaled).merge(pulumi.ResourceOptions(ignore_changes=_ONCE)),
+            opts=self.after(self._autoscaled).merge(
+                pulumi.ResourceOptions(ignore_changes=_CREATE_ONLY)
+            ),
         )

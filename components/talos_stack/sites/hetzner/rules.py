@@ -15,7 +15,7 @@ from talos_stack.sites.hetzner.settings import HetznerSettings
 _MOST_IN_NETWORK = 100
 
 
-def _network(stack: StackSettings) -> Iterator[Problem]:
+def _network_problems(stack: StackSettings) -> Iterator[Problem]:
     site = cast(HetznerSettings, stack.site)
     private = map(IPv4Network, ("10.0.0.0/8", "172.16.0.0/12", "192.168.0.0/16"))
     if site.subnet.prefixlen > 24 or not any(map(site.subnet.subnet_of, private)):
@@ -27,7 +27,7 @@ def _network(stack: StackSettings) -> Iterator[Problem]:
         yield Problem("pools", NO_VALUE, what, "use fewer and larger ones.", warning=True)
 
 
-def _machines(stack: StackSettings) -> Iterator[Problem]:
+def _machine_problems(stack: StackSettings) -> Iterator[Problem]:
     site = cast(HetznerSettings, stack.site)
     for architecture, plan in site.seed_plans.items():
         if architecture_of(plan) != architecture:
@@ -56,7 +56,7 @@ def _machines(stack: StackSettings) -> Iterator[Problem]:
                 yield Problem(node.disk_key(use), disk, what, fix)
 
 
-def _balancer_alone(stack: StackSettings) -> Iterator[Problem]:
+def _load_balancer_conflicts(stack: StackSettings) -> Iterator[Problem]:
     site = cast(HetznerSettings, stack.site)
     # An announcer with any pool would strip the balancer's address from its Service.
     others = [purpose for purpose in stack.address_plan.services if purpose != INGRESS]
@@ -66,4 +66,4 @@ def _balancer_alone(stack: StackSettings) -> Iterator[Problem]:
         yield Problem("site.loadBalancer", site.load_balancer, what, "use floating IPs.")
 
 
-RULES = (_network, _machines, _balancer_alone)
+RULES = (_network_problems, _machine_problems, _load_balancer_conflicts)

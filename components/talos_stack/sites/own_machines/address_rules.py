@@ -41,8 +41,8 @@ def _gateways(stack: StackSettings) -> dict[IpAddress, str]:
     def of(node: Node) -> dict[IpAddress, str]:
         return {address: _key(node, "gateway") for address in _site(stack).gateway_of(node) or ()}
 
-    each = (if_valid(partial(of, node)) or {} for node in stack.nodes)
-    return {address: key for found in each for address, key in found.items()}
+    per_node = (if_valid(partial(of, node)) or {} for node in stack.nodes)
+    return {address: key for gateways in per_node for address, key in gateways.items()}
 
 
 def _neighbours(site: OwnNetworkSettings) -> Iterator[Use]:
@@ -105,7 +105,7 @@ def _missing_networks(stack: StackSettings, node: Node) -> Iterator[Problem]:
         yield Problem(_key(node, "gateway"), NO_VALUE, what, fix, warning=True)
 
 
-def _endpoint(stack: StackSettings) -> Iterator[Problem]:
+def _endpoint_problems(stack: StackSettings) -> Iterator[Problem]:
     site = _site(stack)
     key, count = "site.endpoint", len(stack.control_planes)
     if not site.endpoint and not site.api_address and count > 1:
@@ -174,7 +174,9 @@ def _service_range_misplaced(stack: StackSettings) -> Iterator[Problem]:
             what = f"lies in {owner} ({network}), whose hosts will not ask the router for it"
             fix = "move it out of the subnet, or remove site.bgp to announce it locally."
             yield Problem(key, services, what, fix, warning=True)
-    is_local = any(one[0] < services.first <= services.last < one[-1] for one in subnets.values())
+    is_local = any(
+        subnet[0] < services.first <= services.last < subnet[-1] for subnet in subnets.values()
+    )
     if subnets and not site.bgp and not is_local:
         listed = " and ".join(f"{owner} ({subnet})" for owner, subnet in subnets.items())
         what = f"is outside the hosts of {listed}, and nothing routes it"
@@ -222,7 +224,9 @@ def _peers_unusable(stack: StackSettings) -> Iterator[Problem]:
         key = f"site.bgp.peers[{index}].address"
         if peer.address in seen:
             yield Problem(key, peer.address, "is listed twice", "list each router once.")
-        elif far := next((one for one in stack.nodes if not site.hears(one, peer.address)), None):
+        elif far := next(
+            (node for node in stack.nodes if not site.hears(node, peer.address)), None
+        ):
             subnet = f"{_key(far, 'subnet')} ({site.subnet_of(far)})"
             what = f"is outside {subnet}, so the sessions are multihop"
             fix = "peer with a router in the subnet, unless that is what you want."
@@ -231,7 +235,7 @@ def _peers_unusable(stack: StackSettings) -> Iterator[Problem]:
 
 
 NETWORK_RULES = (
-    _endpoint,
+    _endpoint_problems,
     _addresses_outside_subnet,
     _addresses_used_twice,
     _addresses_in_service_range,
@@ -240,5 +244,5 @@ NETWORK_RULES = (
     _purposes_without_address,
     _peers_unusable,
 )
-"""Those that also hold where the settings name no node's address."""
+"""The rules that also apply where the settings name no node's address."""
 RULES = (_missing_networks, *NETWORK_RULES)

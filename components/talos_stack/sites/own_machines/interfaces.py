@@ -29,7 +29,7 @@ BondMode = Literal[
 LinkName = Annotated[
     str, matching(r"[A-Za-z][\w.-]{0,14}", "is not a link's name", "write it as in enp1s0.")
 ]
-# Linux allows 15 characters, and the links below this one add three.
+# Linux allows 15 characters, and the names derived from this one add three.
 ExtraName = Annotated[
     str,
     matching(
@@ -72,7 +72,7 @@ class Link(Settings):
     @property
     def may_be_several(self) -> bool:
         exact = (self.name, self.mac, self.bus_path)
-        return not any(one and "*" not in one for one in exact)
+        return not any(value and "*" not in value for value in exact)
 
     def __str__(self) -> str:
         return self.name or ", ".join(self.selector.values()) or "the only card"

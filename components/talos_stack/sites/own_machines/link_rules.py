@@ -13,7 +13,10 @@ _DEFAULT_MTU = 1500
 
 
 def interfaces_by_key(node: Node) -> dict[str, Attachment]:
-    """The main interface first. Each stands under the node's key where the node has a say."""
+    """A node's interfaces by their key in the stack file, with the main one first.
+
+    The key is under the node if the node's entry sets that interface, and otherwise under its pool.
+    """
     entry, pool = entry_of(node), f"pools.{node.pool_name}"
     owner = node.key if entry.interface.model_fields_set else pool
     extras = {
@@ -35,7 +38,7 @@ def _cards_used_twice(stack: StackSettings) -> Iterator[Problem]:
                 is_unique = card.mac and "*" not in card.mac
                 owner = machines.setdefault(card.mac, node) if card.mac and is_unique else node
                 if owner is not node or any(
-                    one.bond or interface.bond or one.vlan == interface.vlan for one in others
+                    other.bond or interface.bond or other.vlan == interface.vlan for other in others
                 ):
                     at_node = node.key + key.removeprefix(node.key).removeprefix(
                         f"pools.{node.pool_name}"
@@ -45,7 +48,7 @@ def _cards_used_twice(stack: StackSettings) -> Iterator[Problem]:
 
 
 @for_each_node
-def _interfaces(stack: StackSettings, node: Node) -> Iterator[Problem]:
+def _interface_problems(stack: StackSettings, node: Node) -> Iterator[Problem]:
     interfaces = interfaces_by_key(node)
     (main_key, main), *extras = interfaces.items()
     if extras and not interface_of(node).managed:
@@ -69,7 +72,7 @@ def _interfaces(stack: StackSettings, node: Node) -> Iterator[Problem]:
         vlans.add(extra.vlan)
     for key, interface in interfaces.items():
         cards = interface.bond.links if interface.bond else ()
-        if any(one.name for one in cards) and any(one.may_be_several for one in cards):
+        if any(card.name for card in cards) and any(card.may_be_several for card in cards):
             what = "has a pattern beside a card's name, which Talos cannot bond together"
             yield Problem(f"{key}.bond.links", NO_VALUE, what, "give that card's mac instead.")
         for index, route in enumerate(interface.routes):
@@ -81,4 +84,4 @@ def _interfaces(stack: StackSettings, node: Node) -> Iterator[Problem]:
                 yield Problem(f"{key}.routes[{index}].via", route.via, what, "use one that is.")
 
 
-RULES = (_cards_used_twice, _interfaces)
+RULES = (_cards_used_twice, _interface_problems)

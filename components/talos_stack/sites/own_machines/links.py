@@ -40,7 +40,7 @@ def documents(
         routers += [str(gateway.v6)] if gateway and gateway.v6 else []
     elif address.v6:
         links.others.append(talos_document("DHCPv6Config", name=top["name"]))
-    _address(top, main, addresses, routers)
+    _add_addresses(top, main, addresses, routers)
     if vip:
         links.others.append(talos_document("Layer2VIPConfig", name=vip, link=top["name"]))
 
@@ -55,12 +55,12 @@ def documents(
             links.others.append(
                 talos_document("DHCPv4Config", name=top["name"], routeMetric=metric)
             )
-        _address(top, extra, [str(one) for one in extra.address], [])
+        _add_addresses(top, extra, [str(cidr) for cidr in extra.address], [])
     return links.documents()
 
 
 def vip_documents(card: Link, vip: str) -> list[Document]:
-    """For a link that is set up already. Neither document turns Talos's default DHCP off."""
+    """Adds the VIP to a link that is already set up, and leaves Talos's default DHCP on."""
     links = _Links()
     links.others.append(talos_document("Layer2VIPConfig", name=vip, link=links.card(card, "net0")))
     return links.documents()
@@ -92,7 +92,7 @@ class _Links:
             talos_document("LinkAliasConfig", name=name, selector={"match": match})
             for match, name in self.aliases.items()
         )
-        links = (_in_older_form(one) if "bond" in one else one for one in self.links.values())
+        links = (_in_older_form(link) if "bond" in link else link for link in self.links.values())
         return [*aliases, *links, *self.others]
 
     def card(self, card: Link, alias: str) -> str:
@@ -112,7 +112,7 @@ class _Links:
         return link
 
 
-def _address(
+def _add_addresses(
     link: Document, interface: Attachment, addresses: Sequence[str], routers: Sequence[str]
 ) -> None:
     routes: list[Document] = [{"gateway": router} for router in routers]
@@ -125,7 +125,7 @@ def _address(
         )
         for route in interface.routes
     ]
-    link |= without_empty(addresses=[{"address": one} for one in addresses], routes=routes)
+    link |= without_empty(addresses=[{"address": address} for address in addresses], routes=routes)
 
 
 def _older_bond(bond: Bond) -> Document:
@@ -142,17 +142,18 @@ def _in_older_form(link: Document) -> Document:
     """On Talos 1.12, only this form lets one selector give a bond several cards."""
     routes = [
         without_empty(
-            network=one.get("destination") or ("::/0" if ":" in one["gateway"] else "0.0.0.0/0"),
-            gateway=one.get("gateway"),
-            metric=one.get("metric"),
+            network=route.get("destination")
+            or ("::/0" if ":" in route["gateway"] else "0.0.0.0/0"),
+            gateway=route.get("gateway"),
+            metric=route.get("metric"),
         )
-        for one in link.get("routes", ())
+        for route in link.get("routes", ())
     ]
     interface = without_empty(
         interface=link["name"],
         bond=link["bond"],
         mtu=link.get("mtu"),
-        addresses=[one["address"] for one in link.get("addresses", ())],
+        addresses=[entry["address"] for entry in link.get("addresses", ())],
         routes=routes,
     )
     return {"machine": {"network": {"interfaces": [interface]}}}

@@ -54,13 +54,13 @@ Asn = Annotated[Whole, Field(ge=1, le=4294967295)]
 
 
 def _endpoint(text: str) -> str:
-    found = re.fullmatch(r"(?i)(https://)?([\w.-]+)(?::([0-9]{1,5}))?/?", text)
-    if not found or not 0 < int(found[3] or API_PORT) < 65536:
+    match = re.fullmatch(r"(?i)(https://)?([\w.-]+)(?::([0-9]{1,5}))?/?", text)
+    if not match or not 0 < int(match[3] or API_PORT) < 65536:
         fix = "write https://HOST:PORT, with a name or an IPv4 address and no path."
         raise Invalid("is not the address of a Kubernetes API", fix)
     # A URL with no port means 443. A bare host means the API's own port.
-    port = f":{found[3] or API_PORT}" if found[3] or not found[1] else ""
-    return f"https://{parse_host(found[2])}{port}"
+    port = f":{match[3] or API_PORT}" if match[3] or not match[1] else ""
+    return f"https://{parse_host(match[2])}{port}"
 
 
 def _address_in(url: str) -> IPv4Address | None:
@@ -126,7 +126,7 @@ class OwnNetworkSettings(SiteSettings):
         return None
 
     def named_addresses(self, node: Node) -> Iterable[tuple[str, IpAddress]]:
-        """Those that the settings give the node on its subnet, each with its key."""
+        """The addresses that the settings give the node on its subnet, each with its key."""
         return ()
 
     def vip_of(self, node: Node) -> str | None:
@@ -157,7 +157,7 @@ class OwnNetworkSettings(SiteSettings):
             patches.append(talos_document("TimeSyncConfig", ntp={"servers": [*self.time_servers]}))
         services = self.load_balancer_range
         if services and not self.bgp and not self.hears(node, services.first):
-            # From another subnet, its answers to ARP would reach no one.
+            # From another subnet, the node's ARP replies would reach no one.
             patches.append({"machine": {"nodeLabels": {NO_LOAD_BALANCERS: ""}}})
         return patches
 
@@ -184,7 +184,7 @@ class OwnNetworkSettings(SiteSettings):
             yield f"pools.{node.pool_name}.subnet", network
 
     def addresses_in_use(self, stack: Layout) -> Iterator[tuple[str, IpAddress]]:
-        """Those that the cluster's machines hold, each with its key."""
+        """The addresses that the cluster's machines hold, each with its key."""
         if address := if_valid(lambda: self.api_address):
             yield "site.apiAddress", address
 

@@ -54,7 +54,7 @@ def extra_interfaces_of(node: Node) -> dict[str, ExtraInterface]:
 
 
 def main_addresses(node: Node) -> Iterator[tuple[str, IpAddress]]:
-    """Each with its key."""
+    """The node's main addresses, each with its key in the stack file."""
     return ((f"{node.key}.address", address) for address in entry_of(node).address)
 
 
@@ -63,4 +63,6 @@ def other_addresses(node: Node) -> Iterator[tuple[str, IpAddress]]:
     if entry.boot_address and entry.boot_address != entry.address.v4:
         yield f"{node.key}.bootAddress", entry.boot_address
     for name, extra in extra_interfaces_of(node).items():
-        yield from ((f"{node.key}.extraInterfaces.{name}.address", one.ip) for one in extra.address)
+        yield from (
+            (f"{node.key}.extraInterfaces.{name}.address", address.ip) for address in extra.address
+        )

@@ -13,8 +13,8 @@ class OwnMachines(Site):
         self.settings = self.stack.site
         nodes = self.stack.nodes
         self.outputs["bootImage"] = self.boot_image(nodes[0])
-        if len({self.settings.boot_image(self.stack.image_of(one)) for one in nodes}) > 1:
-            self.outputs["bootImages"] = {one.name: self.boot_image(one) for one in nodes}
+        if len({self.settings.boot_image(self.stack.image_of(node)) for node in nodes}) > 1:
+            self.outputs["bootImages"] = {node.name: self.boot_image(node) for node in nodes}
 
     def address_source(self, purpose: str) -> FixedAddress:
         return FixedAddress(str(self.stack.address_plan.fixed[purpose]))

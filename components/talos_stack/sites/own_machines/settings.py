@@ -71,7 +71,7 @@ class OwnMachinesSettings(OwnNetworkSettings):
 
     def cards(self, node: Node) -> Iterator[Document]:
         if self.link_patches(node):
-            extras = (one for one in extra_interfaces_of(node).values() if one.names_a_card)
+            extras = (extra for extra in extra_interfaces_of(node).values() if extra.names_a_card)
             for interface in (interface_of(node), *extras):
                 for card in interface.cards:
                     several = bool(interface.bond and card.may_be_several) or None
@@ -87,7 +87,9 @@ class OwnMachinesSettings(OwnNetworkSettings):
         if self.subnet_of(node) is None:
             yield f"{node.key}.address", IPv4Network(entry_of(node).address.v4)
         for name, extra in extra_interfaces_of(node).items():
-            yield from ((f"extraInterfaces.{name} of {pool}", one.network) for one in extra.address)
+            yield from (
+                (f"extraInterfaces.{name} of {pool}", address.network) for address in extra.address
+            )
 
     def addresses_in_use(self, stack: Layout) -> Iterator[tuple[str, IpAddress]]:
         yield from super().addresses_in_use(stack)

@@ -1,4 +1,4 @@
-"""The machines that the program has made, held to the settings."""
+"""The machines that the program has made, checked against the settings."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -56,7 +56,7 @@ class ProgramMachines(OwnMachines):
 
 
 async def _packages_of(machines: Sequence[Machine]) -> list[str]:
-    """A restore needs these once a refresh has dropped the machines from the state."""
+    """The machines' provider packages. A restore needs them once a refresh drops the machines."""
     makers = {maker for machine in machines for maker in await machine.address.resources()}
     types = {maker.pulumi_resource_type for maker in makers}
     return sorted({kind.partition(":")[0] for kind in types} - {"talos-stack"})
