@@ -46,9 +46,9 @@ def _print_boot_images(stack: StackSettings) -> None:
     for node in stack.nodes:
         users.setdefault(stack.site.boot_image(stack.image_of(node)), []).append(node)
     for url, nodes in users.items():
-        print(f"\nThe boot image of {join_names([one.name for one in nodes])}:\n  {url}")
+        print(f"\nThe boot image of {join_names([node.name for node in nodes])}:\n  {url}")
         schematic = stack.image_of(nodes[0]).schematic
-        # Machines of one's own boot before the first `up`, which would register the schematic.
+        # Your own machines boot before the first `up`, which would register the schematic.
         if stack.site.boots_any_image and schematic not in (None, {"customization": {}}):
             print("  If the factory does not know it yet, send it the schematic:")
             print(f"  curl https://{FACTORY}/schematics -d {shlex.quote(json.dumps(schematic))}")
@@ -74,7 +74,7 @@ def render(
             f"`render` needs talosctl {reading.settings.cluster.talos_version} on PATH. "
             'Fix: install it, or run `export PATH="$PATH:$(talos-stack tools)"`.'
         )
-    # The check has `talosctl` make most of what is written.
+    # The check already generates most configurations, so it shares its generator with the dry run.
     generator = Generator()
     examine(reading, generator=generator)
     rendering = Rendering(reading.settings)
@@ -93,14 +93,14 @@ def render(
 
 
 def _write(folder: Path, files: dict[str, str]) -> None:
-    """It replaces and removes only what an earlier `render` wrote."""
+    """Writes the files. Only files that an earlier `render` wrote are replaced or removed."""
     mark = (
         "# Written by `talos-stack render`, with throw-away keys. Do not apply it to a machine.\n"
     )
     parts = ("nodes", "pools", "releases", "objects")
-    found = {file for part in parts for file in (folder / part).rglob("*.yaml")}
-    ours = {file for file in found if file.read_bytes().startswith(mark.encode())}
-    for file in sorted((found - ours).intersection(folder / name for name in files)):
+    existing = {file for part in parts for file in (folder / part).rglob("*.yaml")}
+    ours = {file for file in existing if file.read_bytes().startswith(mark.encode())}
+    for file in sorted((existing - ours).intersection(folder / name for name in files)):
         raise StackError(f"{file} was not written by `render`. Fix: choose another folder.")
     for file in ours:
         file.unlink()

@@ -21,7 +21,7 @@ def discover(
     """Ask machines in maintenance mode for their cards and disks, and print the pool to paste."""
     from talos_stack.cli.operations.discovery import pool_text, survey
 
-    machines, problems = survey(list(dict.fromkeys(map(_checked, addresses))))
+    machines, problems = survey(list(dict.fromkeys(map(_parse_ipv4, addresses))))
     if machines:
         print(pool_text(machines, role), end="")
     for problem in problems:
@@ -29,7 +29,7 @@ def discover(
     raise typer.Exit(1 if problems else 0)
 
 
-def _checked(address: str) -> str:
+def _parse_ipv4(address: str) -> str:
     try:
         return str(IPv4Address(address))
     except ValueError:

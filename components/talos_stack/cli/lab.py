@@ -1,4 +1,4 @@
-"""`talos-stack lab`: making trouble inside a rehearsal, to practise."""
+"""`talos-stack lab`: injects failures into a rehearsal, for practice."""
 
 from ipaddress import IPv4Address
 from typing import Annotated
@@ -10,7 +10,7 @@ app = typer.Typer(help="Inside `rehearse -- bash`: make the lab misbehave.", no_
 Step = Annotated[str, typer.Argument(help="One of `talos-stack lab steps`.")]
 
 
-def _tell(action: str, **arguments: object) -> None:
+def _send_to_lab(action: str, **arguments: object) -> None:
     from talos_stack.rehearsal.control import ask
 
     print(ask(action, arguments), end="")
@@ -19,7 +19,7 @@ def _tell(action: str, **arguments: object) -> None:
 @app.command()
 def steps() -> None:
     """List the steps that can be slowed or made to fail."""
-    _tell("steps")
+    _send_to_lab("steps")
 
 
 @app.command()
@@ -30,64 +30,64 @@ def fail(
     times: Annotated[int | None, typer.Option(min=1, help="The default is until healed.")] = None,
 ) -> None:
     """Make a step fail."""
-    _tell("fail", step=step, subject=subject, after=after, times=times)
+    _send_to_lab("fail", step=step, subject=subject, after=after, times=times)
 
 
 @app.command()
 def slow(step: Step, seconds: float) -> None:
     """Make a step take longer."""
-    _tell("slow", step=step, seconds=seconds)
+    _send_to_lab("slow", step=step, seconds=seconds)
 
 
 @app.command()
 def degrade() -> None:
     """Make Ceph and Longhorn unhealthy."""
-    _tell("degrade")
+    _send_to_lab("degrade")
 
 
 @app.command()
 def heal() -> None:
     """End every failure and degradation."""
-    _tell("heal")
+    _send_to_lab("heal")
 
 
 @app.command()
 def off(node: str) -> None:
     """Switch a machine off."""
-    _tell("off", node=node)
+    _send_to_lab("off", node=node)
 
 
 @app.command()
 def on(node: str) -> None:
     """Switch a machine on, or reboot it."""
-    _tell("on", node=node)
+    _send_to_lab("on", node=node)
 
 
 @app.command()
 def rebuild(node: str) -> None:
     """Wipe a machine's system disk, and boot it into maintenance mode."""
-    _tell("rebuild", node=node)
+    _send_to_lab("rebuild", node=node)
 
 
 @app.command()
 def lose(nodes: list[str]) -> None:
     """Delete hosted servers, or wipe every disk of your own machines."""
-    _tell("lose", nodes=nodes)
+    _send_to_lab("lose", nodes=nodes)
 
 
 @app.command()
 def unfit(node: str, version: str) -> None:
     """Keep a machine's kubelet from starting under one version of Talos, until healed."""
-    _tell("unfit", node=node, version=f"v{version.removeprefix('v')}")
+    _send_to_lab("unfit", node=node, version=f"v{version.removeprefix('v')}")
 
 
 @app.command()
 def move(address: Annotated[IPv4Address, typer.Argument(parser=IPv4Address)]) -> None:
     """Change the address that the nodes see you come from."""
-    _tell("move", address=str(address))
+    _send_to_lab("move", address=str(address))
 
 
 @app.command()
 def journal() -> None:
     """Show all that has happened in the lab."""
-    _tell("journal")
+    _send_to_lab("journal")

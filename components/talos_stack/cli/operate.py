@@ -12,19 +12,19 @@ if TYPE_CHECKING:
 
 
 def status(stack: SelectedStack = None, cluster: ClusterName = None) -> None:
-    """Show the nodes, etcd, certificates and what `up` would do. Exits with 1 if any is amiss."""
+    """Show the nodes, etcd, certificates and what `up` would do. Exits with 1 on any problem."""
     from talos_stack.cli.operations.live import LiveStack
     from talos_stack.cli.operations.status import COLUMNS, survey
     from talos_stack.cli.tables import print_table
 
-    found = survey(LiveStack.open(stack, cluster))
-    print_table([COLUMNS, *found.rows])
+    report = survey(LiveStack.open(stack, cluster))
+    print_table([COLUMNS, *report.rows])
     print()
-    print_table(found.facts)
-    for section in found.plan:
+    print_table(report.facts)
+    for section in report.plan:
         print("", section, sep="\n")
-    print("", *found.problems or ["All is well."], sep="\n")
-    raise typer.Exit(1 if found.problems else 0)
+    print("", *report.problems or ["All is well."], sep="\n")
+    raise typer.Exit(1 if report.problems else 0)
 
 
 def reboot(

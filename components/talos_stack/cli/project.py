@@ -24,7 +24,9 @@ def init(
         raise StackError(f"--site {site}: is not a site. Fix: {suggest(site, SITES)}")
     written = scaffold.create(Path(), name, site)
     config, stack = stack_file.parse(written[0])[0], stack_file.settings_of(name)
-    secrets = (set_command(config, key) for key, one in stack.secrets().items() if one.required)
+    secrets = (
+        set_command(config, key) for key, secret in stack.secrets().items() if secret.required
+    )
     names = dict.fromkeys(file.parts[0] for file in written)
     print(f"Wrote {', '.join(names)}. Try it, with nothing at stake:\n")
     print(f"  talos-stack rehearse -s {name}\n")
@@ -54,11 +56,11 @@ def doctor(
     is_blocked = False
     for name in names:
         findings = list(examine(name))
-        is_blocked |= any(one.fix and one.blocks for one in findings)
+        is_blocked |= any(finding.fix and finding.blocks for finding in findings)
         print(f"Stack {name}")
         print_table(
-            ("ok" if not one.fix else "LACKS" if one.blocks else "note", *one[:3])
-            for one in findings
+            ("ok" if not finding.fix else "LACKS" if finding.blocks else "note", *finding[:3])
+            for finding in findings
         )
     raise typer.Exit(int(is_blocked))
 

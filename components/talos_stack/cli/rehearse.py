@@ -46,7 +46,7 @@ def rehearse(
     seed: Annotated[int, typer.Option(help="The seed of those delays.")] = 0,
 ) -> None:
     """Bring a stack up and down on the real engine, against a lab on this machine."""
-    # A mistake in it is told before any tool is installed.
+    # A mistake in the stack file is reported before any tool is installed.
     reading = stack_file.read_file(stack_file.path_of(stack, Path()))
     examine(reading)
     _ = reading.settings
@@ -85,7 +85,7 @@ def _run_inside(lab: "Lab", command: list[str]) -> int:
     process = lab.start(*command)
 
     def pass_on(number: int, _: object) -> None:
-        # A terminal has already sent it to the command, which may need the lab to wind down.
+        # A terminal sends the signal to the command itself. The lab stays up while that exits.
         if not sys.stdin.isatty():
             process.send_signal(number)
 

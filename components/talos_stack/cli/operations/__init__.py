@@ -1,1 +1,1 @@
-"""The bodies of the commands that work on a stack which is up."""
+"""The implementation of the commands that work on a running stack."""

@@ -18,7 +18,7 @@ from talos_stack.cli.operations.live import LiveStack
 from talos_stack.common.errors import StackError
 
 _KEYS_FIX = "Set {} and {} with `pulumi config set --secret`".format(*KEYS.values())
-# By S3's error code.
+# The fix to suggest for each S3 error code.
 _FIXES = {
     "NoSuchBucket": "Create it, or correct addons.etcdBackup.bucket",
     "NoSuchKey": "Check the snapshot's name, or leave it out to take the newest",
@@ -69,11 +69,15 @@ class Bucket:
             return self._client.get_object(bucket_name=self._name, object_name=key).data
 
     def snapshots(self) -> list[tuple[datetime, str]]:
-        """When each was written, and its name."""
+        """The time at which each snapshot was written, and its name."""
         with self._plain_errors():
             listed = self._client.list_objects(bucket_name=self._name, prefix=f"{self._folder}/")
-            found = [(one.last_modified, str(one.object_name)) for one in listed]
-        return [(at, key.rpartition("/")[2]) for at, key in found if at and key.endswith(_ENDINGS)]
+            objects = [(entry.last_modified, str(entry.object_name)) for entry in listed]
+        return [
+            (written, key.rpartition("/")[2])
+            for written, key in objects
+            if written and key.endswith(_ENDINGS)
+        ]
 
     def newest(self) -> str:
         if not (snapshots := self.snapshots()):

@@ -1,4 +1,4 @@
-"""Asks machines in maintenance mode what they are made of, and writes their pool."""
+"""Asks machines in maintenance mode for their hardware, and writes their pool."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,7 +23,7 @@ def survey(addresses: Sequence[str]) -> tuple[dict[str, Inventory], list[str]]:
         try:
             machines[address] = answer.result()
         except CallFailed as failure:
-            problems.append(_explained(address, failure))
+            problems.append(_failure_message(address, failure))
     return machines, problems
 
 
@@ -31,7 +31,11 @@ def pool_text(machines: Mapping[str, Inventory], role: str | None) -> str:
     """The stack file's `pools` section, indented as it stands under `config`."""
     pool, prefix = _POOLS[role or "controlplane"]
     lines = [
-        *dict.fromkeys(line for one in machines.items() for line in _network_note(*one)),
+        *dict.fromkeys(
+            line
+            for address, machine in machines.items()
+            for line in _network_note(address, machine)
+        ),
         "talos-stack:pools:",
         f"  {pool}:",
         f"    role: {role or 'controlplane # CHANGE: or worker'}",
@@ -43,7 +47,7 @@ def pool_text(machines: Mapping[str, Inventory], role: str | None) -> str:
     return "".join(f"  {_printable(line)}\n" for line in lines)
 
 
-def _explained(address: str, failure: CallFailed) -> str:
+def _failure_message(address: str, failure: CallFailed) -> str:
     if isinstance(failure, ClientRejected):
         return (
             f"{address} is configured already, so it answers only to its own cluster's "
@@ -55,14 +59,16 @@ def _explained(address: str, failure: CallFailed) -> str:
     )
 
 
-def _as_held(address: str, card: Card) -> str | None:
-    return next((one for one in card.addresses if one.partition("/")[0] == address), None)
+def _address_with_prefix(address: str, card: Card) -> str | None:
+    return next((cidr for cidr in card.addresses if cidr.partition("/")[0] == address), None)
 
 
 def _network_note(address: str, machine: Inventory) -> Iterator[str]:
-    for held in filter(None, (_as_held(address, card) for card in machine.cards)):
+    for held in filter(None, (_address_with_prefix(address, card) for card in machine.cards)):
         subnet = ip_interface(held).network
-        gateway = next((one for one in machine.gateways if ip_interface(one).ip in subnet), None)
+        gateway = next(
+            (router for router in machine.gateways if ip_interface(router).ip in subnet), None
+        )
         yield f"# The subnet is {subnet}, and its gateway is {gateway or 'not set'}."
 
 
@@ -80,7 +86,7 @@ def _node(address: str, machine: Inventory) -> Iterator[str]:
 
 
 def _interface(address: str, machine: Inventory) -> Iterator[str]:
-    holder = next((one for one in machine.cards if _as_held(address, one)), None)
+    holder = next((card for card in machine.cards if _address_with_prefix(address, card)), None)
     by_state = sorted(machine.cards, key=lambda card: not card.is_up)
     if (chosen := holder or next(iter(by_state), None)) is None:
         yield "# CHANGE: it reports no network card"
@@ -88,28 +94,30 @@ def _interface(address: str, machine: Inventory) -> Iterator[str]:
     key, value = ("mac", chosen.mac) if chosen.mac else ("name", chosen.name)
     doubt = "" if holder else f"CHANGE: no card holds {address} itself. This is "
     yield f"interface: {{{key}: {_quoted(value)}}} # {doubt}{_card_summary(chosen)}"
-    yield from (f"# other card: {_card_summary(one)}" for one in by_state if one is not chosen)
+    yield from (f"# other card: {_card_summary(card)}" for card in by_state if card is not chosen)
 
 
 def _disks(machine: Inventory) -> Iterator[str]:
     """A USB disk is never chosen: it is most likely the stick that the machine booted from."""
-    fixed = [one for one in machine.disks if one.transport != "usb"]
-    chosen = min(fixed, key=lambda one: (one.path != machine.system_disk, one.size), default=None)
+    fixed = [disk for disk in machine.disks if disk.transport != "usb"]
+    chosen = min(
+        fixed, key=lambda disk: (disk.path != machine.system_disk, disk.size), default=None
+    )
     if chosen is None:
         yield "# CHANGE: set disks.install, which is wiped. It has no disk, or only ones on USB."
     else:
         doubt = f"CHANGE: one of {len(fixed)} disks, and it" if len(fixed) > 1 else "It"
         yield "disks:"
         yield f"  install: {_selector(chosen, machine)} # {doubt} is wiped: {_disk_summary(chosen)}"
-    for disk in (one for one in machine.disks if one is not chosen):
+    for disk in (disk for disk in machine.disks if disk is not chosen):
         yield f"  # other disk: {_selector(disk, machine)} is {_disk_summary(disk)}"
 
 
 def _selector(disk: Disk, machine: Inventory) -> str:
-    """What names this disk alone. A path comes last, since it may change at the next boot."""
+    """A selector that matches only this disk. The path is the last resort, as it may change."""
     for key in ("serial", "wwid") if disk.transport else ():
         value = getattr(disk, key)
-        is_unique = [getattr(one, key) for one in machine.disks].count(value) == 1
+        is_unique = [getattr(other, key) for other in machine.disks].count(value) == 1
         if is_unique and re.fullmatch(r"[!-~]([ -~]*[!-~])?", value) and "*" not in value:
             return f"{{{key}: {_quoted(value)}}}"
     return _quoted(disk.path)
@@ -131,5 +139,5 @@ def _quoted(text: str) -> str:
 
 
 def _printable(text: str) -> str:
-    """What a machine says must neither end a comment nor steer the terminal."""
-    return "".join(one if one.isprintable() else ascii(one)[1:-1] for one in text)
+    """Escapes a machine's text, so that it cannot end a comment or control the terminal."""
+    return "".join(char if char.isprintable() else ascii(char)[1:-1] for char in text)

@@ -25,7 +25,7 @@ _LOGIN = "run `pulumi login 's3://YOUR-BUCKET?region=REGION'`"
 
 class Finding(NamedTuple):
     subject: str
-    found: str
+    result: str
     fix: str = ""
     blocks: bool = True
 
@@ -50,12 +50,14 @@ def examine(name: str) -> Iterator[Finding]:
         elif secret.required:
             yield Finding(key, f"not set ({secret.purpose})", f"run `{set_command(config, key)}`")
     variables = ("PULUMI_CONFIG_PASSPHRASE", "PULUMI_CONFIG_PASSPHRASE_FILE")
-    if "encryptionsalt:" in path.read_text() and not any(one in os.environ for one in variables):
+    if "encryptionsalt:" in path.read_text() and not any(
+        variable in os.environ for variable in variables
+    ):
         yield Finding("passphrase", "Pulumi will ask for it", f"in CI, set {variables[0]}", False)
 
 
 def _access(name: str) -> Iterator[Finding]:
-    """Whether a cluster that is up lets this machine in."""
+    """Checks whether this machine can reach the Talos API of a running cluster."""
     try:
         live = LiveStack.open(name)
         state = live.history.record.state
@@ -66,39 +68,39 @@ def _access(name: str) -> Iterator[Finding]:
     if not state or any(answers.values()):
         yield from [Finding("Talos API", "answers")] if state else ()
         return
-    found, fix = "no control plane answers", "check the machines, and the route to them"
+    problem, fix = "no control plane answers", "check the machines, and the route to them"
     if state.admin_cidrs:
-        found += f", and they let in only cluster.adminCidrs ({', '.join(state.admin_cidrs)})"
+        problem += f", and they let in only cluster.adminCidrs ({', '.join(state.admin_cidrs)})"
         fix = "if your address has changed, put it into cluster.adminCidrs and run `pulumi up`"
         if not live.settings.site.has_firewall:
             fix += " from a machine that is let in: see docs/day-two.md#locked-out"
-    yield Finding("Talos API", found, fix)
+    yield Finding("Talos API", problem, fix)
 
 
 def _engine() -> Finding:
     fix = f"install Pulumi {OLDEST_ENGINE} or newer, or put `$(talos-stack tools)` on PATH"
     try:
-        found = Version.parse(re.findall(r"\d+\.\d+\.\d+", pulumi("version"))[0])
+        version = Version.parse(re.findall(r"\d+\.\d+\.\d+", pulumi("version"))[0])
     except StackError:
         return Finding("pulumi", "not on PATH", fix)
-    return Finding("pulumi", str(found), fix if found < OLDEST_ENGINE else "")
+    return Finding("pulumi", str(version), fix if version < OLDEST_ENGINE else "")
 
 
 def _talosctl(stack: StackSettings) -> Finding:
     wanted = stack.cluster.talos_version
     try:
-        found = client_version()
+        version = client_version()
     except StackError:
         return Finding("talosctl", "not on PATH", f"install talosctl {wanted}")
-    if found.series < wanted.series:
-        return Finding("talosctl", str(found), f"to upgrade Kubernetes, install {wanted}", False)
-    return Finding("talosctl", str(found))
+    if version.series < wanted.series:
+        return Finding("talosctl", str(version), f"to upgrade Kubernetes, install {wanted}", False)
+    return Finding("talosctl", str(version))
 
 
 def _backend(name: str, stack: StackSettings) -> Iterator[Finding]:
     try:
         url = json.loads(pulumi("whoami", "--json"))["url"]
-        stacks = [one["name"] for one in json.loads(pulumi("stack", "ls", "--json"))]
+        stacks = [entry["name"] for entry in json.loads(pulumi("stack", "ls", "--json"))]
     except StackError as error:
         yield Finding("backend", masked(str(error).splitlines()[0]), _LOGIN)
         return

@@ -32,11 +32,11 @@ class LiveStack:
     outputs: Document = field(repr=False)
     resources: list[Document] = field(repr=False)
     recorded: RecordedCluster | None = None
-    """For a cluster that has no stack file."""
+    """The state's record of the cluster. It is set only if the cluster has no stack file."""
 
     @classmethod
     def open(cls, name: str | None, cluster: str | None = None) -> "LiveStack":
-        name = name or _selected()
+        name = name or _selected_stack()
         settings, resources = _settings_in_file(name), _resources(name)
         history, not_up = history_of_export(resources), f"Run `pulumi up -s {name}` first."
         chosen = chosen_cluster(history, name, cluster)
@@ -60,11 +60,11 @@ class LiveStack:
     def locked(
         cls, name: str | None, command: str, cluster: str | None = None
     ) -> Iterator["LiveStack"]:
-        """It is read only once the lock is held, so no other run can have changed it since."""
+        """Locks the stack and then reads it, so that no other run can change what was read."""
         from talos_stack.cli.operations.lock import stack_lock
 
-        name = name or _selected()
-        # A mistake in the stack file is best told in our own words.
+        name = name or _selected_stack()
+        # Read the stack first, so that we report a mistake in its file before Pulumi does.
         if not _settings_in_file(name):
             _resources(name)
         with stack_lock(name, command):
@@ -75,7 +75,7 @@ class LiveStack:
 
     @property
     def selection(self) -> str:
-        """The options by which a command finds this cluster again."""
+        """The command-line options that select this cluster."""
         return f"-s {self.name}" + (f" --cluster {self.recorded.name}" if self.recorded else "")
 
     @property
@@ -93,7 +93,10 @@ class LiveStack:
 
     @cached_property
     def talosctl(self) -> Talosctl:
-        """The output is behind from the start of a rotation until a whole run has succeeded."""
+        """A client for the nodes.
+
+        The output `talosconfig` is stale from the start of a rotation until a whole run succeeds.
+        """
         generations = self.history.generations
         if generations.rotation:
             return for_any_stage(generations.rotation)
@@ -122,12 +125,15 @@ class LiveStack:
         return self.secret(key) if full_key(key) in keys else None
 
 
-def _selected() -> str:
+def _selected_stack() -> str:
     return pulumi("stack", "--show-name").strip()
 
 
 def _settings_in_file(stack: str) -> StackSettings | None:
-    """Pulumi keeps a file also for a program that builds its settings, with no section in it."""
+    """The stack file's settings, or None if there is no file or it has none of our sections.
+
+    Pulumi keeps a stack file even for a program that builds its settings in code.
+    """
     path = stack_file.path_of(stack, Path())
     if not path.is_file():
         return None
@@ -143,7 +149,7 @@ def _resources(stack: str) -> list[Document]:
         exported = json.loads(pulumi("stack", "export", "--show-secrets", "-s", stack))
     except StackError as error:
         if "no stack named" in str(error):
-            # This names the stack that was probably meant.
+            # This raises an error that suggests the stack that was probably meant.
             stack_file.compose(stack_file.path_of(stack, Path()))
         raise
     return list((exported["deployment"] or {}).get("resources") or ())

@@ -31,7 +31,7 @@ def stack_lock(stack: str, command: str) -> Iterator[None]:
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,
-            # Ctrl-C must not reach it, since the lock has to outlast the step that is under way.
+            # Ctrl-C must not reach the engine, since the lock has to outlast the current step.
             start_new_session=True,
         )
         try:
@@ -59,7 +59,7 @@ def refusal(stack: str, said: str) -> str:
 
 
 def _flags(stack: str, address: str) -> list[str]:
-    # A backend of one's own locks before the preview, which writes nothing. Pulumi Cloud locks
+    # A self-managed backend locks before the preview, which writes nothing. Pulumi Cloud locks
     # only for the update itself.
     is_cloud = json.loads(pulumi("whoami", "--json"))["url"].startswith("http")
     return [
@@ -72,7 +72,7 @@ def _flags(stack: str, address: str) -> list[str]:
 
 @contextmanager
 def _waiting_program(has_started: threading.Event, may_end: threading.Event) -> Iterator[str]:
-    """Serves a program that registers nothing and then fails. Gives its address."""
+    """Serves a program that registers nothing and then fails. Yields the server's address."""
 
     def run(*_: object) -> Any:
         has_started.set()
@@ -85,9 +85,11 @@ def _waiting_program(has_started: threading.Event, may_end: threading.Event) -> 
         "GetPluginInfo": lambda *_: plugin_pb2.PluginInfo(),
         "GetRequiredPlugins": lambda *_: language_pb2.GetRequiredPluginsResponse(),
     }
-    # The requests are never decoded. That of `Run` holds the stack's secrets.
+    # The requests are never decoded, since the `Run` request holds the stack's secrets.
     methods = {
-        name: grpc.unary_unary_rpc_method_handler(answer, None, lambda it: it.SerializeToString())
+        name: grpc.unary_unary_rpc_method_handler(
+            answer, None, lambda response: response.SerializeToString()
+        )
         for name, answer in answers.items()
     }
     service = grpc.method_handlers_generic_handler("pulumirpc.LanguageRuntime", methods)

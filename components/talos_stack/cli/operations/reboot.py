@@ -34,10 +34,15 @@ def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
             fix = "run `talos-stack doctor`, which names the cause."
             raise StackError(f"No control plane answers, so no reboot can be checked. Fix: {fix}")
         planned = plan(observer.record, state, seen, reboot=chosen)
-        # Whatever else is left to do is for `up`, which has the stack file.
+        # Any other operation is left to `up`, which reads the stack file.
         kinds = op.Reboot | op.Uncordon | op.Verify
-        kept = [one for one in planned.operations if isinstance(one, kinds)]
-        rebooted = {node.name for one in kept if isinstance(one, op.Reboot) for node in one.nodes}
+        kept = [operation for operation in planned.operations if isinstance(operation, kinds)]
+        rebooted = {
+            node.name
+            for operation in kept
+            if isinstance(operation, op.Reboot)
+            for node in operation.nodes
+        }
         if (missing := sorted(chosen - rebooted)) and not planned.refusals:
             fix = "name the nodes that answer."
             raise StackError(f"There is no answer from {', '.join(missing)}. Fix: {fix}")

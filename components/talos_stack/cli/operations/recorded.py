@@ -17,14 +17,14 @@ class RecordedCluster:
     name: str
     prefix: str
     source: Document | None = field(repr=False)
-    """None for the cluster of the stack file."""
+    """The recorded settings and secrets, or None if the cluster comes from the stack file."""
 
     @property
     def secrets(self) -> Mapping[str, str]:
         return dict(self.source["secrets"]) if self.source else {}
 
     def settings(self) -> StackSettings:
-        """Those of the last `pulumi up` that was not refused."""
+        """The settings of the last `pulumi up` that was not refused."""
         assert self.source, "the stack file holds the settings of any other"
         values = {full_key(key): section for key, section in self.source["sections"].items()}
         secret_keys = frozenset(map(full_key, self.secrets))
@@ -33,7 +33,7 @@ class RecordedCluster:
 
 
 def chosen_cluster(history: History, stack: str, name: str | None) -> RecordedCluster | None:
-    """None where the state has no cluster that records itself."""
+    """The cluster that `name` selects, or None if the state records no cluster."""
     clusters = {
         guard["name"]: RecordedCluster(
             guard["name"], resource.removesuffix("data"), unpack(guard.get("source"))

@@ -1,4 +1,4 @@
-"""`talos-stack restore`: from whatever is left, and a snapshot, back to the stack file."""
+"""`talos-stack restore`: rebuilds the stack from a snapshot and the machines that are left."""
 
 from base64 import b64decode
 from collections.abc import Callable, Iterator
@@ -29,19 +29,21 @@ def restore(
     stack: str | None, source: str | None, consent: Consent, cluster: str | None = None
 ) -> None:
     with LiveStack.locked(stack, "restore", cluster) as live:
-        snapshot, attempt = _attempt(live, source)
-        found = survey(live, Assignment(live.settings.name, attempt, Part.NODES))
-        recovery = _what_is_left(live, found, attempt, snapshot)
+        snapshot, attempt = _snapshot_and_attempt(live, source)
+        surveyed = survey(live, Assignment(live.settings.name, attempt, Part.NODES))
+        recovery = _observe_recovery(live, surveyed, attempt, snapshot)
         if not source and attempt == live.history.unfinished_restore:
-            _keep_what_may_be_restored(recovery)
-        planned, at_the_site = recovery.plan(), _site_repair(live, found, recovery)
+            _refuse_if_etcd_may_be_restored(recovery)
+        planned, at_the_site = recovery.plan(), _site_repair(live, surveyed, recovery)
         if refused := [*planned.refusals, *at_the_site.refusals]:
             raise StackError("\n\n".join([*refused, "Nothing was changed."]))
         rest = ["The cluster: bring all else back to the stack file."]
         if restore_volumes.kinds_of(live.settings):
             rest.insert(0, "The volumes: keep those that are whole, and bring back what can be.")
-        _show("The plan:", [*at_the_site.steps, *_orders(found), *planned.lines(), *rest])
-        _show("What is lost:", list(_losses(live, found, recovery)))
+        _show(
+            "The plan:", [*at_the_site.steps, *_creation_lines(surveyed), *planned.lines(), *rest]
+        )
+        _show("What is lost:", list(_losses(live, surveyed, recovery)))
         consent(live)
         for step in at_the_site.steps.values():
             step()
@@ -54,7 +56,7 @@ def restore(
         recovery.goal.is_etcd_restored,
     )
     with nodes.carrying(snapshot) as assignment:
-        run_part(live, assignment, found.targets)
+        run_part(live, assignment, surveyed.targets)
     for addon in restore_volumes.updated_first(snapshot, live.settings):
         bring_up(live.reopened(), nodes, addon)
     outcomes = restore_volumes.bring_back(live, snapshot, frozenset(nodes.restore.rebuilt))
@@ -66,8 +68,8 @@ def restore(
     _report(live.reopened(), snapshot)
 
 
-def _attempt(live: LiveStack, source: str | None) -> tuple[Snapshot, Restore]:
-    """A restore that was stopped goes on with its own snapshot, unless another is named."""
+def _snapshot_and_attempt(live: LiveStack, source: str | None) -> tuple[Snapshot, Restore]:
+    """An interrupted restore continues with its own snapshot, unless another is named."""
     unfinished = live.history.unfinished_restore
     snapshot = snapshots.fetch(live, source or (unfinished.snapshot if unfinished else None))
     if unfinished and unfinished.digest == snapshot.digest:
@@ -77,16 +79,20 @@ def _attempt(live: LiveStack, source: str | None) -> tuple[Snapshot, Restore]:
     return snapshot, Restore(identity, snapshot.name, snapshot.digest, rebuilt)
 
 
-def _what_is_left(live: LiveStack, found: Survey, attempt: Restore, snapshot: Snapshot) -> Recovery:
+def _observe_recovery(
+    live: LiveStack, surveyed: Survey, attempt: Restore, snapshot: Snapshot
+) -> Recovery:
     forecast = live.forecast()
     record, generations = forecast.record, live.history.generations
     if not record.state or not generations.machine_secrets:
         raise StackError(f"The stack {live.name} is not up. Run `pulumi up -s {live.name}` first.")
-    nodes = (replace(node, address=found.addresses[node.name]) for node in forecast.wanted.nodes)
+    nodes = (replace(node, address=surveyed.addresses[node.name]) for node in forecast.wanted.nodes)
     wanted = replace(forecast.wanted, nodes=tuple(nodes))
-    with Observer(record, wanted, forecast.talosctl, lambda _: None, generations.rotation) as asker:
-        seen = asker.everything(also=wanted.by_name)
-        is_restored = seen.kubelets is not None and restored_by(asker.api) == attempt.id
+    with Observer(
+        record, wanted, forecast.talosctl, lambda _: None, generations.rotation
+    ) as observer:
+        seen = observer.everything(also=wanted.by_name)
+        is_restored = seen.kubelets is not None and restored_by(observer.api) == attempt.id
     # A hosted machine that has yet to be made, or to get its image, will be blank.
     coming = {
         node.address: Machine(Reach.BLANK)
@@ -99,7 +105,7 @@ def _what_is_left(live: LiveStack, found: Survey, attempt: Restore, snapshot: Sn
     return Recovery(record, wanted, seen, goal)
 
 
-def _keep_what_may_be_restored(recovery: Recovery) -> None:
+def _refuse_if_etcd_may_be_restored(recovery: Recovery) -> None:
     seen, snapshot = recovery.seen, recovery.goal.snapshot.name
     if seen.etcd.healthy and seen.kubelets is None:
         raise StackError(
@@ -109,22 +115,22 @@ def _keep_what_may_be_restored(recovery: Recovery) -> None:
         )
 
 
-def _site_repair(live: LiveStack, found: Survey, recovery: Recovery) -> SiteRepair:
+def _site_repair(live: LiveStack, surveyed: Survey, recovery: Recovery) -> SiteRepair:
     rebuilt = set(recovery.rebuilt)
     remains = Remains(
-        found.made,
+        surveyed.made,
         [node.name for node in recovery.wanted.nodes if node not in rebuilt],
         live.talosctl.answers,
     )
     return site_of(live.settings).repair(live.settings, live.history, live.secret, remains)
 
 
-def _orders(found: Survey) -> Iterator[str]:
-    for kind, names in sorted(found.made.items()):
+def _creation_lines(surveyed: Survey) -> Iterator[str]:
+    for kind, names in sorted(surveyed.made.items()):
         yield f"Make the {kind} {join_names(sorted(names))}."
 
 
-def _losses(live: LiveStack, found: Survey, recovery: Recovery) -> Iterator[str]:
+def _losses(live: LiveStack, surveyed: Survey, recovery: Recovery) -> Iterator[str]:
     snapshot = recovery.goal.snapshot
     if recovery.goal.is_etcd_restored:
         yield f"Nothing more in Kubernetes. etcd runs from {snapshot.name} already, and is kept."
@@ -133,13 +139,13 @@ def _losses(live: LiveStack, found: Survey, recovery: Recovery) -> Iterator[str]
         yield f"Whatever changed in Kubernetes after {snapshot.name}, that is since {when}."
         if recovery.seen.etcd.has_quorum and recovery.seen.kubelets is not None:
             yield "etcd has a quorum, so the cluster itself needs no restore."
-    for purpose in found.lost_addresses:
+    for purpose in surveyed.lost_addresses:
         clients = " Every kubeconfig has to be fetched again." if purpose == API else ""
         yield (
             f"The {purpose} address {live.outputs['addresses'].get(purpose, '')} cannot be had "
             f"again. The stack's own DNS records follow the new one, and no others do.{clients}"
         )
-    if moved := [name for name, address in found.addresses.items() if not address]:
+    if moved := [name for name, address in surveyed.addresses.items() if not address]:
         yield f"{join_names(moved)}: the new machines have other addresses."
     rebuilt = frozenset(node.name for node in recovery.rebuilt)
     yield from restore_volumes.losses(Loss(snapshot, recovery.wanted, rebuilt), live.settings)

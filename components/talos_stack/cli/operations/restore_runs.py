@@ -23,7 +23,8 @@ from talos_stack.sites.base import PROVIDERS
 
 _SITE, _ADDRESS = "talos-stack:sites:Site$", "talos-stack:sites:FloatingIp$"
 _IMAGES = "talos-stack:talos:BootImages"
-# What the nodes need. The provider is among it, since the next refresh uses its kubeconfig.
+# The resources that the nodes need. Providers are included, since the next refresh uses the
+# Kubernetes provider's kubeconfig.
 _BELOW_THE_PLATFORM = (
     _SITE,
     _ADDRESS,
@@ -35,29 +36,34 @@ _BELOW_THE_PLATFORM = (
 
 @dataclass(frozen=True)
 class Survey:
-    """What a refreshed preview has found of the site."""
+    """What a refreshed preview has found out about the site."""
 
     addresses: Mapping[str, str]
-    """Each node's. It is empty where its machine has to be made."""
+    """Each node's address, which is empty if its machine has yet to be created."""
     made: Mapping[str, list[str]]
     """The names of the site's resources that have to be made, by their kind."""
     lost_addresses: list[str]
     """The purposes of the reserved addresses that are gone."""
     targets: list[str]
-    """All that the run for the nodes may touch. Nothing that it would delete is among it."""
+    """The resources that the run for the nodes may touch. None of them would be deleted."""
 
 
 def survey(live: LiveStack, assignment: Assignment) -> Survey:
-    prefix, recorded = live.history.prefix, {found["urn"]: found for found in live.resources}
+    prefix, recorded = (
+        live.history.prefix,
+        {resource["urn"]: resource for resource in live.resources},
+    )
     ours = [f"**{part}**" for part in _BELOW_THE_PLATFORM]
     targets = [*ours, *_needed_by_the_roster(recorded, prefix), *_possible_machines(live)]
     flags = "--json", "--refresh", "--show-sames", *_flags(live, targets)
     done = run_pulumi("preview", *flags, environment=_environment(assignment))
     preview = json.loads(done.stdout or "{}")
     if done.returncode:
-        said = (found["message"] for found in preview.get("diagnostics", ()))
-        told = re.sub(r"<\{%[^%]*%\}>", "", "".join(dict.fromkeys(said)) + done.stderr).strip()
-        raise StackError(f"The preview of the machines failed, so nothing was changed:\n{told}")
+        messages = (diagnostic["message"] for diagnostic in preview.get("diagnostics", ()))
+        errors = re.sub(
+            r"<\{%[^%]*%\}>", "", "".join(dict.fromkeys(messages)) + done.stderr
+        ).strip()
+        raise StackError(f"The preview of the machines failed, so nothing was changed:\n{errors}")
     steps = preview["steps"]
     (intent,) = {
         step["urn"]: step["newState"]["inputs"]
@@ -68,7 +74,11 @@ def survey(live: LiveStack, assignment: Assignment) -> Survey:
     _check_nodes(live, addresses)
     planned = {step["urn"]: step["newState"] for step in steps if "newState" in step}
     needed = _needed_by_the_roster(planned, prefix)
-    steps = [step for step in steps if step["urn"] in needed or _is_below(step["urn"], prefix)]
+    steps = [
+        step
+        for step in steps
+        if step["urn"] in needed or _is_below_the_platform(step["urn"], prefix)
+    ]
     made: dict[str, list[str]] = {}
     lost = []
     for types, name in _creations(steps, needed):
@@ -76,13 +86,13 @@ def survey(live: LiveStack, assignment: Assignment) -> Survey:
         if _ADDRESS in types and name.removeprefix(prefix) in live.outputs["addresses"]:
             lost.append(name.removeprefix(prefix))
     deleted = {step["urn"] for step in steps if step["op"] == "delete"}
-    known = {step["urn"] for step in steps}
+    urns = {step["urn"] for step in steps}
     return Survey(
         {name: "" if address == UNKNOWN else address for name, address in addresses.items()},
         made,
         list(dict.fromkeys(lost)),
         # The engine refuses a target that the state lacks, unless that is a pattern.
-        sorted(urn if urn in recorded else urn.replace("urn", "*", 1) for urn in known - deleted),
+        sorted(urn if urn in recorded else urn.replace("urn", "*", 1) for urn in urns - deleted),
     )
 
 
@@ -107,7 +117,7 @@ def run_part(live: LiveStack, assignment: Assignment, targets: Collection[str] =
 
 
 def bring_up(live: LiveStack, assignment: Assignment, addon: str) -> None:
-    """Brings one add-on back to the stack file, with all in the cluster that it depends on."""
+    """Updates one add-on to match the stack file, with its dependencies in the cluster."""
     component = f"${PARTS['']}::{live.history.prefix}{addon}"
     parents = {resource["urn"]: resource.get("parent", "") for resource in live.resources}
 
@@ -115,7 +125,7 @@ def bring_up(live: LiveStack, assignment: Assignment, addon: str) -> None:
         return bool(urn) and (urn.endswith(component) or is_part(parents.get(urn, "")))
 
     needed = _with_dependencies(
-        {found["urn"]: found for found in live.resources}, filter(is_part, parents)
+        {resource["urn"]: resource for resource in live.resources}, filter(is_part, parents)
     )
     # With no target, the run would touch everything.
     if targets := [urn for urn in needed if PLATFORM in urn]:
@@ -128,7 +138,7 @@ def _flags(live: LiveStack, targets: Collection[str]) -> list[str]:
 
 
 def _environment(assignment: Assignment) -> dict[str, str]:
-    # The provider that a release before 0.3.0 has recorded does not have this setting.
+    # A provider that was recorded by a release before 0.3.0 lacks this setting.
     return {**os.environ, "PULUMI_K8S_SKIP_UPDATE_UNREACHABLE": "true", **assignment.environment}
 
 
@@ -140,15 +150,15 @@ def _check_nodes(live: LiveStack, nodes: Collection[str]) -> None:
         )
 
 
-def _is_below(urn: str, prefix: str) -> bool:
-    """Whether it is a provider, or a part of this cluster that its nodes need."""
+def _is_below_the_platform(urn: str, prefix: str) -> bool:
+    """Whether the resource is a provider, or a part of this cluster that its nodes need."""
     _, _, types, name = urn.split("::", 3)
     is_of_this_cluster = name.startswith(prefix) or "pulumi:providers:" in types
     return is_of_this_cluster and any(part in types for part in _BELOW_THE_PLATFORM)
 
 
 def _creations(steps: list[Document], needed: Collection[str]) -> Iterator[tuple[str, str]]:
-    """The types and the name of each resource that a site or the program would order."""
+    """The types and the name of each resource that a site or the program would create."""
     for step in steps:
         _, _, types, name = step["urn"].split("::", 3)
         is_of_a_site = (_SITE in types or _ADDRESS in types) and DYNAMIC not in types
@@ -162,30 +172,30 @@ def _creations(steps: list[Document], needed: Collection[str]) -> Iterator[tuple
 
 
 def _needed_by_the_roster(resources: Mapping[str, Document], prefix: str) -> set[str]:
-    """The resources of a program's own that its nodes depend on, such as their machines."""
+    """The program's own resources that the nodes depend on, such as their machines."""
     rosters = (urn for urn in resources if urn.endswith(f"{DYNAMIC}Roster::{prefix}roster"))
     types = {urn: urn.split("::")[2] for urn in _with_dependencies(resources, rosters)}
     return {urn for urn, kind in types.items() if "talos-stack:" not in kind or _IMAGES in kind}
 
 
 def _possible_machines(live: LiveStack) -> list[str]:
-    """Patterns for all that the program makes with its machines' providers.
+    """URN patterns for everything that the program creates with its machines' providers.
 
     A refresh drops a lost machine from the state, and from what the roster depends on. Only a
     preview that may make it can then show that the roster needs it.
     """
     packages = dig(live.history.every(PROVIDERS), "providers.packages", ())
     components = (
-        found["urn"].split("::")[2] for found in live.resources if not found.get("custom")
+        resource["urn"].split("::")[2] for resource in live.resources if not resource.get("custom")
     )
     parents = {"", *(f"{types}$" for types in components if "talos-stack:" not in types)}
     return sorted(f"**::{parent}{package}:*:*::**" for parent in parents for package in packages)
 
 
 def _with_dependencies(resources: Mapping[str, Document], urns: Iterable[str]) -> set[str]:
-    found, unseen = set[str](), set(urns)
+    reached, unseen = set[str](), set(urns)
     while unseen:
-        found |= unseen
+        reached |= unseen
         needs = (dig(resources, (urn, "dependencies")) or () for urn in unseen)
-        unseen = {needed for each in needs for needed in each} - found
-    return found
+        unseen = {needed for dependencies in needs for needed in dependencies} - reached
+    return reached

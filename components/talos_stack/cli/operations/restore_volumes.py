@@ -22,9 +22,10 @@ def losses(loss: Loss, stack: StackSettings) -> Iterator[str]:
 
 
 def updated_first(snapshot: Snapshot, stack: StackSettings) -> list[str]:
-    """The add-ons that have to be as the stack file says before their volumes can come back."""
+    """The add-ons that must match the stack file before their volumes can be restored."""
     kinds = kinds_of(stack)
-    # With the snapshot's token or network, a site's controller might let no pod onto a new node.
+    # A site's controller that still has the snapshot's token or network might keep all pods off
+    # a new node.
     controllers = [key for key in stack.site.addons(stack) if kinds and stack.needs[key].foundation]
     return [
         *controllers,
@@ -33,7 +34,7 @@ def updated_first(snapshot: Snapshot, stack: StackSettings) -> list[str]:
 
 
 def bring_back(before: LiveStack, snapshot: Snapshot, rebuilt: frozenset[str]) -> list[str]:
-    """Says what has become of each volume that was not whole."""
+    """Restores the volumes, and returns what became of each one that was damaged."""
     if not (kinds := kinds_of(before.settings)):
         return []
     with LiveStack.locked(before.name, "restore") as live, live.forecast().observer() as observer:
@@ -46,7 +47,7 @@ def bring_back(before: LiveStack, snapshot: Snapshot, rebuilt: frozenset[str]) -
 def _salvage(kind: type[Storage], loss: Loss, clients: Clients) -> tuple[str, ...]:
     runner.run(clients, Plan(operations=tuple(kind.preparations(loss))))
     what = f"what is left of the volumes of addons.{kind.key}"
-    salvage = clients.wait(what, partial(_decided, kind, loss, clients))
+    salvage = clients.wait(what, partial(_salvage_when_ready, kind, loss, clients))
     runner.run(clients, Plan(operations=salvage.operations))
     return salvage.notes
 
@@ -55,7 +56,7 @@ def _no_configuration(node: NodeState) -> str:
     raise StackError(f"A step for the volumes does not configure {node.name}.")
 
 
-def _decided(kind: type[Storage], loss: Loss, clients: Clients) -> Salvage:
+def _salvage_when_ready(kind: type[Storage], loss: Loss, clients: Clients) -> Salvage:
     salvage = kind.salvage(loss, Access(clients.observer.api, clients.talosctl, clients.wanted))
     if salvage.waits:
         raise NotYet(salvage.waits[0])

@@ -6,7 +6,7 @@ from datetime import datetime
 from talos_stack.addons.checks import counted, span
 from talos_stack.clients.kubernetes.snapshot import Snapshot
 
-# Each by its name in etcd.
+# The kinds of object that the report counts, by their names in etcd.
 _SHOWN = {
     "namespaces": "namespace",
     "deployments": "Deployment",
@@ -24,5 +24,5 @@ def describe(snapshot: Snapshot, now: datetime) -> Iterator[tuple[str, str]]:
     yield "size", f"{len(snapshot.content) / 1e6:.1f} MB"
     yield "Kubernetes", str(snapshot.kubernetes or "unknown")
     yield "nodes", ", ".join(snapshot.nodes) or "none"
-    some = ", ".join(counted(counts[resource], noun) for resource, noun in _SHOWN.items())
-    yield "objects", f"{counts.total()}, with {some}"
+    by_kind = ", ".join(counted(counts[resource], noun) for resource, noun in _SHOWN.items())
+    yield "objects", f"{counts.total()}, with {by_kind}"

@@ -22,7 +22,10 @@ _ZSTD = bytes.fromhex("28b52ffd")
 
 
 def _key(live: LiveStack) -> pyrage.x25519.Identity:
-    """Not from the output `credentials`, which a targeted run of a restore may leave unknown."""
+    """Reads the backup key from the state.
+
+    The output `credentials` is not used, since a restore's targeted run may leave it unknown.
+    """
     recorded = live.history.dynamic("BackupKey", "backup-key")
     assert recorded, "it is made before the nodes"
     return pyrage.x25519.Identity.from_str(recorded["identity"])
@@ -33,7 +36,7 @@ def new_name(live: LiveStack) -> str:
 
 
 def take(live: LiveStack) -> bytes:
-    """An encrypted snapshot."""
+    """Takes a snapshot of etcd, and returns it encrypted."""
     etcd = ask_etcd(live.talosctl, live.control_planes)
     if not etcd.healthy:
         faults = "; ".join(f"{name}: {fault}" for name, fault in etcd.faults.items())
@@ -46,7 +49,10 @@ def take(live: LiveStack) -> bytes:
 
 
 def download(save: Callable[[Path], None]) -> bytes:
-    """What `talosctl etcd snapshot` saves. On Linux it stays in memory, so a kill leaves none."""
+    """Returns the snapshot that `talosctl etcd snapshot` saves.
+
+    On Linux it stays in memory, so a killed run leaves no copy on disk.
+    """
     with tempfile.TemporaryDirectory() as folder, ExitStack() as cleanup:
         file = Path(folder, "snapshot")
         if sys.platform == "linux" and Path("/proc/self/fd").is_dir():
@@ -58,7 +64,7 @@ def download(save: Callable[[Path], None]) -> bytes:
 
 
 def unseal(live: LiveStack, name: str, content: bytes) -> Snapshot:
-    """The snapshot itself, known to be whole before anything is wiped for it."""
+    """Decrypts the snapshot and checks its integrity, before anything is wiped to restore it."""
     if content.startswith(b"age-encryption.org/"):
         try:
             content = pyrage.decrypt(content, [_key(live)])
@@ -73,7 +79,7 @@ def unseal(live: LiveStack, name: str, content: bytes) -> Snapshot:
 
 
 def fetch(live: LiveStack, name: str | None) -> Snapshot:
-    """A file, or a snapshot in the bucket. With no name, it is the bucket's newest."""
+    """Reads a snapshot from a file or from the bucket. The default is the bucket's newest."""
     if name and Path(name).is_file():
         return unseal(live, name, Path(name).read_bytes())
     if not (settings := live.settings.addon(EtcdBackup)):

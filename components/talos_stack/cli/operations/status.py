@@ -55,7 +55,7 @@ def survey(live: LiveStack) -> Status:
     status.plan += () if planned.refusals else planned.sections()
     status.problems += [
         *_faults(nodes, seen),
-        *strangers(forecast.wanted, forecast.record, seen, _joined_apart(live)),
+        *strangers(forecast.wanted, forecast.record, seen, _lone_node_addresses(live)),
         *_diagnoses(nodes, forecast),
         *(f"`up` would refuse: {reason}" for reason in (*planned.refusals, *planned.unchecked)),
     ]
@@ -65,9 +65,11 @@ def survey(live: LiveStack) -> Status:
     quorum = "has a quorum" if etcd.has_quorum else "has NO quorum"
     count = len(forecast.wanted.control_planes)
     status.facts.append(("etcd", f"{len(etcd.healthy)} of {count} healthy, {quorum}"))
-    status.facts += [(f"{use} address", one) for use, one in live.outputs["addresses"].items()]
-    status.facts += [one for one in reports if isinstance(one, Fact)]
-    status.problems += [one for one in reports if isinstance(one, str)]
+    status.facts += [
+        (f"{purpose} address", address) for purpose, address in live.outputs["addresses"].items()
+    ]
+    status.facts += [report for report in reports if isinstance(report, Fact)]
+    status.problems += [report for report in reports if isinstance(report, str)]
     for name, end in _expiries(live.outputs):
         days = (end - datetime.now(UTC)).days
         status.facts.append((name, f"expires on {end:%Y-%m-%d}, in {days} days"))
@@ -76,8 +78,8 @@ def survey(live: LiveStack) -> Status:
     return status
 
 
-def _joined_apart(live: LiveStack) -> set[str]:
-    """The addresses of the lone `TalosNode`s, whatever their names begin with."""
+def _lone_node_addresses(live: LiveStack) -> set[str]:
+    """The addresses of the lone `TalosNode`s, whatever their name prefix."""
     applied = History(live.history.resources).every(_CONFIGURATION_APPLY).values()
     return {outputs.get(key, "") for outputs in applied for key in ("node", "endpoint")} - {""}
 
@@ -110,10 +112,10 @@ def _faults(nodes: list[NodeState], seen: Observation) -> Iterator[str]:
 
 def _diagnoses(nodes: list[NodeState], forecast: Forecast) -> Iterator[str]:
     if talosctl := forecast.talosctl:
-        found = in_parallel(
-            lambda one: diagnose(talosctl, one.address, forecast.secret_texts), nodes
+        diagnoses = in_parallel(
+            lambda node: diagnose(talosctl, node.address, forecast.secret_texts), nodes
         )
-        for node, diagnosis in found.items():
+        for node, diagnosis in diagnoses.items():
             yield from () if diagnosis.is_well else diagnosis.lines(node.name)
 
 

@@ -20,7 +20,7 @@ class Fact(NamedTuple):
 
 
 def upkeep(live: LiveStack, api: KubernetesApi | None) -> Iterator[Fact | str]:
-    """Facts, and problems as plain text. There is no `api` while Kubernetes does not answer."""
+    """Yields facts, and problems as plain text. `api` is None while Kubernetes is unreachable."""
     now = datetime.now(UTC)
     if settings := live.settings.addon(EtcdBackup):
         yield from _etcd_backups(settings, live, api, now)
@@ -36,7 +36,7 @@ def upkeep(live: LiveStack, api: KubernetesApi | None) -> Iterator[Fact | str]:
 def _etcd_backups(
     settings: EtcdBackup, live: LiveStack, api: KubernetesApi | None, now: datetime
 ) -> Iterator[Fact | str]:
-    from talos_stack.cli.operations.bucket import Bucket  # Here, since its client loads slowly.
+    from talos_stack.cli.operations.bucket import Bucket  # Imported late: it loads slowly.
 
     job = api.get(settings.job.ref) if api else None
     try:

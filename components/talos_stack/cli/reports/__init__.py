@@ -1,1 +1,1 @@
-"""What people read about a stack before it is applied."""
+"""Reports that people read before a stack is applied."""

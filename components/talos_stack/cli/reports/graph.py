@@ -7,7 +7,7 @@ from talos_stack.settings.stack import StackSettings
 
 
 def order(stack: StackSettings) -> dict[str, list[str]]:
-    """Each step with those that it directly waits for."""
+    """Maps each step to the steps that it directly waits for."""
     steps = {"Talos image": [], "Talos secrets": [], **stack.site.steps}
     if isinstance(stack.dns, ManagedDns):
         steps["DNS records"] = ["addresses", "machines"]
@@ -18,19 +18,19 @@ def order(stack: StackSettings) -> dict[str, list[str]]:
     if serving := [
         key
         for key, need in stack.needs.items()
-        for one in need.endpoints
-        if one.name in stack.endpoints
+        for endpoint in need.endpoints
+        if endpoint.name in stack.endpoints
     ]:
         steps["routes"] = list(dict.fromkeys(["gateway", *serving]))
-    return _direct(steps)
+    return _without_implied_links(steps)
 
 
-def _direct(steps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
-    """Without the links that others imply. `steps` is in an order that works."""
+def _without_implied_links(steps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
+    """Drops the links that other links imply. `steps` must be in dependency order."""
     earlier: dict[str, set[str]] = {}
     direct = {}
     for step, before in steps.items():
-        implied = {one for other in before for one in earlier[other]}
+        implied = {ancestor for other in before for ancestor in earlier[other]}
         earlier[step] = implied | set(before)
         direct[step] = [other for other in before if other not in implied]
     return direct
@@ -38,7 +38,7 @@ def _direct(steps: Mapping[str, Sequence[str]]) -> dict[str, list[str]]:
 
 def mermaid(stack: StackSettings) -> str:
     steps = order(stack)
-    # Numbered, since a name such as `end` would be a keyword.
+    # Steps get numbered IDs, since a name such as `end` is a keyword in Mermaid.
     ids = {step: f"s{number}" for number, step in enumerate(steps)}
     boxes = [f'{ids[step]}["{step}"]' for step in steps]
     links = [f"{ids[first]} --> {ids[step]}" for step in steps for first in steps[step]]

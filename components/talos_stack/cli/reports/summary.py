@@ -12,11 +12,11 @@ from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
 from talos_stack.render.fields import changed_fields, fields
 from talos_stack.settings.problems import join_names
 
-# GitHub takes 65,536 characters.
+# A GitHub comment holds at most 65,536 characters.
 LONGEST = 60_000
-# In the order in which they are listed.
+# The summary lists operations in this order.
 _OPERATIONS = ("replace", "delete", "create", "update", "import")
-# Those that keep the stack's own books, and stand for nothing outside it.
+# These resources only keep the stack's own records, and represent nothing outside it.
 _BOOKKEEPING = ("Intent", "DataGuard", "Safeguard", "ServedKinds")
 _ADDRESSES = ("ReservedIpBlock", "FloatingIp", "LoadBalancer")
 _LOSSES = {
@@ -45,7 +45,7 @@ class Step:
 
 
 def code(text: object, longest: int = 300) -> str:
-    """Text that stays text: no markup, link or mention works inside a code span."""
+    """Wraps text in a code span, where no markup, link or mention takes effect."""
     line = " ".join(str(text).replace(_UNKNOWN, "(known after up)").split())[:longest]
     fence = "`" * (_most_backticks(line) + 1)
     return f"{fence} {line} {fence}" if "`" in line or not line else f"`{line}`"
@@ -62,7 +62,7 @@ def _most_backticks(text: str) -> int:
 
 
 def summarise(preview: Document, stack: str | None = None) -> str:
-    """The most important comes first, so that only detail is lost to the size limit."""
+    """The most important sections come first, so that the size limit cuts off only detail."""
     kept: list[str] = []
     room = LONGEST
     lines = list(_lines(preview, stack))
@@ -79,20 +79,25 @@ def _lines(preview: Document, stack: str | None) -> Iterator[str]:
     stack = stack or (raw[0]["urn"].split("::")[0].removeprefix("urn:pulumi:") if raw else "?")
     steps = [
         step
-        for one in raw
-        if one["op"] in _OPERATIONS and (dig(one, "newState.custom") or dig(one, "oldState.custom"))
-        if (step := Step.of(one)).kind not in _BOOKKEEPING
+        for raw_step in raw
+        if raw_step["op"] in _OPERATIONS
+        and (dig(raw_step, "newState.custom") or dig(raw_step, "oldState.custom"))
+        if (step := Step.of(raw_step)).kind not in _BOOKKEEPING
     ]
-    errors, warnings = (_said(preview, severity) for severity in ("error", "warning"))
+    errors, warnings = (_diagnostics(preview, severity) for severity in ("error", "warning"))
     counts = Counter(step.op for step in steps)
     tally = ", ".join(f"{counts[op]} to {op}" for op in _OPERATIONS if counts[op]) or "no changes"
     yield f"### Stack {code(stack)}: {'the preview failed' if errors else tally}"
 
     yield from _section("Errors", map(_block, errors))
-    roster = next((one for one in steps if one.kind == "Roster"), None)
+    roster = next((step for step in steps if step.kind == "Roster"), None)
     yield from _section("What follows", (f"- {line}" for line in _losses(steps)))
     for heading in (PLATFORM_HEADING, NODES_HEADING):
-        plans = (said.partition(heading)[2] for said in _said(preview, "info") if heading in said)
+        plans = (
+            message.partition(heading)[2]
+            for message in _diagnostics(preview, "info")
+            if heading in message
+        )
         yield from _section(heading.rstrip(":"), (_block(text, LONGEST // 3) for text in plans))
     updated = (step for step in raw if step["op"] == "update")
     drift = (line for step in updated for line in dig(step, "oldState.outputs.drift.findings", ()))
@@ -104,11 +109,13 @@ def _lines(preview: Document, stack: str | None) -> Iterator[str]:
     yield from _section("Resources", map(_resource, ordered))
 
 
-def _said(preview: Document, severity: str) -> list[str]:
-    told = [
-        one["message"] for one in preview.get("diagnostics") or () if one["severity"] == severity
+def _diagnostics(preview: Document, severity: str) -> list[str]:
+    messages = [
+        diagnostic["message"]
+        for diagnostic in preview.get("diagnostics") or ()
+        if diagnostic["severity"] == severity
     ]
-    return list(dict.fromkeys(told))
+    return list(dict.fromkeys(messages))
 
 
 def _section(title: str, lines: Iterable[str]) -> Iterator[str]:
@@ -125,13 +132,16 @@ def _losses(steps: list[Step]) -> Iterator[str]:
 def _fields(roster: Step) -> Iterator[str]:
     def layers(props: Document) -> dict[str, list[Document]]:
         roles = {node["name"]: node["role"] for node in json.loads(props["state"])["nodes"]}
-        return {n: [props["roleFields"][role], props["nodeFields"][n]] for n, role in roles.items()}
+        return {
+            name: [props["roleFields"][role], props["nodeFields"][name]]
+            for name, role in roles.items()
+        }
 
-    # The fields of release 0.1.0 were spelt in another way.
+    # Release 0.1.0 stored the fields in another format.
     if "state" not in roster.before:
         return
     for change, nodes in changed_fields(layers(roster.before), layers(roster.after)).items():
-        before, after = ("unset" if one is None else code(one) for one in change[1:])
+        before, after = ("unset" if value is None else code(value) for value in change[1:])
         yield f"- {code(change.field)}: {before} → {after}, on {join_names(nodes)}"
 
 
@@ -139,9 +149,9 @@ def _resource(step: Step) -> str:
     line = f"- {step.op.title()} {code(step.kind)} {code(step.name)}"
     if step.op not in ("update", "replace") or step.kind == "Roster":
         return line
-    # Paths alone: only Pulumi knows for certain which values are secret.
+    # Show only the paths, since only Pulumi knows for certain which values are secret.
     before, after = (fields([{"": side}]) for side in (step.before, step.after))
     paths = [
-        code(one, 80) for one in sorted({*before, *after}) if before.get(one) != after.get(one)
+        code(path, 80) for path in sorted({*before, *after}) if before.get(path) != after.get(path)
     ]
     return f"{line}: {join_names(paths, most=8)}" if paths else line

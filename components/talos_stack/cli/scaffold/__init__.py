@@ -15,7 +15,8 @@ from talos_stack.settings.reference import json_schema
 from talos_stack.settings.registry import SITES
 
 SCHEMA = "stack.schema.json"
-# What a pull request runs, by its path in `.github`. `make docs` copies these from our own.
+# The pull-request workflow's files, by their paths in `.github`. `make docs` copies them from this
+# repository's own.
 WORKFLOW = (
     "actions/setup/action.yml",
     "scripts/comment",
@@ -26,7 +27,7 @@ WORKFLOW = (
 
 
 def create(folder: Path, name: str, site: str) -> list[Path]:
-    """Returns the files that it wrote. It overwrites none."""
+    """Writes a new stack's files without overwriting any, and returns those that it wrote."""
     require_new(folder, name)
     # Each new stack's example addresses differ from those of the stacks before it.
     number = 10 + len(stack_file.stacks_in(folder)) % 240
@@ -63,7 +64,9 @@ def write(
     contents = {stack_file.path_of(name, folder).name: text, **others, SCHEMA: schema_text()}
     if not (folder / "Pulumi.yaml").exists():
         contents |= _project(folder, extra, main)
-    missing = {folder / file: one for file, one in contents.items() if not (folder / file).exists()}
+    missing = {
+        folder / file: content for file, content in contents.items() if not (folder / file).exists()
+    }
     for file in missing:
         file.parent.mkdir(parents=True, exist_ok=True)
     for file, content in missing.items():
@@ -76,10 +79,10 @@ def schema_text() -> str:
 
 
 def _workflow(folder: Path) -> dict[str, str]:
-    """Only for a new project, and all of it or none, since its files call each other."""
+    """The workflow's files for a new project: all or none, since they call each other."""
     source = files(__name__) / "github"
-    found = {f".github/{file}": (source / file).read_text() for file in WORKFLOW}
-    return {} if any((folder / file).exists() for file in ("Pulumi.yaml", *found)) else found
+    contents = {f".github/{file}": (source / file).read_text() for file in WORKFLOW}
+    return {} if any((folder / file).exists() for file in ("Pulumi.yaml", *contents)) else contents
 
 
 def _project(folder: Path, extra: str | None, main: str | None) -> dict[str, str]:
@@ -100,10 +103,10 @@ def _project(folder: Path, extra: str | None, main: str | None) -> dict[str, str
 
 
 def _requirement(extras: str) -> str:
-    """By where it came from: the bare name would fetch a stranger's package, or none."""
+    """Names the source of this installation. The bare name would fetch another package, or none."""
     origin = json.loads(distribution("talos-stack").read_text("direct_url.json") or "{}")
     if vcs := origin.get("vcs_info"):
-        # pip before 24 wants a host here.
+        # pip before version 24 requires a host in a file URL.
         url = origin["url"].replace("file:///", "file://localhost/")
         return f"talos-stack[{extras}] @ {vcs['vcs']}+{url}@{vcs['commit_id']}"
     if "url" in origin:

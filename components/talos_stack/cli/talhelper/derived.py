@@ -19,15 +19,18 @@ class Derived:
         return [patch for patch in self._patches if patch.documents]
 
     def values(self, path: str | tuple[str, ...], kind: str | None = None) -> list[Any]:
-        found = (patch.get(path, kind) for patch in self._patches)
-        return [value for value in found if value is not None]
+        values = (patch.get(path, kind) for patch in self._patches)
+        return [value for value in values if value is not None]
 
     def drop(self, path: str | tuple[str, ...], kind: str | None = None) -> None:
         keys = path.split(".") if isinstance(path, str) else path
         self._patches = [patch.without(keys, kind) for patch in self._patches]
 
     def take(self, path: str, default: Any, kind: str | None = None) -> Any:
-        """The value that the node ends with. Mappings merge, as they do in Talos."""
+        """Removes the value from the patches, and returns what they leave the node with.
+
+        Mappings merge, as they do in Talos.
+        """
         result = default
         for value in self.values(path, kind):
             if value == DELETE:

@@ -1,4 +1,4 @@
-"""Patches that take back what a stack adds to Talos's defaults, where it would change a node."""
+"""Patches that undo a stack's additions to Talos's defaults, where they would change a node."""
 
 from collections.abc import Iterator
 

@@ -39,7 +39,10 @@ def template_fields(project: Project, node: TalconfigNode, installer: str) -> di
 def rendered_values(
     project: Project, values: Mapping[str, str | None], fields: Mapping[str, Any], key: str
 ) -> dict[str, str]:
-    results = {k: rendered(project, v or "", fields, f"{key}.{k}") for k, v in values.items()}
+    results = {
+        name: rendered(project, value or "", fields, f"{key}.{name}")
+        for name, value in values.items()
+    }
     return {name: value for name, value in results.items() if value is not None}
 
 

@@ -21,18 +21,23 @@ class Files:
         self.patches: dict[str, str] = {}
         """The text of each new patch file, by its path in the project."""
         self._references: dict[Patch, str] = {}
-        self._uses = Counter(one for _, one in leaves(sections) if isinstance(one, Patch))
-        self.secret_names = list(dict.fromkeys(n for one in self._uses for n in names_in(one.text)))
-        config = {f"talos-stack:{name}": self._placed(one, "") for name, one in sections.items()}
+        self._uses = Counter(leaf for _, leaf in leaves(sections) if isinstance(leaf, Patch))
+        self.secret_names = list(
+            dict.fromkeys(name for patch in self._uses for name in names_in(patch.text))
+        )
+        config = {
+            f"talos-stack:{name}": self._with_patch_references(section, "")
+            for name, section in sections.items()
+        }
         self.stack_text = _HEADING + yaml_text({"config": config})
 
-    def _placed(self, value: Any, node: str) -> Any:
+    def _with_patch_references(self, value: Any, node: str) -> Any:
         if isinstance(value, dict):
             if "address" in value and "name" in value:
                 node = str(value["name"]).partition(".")[0]
-            return {key: self._placed(inner, node) for key, inner in value.items()}
+            return {key: self._with_patch_references(inner, node) for key, inner in value.items()}
         if isinstance(value, list):
-            return [self._placed(inner, node) for inner in value]
+            return [self._with_patch_references(inner, node) for inner in value]
         if isinstance(value, Patch):
             if value not in self._references:
                 self._references[value] = self._reference(value, node)
@@ -41,18 +46,18 @@ class Files:
 
     def _reference(self, patch: Patch, node: str) -> str:
         text = with_references(patch.text)
-        if patch.file and self._serves_as_it_is(patch.file, text):
+        if patch.file and self._is_usable_unchanged(patch.file, text):
             return "@" + Path(os.path.relpath(patch.file, self._folder)).as_posix()
         is_alone = self._uses[patch] == 1
         if not patch.file and is_alone and text.count("\n") <= _MOST_INLINE_LINES:
             return text
         stem = f"patches/{self._stack}/{f'{node}-' if node and is_alone else ''}{patch.name}"
         paths = (f"{stem}{f'-{number}' if number > 1 else ''}.yaml" for number in count(1))
-        path = next(one for one in paths if self._is_free(one, text))
+        path = next(candidate for candidate in paths if self._is_free(candidate, text))
         self.patches[path] = text
         return f"@{path}"
 
-    def _serves_as_it_is(self, file: Path, text: str) -> bool:
+    def _is_usable_unchanged(self, file: Path, text: str) -> bool:
         is_inside = file.resolve().is_relative_to(self._folder.resolve())
         return is_inside and file.read_text(encoding="utf-8-sig") == text
 

@@ -64,24 +64,24 @@ def _is_secure(node: TalconfigNode, reference: str) -> bool | None:
 
 def _schematic(node: TalconfigNode) -> Document:
     try:
-        return dict(normalised(_typed(node.schematic, is_free=False)))
+        return dict(normalised(_typed(node.schematic, may_convert=False)))
     except Invalid as error:
         raise refusal(
             f"the schematic of {node.hostname}", NO_VALUE, error.what, error.fix
         ) from None
 
 
-def _typed(value: object, is_free: bool) -> object:
+def _typed(value: object, may_convert: bool) -> object:
     """Gives the few fields that are not text their types, which the ID depends on."""
     if isinstance(value, dict):
-        return {key: _typed(one, is_free or key in _NOT_TEXT) for key, one in value.items()}
+        return {key: _typed(inner, may_convert or key in _NOT_TEXT) for key, inner in value.items()}
     if isinstance(value, list):
-        return [_typed(one, is_free) for one in value]
+        return [_typed(inner, may_convert) for inner in value]
     if not isinstance(value, Plain):
         return value
-    if is_free and re.fullmatch(r"0x[0-9a-fA-F]+|0|[1-9][0-9]*", value):
+    if may_convert and re.fullmatch(r"0x[0-9a-fA-F]+|0|[1-9][0-9]*", value):
         return int(value, 0)
-    return value == "true" if is_free and value in ("true", "false") else str(value)
+    return value == "true" if may_convert and value in ("true", "false") else str(value)
 
 
 def _contents(schematic: Document) -> Document:

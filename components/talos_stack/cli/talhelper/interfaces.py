@@ -1,4 +1,4 @@
-"""A node's links as settings, with Talos documents for whatever the settings cannot say."""
+"""A node's links as settings, with Talos documents for what the settings cannot express."""
 
 import re
 from collections.abc import Iterator
@@ -31,11 +31,15 @@ class Attachment:
 
 
 def main_device(devices: list[Device], address: str) -> Device | None:
-    """The one that has the node's address, or else gets it by DHCP."""
-    if holders := [one for one in devices if address in static_addresses([one])]:
+    """The device that has the node's address, or else the one that gets it by DHCP."""
+    if holders := [device for device in devices if address in static_addresses([device])]:
         return holders[0]
-    leasing = [one for one in devices if one.dhcp and one.dhcp_options.ipv4 and not one.addresses]
-    return next((one for one in leasing if one.vip.ip), next(iter(leasing), None))
+    leasing = [
+        device
+        for device in devices
+        if device.dhcp and device.dhcp_options.ipv4 and not device.addresses
+    ]
+    return next((device for device in leasing if device.vip.ip), next(iter(leasing), None))
 
 
 def static_addresses(devices: list[Device]) -> list[str]:
@@ -53,7 +57,7 @@ def by_patches(devices: list[Device], address: str) -> Attachment:
 
 
 def by_settings(devices: list[Device], address: str, api_address: str | None) -> Attachment | None:
-    """None where the settings would change the link that carries the node's address."""
+    """Describes the links as settings. Returns None if that would change the node's main link."""
     main = main_device(devices, address)
     if main is None or (card := _card(main)) is None:
         return None
@@ -63,7 +67,7 @@ def by_settings(devices: list[Device], address: str, api_address: str | None) ->
         return None
     if not main.addresses and address in static_addresses([main]):
         return None
-    routes = [route for route in rest.routes if _fits(route)]
+    routes = [route for route in rest.routes if _fits_settings(route)]
     rest.routes = [route for route in rest.routes if route not in routes]
     leased = not main.addresses or None
     attachment.interface = card | without_empty(
@@ -79,9 +83,11 @@ def by_settings(devices: list[Device], address: str, api_address: str | None) ->
     if leased and (card or api_address):
         ours.append(talos_document("DHCPv4Config", name=name))
     elif leased:
-        # Alone, `dhcp: true` would run on every card, and give this one no name.
+        # On its own, `dhcp: true` would run DHCP on every card, and give this card no name.
         return None
-    attachment.documents += [one for one in links.operators(name, main) if one not in ours]
+    attachment.documents += [
+        document for document in links.operators(name, main) if document not in ours
+    ]
     attachment.documents += links.vlans(main, parent=name)
     for device in devices:
         if device is not main:
@@ -95,8 +101,9 @@ def _take_addresses(attachment: Attachment, rest: Device) -> bool:
         given = {text: ip_interface(text) for text in rest.addresses}
         mine = [
             text
-            for text, one in given.items()
-            if one.version == version and (version == 6 or str(one.ip) == attachment.addresses[0])
+            for text, candidate in given.items()
+            if candidate.version == version
+            and (version == 6 or str(candidate.ip) == attachment.addresses[0])
         ]
         if not mine or (address := given[mine[0]]).network.num_addresses < 4:
             break
@@ -122,7 +129,7 @@ def _add_other(attachment: Attachment, device: Device, may_be_setting: bool) -> 
     card = _card(device)
     # An extra interface's lease would get another route metric, so DHCP stays a document.
     has_more = device.bond or device.vlans or device.vip.ip or device.dhcp
-    fits = device.addresses and all(map(_fits, device.routes))
+    fits = device.addresses and all(map(_fits_settings, device.routes))
     if not (may_be_setting and card and fits) or has_more:
         attachment.documents += links.documents(device)
         return
@@ -154,7 +161,9 @@ def _card(device: Device) -> Document | None:
 
 def _selected(selector: dict[str, str]) -> Document | None:
     # Talos offers only physical cards to a selector, so `physical: true` adds nothing.
-    conditions = {k: v for k, v in selector.items() if not (k == "physical" and is_on(v))}
+    conditions = {
+        key: value for key, value in selector.items() if not (key == "physical" and is_on(value))
+    }
     if len(conditions) > 1 or conditions.keys() - _CARD_KEYS.keys():
         return None
     return {_CARD_KEYS[key]: value for key, value in conditions.items()}
@@ -173,14 +182,14 @@ def _bond_extras(bond: Bond) -> Document:
     return {key: value for key, value in options.items() if str(MONITORING.get(key)) != str(value)}
 
 
-def _fits(route: Route) -> bool:
+def _fits_settings(route: Route) -> bool:
     return not (links.is_default(route) or route.source or route.mtu)
 
 
 def _routes(routes: list[Route]) -> list[Document]:
     return [
-        without_empty(to=one.network, via=one.gateway or None, metric=one.metric or None)
-        for one in routes
+        without_empty(to=route.network, via=route.gateway or None, metric=route.metric or None)
+        for route in routes
     ]
 
 

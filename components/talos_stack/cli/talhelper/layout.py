@@ -17,7 +17,9 @@ _SPREAD = {"config", "machine", "cluster", "nodes", "patches"}
 
 
 def yaml_text(*documents: dict[str, Any]) -> str:
-    return "---\n".join("".join(f"{line}\n" for line in _lines(one, 0)) for one in documents)
+    return "---\n".join(
+        "".join(f"{line}\n" for line in _lines(document, 0)) for document in documents
+    )
 
 
 def _lines(collection: dict[str, Any] | list[Any], indent: int) -> Iterator[str]:
@@ -63,7 +65,9 @@ def _depth(value: Any) -> int:
 
 def _flow(value: Any) -> str:
     if isinstance(value, dict):
-        return "{" + ", ".join(f"{_scalar(k)}: {_flow(v)}" for k, v in value.items()) + "}"
+        return (
+            "{" + ", ".join(f"{_scalar(key)}: {_flow(inner)}" for key, inner in value.items()) + "}"
+        )
     if isinstance(value, list):
         return "[" + ", ".join(map(_flow, value)) + "]"
     return _scalar(value)

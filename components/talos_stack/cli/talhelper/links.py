@@ -49,7 +49,10 @@ def documents(device: Device) -> Iterator[Document]:
     name = device.interface
     yield from _alias(name, device.device_selector or {})
     if device.bond:
-        members = {f"{name}-m{i}": one for i, one in enumerate(device.bond.device_selectors)}
+        members = {
+            f"{name}-m{index}": selector
+            for index, selector in enumerate(device.bond.device_selectors)
+        }
         for member, selector in members.items():
             yield from _alias(member, selector)
         cards = [*device.bond.interfaces, *members]
@@ -71,7 +74,7 @@ def documents(device: Device) -> Iterator[Document]:
 
 
 def vlans(device: Device, parent: str) -> Iterator[Document]:
-    # They keep talhelper's names, which Multus, Cilium and others may know them by.
+    # VLANs keep talhelper's names, since Multus, Cilium and others may refer to them.
     for vlan in device.vlans:
         name = f"{device.interface}.{vlan.vlan_id}"
         fields = {"vlanID": vlan.vlan_id, "parent": parent} | addressing(vlan)
@@ -129,7 +132,7 @@ def _check(device: Device, key: str) -> None:
         fix = "give it an `interface` or a `deviceSelector`."
         raise refusal(key, device.model_dump(exclude_unset=True), "names no card", fix)
     for link in (device, *device.vlans):
-        in_routes = (text for one in link.routes for text in (one.network, one.gateway))
+        in_routes = (text for route in link.routes for text in (route.network, route.gateway))
         for text in (*link.addresses, *filter(None, (link.vip.ip, *in_routes))):
             try:
                 ip_interface(text)

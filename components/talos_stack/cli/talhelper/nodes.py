@@ -25,7 +25,7 @@ _LINK_KINDS = re.compile(r"(Link|LinkAlias|Bond|Bridge|VLAN|DHCPv[46]|Layer2VIP|
 
 @dataclass(frozen=True)
 class Shared:
-    """What the stack says once for all nodes."""
+    """The settings that the stack states once for all nodes."""
 
     api_address: str | None
     nameservers: list[str]
@@ -63,7 +63,7 @@ class NodeImport:
 
     @cached_property
     def vip(self) -> str | None:
-        """The shared address on the link that has the node's own, if settings can describe it."""
+        """The virtual IP on the node's main link, if settings can describe that link."""
         main = interfaces.main_device(self._devices, self._address)
         return main.vip.ip if main and main.vip.ip and self._by_settings(main.vip.ip) else None
 
@@ -110,9 +110,13 @@ class NodeImport:
     def _address(self) -> str:
         static = list(filter(_is_ipv4, interfaces.static_addresses(self._devices)))
         listed = self._listed_addresses
-        leases = any(link.dhcp for one in self._devices for link in (one, *one.vlans))
-        on_cards = interfaces.static_addresses([one for one in self._devices if not one.wireguard])
-        usable = [one for one in listed if one in static or leases or not on_cards] or static
+        leases = any(link.dhcp for device in self._devices for link in (device, *device.vlans))
+        on_cards = interfaces.static_addresses(
+            [device for device in self._devices if not device.wireguard]
+        )
+        usable = [
+            address for address in listed if address in static or leases or not on_cards
+        ] or static
         key = f"{self._key}.ipAddress"
         if not usable:
             fix = "write the IPv4 address at which the node answers."
@@ -123,26 +127,32 @@ class NodeImport:
 
     @property
     def _boot_address(self) -> str | None:
-        """An `ipAddress` that no link keeps is where the machine waits for its configuration."""
+        """An `ipAddress` that no link keeps is the machine's address in maintenance mode."""
         listed = self._listed_addresses
         return listed[0] if listed and self._address not in listed else None
 
     @property
     def _has_several_addresses(self) -> bool:
-        every = (link for device in self._devices for link in (device, *device.vlans))
-        return self._patches_links or sum(len(one.addresses) + one.dhcp for one in every) > 1
+        all_links = (link for device in self._devices for link in (device, *device.vlans))
+        return self._patches_links or sum(len(link.addresses) + link.dhcp for link in all_links) > 1
 
     @property
     def _patches_links(self) -> bool:
-        kinds = (str(one.get("kind")) for patch in self.derived.patches for one in patch.documents)
+        kinds = (
+            str(document.get("kind"))
+            for patch in self.derived.patches
+            for document in patch.documents
+        )
         old_style = self.derived.values("machine.network.interfaces")
         return bool(old_style) or any(map(_LINK_KINDS.fullmatch, kinds))
 
     def _by_settings(self, api_address: str | None) -> Attachment | None:
-        # The settings give a selected card another name, which nothing else may then rely on.
-        aliases = [one.interface for one in self._devices if one.device_selector]
+        # The settings rename a selected card, so nothing else may refer to its old name.
+        aliases = [device.interface for device in self._devices if device.device_selector]
         users = [patch.text for patch in self.derived.patches]
-        masters = (one for device in self._devices for one in (device.bond, device.bridge) if one)
+        masters = (
+            master for device in self._devices for master in (device.bond, device.bridge) if master
+        )
         users += [name for master in masters for name in master.interfaces]
         if any(alias in text for alias in aliases for text in users):
             return None
@@ -171,10 +181,14 @@ class NodeImport:
         else:
             self._leave_out_reserved(labels)
         # In a stack file, Pulumi would take `{secure: ...}` for an encrypted value.
-        if hidden := {k: v for k, v in labels.items() if is_secret(v) or k == "secure"}:
+        if hidden := {
+            key: value for key, value in labels.items() if is_secret(value) or key == "secure"
+        }:
             patches.append(Patch.of("labels", {"machine": {"nodeLabels": hidden}}))
         reveal = self._project.secrets.reveal
-        return {reveal(key, "nodeLabels"): one for key, one in labels.items() if key not in hidden}
+        return {
+            reveal(key, "nodeLabels"): value for key, value in labels.items() if key not in hidden
+        }
 
     def _leave_out_reserved(self, labels: dict[str, str]) -> None:
         patched = [name for given in self.derived.values("machine.nodeLabels") for name in given]

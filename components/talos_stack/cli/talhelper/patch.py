@@ -1,4 +1,4 @@
-"""One Talos patch on its way into the stack, and whether two patches may change places."""
+"""An imported Talos patch, and whether two patches can be applied in either order."""
 
 import copy
 from collections.abc import Sequence
@@ -17,17 +17,19 @@ _UNORDERED = {"certSANs", "extraHostEntries", "extraMounts", "files", "modules"}
 class Patch:
     text: str
     name: str = field(compare=False)
-    """What its file is called, should it need one."""
+    """The name of the patch's file, if it needs one."""
     documents: Sequence[Document] = field(compare=False)
     file: Path | None = field(default=None, compare=False)
-    """The user's file that it came from."""
+    """The user's file that the patch came from."""
 
     @classmethod
     def of(cls, name: str, *documents: Document, comment: str = "") -> Self:
         return cls((f"# {comment}\n" if comment else "") + yaml_text(*documents), name, documents)
 
     def get(self, path: str | Sequence[str], kind: str | None = None) -> Any:
-        values = (dig(one, path) for one in self.documents if one.get("kind") == kind)
+        values = (
+            dig(document, path) for document in self.documents if document.get("kind") == kind
+        )
         return next((value for value in values if value is not None), None)
 
     def without(self, path: Sequence[str], kind: str | None = None) -> Self:
@@ -37,7 +39,7 @@ class Patch:
         for document in documents:
             if document.get("kind") == kind and dig(document, path) is not None:
                 _remove(document, path)
-        kept = [one for one in documents if one.keys() - {"apiVersion", "kind"}]
+        kept = [document for document in documents if document.keys() - {"apiVersion", "kind"}]
         return replace(self, text=yaml_text(*kept), documents=kept)
 
     def commutes_with(self, other: "Patch") -> bool:
@@ -57,14 +59,14 @@ def _remove(mapping: Document, path: Sequence[str]) -> None:
         del mapping[first]
 
 
-def _commute(one: Any, other: Any, key: str) -> bool:
-    if isinstance(one, dict) and isinstance(other, dict):
-        if "$patch" in one or "$patch" in other or key == "auditPolicy":
-            return one == other
-        return all(_commute(one[name], other[name], name) for name in one.keys() & other.keys())
-    if isinstance(one, list) and isinstance(other, list) and key in _UNORDERED:
-        return not _paths(one) & _paths(other)
-    return bool(one == other)
+def _commute(left: Any, right: Any, key: str) -> bool:
+    if isinstance(left, dict) and isinstance(right, dict):
+        if "$patch" in left or "$patch" in right or key == "auditPolicy":
+            return left == right
+        return all(_commute(left[name], right[name], name) for name in left.keys() & right.keys())
+    if isinstance(left, list) and isinstance(right, list) and key in _UNORDERED:
+        return not _paths(left) & _paths(right)
+    return bool(left == right)
 
 
 def _paths(items: list[Any]) -> set[str]:

@@ -1,4 +1,4 @@
-"""Grouping like nodes into pools, and saying once what they share."""
+"""Groups similar nodes into pools, and states their shared settings once."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -9,12 +9,12 @@ from talos_stack.cli.talhelper.nodes import ImportedNode
 from talos_stack.cli.talhelper.patch import Patch
 from talos_stack.common.documents import Document, without_empty
 
-# How many levels of each setting a node can lay over its pool's.
+# For each setting, the number of levels at which a node's value merges with its pool's.
 _LEVELS = {"image": 1, "interface": 1, "extraInterfaces": 2, "disks": 1, "labels": 1}
 
 
 def shared_patches(nodes: Sequence[ImportedNode]) -> list[Patch]:
-    """Takes from the nodes the patches that all have, where applying them first changes nothing.
+    """Removes and returns the patches that all nodes have and that can safely be applied first.
 
     talhelper applies its global patches last, and a stack applies the cluster's first.
     """
@@ -28,7 +28,7 @@ def shared_patches(nodes: Sequence[ImportedNode]) -> list[Patch]:
 
 
 def shared_network(nodes: Sequence[ImportedNode]) -> Document:
-    """The site's subnet and gateway, if one is true for every node."""
+    """The site's subnet and gateway, if every node has the same ones."""
     network = _network(nodes[0])
     if any(_network(node) != network for node in nodes):
         return {}
@@ -38,7 +38,7 @@ def shared_network(nodes: Sequence[ImportedNode]) -> Document:
 
 
 def shared_image(nodes: Sequence[ImportedNode]) -> Document:
-    """Takes from the nodes the extensions and kernel arguments, if all have the same."""
+    """Removes and returns the extensions and kernel arguments, if all nodes have the same."""
     images = [node.settings.get("image", {}) for node in nodes]
     shared = _lift(images, "extensions", 0) | _lift(images, "kernelArgs", 0)
     for node in nodes:

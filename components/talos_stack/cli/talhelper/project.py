@@ -31,7 +31,7 @@ class Project:
         self.changed: dict[str, None] = {}
         text = read_text(path, "the talconfig")
         self.variables = Variables(env_files or self._existing(ENV_FILES), self.secrets)
-        # Read before it is substituted too, so that a refusal names the line that the user sees.
+        # Parse the text before substitution too, so that an error names the user's own line.
         documents_in(text, path.name)
         documents = documents_in(self.variables.substitute(text, path.name), path.name)
         self.config = talconfig.validated(self._revealed(next(iter(documents), {})), path.name)
@@ -86,4 +86,4 @@ def is_encrypted(text: str) -> bool:
 
 def _items(section: dict[str, Any], key: str) -> dict[str, dict[str, Any]]:
     items = section[key] if isinstance(section.get(key), list) else []
-    return {f"{key}[{index}]": one for index, one in enumerate(items) if isinstance(one, dict)}
+    return {f"{key}[{index}]": item for index, item in enumerate(items) if isinstance(item, dict)}

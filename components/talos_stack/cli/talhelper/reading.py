@@ -32,19 +32,19 @@ def read_text(path: Path, key: str) -> str:
 
 def documents_in(text: str, key: str) -> list[Any]:
     """Mappings, lists and text, with aliases and merge keys expanded."""
-    with _explained(key):
+    with _plain_errors(key):
         return [document for root in compose_all(text) if (document := _value(root))]
 
 
 def scalars_in(text: str, key: str) -> Iterator[tuple[int, int, bool]]:
     """Where each key and value starts and ends, and whether it is without quotes."""
-    with _explained(key):
+    with _plain_errors(key):
         for token in scalar_tokens(text):
             yield token.start_mark.index, token.end_mark.index, token.plain
 
 
 @contextmanager
-def _explained(key: str) -> Iterator[None]:
+def _plain_errors(key: str) -> Iterator[None]:
     try:
         yield
     except (yaml.YAMLError, Invalid) as error:

@@ -1,4 +1,4 @@
-"""Values that SOPS keeps. They stand in the text as marks, and are never decrypted here."""
+"""Values that SOPS has encrypted. Marks replace them in the text, and none is decrypted here."""
 
 import json
 import os
@@ -13,7 +13,7 @@ from talos_stack.cli.talhelper.reading import refusal, scalars_in
 from talos_stack.settings.named_secrets import SECRET_NAME
 from talos_stack.settings.problems import NO_VALUE
 
-# Characters of Unicode's private area, which YAML takes anywhere and no real file holds.
+# Marks use Unicode's private-use characters, which YAML allows anywhere and no real file holds.
 _MARK = re.compile("\ue000([\\w-]+)\ue001")
 
 
@@ -21,7 +21,7 @@ _MARK = re.compile("\ue000([\\w-]+)\ue001")
 class Source:
     file: Path
     path: tuple[str | int, ...] = ()
-    """The keys that lead to the value. With none, it is the whole file."""
+    """The keys that lead to the value. An empty path means the whole file."""
     is_encrypted: bool = True
     value: str | None = None
     """The value, where the user has made it available."""
@@ -51,11 +51,11 @@ class Secrets:
         return f"\ue000{name}\ue001"
 
     def reveal(self, value: Any, key: str) -> Any:
-        """For a value that becomes a setting, since a setting cannot take a secret."""
+        """Replaces marks with their clear text, since a setting cannot take a secret."""
         if isinstance(value, Mapping):
-            return {name: self.reveal(one, f"{key}.{name}") for name, one in value.items()}
+            return {name: self.reveal(inner, f"{key}.{name}") for name, inner in value.items()}
         if isinstance(value, list):
-            return [self.reveal(one, f"{key}[{index}]") for index, one in enumerate(value)]
+            return [self.reveal(inner, f"{key}[{index}]") for index, inner in enumerate(value)]
         if not is_secret(value):
             return value
         return _MARK.sub(lambda match: self._value(match[1], key), value)

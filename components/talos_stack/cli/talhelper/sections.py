@@ -23,18 +23,20 @@ def sections(project: Project, folder: Path) -> dict[str, Document]:
     groups = {True: config.control_plane, False: config.worker}
     given = [node.in_group(groups[node.control_plane]) for node in config.nodes]
     sans = fields.shared_cert_sans(config, given)
-    imports = [NodeImport(project, one, f"nodes[{i}]", sans) for i, one in enumerate(given)]
-    control_planes = [one for one in imports if one.node.control_plane]
+    imports = [
+        NodeImport(project, node, f"nodes[{index}]", sans) for index, node in enumerate(given)
+    ]
+    control_planes = [importer for importer in imports if importer.node.control_plane]
     if not control_planes:
         names = [node.hostname for node in given]
         raise refusal("nodes", names, "has no control plane", "give one `controlPlane: true`.")
 
-    # The values leave every node's patches, and a control plane's are the ones that count.
-    taken = {one: _cluster_wide(project, one.derived) for one in imports}
+    # These values are removed from every node's patches. The first control plane's are used.
+    taken = {importer: _cluster_wide(project, importer.derived) for importer in imports}
     cluster = taken[control_planes[0]]
     endpoint = cluster.pop("endpoint")
-    scheduling = {one: runs_workloads(project, one) for one in imports}
-    vips = {one.vip for one in control_planes}
+    scheduling = {importer: runs_workloads(project, importer) for importer in imports}
+    vips = {importer.vip for importer in control_planes}
     is_alike = all(node.nameservers == given[0].nameservers for node in given)
     shared = Shared(
         api_address=vips.pop() if len(vips) == 1 else None,
@@ -42,7 +44,7 @@ def sections(project: Project, folder: Path) -> dict[str, Document]:
         run_workloads=scheduling[control_planes[0]],
         is_dual_stack=isinstance(cluster.get("serviceCidr"), list),
     )
-    nodes = [one.finish(shared) for one in imports]
+    nodes = [importer.finish(shared) for importer in imports]
     site = without_empty(
         provider="own-machines",
         **pools.shared_network(nodes),
@@ -73,7 +75,7 @@ def _cluster_wide(project: Project, derived: Derived) -> Document:
         if any(value != ours for value in derived.values(path)):
             project.leave_out(path, "a stack always runs KubePrism, on port 7445.")
             derived.drop(path)
-    # The name stays in the patches where it has company, since Talos replaces them together.
+    # If `cni` has other keys, its name stays in the patches: Talos replaces `cni` as a whole.
     names = derived.values("cluster.network.cni.name")
     if all(
         cni.keys() == {"name"}
@@ -96,7 +98,7 @@ def _cluster_wide(project: Project, derived: Derived) -> Document:
 
 def _contract(project: Project) -> str:
     version = project.talos_version
-    series = {"v{}.{}".format(*one) for one in KUBERNETES_SUPPORT}
+    series = {"v{}.{}".format(*major_minor) for major_minor in KUBERNETES_SUPPORT}
     own = ".".join(version.split(".")[:2])
     if own not in series:
         what = "is not a series that a stack can run"

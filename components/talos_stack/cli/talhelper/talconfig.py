@@ -27,7 +27,11 @@ class Section(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _without_nulls(cls, data: Any) -> Any:
-        return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+        return (
+            {key: value for key, value in data.items() if value is not None}
+            if isinstance(data, dict)
+            else data
+        )
 
     def unknown_keys(self, path: str = "") -> Iterator[str]:
         yield from (path + key for key in self.model_extra or ())
@@ -72,7 +76,7 @@ class Vlan(Link):
 
 
 class Bond(Section):
-    """Its many options are among the extra keys."""
+    """A bond. Its many options are kept as extra keys."""
 
     interfaces: list[str] = []
     device_selectors: list[dict[str, str]] = []
@@ -118,7 +122,7 @@ class Firewall(Section):
 
 
 class Group(Section):
-    """What `controlPlane`, `worker` and each node may say."""
+    """The fields that `controlPlane`, `worker` and each node may set."""
 
     node_labels: dict[str, str | None] | None = None
     node_annotations: dict[str, str | None] = {}
@@ -156,7 +160,7 @@ class TalconfigNode(Group):
     override_machine_cert_sans: bool = Field(default=False, alias="overrideMachineCertSANs")
 
     def in_group(self, group: Group) -> Self:
-        """A node's field replaces the group's as a whole, but for the lists that are joined."""
+        """A node's field replaces the group's as a whole, except for the lists that are joined."""
         own = {name for name in self.model_fields_set if getattr(self, name) not in ("", False)}
         if not self.machine_spec.model_dump(exclude_defaults=True):
             own.discard("machine_spec")
@@ -204,8 +208,8 @@ def validated(document: Any, source: str) -> Talconfig:
         return Talconfig.model_validate(document)
     except ValidationError as error:
         problems = [
-            _problem(dotted(one["loc"]) or source, one["type"], one["input"])
-            for one in error.errors()
+            _problem(dotted(detail["loc"]) or source, detail["type"], detail["input"])
+            for detail in error.errors()
         ]
         raise SettingsError(source, problems) from None
 

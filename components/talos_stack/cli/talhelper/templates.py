@@ -11,7 +11,7 @@ _WORD = re.compile(r'"(?:\\.|[^"\\])*"|`[^`]*`|\||[^\s|]+')
 _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "contains": lambda part, text: part in text,
     "default": lambda default, value: value or default,
-    "eq": lambda one, other: one == other,
+    "eq": lambda left, right: left == right,
     "first": lambda items: items[0],
     "hasPrefix": lambda prefix, text: text.startswith(prefix),
     "hasSuffix": lambda suffix, text: text.endswith(suffix),
@@ -19,7 +19,7 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "join": lambda separator, items: separator.join(items),
     "last": lambda items: items[-1],
     "lower": str.lower,
-    "ne": lambda one, other: one != other,
+    "ne": lambda left, right: left != right,
     "not": lambda value: not value,
     "quote": lambda value: json.dumps(_text(value), ensure_ascii=False),
     "replace": lambda old, new, text: text.replace(old, new),
@@ -63,7 +63,9 @@ def _evaluate(pipeline: str, fields: Mapping[str, Any]) -> Any:
                 command.append(word)
                 continue
             if function := _FUNCTIONS.get(command[0]):
-                piped = [function(*(_operand(one, fields) for one in command[1:]), *piped)]
+                piped = [
+                    function(*(_operand(argument, fields) for argument in command[1:]), *piped)
+                ]
             else:
                 (only,) = command
                 piped = [_operand(only, fields)]

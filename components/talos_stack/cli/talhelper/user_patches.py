@@ -46,7 +46,9 @@ def read(
         yield from _converted(project, documents[0], key)
     elif not all(isinstance(document, dict) for document in documents):
         raise refusal(key, NO_VALUE, "is not a patch", 'write a mapping, or "@file" for a file.')
-    elif (clear := [_with_clear_names(project, one, key) for one in documents]) != documents:
+    elif (
+        clear := [_with_clear_names(project, document, key) for document in documents]
+    ) != documents:
         yield Patch.of(_name(documents, file), *clear)
     elif documents:
         yield Patch(text, _name(documents, file), documents, file)

@@ -66,8 +66,8 @@ def _read(file: Path, secrets: Secrets) -> Iterator[tuple[str, str]]:
     if re.search(r"^sops:", text, re.MULTILINE):
         for name, value in documents_in(text, file.name)[0].items():
             if name != "sops":
-                known = os.environ.get(name) if str(value).startswith("ENC[") else str(value)
-                yield name, secrets.mark(name, Source(file, (name,), value=known))
+                clear_text = os.environ.get(name) if str(value).startswith("ENC[") else str(value)
+                yield name, secrets.mark(name, Source(file, (name,), value=clear_text))
         return
     for name, value in _assignments(text).items():
         if ".sops." in file.name:
@@ -86,7 +86,9 @@ def _assignments(text: str) -> dict[str, str]:
     for match in _ASSIGNMENT.finditer(text):
         name, double_quoted, single_quoted, bare = match.groups()
         if double_quoted is not None:
-            unescaped = re.sub(r"\\([^$])", lambda m: m[1].replace("n", "\n"), double_quoted)
+            unescaped = re.sub(
+                r"\\([^$])", lambda escape: escape[1].replace("n", "\n"), double_quoted
+            )
             values[name] = expand(unescaped)
         elif single_quoted is not None:
             values[name] = single_quoted

@@ -1,4 +1,4 @@
-"""`talos-stack verify`: has a running cluster do real work, and says part by part what holds."""
+"""`talos-stack verify`: has a running cluster do real work, and reports on each part."""
 
 import json
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""Why a pod is not ready, from what Kubernetes says of it."""
+"""Explains why a pod is not ready, from its status and events."""
 
 from talos_stack.clients.kubernetes.api import KubernetesApi
 from talos_stack.common.documents import Document, dig
@@ -8,7 +8,7 @@ _STARTING = ("ContainerCreating", "PodInitializing")
 
 
 def why_not_ready(api: KubernetesApi, pod: Document) -> str:
-    """The rest of a sentence that starts with the pod."""
+    """Returns the rest of a sentence whose subject is the pod."""
     node = f"on {pod['spec']['nodeName']} " if pod["spec"].get("nodeName") else ""
     return f"{node}{_cause(api, pod).rstrip('.')}."
 
@@ -40,7 +40,7 @@ def newest_event(api: KubernetesApi, subject: Document, only_warnings: bool = Fa
         Ref("v1", "Event", "", Ref.of(subject).namespace),
         fieldSelector=f"involvedObject.uid={subject['metadata']['uid']}",
     )
-    # A warning names a cause, so it goes before any later event that only reports progress.
+    # A warning names a cause, so it is preferred to a later event that only reports progress.
     events = [event for event in events if event.get("type") == "Warning"] or (
         [] if only_warnings else events
     )

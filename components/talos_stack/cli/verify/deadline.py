@@ -20,7 +20,7 @@ class OutOfTime(Final):
 
 
 class Deadline:
-    """Unlike `wait_for`, its waits end in every thread as soon as the run is interrupted."""
+    """A deadline whose waits, unlike `wait_for`, end in every thread on an interrupt."""
 
     def __init__(self, seconds: float) -> None:
         self._end = time.monotonic() + seconds

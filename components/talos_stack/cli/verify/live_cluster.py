@@ -1,4 +1,4 @@
-"""The `RunningCluster` that checks are handed."""
+"""The implementation of `RunningCluster` that checks receive."""
 
 import ssl
 from dataclasses import dataclass
@@ -19,7 +19,7 @@ from talos_stack.clients.kubernetes.api import KubernetesApi
 from talos_stack.common.documents import Document
 from talos_stack.common.manifests import Ref
 
-_PATIENCE = 5
+_TIMEOUT_SECONDS = 5
 
 
 @dataclass(frozen=True)
@@ -53,13 +53,13 @@ class LiveCluster:
         question = dns.message.make_query(name, record_type)
         for protocol, ask in (("UDP", dns.query.udp), ("TCP", dns.query.tcp)):
             try:
-                answer = ask(question, address, timeout=_PATIENCE)
+                answer = ask(question, address, timeout=_TIMEOUT_SECONDS)
             except (dns.exception.DNSException, OSError, EOFError):
                 raise Unreachable(f"No name server answers at {address} by {protocol}.") from None
         return [str(record) for records in answer.answer for record in records]
 
     def etcd_snapshots(self) -> list[tuple[datetime, str]]:
-        from talos_stack.cli.operations.bucket import Bucket  # Here, since its client loads slowly.
+        from talos_stack.cli.operations.bucket import Bucket  # Imported late: it loads slowly.
 
         settings = self.live.settings.addon(EtcdBackup)
         return Bucket(settings, self.live, is_brief=True).snapshots() if settings else []
@@ -75,7 +75,7 @@ def fetch(url: str, address: str, any_issuer: bool = False) -> Page:
             tls.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
         answer, certificate = _get(url, address, tls)
     except httpx2.TransportError as error:
-        raise _explained(error, url, address) from None
+        raise _as_failure(error, url, address) from None
     expires = (
         x509.load_der_x509_certificate(certificate).not_valid_after_utc if certificate else None
     )
@@ -83,18 +83,21 @@ def fetch(url: str, address: str, any_issuer: bool = False) -> Page:
 
 
 def _get(url: str, address: str, tls: ssl.SSLContext | bool) -> tuple[httpx2.Response, bytes]:
-    """The answer's head, and the server's certificate. No proxy is used, since it would ask DNS."""
+    """Returns the response's headers and the server's certificate.
+
+    No proxy is used, since a proxy would look the name up in DNS.
+    """
     named, host = httpx2.URL(url), urlsplit(url).netloc
     request = {"headers": {"Host": host}, "extensions": {"sni_hostname": named.host}}
     with (
-        httpx2.Client(verify=tls, timeout=_PATIENCE, trust_env=False) as client,
+        httpx2.Client(verify=tls, timeout=_TIMEOUT_SECONDS, trust_env=False) as client,
         client.stream("GET", named.copy_with(host=address), **request) as answer,  # type: ignore[arg-type]
     ):
         session = answer.extensions["network_stream"].get_extra_info("ssl_object")
         return answer, session.getpeercert(True) if session else b""
 
 
-def _explained(error: httpx2.TransportError, url: str, address: str) -> Failed:
+def _as_failure(error: httpx2.TransportError, url: str, address: str) -> Failed:
     cause: BaseException = error
     while inner := cause.__cause__ or cause.__context__:
         cause = inner

@@ -22,7 +22,8 @@ _LARGE = 256 * 1024
 _SERVE = (
     f"cd /data && echo ok >small && head -c {_LARGE} /dev/zero >large && exec httpd -f -p {_PORT}"
 )
-# It prints nothing where both downloads arrive. Else it prints the name, and which one did not.
+# `reach` prints nothing if both downloads arrive. Otherwise it prints the target's name, and the
+# download that failed.
 _REACH = f"""
 reach() {{
   if [ "$(timeout 5 wget -qO- "http://$2/small" 2>/dev/null)" != ok ]; then echo "$1 small"
@@ -39,7 +40,7 @@ look_up() {
 
 
 def sample(stack: StackSettings, nodes: list[Document]) -> list[str]:
-    """The ready nodes, but only a few of a large pool. Each run picks others."""
+    """The ready nodes, but only a random few of a large pool."""
     pool_of = {node.name: node.pool_name for node in stack.nodes}
     pools: dict[str | None, list[str]] = {}
     for node in nodes:
@@ -64,7 +65,7 @@ class Network:
         self._service: Document = {}
         self._lock = threading.Lock()
         # A node that starts no pod must leave the others time for their checks.
-        self._patience = Deadline(scratch.deadline.seconds_left * 2 / 3)
+        self._start_deadline = Deadline(scratch.deadline.seconds_left * 2 / 3)
 
     def checks(self) -> Iterator[Check]:
         yield Check("pods", lambda _: self._pods_start())
@@ -146,8 +147,12 @@ class Network:
 
     def _dns_cause(self) -> str:
         slices = Ref("discovery.k8s.io/v1", "EndpointSlice", "", "kube-system")
-        found = self._scratch.api.list(slices, labelSelector="kubernetes.io/service-name=kube-dns")
-        endpoints = [endpoint for each in found for endpoint in each.get("endpoints") or ()]
+        dns_slices = self._scratch.api.list(
+            slices, labelSelector="kubernetes.io/service-name=kube-dns"
+        )
+        endpoints = [
+            endpoint for dns_slice in dns_slices for endpoint in dns_slice.get("endpoints") or ()
+        ]
         if any(dig(endpoint, "conditions.ready") for endpoint in endpoints):
             return "CoreDNS is ready, so pods may not reach it, or it may not reach the API."
         return "The Service kube-system/kube-dns has no ready pod, so CoreDNS is probably down."
@@ -187,12 +192,12 @@ class Network:
         return {node: scratch.output_of(pod) for node, pod in pods.items()}
 
     def _ready_servers(self) -> dict[str, Document]:
-        """By node. The check `pods` names the nodes that are missing here."""
+        """The ready server pods, by node. The check `pods` reports the nodes that lack one."""
 
         def settled() -> dict[str, Document]:
             pods = self._server_pods()
             ready = {node: pod for node, pod in pods.items() if not _is_unready(pod)}
-            if len(ready) < len(pods) and (self._patience.seconds_left or not ready):
+            if len(ready) < len(pods) and (self._start_deadline.seconds_left or not ready):
                 raise NotYet("It needs the pods of the check `pods`, and they have not started.")
             return ready
 
@@ -209,14 +214,14 @@ class Network:
                 self._service = scratch.create(manifest(scratch.ref("Service", "echo"), spec=spec))
             for node in set(self._nodes) - self._servers.keys():
                 self._servers[node] = scratch.start("server", _SERVE, node, readinessProbe=probe)
-        every = Ref("v1", "Pod", "", scratch.name)
-        pods = scratch.api.list(every, labelSelector=f"{LABEL}=server")
-        found = {pod["spec"]["nodeName"]: pod for pod in pods}
-        if gone := sorted(set(self._nodes) - found.keys()):
+        all_pods = Ref("v1", "Pod", "", scratch.name)
+        pods = scratch.api.list(all_pods, labelSelector=f"{LABEL}=server")
+        by_node = {pod["spec"]["nodeName"]: pod for pod in pods}
+        if gone := sorted(set(self._nodes) - by_node.keys()):
             raise Final(
                 f"The pod on {join_names(gone)} was deleted. The node may have been drained."
             )
-        return {node: found[node] for node in self._nodes}
+        return {node: by_node[node] for node in self._nodes}
 
 
 def _is_unready(pod: Document) -> bool:

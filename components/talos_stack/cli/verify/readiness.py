@@ -11,7 +11,7 @@ from talos_stack.common.manifests import Ref, condition
 from talos_stack.common.namespaces import SYSTEM
 from talos_stack.settings.stack import StackSettings
 
-# Each kind, with where it counts the pods that it wants and those that are ready.
+# For each kind, the fields that count its desired pods and its ready pods.
 _WORKLOADS = {
     "Deployment": ("spec.replicas", "status.readyReplicas"),
     "StatefulSet": ("spec.replicas", "status.readyReplicas"),
@@ -76,12 +76,12 @@ def _addresses_are_held(stack: StackSettings, cluster: RunningCluster) -> str:
             cluster.address(purpose),
             Ref("v1", "Service", service.name, service.namespace),
         )
-        found = cluster.find(ref)
-        held = [entry.get("ip") for entry in dig(found, "status.loadBalancer.ingress", ())]
+        live_service = cluster.find(ref)
+        held = [entry.get("ip") for entry in dig(live_service, "status.loadBalancer.ingress", ())]
         # A load balancer that passes the PROXY protocol may be listed by its name alone.
         if address in held or (held and purpose in stack.address_plan.delegated):
             continue
-        if found is None:
+        if live_service is None:
             cause = "it does not exist"
         elif address in holders:
             cause = f"the {holders[address]} has it"

@@ -1,4 +1,4 @@
-"""Runs every check at once, and cleans up whatever happens."""
+"""Runs every check at once, and always cleans up afterwards."""
 
 import signal
 import time

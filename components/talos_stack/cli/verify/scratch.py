@@ -32,7 +32,7 @@ class ScratchNamespace:
         self.name = f"talos-stack-verify-{secrets.token_hex(4)}"
         self.was_used = False
         self._is_made = False
-        self._doomed = {self.name}
+        self._to_delete = {self.name}
         self._numbers = count(1)
         self._lock = threading.Lock()
 
@@ -73,7 +73,7 @@ class ScratchNamespace:
             **without_empty(
                 nodeName=node, tolerations=[{"operator": "Exists"}] if node else tolerations
             ),
-            # So a pod ends even if this program is killed.
+            # This ends the pod even if this program is killed.
             "activeDeadlineSeconds": int(self.deadline.seconds_left) + 30,
             "automountServiceAccountToken": False,
             "restartPolicy": "Never",
@@ -105,20 +105,24 @@ class ScratchNamespace:
         return dict(self.api.request("GET", self.api.path(ref)))
 
     def delete(self) -> None:
-        """Also deletes what an earlier run has left, where that was killed."""
+        """Deletes the namespace, and any that an earlier run left behind when it was killed."""
         with self._lock:
-            self._doomed.update(self._expired())
+            self._to_delete.update(self._expired())
             self._release_volumes()
-            for name in self._doomed:
+            for name in self._to_delete:
                 self.api.delete(Ref("v1", "Namespace", name))
 
     def wait_until_gone(self) -> None:
         def is_gone() -> None:
             volumes = self._release_volumes()
-            for name in self._doomed:
+            for name in self._to_delete:
                 if namespace := self.api.get(Ref("v1", "Namespace", name)):
                     conditions = dig(namespace, "status.conditions", ())
-                    causes = (found["message"] for found in conditions if found["status"] == "True")
+                    causes = (
+                        condition["message"]
+                        for condition in conditions
+                        if condition["status"] == "True"
+                    )
                     raise NotYet(next(causes, f"{name} is still there"))
             if volumes:
                 raise NotYet(f"the provisioner has not deleted {', '.join(volumes)}")
@@ -153,12 +157,12 @@ class ScratchNamespace:
                 yield Ref.of(namespace).name
 
     def _release_volumes(self) -> list[str]:
-        """Has the volumes that were made for our claims deleted, even if their class keeps them."""
+        """Marks the volumes of our claims for deletion, even if their class would retain them."""
         names = []
         for volume in self.api.list(Ref("v1", "PersistentVolume")):
             ref, claim = Ref.of(volume), dig(volume, "spec.claimRef", {})
             # A provisioner names a volume after its claim. Any other volume may hold data.
-            if claim.get("namespace") in self._doomed and claim.get("uid", "-/-") in ref.name:
+            if claim.get("namespace") in self._to_delete and claim.get("uid", "-/-") in ref.name:
                 names.append(ref.name)
                 if volume["spec"]["persistentVolumeReclaimPolicy"] != "Delete":
                     with suppress(NotFound):

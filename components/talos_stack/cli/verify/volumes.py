@@ -24,7 +24,7 @@ _OWN_FOLDER = re.compile(r"\$\{pv\.metadata\.name\}|\.PVName|(?i:pvc\.(metadata\
 
 
 def volume_checks(stack: StackSettings, scratch: ScratchNamespace) -> Iterator[Check]:
-    present = {Ref.of(found).name for found in scratch.api.list(_CLASS)}
+    present = {Ref.of(storage_class).name for storage_class in scratch.api.list(_CLASS)}
     for name in sorted({*present, *stack.storage_classes}):
         yield Check(f"volume of {name}", partial(_keeps_data, stack, scratch, name))
 
@@ -47,7 +47,7 @@ def _keeps_data(
         node = scratch.pod(writer)["spec"]["nodeName"]
         read = scratch.output_of(scratch.start("read", "cat /data/proof", node, ref.name))
     except ScriptFailed as error:
-        # Another try would only order another volume.
+        # A retry would only create another volume.
         raise Final(f"The volume cannot be used: {error}") from None
     except OutOfTime:
         claim = cluster.find(ref)
