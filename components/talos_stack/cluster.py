@@ -1,4 +1,4 @@
-"""The whole cluster, from top to bottom. Order is the dependency graph and nothing else."""
+"""The whole cluster. Only the dependency graph decides the order of its resources."""
 
 from collections.abc import Mapping
 from typing import Any, overload
@@ -49,7 +49,7 @@ class Cluster(Component):
         """For a program with one cluster. Its resources' names get no prefix."""
 
     def __init__(self, *arguments: Any, machines: Machines = None, **named: Any) -> None:
-        is_named = "name" in named or any(isinstance(one, str) for one in arguments)
+        is_named = "name" in named or any(isinstance(argument, str) for argument in arguments)
         name, prefix, spec, opts = (_named if is_named else _nameless)(*arguments, **named)
         secrets, stack = spec.secrets, spec.stack.with_secrets(spec.secrets)
 
@@ -77,7 +77,7 @@ class Cluster(Component):
 
         self.dns = Dns(stack.dns, secrets, history.every, self.after())
         if stack.dns:
-            self._name_everything(stack, Resolver(self.addresses, secrets))
+            self._add_dns_records(stack, Resolver(self.addresses, secrets))
 
         self.talos = TalosCluster(
             self.part("talos"),
@@ -98,17 +98,17 @@ class Cluster(Component):
 
         reached = checked.receipt | {"kubeconfig": self.talos.kubeconfig}
         if stack.written is not None:
-            # The program may export them under any name, or not at all.
+            # The program may export the outputs under any name, or not at all.
             reached["outputs"] = pulumi.Output.secret(self.outputs)
         receipt = Receipt(reached, [self.platform], self.after())
         everything += self.platform, receipt
         Safeguard(stack, self.talos.way_to_reset, everything, self.after())
         self.register_outputs({"apiEndpoint": self.talos.endpoint, "urls": self.platform.urls})
 
-    def _name_everything(self, stack: StackSettings, resolver: Resolver) -> None:
+    def _add_dns_records(self, stack: StackSettings, resolver: Resolver) -> None:
         for host, purpose in stack.records.items():
             if alias := stack.aliases.get(purpose):
-                # It may be derived from a secret, but a record is there for anyone to read.
+                # The alias may be derived from a secret, but a DNS record is public anyway.
                 self.dns.record(host, pulumi.Output.unsecret(resolver.resolve(alias)), "CNAME")
             else:
                 self.dns.record(host, self.addresses[purpose])
@@ -145,7 +145,7 @@ def _source(spec: ClusterSpec) -> pulumi.Output[str] | None:
     if (sections := spec.stack.written) is None:
         return None
     secrets = pulumi.Output.secret(dict(spec.secrets))
-    return secrets.apply(lambda known: packed({"sections": sections, "secrets": known}))
+    return secrets.apply(lambda values: packed({"sections": sections, "secrets": values}))
 
 
 _Arguments = tuple[str, str, ClusterSpec, Options]

@@ -114,10 +114,10 @@ class HelmRelease(Component):
         """Releases in one namespace share one resource."""
         name, wanted = settings.namespace, settings.pod_security
         level = None if wanted == "auto" else wanted
-        if found := Namespace.find(name, self.after()):
+        if namespace := Namespace.find(name, self.after()):
             if level:
-                found.admit(level)
-            return found
+                namespace.admit(level)
+            return namespace
         if wanted is None or (wanted == "auto" and name.startswith("kube-")):
             return None
         return Namespace(name, level, self.after())

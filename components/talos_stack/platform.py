@@ -47,7 +47,7 @@ class Platform(Component):
             skip_update_unreachable=True,
             opts=opts,
         )
-        # What lives only in the cluster goes with it, so `destroy` needs no working API.
+        # Resources inside the cluster are deleted with it, so `destroy` needs no working API.
         self._inside = pulumi.ResourceOptions(providers=[self.provider], deleted_with=talos.roster)
         super().__init__(PLATFORM, part(opts, "platform"), opts.merge(self._inside))
         self.resolver, self.history = resolver, talos.history
@@ -55,7 +55,7 @@ class Platform(Component):
         self.planned = Planned(checked.plan.platform, talos.history, self.connection)
         self.rendering, self.attempts = rendering, checked.attempts
         self.moved = moved_out(rendering, talos.history)
-        self.urls = {name: stack.url_of(one) for name, one in stack.endpoints.items()}
+        self.urls = {name: stack.url_of(endpoint) for name, endpoint in stack.endpoints.items()}
         self.namespaces = {
             name: Namespace(name, level, self.after(), self.part(name))
             for name, level in stack.namespaces.items()
@@ -69,8 +69,8 @@ class Platform(Component):
             needs, install = stack.needs[key], rendering.installs[key]
             first = [
                 *(
-                    installed[one] if one in needs.after else installed[one].for_pods
-                    for one in before
+                    installed[earlier] if earlier in needs.after else installed[earlier].for_pods
+                    for earlier in before
                 ),
                 *(self.namespaces[name] for name in needs.namespaces),
             ]
@@ -116,7 +116,9 @@ class Installation(Component):
         made: dict[steps.Step | None, pulumi.Resource] = {}
         for step in install.steps:
             if not (self._once and step in taken):
-                earlier = (made[one] for one in step.after if one in made)
+                earlier = (
+                    made[prerequisite] for prerequisite in step.after if prerequisite in made
+                )
                 made[step] = self._make(step, self.after(*earlier))
         self.for_pods = made.get(install.pods_wait_for, self)
         """The resource that other add-ons' pods wait for."""
@@ -176,10 +178,13 @@ class Installation(Component):
                 return Generated(resolver.secrets.get(value.override), value.length, value.base64)
             return self._inputs(value)
 
-        data = {path: {k: source(v) for k, v in one.items()} for path, one in step.data.items()}
+        data = {
+            path: {key: source(value) for key, value in entries.items()}
+            for path, entries in step.data.items()
+        }
         number = self._secret_steps.index(step)
         name = self.part(f"{self._key}-{number + 1}" if number else self._key)
         made = BootstrapSecrets(name, BootstrapSecretsSettings(data, step.type), opts)
         for path, values in made.values.items():
-            resolver.generated.update({f"{path}/{key}": one for key, one in values.items()})
+            resolver.generated.update({f"{path}/{key}": value for key, value in values.items()})
         return made

@@ -65,19 +65,19 @@ def references_in(value: Any) -> Iterator[Reference]:
             yield from references_in(inner)
 
 
-def resolve(value: Any, known: Mapping[Reference, Any]) -> Any:
+def resolve(value: Any, values: Mapping[Reference, Any]) -> Any:
     """A copy with each reference replaced by its value or, where none is known, its placeholder."""
     if isinstance(value, Pending):
         parts = [
-            known.get(part, part.placeholder) if isinstance(part, Reference) else part
+            values.get(part, part.placeholder) if isinstance(part, Reference) else part
             for part in value.parts
         ]
         # A reference that stands alone may be to a list or a mapping.
         return parts[0] if len(parts) == 1 else "".join(map(str, parts))
     if isinstance(value, Computed):
-        return value.function(*resolve(value.arguments, known))
+        return value.function(*resolve(value.arguments, values))
     if isinstance(value, dict):
-        return {key: resolve(inner, known) for key, inner in value.items()}
+        return {key: resolve(inner, values) for key, inner in value.items()}
     if isinstance(value, list | tuple):
-        return [resolve(inner, known) for inner in value]
+        return [resolve(inner, values) for inner in value]
     return value

@@ -48,11 +48,11 @@ from talos_stack.talos_node import NodeSettings, TalosNode, takes_routes
 @dataclass(frozen=True)
 class TalosClusterSettings:
     spec: ClusterSpec
-    """The nodes' configurations follow from it. Its DNS records and add-ons are not made."""
+    """The source of the nodes' configurations. Its DNS records and add-ons are not created."""
     machines: Mapping[str, Machine] = field(default_factory=dict)
     """Each node's machine, by the node's name. Own machines need none."""
     addresses: Mapping[str, pulumi.Input[str]] = field(default_factory=dict)
-    """Each reserved address, by its purpose. Those that the stack names need not be given."""
+    """Each reserved address, by purpose. Addresses that the stack names may be left out."""
     nodes: Mapping[str, TalosNode] = field(default_factory=dict)
     """The nodes that the program has built, by their names in the stack."""
 
@@ -108,15 +108,19 @@ class TalosCluster(Component):
             for node, rendered in rendering.nodes.items()
         }
         self.backup_key = BackupKey(protected)
-        images = [one for n in stack.nodes for one in self._factory.register(stack.image_of(n))]
+        images = [
+            schematic
+            for node in stack.nodes
+            for schematic in self._factory.register(stack.image_of(node))
+        ]
         first = pulumi.ResourceOptions(depends_on=[*self.nodes.values(), *dict.fromkeys(images)])
         self.roster = Roster(self.part("roster"), self._roster(intent), protected.merge(first))
-        # The targets of a restore's earlier parts hold no deletion.
+        # The earlier parts of a restore use targets that include no deletion.
         may_delete = not checked.assignment or checked.assignment.part is Part.REST
         if may_delete and not self._wanted.resets_machines:
             hold_deletions(history.record, machines, intent, self.roster)
 
-        # The provider fetches one only once, so each generation of the CAs has its own.
+        # The provider fetches a kubeconfig only once, so each generation of CAs has its own.
         kubeconfig = talos.cluster.Kubeconfig(
             self.part(f"kubeconfig{self._keys.suffix}"),
             node=machines[stack.control_planes[0].name].address,
@@ -128,7 +132,9 @@ class TalosCluster(Component):
             atexit.register(remove_copies_of, earlier.get("kubeconfigRaw", ""))
         if history.last_restore or checked.assignment:
             # A restore may have had to take a new API address.
-            kubeconfig = kubeconfig.apply(lambda text: self.endpoint.apply(partial(_aimed, text)))
+            kubeconfig = kubeconfig.apply(
+                lambda text: self.endpoint.apply(partial(_with_endpoint, text))
+            )
         self.kubeconfig = pulumi.Output.secret(kubeconfig)
         texts = pulumi.Output.all(*self._bases.values(), *self._pools.values())
         saved = texts.apply(history.generator.to_save).apply(packed)
@@ -144,7 +150,7 @@ class TalosCluster(Component):
 
     @property
     def way_to_reset(self) -> Props:
-        """Where `destroy` finds the user's own machines, and the keys to ask them with."""
+        """The addresses of the user's own machines, and the talosconfig, for `destroy`."""
         if not self._wanted.resets_machines:
             return {}
         places = {node.name: [node.address, node.boot_address] for node in self._wanted.nodes}
@@ -183,19 +189,19 @@ class TalosCluster(Component):
         return {
             "name": self._wanted.name,
             "state": stored.as_text(self._wanted),
-            "addresses": {name: one.address for name, one in self._machines.items()},
+            "addresses": {name: machine.address for name, machine in self._machines.items()},
             "facts": pulumi.Output.from_input(facts).apply(packed),
             "revision": intent.revision,
             "departed": intent.departed,
             # The revision cannot tell the first try of an edit from a later one.
             "wasSettled": self.history.record.is_settled,
-            # With their references unresolved, so that a preview knows them and sees no secret.
-            "roleFields": {name: fields(one.patches) for name, one in rendering.roles.items()},
-            "nodeFields": {name: fields(one.patches) for name, one in rendering.nodes.items()},
+            # References stay unresolved here, so that a preview can show the fields and no secret.
+            "roleFields": {name: fields(role.patches) for name, role in rendering.roles.items()},
+            "nodeFields": {name: fields(node.patches) for name, node in rendering.nodes.items()},
             "configurations": pulumi.Output.secret(bases),
             "patches": pulumi.Output.secret(patches).apply(packed),
             "secrets": pulumi.Output.secret(
-                {one.name: self._resolver.secrets[one.name] for one in rendering.secrets}
+                {secret.name: self._resolver.secrets[secret.name] for secret in rendering.secrets}
             ),
             "serverDeleter": pulumi.Output.secret(self._server_deleter),
             **without_empty(errand=self._errand),
@@ -211,7 +217,7 @@ class TalosCluster(Component):
 
     def _talosconfig(self) -> pulumi.Output[str]:
         stack, machines = self._stack, self._machines
-        # Never the API address: it is gone just when etcd needs repair.
+        # The API address is never an endpoint, since it is down whenever etcd needs repair.
         control_planes = [machines[node.name].address for node in stack.control_planes]
         written = talos.client.get_configuration_output(
             cluster_name=stack.name,
@@ -237,7 +243,7 @@ class TalosCluster(Component):
         return generated(f"the pool {name}", generate, base, self._texts(pool.patches))
 
     def _texts(self, patches: Sequence[Document]) -> pulumi.Output[list[str]]:
-        return self._resolver.resolve(patches).apply(lambda known: list(map(dump, known)))
+        return self._resolver.resolve(patches).apply(lambda documents: list(map(dump, documents)))
 
     def _node(self, rendered: NodeRendering, built: TalosNode | None) -> TalosNode:
         name = rendered.node.name
@@ -248,7 +254,7 @@ class TalosCluster(Component):
         return node
 
 
-def _aimed(kubeconfig: str, endpoint: str) -> str:
+def _with_endpoint(kubeconfig: str, endpoint: str) -> str:
     return re.sub(r"(?m)(?<=server: )\S+$", lambda _: endpoint, kubeconfig)
 
 

@@ -41,7 +41,7 @@ class NodeSettings:
     staged: bool = False
     """For a node that already runs: the configuration waits for its next boot."""
     by_roster: bool = False
-    """Sends nothing, also where it has a `configuration`."""
+    """Sends nothing, even if the node has a `configuration`."""
     reboots: bool = False
     """A change that needs a reboot gets one at once, with no drain. Otherwise it is staged."""
 
@@ -58,9 +58,9 @@ class TalosNode(Component):
     """
 
     patches: pulumi.Output[list[str]]
-    """All that it adds to the configuration that it shares with other nodes, in order."""
+    """The patches that this node adds to the shared configuration, in order."""
     facts: Mapping[str, pulumi.Input[Any]]
-    """What its patches need to know of its machine."""
+    """The facts about the machine that the patches refer to."""
 
     def __init__(
         self, name: str, settings: NodeSettings, opts: pulumi.ResourceOptions | None = None
@@ -106,7 +106,7 @@ class TalosNode(Component):
         client: pulumi.Output[Any],
         history: History,
     ) -> None:
-        """Its `TalosCluster` calls this. The rendering holds the node's own patches already."""
+        """Called by the node's `TalosCluster`. The rendering already holds the node's patches."""
         machine, name = self.machine, self.pulumi_resource_name
         site_address, _ = rendered.stack.site.addresses_of(rendered.node)
         if machine.boot_address is not None and not site_address:
@@ -150,7 +150,9 @@ def takes_routes(rendered: NodeRendering) -> bool:
 def _also_as_a_clusters_child(
     name: str, opts: pulumi.ResourceOptions | None
 ) -> pulumi.ResourceOptions | None:
-    """A node that the program builds keeps the state of the one that its cluster used to build."""
+    """Adds an alias, so that a node built by the program keeps the state that it had as a child of
+    its cluster.
+    """
     parent = opts.parent if opts else None
     if parent and parent.pulumi_resource_type == TALOS_CLUSTER:
         return opts
@@ -160,7 +162,7 @@ def _also_as_a_clusters_child(
 
 def _as_texts(documents: pulumi.Output[Any]) -> pulumi.Output[list[str]]:
     # The provider does not treat patches as secret, and one may hold a token.
-    return pulumi.Output.secret(documents.apply(lambda known: list(map(dump, known))))
+    return pulumi.Output.secret(documents.apply(lambda resolved: list(map(dump, resolved))))
 
 
 def _delivery(
@@ -175,7 +177,7 @@ def _delivery(
     later = "staged_if_needing_reboot" if usual == "auto" and not settings.reboots else usual
     if not sent:
         # The provider would take Talos 1.12 in maintenance mode to need a reboot, and then stage
-        # the configuration, which that refuses.
+        # the configuration, which maintenance mode refuses.
         return machine.boot_address or machine.address, usual
 
     def choose(values: list[Any]) -> tuple[str, str]:
@@ -210,5 +212,5 @@ def _history(_run: object) -> History:
 
 def _as_patches(routes: Mapping[str, list[Document]]) -> list[Document]:
     # This form adds to a link that the platform has configured. A LinkConfig would replace it.
-    links = [{"interface": name, "routes": each} for name, each in routes.items()]
+    links = [{"interface": name, "routes": link_routes} for name, link_routes in routes.items()]
     return [{"machine": {"network": {"interfaces": links}}}] if links else []

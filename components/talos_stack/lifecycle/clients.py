@@ -45,7 +45,7 @@ class Clients:
         return wait_for(what, condition, self.wanted.timeout, self._explain)
 
     def _explain(self, reason: str) -> str:
-        """Asks the nodes that are not ready, the wait's subjects, and the control planes."""
+        """Diagnoses a stuck wait from the unready nodes, its subjects and the control planes."""
         unready: Collection[str] = ()
         with suppress(StackError):
             unready = self.nodes.unready({node.name for node in self.wanted.nodes})

@@ -37,12 +37,12 @@ class Configurations:
         return self._assembled[node.name]
 
     def fingerprint(self, node: NodeState, configuration: str) -> str:
-        """It covers the parts too, so one that was taken before an edit matches nothing."""
+        """Hashes the parts too, so a fingerprint from before an edit matches nothing."""
         content = json.dumps([self.parts(node), load_all(configuration)], sort_keys=True)
         return hashlib.sha256(content.encode()).hexdigest()[:24]
 
     def fingerprints(self, state: ClusterState, earlier: Mapping[str, str]) -> dict[str, str]:
-        """Always of what a node should have, so that a change by hand never becomes the norm."""
+        """Fingerprints the wanted configurations, so that a manual edit always shows as drift."""
         kept = {name: earlier[name] for name in state.by_name if name in earlier}
         return kept | {
             name: self.fingerprint(state.by_name[name], configuration)
@@ -54,7 +54,7 @@ class Configurations:
 @dataclass(frozen=True)
 class Drift:
     state: ClusterState
-    """The recorded one, with each blank machine marked."""
+    """The recorded state, with each blank machine marked."""
     findings: tuple[str, ...]
     """Empty where nothing differs."""
     suspects: tuple[str, ...]
@@ -85,7 +85,7 @@ def judge(recorded: ClusterState, seen: Observation) -> Drift:
     state = replace(recorded, nodes=nodes, is_adopting=False)
     planned = plan(Record(state), state, seen)
     findings = [*planned.refusals, *planned.lines()]
-    # The plan is silent on a control plane that is unhealthy for no reason that it could repair.
+    # The plan does not mention an unhealthy control plane that it has no way to repair.
     if not findings and seen.etcd.fault:
         findings.append(f"{seen.etcd.fault}.")
     for node in () if findings else state.control_planes:

@@ -1,6 +1,6 @@
 """Refuses a firewall that would keep the nodes from each other, by the addresses that they have.
 
-`check` sees only those of the stack file, and so not what a site or a lease has given a node.
+`check` sees only the stack file's addresses, not those that a site or a DHCP lease assigns.
 """
 
 from collections.abc import Iterator
@@ -11,18 +11,18 @@ from talos_stack.render.ingress import CILIUM_TUNNEL, KINDS, Flow, Ingress, Peer
 from talos_stack.settings.needs import FLANNEL_TUNNEL
 from talos_stack.settings.problems import join_names
 
-# Those of VXLAN and Geneve.
+# The default ports of VXLAN and Geneve.
 _CILIUM_DEFAULTS = (8472, 6081)
 
 
 def firewall_refusals(now: Situation) -> Iterator[str]:
-    found: dict[str, list[str]] = {}
+    nodes_by_fault: dict[str, list[str]] = {}
     for node in now.present:
         ingress = now.seen.machine(node).ingress
         is_changed = any(change.field.startswith(KINDS) for change in now.differences(node))
         if ingress and is_changed and (flows := _blocked(now, node, ingress)):
-            found.setdefault(described(flows), []).append(node.name)
-    for what, names in found.items():
+            nodes_by_fault.setdefault(described(flows), []).append(node.name)
+    for what, names in nodes_by_fault.items():
         yield (
             f"The new firewall of {join_names(names)} {what}, and the cluster needs that traffic. "
             "Fix: let every node's internal address in, or leave these ports to cluster.firewall."

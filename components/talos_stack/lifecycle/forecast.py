@@ -32,13 +32,13 @@ class Forecast:
         self._rendering, self._history = rendering, history
         self._roster = history.roster
         self._facts = stored.facts_in(self._roster) if self._roster else {}
-        self.secrets = {one.name: secret(one.name) for one in rendering.secrets}
+        self.secrets = {reference.name: secret(reference.name) for reference in rendering.secrets}
         record = history.record
         if self._roster.get("secrets", self.secrets) != self.secrets:
             record = replace(record, is_settled=False)
         self.record = record
-        known = (*(record.state.nodes if record.state else ()), *record.attempted)
-        addresses = {node.name: node.address for node in known}
+        nodes = (*(record.state.nodes if record.state else ()), *record.attempted)
+        addresses = {node.name: node.address for node in nodes}
         self.wanted = stored.with_machines(wanted_state(rendering), addresses, self._facts)
         self._lock = threading.Lock()
 
@@ -50,7 +50,7 @@ class Forecast:
 
     @property
     def secret_texts(self) -> list[str]:
-        """Those that the nodes have, and those that they are to get."""
+        """The secrets that the nodes have now, and the secrets that they will get."""
         return list(
             filter(None, (*self._roster.get("secrets", {}).values(), *self.secrets.values()))
         )
@@ -66,7 +66,7 @@ class Forecast:
 
     @cached_property
     def talosctl(self) -> Talosctl | None:
-        """With a new certificate, since that in the state may have run out."""
+        """A client with a new certificate, since the one in the state may have expired."""
         if rotation := self._history.generations.rotation:
             from talos_stack.clients.talos.rotation_clients import for_any_stage
 
@@ -83,18 +83,21 @@ class Forecast:
     @cached_property
     def _dry_run(self) -> DryRun:
         addresses = self._history.every("talos-stack:sites:FloatingIp")
-        known = {Reference("address", use): one.get("address") for use, one in addresses.items()}
-        known |= {Reference("secret", name): value for name, value in self.secrets.items()}
-        known = {reference: value for reference, value in known.items() if value}
-        return DryRun(self._rendering, known, self._keys, self._history.generator)
+        values = {
+            Reference("address", use): outputs.get("address") for use, outputs in addresses.items()
+        }
+        values |= {Reference("secret", name): value for name, value in self.secrets.items()}
+        values = {reference: value for reference, value in values.items() if value}
+        return DryRun(self._rendering, values, self._keys, self._history.generator)
 
     def _configuration(self, node: NodeState) -> str | None:
         rendered = self._rendering.nodes[node.name]
         facts = {
-            Reference("machine", key): one for key, one in self._facts.get(node.name, {}).items()
+            Reference("machine", key): value
+            for key, value in self._facts.get(node.name, {}).items()
         }
         needed: Collection[Reference] = set(references_in(rendered.patches))
-        if any(one.kind == "machine" and one not in facts for one in needed):
+        if any(reference.kind == "machine" and reference not in facts for reference in needed):
             return None
         with self._lock:
             dry_run = self._dry_run

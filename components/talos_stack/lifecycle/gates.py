@@ -75,10 +75,13 @@ def _obstacles(
 
 
 def _has_yet_to_drop(node: NodeState, operation: op.Operation, now: Situation) -> bool:
-    """The API servers that have dropped the old CA refuse its kubelet, until it does so too."""
+    """Whether a control plane still has to drop the old CA.
+
+    Until it does, the API servers that have dropped that CA refuse its kubelet.
+    """
     if not (isinstance(operation, op.Rotate) and operation.stage is Stage.NEW):
         return False
-    return node in dropwhile(lambda one: one not in operation.nodes, now.wanted.control_planes)
+    return node in dropwhile(lambda other: other not in operation.nodes, now.wanted.control_planes)
 
 
 def _before_leaving_etcd(node: NodeState, seen: Observation) -> Iterator[str]:
@@ -91,7 +94,7 @@ def _before_leaving_etcd(node: NodeState, seen: Observation) -> Iterator[str]:
 
 
 def storage_faults(seen: Observation, nodes: Collection[NodeState] | None = None) -> Iterator[str]:
-    """Of the storage that has copies on these nodes. The default is all of it."""
+    """The faults of the stores that have copies on these nodes, or by default of all stores."""
     for store in seen.storage:
         yield from store.faults(nodes)
     if nodes is None:
@@ -101,10 +104,12 @@ def storage_faults(seen: Observation, nodes: Collection[NodeState] | None = None
 def _volumes_out_of_use(
     operation: op.Operation, seen: Observation, waiting: Collection[str]
 ) -> Iterator[str]:
-    """A node can be ready and still unable to attach a volume. The next must not follow it."""
+    """Stops the rollout when a node is ready but cannot attach a volume."""
     unusable = seen.unusable_storage
     # Such a node itself may reboot, since that is how the change is taken back.
-    if isinstance(operation, op.Verify) or not any(n.name in unusable for n in operation.nodes):
+    if isinstance(operation, op.Verify) or not any(
+        node.name in unusable for node in operation.nodes
+    ):
         yield from unusable.values()
         yield from sorted(seen.waiting_volumes.difference(waiting))
 

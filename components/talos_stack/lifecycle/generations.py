@@ -23,14 +23,17 @@ def with_authorities(first: Mapping[str, Any], later: Mapping[str, Any]) -> Docu
 @dataclass(frozen=True)
 class Generations:
     first: Document | None = field(default=None, repr=False)
-    """They count as whatever generation the stack file named when the cluster first came up."""
+    """The first secrets count as the generation that the stack file named at the first `up`."""
     later: Mapping[int, Document] = field(default_factory=dict, repr=False)
     reached: int | None = None
-    """That of the last run that succeeded."""
+    """The generation that the last successful run reached."""
 
     @property
     def unfinished(self) -> int | None:
-        return max((one for one in self.later if self.reached and one > self.reached), default=None)
+        return max(
+            (number for number in self.later if self.reached and number > self.reached),
+            default=None,
+        )
 
     @property
     def rotated_to(self) -> Document | None:
@@ -39,7 +42,7 @@ class Generations:
 
     @property
     def machine_secrets(self) -> Document | None:
-        """With the CAs that the last run that succeeded left."""
+        """The machine secrets, with the CAs that the last successful run left."""
         return self.first and with_authorities(self.first, self.rotated_to or self.first)
 
     @property

@@ -62,7 +62,9 @@ def _cards(node: NodeState, machine: Inventory) -> Iterator[str]:
 
 
 def missing_disks(node: NodeState, disks: Sequence[Disk], use: str) -> Iterator[str]:
-    has = ", ".join(f"{d.path} ({d.size / 1e9:.0f} GB {d.model}".strip() + ")" for d in disks)
+    has = ", ".join(
+        f"{disk.path} ({disk.size / 1e9:.0f} GB {disk.model}".strip() + ")" for disk in disks
+    )
     for selector in node.disks_for(use):
         if not any(_is_disk(disk, selector) for disk in disks):
             what = f"has no disk with {_described(selector)} for disks.{use}"
@@ -81,16 +83,20 @@ def _disks(node: NodeState, machine: Inventory) -> Iterator[str]:
     for use in dict(node.disks):
         yield from missing_disks(node, machine.disks, use)
     for selector in node.disks_for("install"):
-        found = [disk.path for disk in machine.disks if _is_disk(disk, selector)]
-        if found and machine.system_disk not in (None, *found):
+        paths = [disk.path for disk in machine.disks if _is_disk(disk, selector)]
+        if paths and machine.system_disk not in (None, *paths):
             yield (
                 f"has Talos installed on {machine.system_disk}, and would stay there instead of "
-                f"moving to {found[0]}. Fix: name that disk, or {MOVING_THE_SYSTEM}, and run again."
+                f"moving to {paths[0]}. Fix: name that disk, or {MOVING_THE_SYSTEM}, and run again."
             )
     install = node.disks_for("install")
-    system = {disk.path for disk in machine.disks if any(_is_disk(disk, s) for s in install)}
+    system = {
+        disk.path for disk in machine.disks if any(_is_disk(disk, selector) for selector in install)
+    }
     for use in node.volumes:
-        for old in (found for found in machine.partitions if found.label == label_of(use)):
+        for old in (
+            partition for partition in machine.partitions if partition.label == label_of(use)
+        ):
             if old.disk not in system and is_on_another_disk(node, use, old, machine.disks):
                 yield (
                     f"has a volume for disks.{use} on {old.disk}, which Talos would use in place "
@@ -101,8 +107,8 @@ def _disks(node: NodeState, machine: Inventory) -> Iterator[str]:
 
 def _partitions(node: NodeState, machine: Inventory) -> Iterator[str]:
     selector = dict(node.disks).get("install")
-    named = (one for one in machine.disks if selector and _is_disk(one, selector))
-    installed = (one for one in machine.disks if one.path == machine.system_disk)
+    named = (disk for disk in machine.disks if selector and _is_disk(disk, selector))
+    installed = (disk for disk in machine.disks if disk.path == machine.system_disk)
     if not node.has_layout or not (disk := next(installed, None) or next(named, None)):
         return
     for misfit in misfits(node, layout_of(machine, disk)):
@@ -114,25 +120,27 @@ def _partitions(node: NodeState, machine: Inventory) -> Iterator[str]:
 
 def _is_card(card: Card, selector: Mapping[str, Any]) -> bool:
     facts = {"name": card.name, "mac": card.mac, "driver": card.driver, "busPath": card.bus_path}
-    return all(_globs(pattern, facts[key]) for key, pattern in selector.items())
+    return all(_matches_glob(pattern, facts[key]) for key, pattern in selector.items())
 
 
 def _is_disk(disk: Disk, selector: Mapping[str, str]) -> bool:
     def holds(key: str, wanted: str) -> bool:
         if key == "path":
             names = (disk.path, *disk.symlinks)
-            return any(re.fullmatch(rf"{re.escape(one)}((p|-part)?\d+)?", wanted) for one in names)
+            return any(
+                re.fullmatch(rf"{re.escape(name)}((p|-part)?\d+)?", wanted) for name in names
+            )
         if key == "size" and (size := SIZE.fullmatch(wanted)):
             return bool(_COMPARISONS[size[1]](disk.size, size_in_bytes(size[2], size[3])))
         if key == "type":
             # To Talos, every disk that does not turn is an SSD.
             return disk.type == wanted or (wanted == "ssd" and disk.type != "hdd")
-        return _globs(wanted, getattr(disk, "bus_path" if key == "busPath" else key))
+        return _matches_glob(wanted, getattr(disk, "bus_path" if key == "busPath" else key))
 
     return all(holds(key, wanted) for key, wanted in selector.items())
 
 
-def _globs(pattern: str, text: str) -> bool:
+def _matches_glob(pattern: str, text: str) -> bool:
     return bool(re.fullmatch(".*".join(map(re.escape, pattern.split("*"))), text))
 
 

@@ -27,28 +27,28 @@ class History:
     """What the names of one cluster's resources start with. Lookups leave it out."""
 
     def of_cluster(self, name: str, prefix: str = "") -> "History":
-        """A cluster keeps the prefix that it was made with, also if its component is renamed."""
+        """A cluster keeps the prefix that it was created with, even if its component is renamed."""
         owners = {
             resource.removesuffix(own_name): outputs["name"]
             for kind, own_name in (("DataGuard", "data"), ("Intent", "intent"))
             for resource, outputs in self.every(DYNAMIC + kind).items()
             if "name" in outputs
         }
-        former = (one for one, owner in owners.items() if owner == name)
+        former = (old_prefix for old_prefix, owner in owners.items() if owner == name)
         return replace(self, prefix=prefix if prefix in owners else next(former, prefix))
 
     @cached_property
     def _by_type(self) -> dict[str, dict[str, Document]]:
-        found: dict[str, dict[str, Document]] = {}
+        by_type: dict[str, dict[str, Document]] = {}
         for urn, outputs in self.resources.items():
             _, _, types, name = urn.split("::", 3)
             if name.startswith(self.prefix):
                 kind = types.rpartition("$")[2]
-                found.setdefault(kind, {})[name.removeprefix(self.prefix)] = outputs
-        return found
+                by_type.setdefault(kind, {})[name.removeprefix(self.prefix)] = outputs
+        return by_type
 
     def every(self, resource_type: str) -> dict[str, Document]:
-        """By name."""
+        """The outputs of each resource of this type, by the resource's name."""
         return self._by_type.get(resource_type, {})
 
     def dynamic(self, kind: str, name: str) -> Document | None:
@@ -61,31 +61,33 @@ class History:
 
     @cached_property
     def releases(self) -> dict[str, Document]:
-        """By namespace and name."""
-        found = (
+        """The outputs of each Helm release, by `namespace/name`."""
+        releases = (
             outputs
             for urn, outputs in self.resources.items()
             if urn.endswith(f":Release::{self.prefix}{outputs.get('name')}")
         )
-        return {f"{one.get('namespace')}/{one.get('name')}": one for one in found}
+        return {
+            f"{release.get('namespace')}/{release.get('name')}": release for release in releases
+        }
 
     @cached_property
     def generations(self) -> Generations:
         ours = re.compile(re.escape(f"{_OUR_SECRETS}{self.prefix}secrets") + r"(?:-(\d+))?$")
-        found = {
+        by_generation = {
             int(match[1] or 0): secrets
             for urn, outputs in self.resources.items()
             if (match := ours.search(urn)) and (secrets := outputs.get("machineSecrets"))
         }
         reached = stored.state_in(self.roster).ca_generation if self.roster else None
-        first = found.pop(0, None)
-        return Generations(first, found, reached)
+        first = by_generation.pop(0, None)
+        return Generations(first, by_generation, reached)
 
     @cached_property
     def generator(self) -> Generator:
-        """It knows what earlier runs have generated."""
+        """A generator that reuses what earlier runs have generated."""
         saved: dict[str, str] = {}
-        # Of every cluster, since the component may have had another name.
+        # Every cluster's outputs are read, since the component may have been renamed.
         for urn, outputs in self.resources.items():
             if f"{TALOS_CLUSTER}::" in urn:
                 saved |= unpack(outputs.get("generated") or {})
@@ -109,6 +111,6 @@ class History:
     def record(self) -> Record:
         record = stored.record_of(self.roster or None, self.dynamic("Intent", "intent"))
         if record.state and record.state.format == 1:
-            values = {name: one.get("values") or {} for name, one in self.releases.items()}
+            values = {name: release.get("values") or {} for name, release in self.releases.items()}
             record = replace(record, state=stored.with_stores(record.state, values))
         return replace(record, rotating_to=self.generations.unfinished)

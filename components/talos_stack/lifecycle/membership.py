@@ -1,4 +1,4 @@
-"""Carries out the operations by which nodes come and go. Each step sees whether it is done."""
+"""Carries out the operations that add and remove nodes. Each step checks whether it is done."""
 
 from functools import partial
 
@@ -45,12 +45,12 @@ def bootstrap(clients: Clients, node: NodeState) -> None:
 
 def join(clients: Clients, operation: op.Join) -> None:
     def registered() -> None:
-        known = clients.nodes.every()
-        if missing := [node.name for node in operation.nodes if node.name not in known]:
+        registered_nodes = clients.nodes.every()
+        if missing := [node.name for node in operation.nodes if node.name not in registered_nodes]:
             raise NotYet(f"{', '.join(missing)} did not register")
 
     def joined() -> None:
-        for name, reason in clients.nodes.unready([one.name for one in operation.nodes]).items():
+        for name, reason in clients.nodes.unready([node.name for node in operation.nodes]).items():
             raise NotYet(f"{name} {reason}")
         _check_members(clients, operation.nodes)
 
@@ -69,7 +69,7 @@ def reconnect(clients: Clients, node: NodeState) -> None:
         return heartbeat
 
     def is_heard() -> None:
-        # Until then, the Node says what it said when the snapshot was taken.
+        # Until the next heartbeat, the Node still has the status from the snapshot.
         if not clients.nodes.get(node.name) or clients.nodes.heartbeat(node.name) == before:
             raise NotYet(f"{node.name} has not been heard from")
 
@@ -78,7 +78,7 @@ def reconnect(clients: Clients, node: NodeState) -> None:
 
 
 def rejoin(clients: Clients, node: NodeState) -> None:
-    """With its etcd folder empty, as after it has left, a control plane joins as it boots."""
+    """Reboots a control plane that has left etcd. Its etcd folder is empty, so it joins again."""
     clients.talosctl.reboot(node.address)
     try:
         clients.about(node).wait(
@@ -120,7 +120,7 @@ def remove(clients: Clients, operation: op.Remove) -> None:
         if operation.drains:
             clients.nodes.drain(node.name, clients.wanted.timeout)
         if node.is_control_plane and node.etcd_name in etcd.healthy:
-            # Leadership may pass to a dead member. Leaving then brings an election about.
+            # Leadership may pass to a dead member. Leaving etcd then triggers an election.
             attempt(talosctl.forfeit_leadership, node.address)
             talosctl.leave_etcd(node.address)
         talosctl.reset(node.address)
@@ -135,10 +135,10 @@ def _remove_member(clients: Clients, node: NodeState) -> None:
     if not node.is_control_plane:
         return
     etcd = clients.observer.etcd()
-    if not (others := [one for name, one in etcd.healthy.items() if name != node.etcd_name]):
+    if not (others := [other for name, other in etcd.healthy.items() if name != node.etcd_name]):
         raise NotYet(f"no other member of etcd is healthy ({etcd.sick})")
-    known = dig(clients.nodes.get(node.name), "status.addresses", ())
-    addresses = {node.address, *(one["address"] for one in known)}
+    entries = dig(clients.nodes.get(node.name), "status.addresses", ())
+    addresses = {node.address, *(entry["address"] for entry in entries)}
     for member in etcd.members.values():
         # A learner that has not started has no name.
         if member.name == node.etcd_name or (member.is_learner and member.address in addresses):
@@ -153,7 +153,10 @@ def change_storage(clients: Clients, operation: op.StorageOperation) -> None:
 
 
 def recycle(clients: Clients, node: NodeState) -> None:
-    """The autoscaler makes another where pods, or the pool's minimum, need one."""
+    """Deletes an autoscaled node.
+
+    The autoscaler replaces it if pods or the pool's minimum require that.
+    """
     assert clients.delete_server, "only a site with an autoscaler has such nodes"
     if not clients.nodes.unready([node.name]):
         clients.nodes.drain(node.name, clients.wanted.timeout)

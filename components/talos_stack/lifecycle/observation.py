@@ -1,4 +1,4 @@
-"""What the nodes, etcd, Kubernetes and the storage say at one moment. No answer is a value too."""
+"""What the nodes, etcd, Kubernetes and the storage report at one moment, or fail to report."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field
@@ -33,12 +33,12 @@ class Machine:
     """Empty for an image from no factory, and None where it was not asked."""
     hostname: str | None = None
     differences: tuple[Difference, ...] = ()
-    """From its live configuration to the wanted one."""
+    """The differences between its live configuration and the wanted one."""
     is_unsaved: bool = False
     """It would boot with another configuration: one is staged, or on trial."""
     hardware: Inventory | None = None
     stage: Stage = Stage.OLD
-    """In a rotation of the CAs. Its differences leave out those that later stages will make."""
+    """Its stage in a rotation of the CAs. `differences` leaves out the changes of later stages."""
     layout: Layout | None = None
     ingress: Ingress | None = None
     """The firewall of its wanted configuration, where that was compared."""
@@ -55,11 +55,11 @@ class Kubelet:
     talos: Version | None = None
     schematic: str | None = None
     installer: str | None = None
-    """The last one that we upgraded it with."""
+    """The installer image of the last upgrade that talos-stack made."""
     taints: frozenset[str] = frozenset()
     is_cordoned: bool = False
     is_drained: bool = False
-    """It is we who cordoned it."""
+    """Whether talos-stack cordoned the node."""
     provider_id: str = ""
     public_address: str = ""
     internal_address: str = ""
@@ -128,7 +128,7 @@ class Observation:
 
     def store(self, key: str) -> Storage:
         """An add-on that was not asked holds nothing."""
-        return next((found for found in self.storage if found.key == key), None) or KINDS[key]()
+        return next((store for store in self.storage if store.key == key), None) or KINDS[key]()
 
     @property
     def stores(self) -> list[Storage]:
@@ -137,8 +137,8 @@ class Observation:
     @property
     def unusable_storage(self) -> dict[str, str]:
         """The nodes that are ready, and whose pods cannot get their volumes, each with why."""
-        found = (entry for store in self.storage for entry in store.unusable_on().items())
-        return {name: reason for name, reason in found if not self.kubelet(name).fault}
+        reasons = (entry for store in self.storage for entry in store.unusable_on().items())
+        return {name: reason for name, reason in reasons if not self.kubelet(name).fault}
 
     @property
     def waiting_volumes(self) -> frozenset[str]:

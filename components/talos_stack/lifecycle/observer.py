@@ -42,14 +42,15 @@ class Observer:
         rotation: Rotation | None = None,
         suspects: Collection[str] = (),
     ) -> None:
-        """There is no `talosctl` before the cluster has keys, nor a `rotation` before new ones."""
+        """`talosctl` is None until the cluster has keys, and `rotation` until it has new CAs."""
         self.record, self.wanted, self.rotation = record, wanted, rotation
         self._talosctl, self._configuration = talosctl, configuration
         self._leaving = record.departures(wanted)
         self._api: KubernetesApi | None = None
         # The nodes that a refresh has found to differ. They are always asked in depth.
         self._suspects = suspects
-        # The new machines that this run has found blank, and those of them not yet observed.
+        # The new machines that this run has found blank, and the answers not yet used in an
+        # observation.
         self._were_blank: set[NodeState] = set()
         self._still_blank: dict[NodeState, Machine] = {}
 
@@ -76,7 +77,7 @@ class Observer:
     def finds_blank(self, node: NodeState) -> bool:
         """Whether a new machine waits in maintenance mode. The next observation need not ask."""
         if node.boots_at != node.address:
-            # That may be another machine's address by now, while the node runs at its own.
+            # Another machine may have the boot address by now, while the node runs at its own.
             return bool(self._talosctl and self._talosctl.in_maintenance(node.boots_at))
         machine = self._not_running(node)
         if machine.reach is Reach.BLANK:
@@ -109,7 +110,7 @@ class Observer:
             )
 
         def has_just_joined(node: NodeState) -> bool:
-            """Its Node is as new as the cluster, and is unready only for want of a pod network."""
+            """Whether the Node is as new as the cluster, and only lacks a pod network."""
             is_first_run = self.record.state is None and not self.wanted.is_adopting
             is_plain = not (node.is_control_plane or node.has_layout or node.stores)
             return is_first_run and is_plain and node in self._were_blank and has_its_image(node)
@@ -136,13 +137,16 @@ class Observer:
             return self._machine(node, bool(is_suspect or is_sick), seen)
 
         nodes = [node for node in self.wanted.nodes if node.address]
-        machines = {node.address: one for node, one in in_parallel(ask, nodes).items()}
+        machines = {node.address: machine for node, machine in in_parallel(ask, nodes).items()}
         leaving = [node for node in self._leaving if node.address not in machines]
         for node, answers in in_parallel(self._answers, leaving).items():
             machines[node.address] = Machine(Reach.RUNNING if answers else Reach.SILENT)
         if self.record.is_rotated_by(self.wanted):
             made = [node for node in seen.autoscaled(self.wanted) if node.address]
-            machines |= {n.address: one for n, one in in_parallel(self._autoscaled, made).items()}
+            machines |= {
+                node.address: machine
+                for node, machine in in_parallel(self._autoscaled, made).items()
+            }
         return replace(seen, machines=machines, client=client_version())
 
     def _control_planes(self) -> list[NodeState]:
@@ -159,13 +163,13 @@ class Observer:
     def _with_kubernetes(self, seen: Observation) -> Observation:
         api = self._api or self._connect(list(seen.etcd.healthy.values()))
         nodes = Nodes(api)
-        found = nodes.every()
-        faults = nodes.unready(found, found)
+        documents = nodes.every()
+        faults = nodes.unready(documents, documents)
         return replace(
             seen,
-            kubelets={name: _kubelet(node, faults.get(name)) for name, node in found.items()},
+            kubelets={name: _kubelet(node, faults.get(name)) for name, node in documents.items()},
             api_servers=frozenset(filter(None, map(_version_in, nodes.api_server_versions()))),
-            storage=tuple(kind.ask(api, self.wanted, found) for kind in KINDS.values()),
+            storage=tuple(kind.ask(api, self.wanted, documents) for kind in KINDS.values()),
         )
 
     def _answers(self, node: NodeState) -> bool:
@@ -185,7 +189,7 @@ class Observer:
 
     def _not_running(self, node: NodeState) -> Machine:
         if self._talosctl and self.record.is_new(node) and not node.disks:
-            # A hosted site has just made it to order, so there is nothing to hold it to.
+            # A hosted site has just created the machine, so its hardware needs no check.
             is_blank = self._talosctl.in_maintenance(node.boots_at)
             return Machine(Reach.BLANK if is_blank else Reach.SILENT)
         with suppress(CallFailed):
@@ -203,7 +207,7 @@ class Observer:
         kubelet, identity = seen.kubelet(node.name), schematic_in(node.installer)
         if identity and (kubelet.fault or kubelet.schematic != identity):
             machine = replace(machine, schematic=talosctl.schematic(node.address))
-        if any(one.address == node.address for one in self._leaving):
+        if any(leaving.address == node.address for leaving in self._leaving):
             machine = replace(machine, hostname=talosctl.hostname(node.address))
         if node.has_layout:
             machine = replace(machine, layout=Layout.ask(talosctl, node.address))
@@ -227,12 +231,12 @@ class Observer:
 
 
 def compare(live: str, wanted: str) -> tuple[Difference, ...]:
-    found = differences(live, wanted)
-    if any(one.field != "machine.install.image" for one in found):
+    changes = differences(live, wanted)
+    if any(change.field != "machine.install.image" for change in changes):
         # Another release of Talos may have spelt any other field in another way.
         with suppress(CallFailed):
             return differences(offline.assemble(live, ["version: v1alpha1"]), wanted)
-    return found
+    return changes
 
 
 def ask_etcd(talosctl: Talosctl, control_planes: Sequence[NodeState]) -> Etcd:
@@ -245,7 +249,9 @@ def ask_etcd(talosctl: Talosctl, control_planes: Sequence[NodeState]) -> Etcd:
     answers = in_parallel(status, control_planes).items()
     healthy = {node.etcd_name: node for node, answer in answers if isinstance(answer, bool)}
     faults = {
-        n.etcd_name: a for n, a in answers if isinstance(a, str) and n.etcd_name not in healthy
+        node.etcd_name: answer
+        for node, answer in answers
+        if isinstance(answer, str) and node.etcd_name not in healthy
     }
     leader = next((node.etcd_name for node, answer in answers if answer is True), None)
     lists = (attempt(talosctl.etcd_members, node.address) for node in healthy.values())
@@ -265,20 +271,20 @@ def _kubelet(node: Document, fault: str | None) -> Kubelet:
         dig(node, _SCHEMATIC),
         dig(node, ("metadata", "annotations", INSTALLER)),
         frozenset(
-            f"{one['key']}={one.get('value', '')}:{one['effect']}"
-            for one in taints
+            f"{taint['key']}={taint.get('value', '')}:{taint['effect']}"
+            for taint in taints
             # Kubernetes sets and lifts these by itself.
-            if not one["key"].startswith("node.kubernetes.io/")
+            if not taint["key"].startswith("node.kubernetes.io/")
         ),
         is_cordoned=bool(dig(node, "spec.unschedulable")),
         is_drained=is_ours_to_uncordon(node),
         provider_id=dig(node, "spec.providerID", ""),
         # The program reaches the nodes by IPv4.
-        public_address=next((one for one in public if ":" not in one), ""),
+        public_address=next((address for address in public if ":" not in address), ""),
         internal_address=next(internal, ""),
     )
 
 
 def _version_in(text: str) -> Version | None:
-    found = re.search(r"v\d+\.\d+\.\d+", text)
-    return Version.parse(found[0]) if found else None
+    match = re.search(r"v\d+\.\d+\.\d+", text)
+    return Version.parse(match[0]) if match else None

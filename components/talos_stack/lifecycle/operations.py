@@ -14,7 +14,7 @@ from talos_stack.settings.values import Version
 @dataclass(frozen=True)
 class Operation(ABC):
     nodes: tuple[NodeState, ...]
-    """Those that it works on at the same time."""
+    """The nodes that the operation works on at the same time."""
 
     reveals: ClassVar[bool] = False
     """Afterwards there is more to observe, so the rest is planned again."""
@@ -42,9 +42,8 @@ class Install(Operation):
     def action(self) -> str:
         if not all(node.boots_at for node in self.nodes):
             return "install Talos on a new machine"
-        return (
-            f"install Talos on the blank machine at {join_names([n.boots_at for n in self.nodes])}"
-        )
+        addresses = join_names([node.boots_at for node in self.nodes])
+        return f"install Talos on the blank machine at {addresses}"
 
 
 @dataclass(frozen=True)
@@ -63,7 +62,7 @@ class ClearEtcd(Operation):
 class RestoreEtcd(Operation):
     snapshot: str = ""
     restore: str = ""
-    """The ID that it leaves in the cluster, so that a later try keeps this etcd."""
+    """The restore's ID. It is stored in the cluster, so that a retry keeps this etcd."""
     content: bytes = field(default=b"", repr=False, compare=False)
 
     def action(self) -> str:
@@ -153,7 +152,7 @@ class Evacuate(StorageOperation):
     is_alive: bool = True
     """Whether the copies can still be read."""
     most_copies: int | None = None
-    """What the user has let the number of copies fall to."""
+    """The lower number of copies that the user has allowed."""
     disks: tuple[str, ...] = ()
     """The disks to empty, where the node goes on with others. The default is all of them."""
 
@@ -266,7 +265,7 @@ class Configure(Rollout):
     differences: tuple[Difference, ...] = ()
     needs_reboot: bool = False
     is_quiet: bool = False
-    """Nothing that runs can notice it, so no gate stands before or after it."""
+    """The change affects nothing that runs, so it has no gate before or after it."""
 
     @property
     def reboots(self) -> bool:
@@ -274,13 +273,13 @@ class Configure(Rollout):
 
     @property
     def is_tried(self) -> bool:
-        return any(one.is_network for one in self.differences)
+        return any(difference.is_network for difference in self.differences)
 
     def action(self) -> str:
         if not self.differences:
             return "drop the configuration that an unfinished run left for the next boot"
         trial = ". The network changes are kept only if it still answers" if self.is_tried else ""
-        fields = join_names([str(one) for one in self.differences], most=40)
+        fields = join_names([str(difference) for difference in self.differences], most=40)
         return f"change {fields}{self._how()}{trial}"
 
 

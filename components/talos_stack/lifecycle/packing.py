@@ -17,7 +17,7 @@ def packed(value: object) -> str:
 
 
 def unpack(value: Any) -> Any:
-    """A value that is not packed, as those of release 0.2.0, comes back as it is."""
+    """Decodes a packed value. A plain value, as release 0.2.0 wrote them, is returned as it is."""
     if isinstance(value, str) and value.startswith(_MARK):
         return json.loads(zlib.decompress(b64decode(value.removeprefix(_MARK))))
     return value

@@ -30,16 +30,16 @@ class Misfit(NamedTuple):
 
 
 def layout_of(machine: Inventory, disk: Disk) -> Layout:
-    """A blank machine's, once Talos is on that disk. A reset leaves the volumes' partitions."""
+    """A blank machine's layout once Talos is on this disk. A reset keeps volume partitions."""
     if machine.system_disk:
         return Layout(disk.path, disk.size, machine.partitions)
-    others = (one for one in machine.partitions if one.disk != disk.path)
+    others = (partition for partition in machine.partitions if partition.disk != disk.path)
     return Layout(disk.path, disk.size, (Partition("", disk.path, "", 0, _SYSTEM), *others))
 
 
 def misfits(node: NodeState, layout: Layout) -> Iterator[Misfit]:
-    found = [*_ephemeral(node, layout), *_volumes(node, layout)]
-    yield from found or _room(node, layout)
+    conflicts = [*_ephemeral(node, layout), *_volumes(node, layout)]
+    yield from conflicts or _room(node, layout)
 
 
 def drop_command(node: NodeState, partition: Partition, is_blank: bool) -> str:
@@ -52,10 +52,13 @@ def _ephemeral(node: NodeState, layout: Layout) -> Iterator[Misfit]:
     if not size or not has:
         return
     excess = has.size - bytes_in(size)
-    # It grows at the next boot, but only into free space that lies right behind it.
-    is_followed = any(one.disk == has.disk and one.offset > has.offset for one in layout.partitions)
+    # EPHEMERAL grows at the next boot, but only into the free space right behind it.
+    is_followed = any(
+        partition.disk == has.disk and partition.offset > has.offset
+        for partition in layout.partitions
+    )
     if excess > _SLACK or (excess < -_SLACK and (is_followed or len(node.sizes) > 1)):
-        what = f"has {_shown(has.size)} for EPHEMERAL, and disks.ephemeralSize is {size}"
+        what = f"has {_in_gib(has.size)} for EPHEMERAL, and disks.ephemeralSize is {size}"
         yield Misfit(what, needs_reset=True)
 
 
@@ -70,14 +73,14 @@ def _volumes(node: NodeState, layout: Layout) -> Iterator[Misfit]:
             wanted = "another disk"
         else:
             continue
-        what = f"has the {_shown(has.size)} of {has.path} for {use}, and disks.{use} is {wanted}"
+        what = f"has the {_in_gib(has.size)} of {has.path} for {use}, and disks.{use} is {wanted}"
         yield Misfit(what, has)
 
 
 def _room(node: NodeState, layout: Layout) -> Iterator[Misfit]:
     labels = {key: "EPHEMERAL" if key == EPHEMERAL else label_of(key) for key in node.sizes}
     missing = {key: size for key, size in node.sizes.items() if not layout.labelled(labels[key])}
-    # In Talos's order, and each into the smallest gap that holds it.
+    # Partitions are placed in Talos's order, each into the smallest gap that holds it.
     needed = [bytes_in(missing[key]) for key in missing if key == EPHEMERAL]
     needed += sorted(bytes_in(missing[key]) for key in missing if key != EPHEMERAL)
     gaps = layout.gaps
@@ -85,15 +88,19 @@ def _room(node: NodeState, layout: Layout) -> Iterator[Misfit]:
         if fitting := [gap for gap in gaps if gap >= size]:
             gaps[gaps.index(min(fitting))] -= size
             continue
-        asked = " and ".join(f"disks.{key} ({one})" for key, one in missing.items())
-        free = " and ".join(_shown(gap) for gap in layout.gaps if gap >= 1024 * _MIB) or "nothing"
+        asked = " and ".join(f"disks.{key} ({amount})" for key, amount in missing.items())
+        free = " and ".join(_in_gib(gap) for gap in layout.gaps if gap >= 1024 * _MIB) or "nothing"
         what = f"has {free} free on {layout.disk}, which is too little for {asked}"
-        ours = (one for one in layout.partitions if one.disk == layout.disk)
-        unused = (one for one in ours if one.label[:2] == "u-" and one.label not in labels.values())
+        ours = (partition for partition in layout.partitions if partition.disk == layout.disk)
+        unused = (
+            partition
+            for partition in ours
+            if partition.label[:2] == "u-" and partition.label not in labels.values()
+        )
         yield Misfit(what, next(unused, None), needs_reset=bool(layout.labelled("EPHEMERAL")))
         return
 
 
-def _shown(size: int) -> str:
-    """Rounded down, so that it fits where it is copied into the stack file."""
+def _in_gib(size: int) -> str:
+    """Rounds down, so that the size still fits when it is copied into the stack file."""
     return f"{size * 10 // 2**30 / 10:.1f}".removesuffix(".0") + "GiB"

@@ -7,6 +7,7 @@ from talos_stack.clients.talos.volumes import label_of
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle.observation import Observation, Reach
 from talos_stack.lifecycle.refusals import refusals
+from talos_stack.lifecycle.repairs import repairs
 from talos_stack.lifecycle.rotation import rotation
 from talos_stack.lifecycle.situation import Batch, Situation
 from talos_stack.lifecycle.state import ClusterState, NodeState, Record
@@ -17,7 +18,7 @@ from talos_stack.settings.problems import join_names
 @dataclass(frozen=True)
 class Plan:
     refusals: tuple[str, ...] = ()
-    """With any of these there is no operation."""
+    """A plan with any refusal has no operations."""
     operations: tuple[op.Operation, ...] = ()
     notes: tuple[str, ...] = ()
     behind: frozenset[str] = frozenset()
@@ -25,10 +26,10 @@ class Plan:
     excused: frozenset[str] = frozenset()
     """The nodes for which no gate waits."""
     waiting: frozenset[str] = frozenset()
-    """What is said of the volumes whose pods did not run before, so that no gate waits for them."""
+    """The messages about volumes whose pods were not running before. No gate waits for these."""
 
     def lines(self) -> list[str]:
-        shown = (one for one in self.operations if not isinstance(one, op.Verify))
+        shown = (operation for operation in self.operations if not isinstance(operation, op.Verify))
         return [*map(str, shown), *self.notes]
 
 
@@ -52,11 +53,11 @@ def _first_start(now: Situation) -> Iterator[op.Operation]:
     if now.blank:
         yield op.Install(tuple(now.blank))
     for node in now.present:
-        if found := now.differences(node):
+        if differences := now.differences(node):
             reboots = now.needs_reboot(node, now.seen.talos_of(node)) or any(
-                one.field.startswith("cluster.etcd") for one in found
+                change.field.startswith("cluster.etcd") for change in differences
             )
-            yield op.Configure((node,), False, False, found, reboots, is_quiet=True)
+            yield op.Configure((node,), False, False, differences, reboots, is_quiet=True)
     yield op.Bootstrap((wanted.control_planes[0],))
     yield op.Join(tuple(wanted.by_name.values()), is_first=True)
 
@@ -76,7 +77,7 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
         yield op.Await((), "Kubernetes has to say what the nodes that leave still hold")
     yield from _take_back(now)
 
-    repaired = {node for one in _repairs(now) for node in one.nodes}
+    repaired = {node for repair in repairs(now) for node in repair.nodes}
     upgraded = [node for node in now.present if now.needs_image(node) and node not in repaired]
     disk_changes = list(_disk_changes(now, repaired))
     remounted = {step.nodes[0] for step in disk_changes if isinstance(step, op.AwaitVolumes)}
@@ -84,8 +85,9 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
     # A configuration may hold documents that only the new Talos knows.
     is_talos_final = all(now.seen.talos_of(node) == now.wanted.talos for node in upgraded)
     validate = [op.Validate(tuple(changed))] if changed else []
-    # The last workers' pods need the control planes, which open by their new configuration.
-    are_needed = any(node.runs_workloads for node in changed if _opens(now, node))
+    # The last workers' pods can move only after a new configuration lets the control planes run
+    # workloads.
+    are_needed = any(node.runs_workloads for node in changed if _opens_to_workloads(now, node))
     last = [node for node in now.leaving if are_needed and not node.is_control_plane]
     urgent_rotation, later_rotation = rotation(now)
 
@@ -94,7 +96,8 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
         *urgent_rotation,
         # A dead disk keeps the storage degraded, which would hold up every reboot.
         *disk_changes,
-        # Before any data is moved to them. A node whose configuration changes gets that first.
+        # New volumes must be ready before data moves to them. A node whose configuration changes is
+        # configured first.
         *_volume_waits([node for node in unready if node not in changed]),
         *([op.Pull(tuple(upgraded))] if upgraded else ()),
         *(validate if is_talos_final else ()),
@@ -113,7 +116,7 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
         *later_rotation,
     ]
     yield from work
-    rollouts = [one for one in work if isinstance(one, op.Rollout) and not _is_quiet(one)]
+    rollouts = [step for step in work if isinstance(step, op.Rollout) and not _is_quiet(step)]
     if rollouts or now.upgrades_kubernetes:
         # A later run must not find a broken cluster behind a run that succeeded.
         nodes = rollouts[-1].nodes if rollouts else tuple(now.wanted.control_planes)
@@ -125,7 +128,7 @@ def _is_quiet(operation: op.Operation) -> bool:
 
 
 def _recover(now: Situation) -> Iterator[op.Operation]:
-    """Brings every node that can be had into the cluster, before any is taken out of it."""
+    """Brings every reachable node into the cluster, before any node is removed from it."""
     wanted, has_quorum = now.wanted, now.seen.etcd.has_quorum
     # etcd admits no new member beside a dead one, nor beside one of the same name.
     for node in now.leaving:
@@ -135,43 +138,19 @@ def _recover(now: Situation) -> Iterator[op.Operation]:
     yield from (_removal(now, node) for node in replaced)
     for node in now.blank:
         is_known = now.is_member(node) or now.seen.is_registered(node.name)
-        if has_quorum and is_known and node.name not in {one.name for one in replaced}:
+        if has_quorum and is_known and node.name not in {old.name for old in replaced}:
             yield op.Expel((node,), is_rebuilt=True)
     if now.blank:
         stages = tuple(map(now.stage_of, now.blank)) if now.is_rotating else ()
         yield op.Install(tuple(now.blank), stages)
     if misnamed := now.misnamed:
         yield op.Reconnect(tuple(misnamed))
-    yield from _repairs(now)
+    yield from repairs(now)
     yield from (op.Rejoin((node,)) for node in now.outside_etcd)
     outside = set(now.outside_etcd)
     joining = tuple(node for node in now.joining if node not in outside)
     if joining and (has_quorum or not now.blank or now.is_first_run):
         yield op.Join(joining, now.is_first_run)
-
-
-def _repairs(now: Situation) -> Iterator[op.Rollout]:
-    """Change unhealthy nodes first. Otherwise the gate would block the change that repairs them."""
-    etcd, control_planes = now.seen.etcd, now.wanted.control_planes
-    answering = [node for node in control_planes if now.reach(node) is Reach.RUNNING]
-    if not etcd.has_quorum and len(answering) <= len(control_planes) / 2:
-        # These are unhealthy only because quorum is lost, and no change would cure that.
-        return
-    for node in now.present:
-        if now.reach(node) is not Reach.RUNNING or not now.is_unhealthy(node):
-            continue
-        is_needed = node.etcd_name in etcd.healthy and not etcd.survives_without([node.etcd_name])
-        may_reboot = not (node.is_control_plane and is_needed and len(etcd.voters) > 1)
-        talos, found = now.seen.talos_of(node), now.seen.machine(node).differences
-        reboots = now.needs_reboot(node, talos)
-        # A configuration must not carry a new Kubernetes to a node before the upgrade does.
-        is_early = now.upgrades_kubernetes and any(one.is_kubernetes_image for one in found)
-        if now.needs_image(node) and may_reboot and now.runs_unproven_image(node):
-            yield op.Upgrade((node,), False, True, talos, now.wanted.talos)
-        elif (
-            any(not one.is_inert for one in found) and (may_reboot or not reboots) and not is_early
-        ):
-            yield op.Configure((node,), False, True, found, reboots)
 
 
 def _take_back(now: Situation) -> Iterator[op.Operation]:
@@ -187,10 +166,10 @@ def _take_back(now: Situation) -> Iterator[op.Operation]:
 
 
 def _awaits_a_volume(now: Situation, node: NodeState) -> bool:
-    """Only for a new one. An older one that has failed must not hold up other changes."""
+    """Whether a new volume is not ready yet. An older, failed one must not block other changes."""
     before = None if now.record.is_new(node) else now.record.node(node.name)
     new = set(node.volumes).difference((*before.volumes, *before.stores) if before else ())
-    is_added = any(one.field.startswith("UserVolumeConfig/") for one in now.differences(node))
+    is_added = any(change.field.startswith("UserVolumeConfig/") for change in now.differences(node))
     return bool(new) and (is_added or not new.isdisjoint(now.seen.volume_faults(node)))
 
 
@@ -218,9 +197,9 @@ def _remounting(now: Situation, node: NodeState, use: str) -> Iterator[op.Operat
     """Has Talos make an add-on's volume on the disk that takes a dead one's place."""
     layout, drains = now.layout_of(node), _drains(now, (node,))
     reboots = now.needs_reboot(node, now.seen.talos_of(node))
-    if found := now.differences(node):
+    if differences := now.differences(node):
         yield op.Validate((node,))
-        yield op.Configure((node,), drains, False, found, reboots)
+        yield op.Configure((node,), drains, False, differences, reboots)
     if layout and use in layout.vanished and not reboots:
         yield op.Reboot((node,), drains)
 
@@ -235,7 +214,7 @@ def _evacuations(now: Situation, is_due: Callable[[NodeState], bool]) -> Iterato
             for node in now.giving_up(name)
             if room and is_due(node) and now.may_hold_copies(node, name)
         ]
-        # The dead go first, since the others' copies may be the only ones left.
+        # Dead nodes go first, since the live nodes may hold the only copies that are left.
         for is_alive, node in sorted(giving_up, key=lambda pair: pair[0]):
             yield op.Evacuate((node,), name, is_alive, most)
 
@@ -285,8 +264,8 @@ def _kubernetes_upgrade(now: Situation) -> Iterator[op.Operation]:
     yield op.UpgradeKubernetes((), before, wanted.kubernetes)
 
 
-def _opens(now: Situation, node: NodeState) -> bool:
-    fields = (one.field for one in now.differences(node))
+def _opens_to_workloads(now: Situation, node: NodeState) -> bool:
+    fields = (difference.field for difference in now.differences(node))
     return node.is_control_plane and "cluster.allowSchedulingOnControlPlanes" in fields
 
 
@@ -296,9 +275,9 @@ def _kept_open(now: Situation) -> list[NodeState]:
         node
         for node in now.present
         if node.is_control_plane and not node.runs_workloads
-        if any(one.closes_to_workloads for one in now.differences(node))
+        if any(difference.closes_to_workloads for difference in now.differences(node))
     )
-    has_workers = any(not one.is_control_plane and not one.taints for one in now.wanted.nodes)
+    has_workers = any(not node.is_control_plane and not node.taints for node in now.wanted.nodes)
     return list(closing) if has_workers and not now.has_ready_worker else []
 
 
@@ -312,14 +291,16 @@ def _to_configure(now: Situation) -> list[NodeState]:
 
 
 def _configurations(now: Situation, nodes: list[NodeState]) -> Iterator[op.Configure]:
-    quiet = [node for node in nodes if all(one.is_inert for one in now.differences(node))]
-    for found in dict.fromkeys(map(now.differences, quiet)):
-        batch = tuple(node for node in quiet if now.differences(node) == found)
-        yield op.Configure(batch, False, False, found, is_quiet=True)
+    quiet = [node for node in nodes if all(change.is_inert for change in now.differences(node))]
+    for differences in dict.fromkeys(map(now.differences, quiet)):
+        batch = tuple(node for node in quiet if now.differences(node) == differences)
+        yield op.Configure(batch, False, False, differences, is_quiet=True)
     others = set(nodes).difference(quiet)
     for batch in now.batches((node for node in nodes if node in others), now.differences):
-        found = now.differences(batch[0])
-        yield op.Configure(batch, _drains(now, batch), False, found, now.needs_reboot(batch[0]))
+        differences = now.differences(batch[0])
+        yield op.Configure(
+            batch, _drains(now, batch), False, differences, now.needs_reboot(batch[0])
+        )
 
 
 def _reboots(now: Situation, names: Collection[str]) -> Iterator[op.Reboot]:
@@ -358,12 +339,14 @@ def _notes(now: Situation) -> Iterator[str]:
             yield f"{silence}. The rotation cannot finish until it returns, or its line is deleted."
         elif node in behind:
             what = "configuration"
-            if (known := now.record.node(node.name)) and known.installer != node.installer:
+            if (recorded := now.record.node(node.name)) and recorded.installer != node.installer:
                 what = f"image ({now.wanted.talos}) and configuration"
             yield f"{silence}. It gets its {what} in the first `up` after it returns."
         elif not now.no_control_plane_answers:
             yield f"{silence}."
-    if unseen := [n.name for n in now.joining if n.address and now.reach(n) is Reach.SILENT]:
+    if unseen := [
+        node.name for node in now.joining if node.address and now.reach(node) is Reach.SILENT
+    ]:
         yield f"{join_names(unseen)}: no answer yet, so cards and disks could not be checked."
     for node in (
         now.leaving if now.wanted.resets_machines and not now.no_control_plane_answers else ()
@@ -381,8 +364,8 @@ def _notes(now: Situation) -> Iterator[str]:
         yield from store.notes(now)
     for node in now.blank:
         hardware = seen.machine(node).hardware
-        labels = {one.label for one in hardware.partitions} if hardware else ()
-        for use in (one for one in node.volumes if label_of(one) in labels):
+        labels = {partition.label for partition in hardware.partitions} if hardware else ()
+        for use in (volume for volume in node.volumes if label_of(volume) in labels):
             if use not in node.sizes or (hardware and hardware.system_disk):
                 yield f"{node.name} has a volume for disks.{use} already, and keeps what is in it."
     if held := _kept_open(now):
@@ -392,7 +375,9 @@ def _notes(now: Situation) -> Iterator[str]:
         yield "The rotation revokes every talosconfig and kubeconfig. Fetch both outputs again."
     elif not before and now.wanted.is_adopting and (number := now.wanted.ca_generation) > 1:
         yield f"The imported certificate authorities are kept, and count as generation {number}."
-    delayed = {one for node in now.present for one in now.differences(node) if one.delay}
+    delayed = {change for node in now.present for change in now.differences(node) if change.delay}
     yield from (
-        f"{one.field} {one.delay}." for one in sorted(delayed) if not now.is_not_bootstrapped
+        f"{change.field} {change.delay}."
+        for change in sorted(delayed)
+        if not now.is_not_bootstrapped
     )

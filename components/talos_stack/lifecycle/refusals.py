@@ -41,7 +41,7 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
 
 
 def lasting_refusals(now: Situation) -> Iterator[str]:
-    """Those that would still hold with a healthy cluster, and so also stop a restore."""
+    """The refusals that would still hold with a healthy cluster, and so also stop a restore."""
     if before := now.record.state:
         yield from _unchangeable(before, now)
     yield from rotation_refusals(now)
@@ -62,7 +62,9 @@ def _unchangeable(before: ClusterState, now: Situation) -> Iterator[str]:
     wanted = now.wanted
     changed = list(_changed(before.fixed, wanted.fixed, "the cluster", {"": _NEW_STACK}))
     # The endpoint follows from the API's address, so one of the two is enough.
-    yield from (one for one in changed if "site.endpoint" not in one or len(changed) == 1)
+    yield from (
+        refusal for refusal in changed if "site.endpoint" not in refusal or len(changed) == 1
+    )
     blank = set(now.blank)
     for node in wanted.nodes:
         if (old := before.by_name.get(node.name)) and node not in blank:
@@ -88,9 +90,12 @@ def _changed(
 
 
 def _live_values(now: Situation) -> Iterator[str]:
-    """What the record cannot show: a takeover, a first run that failed, or a patch's doing."""
+    """Refuses changes to fixed settings that only the live configuration shows.
+
+    The record misses them in a takeover, after a failed first run, and when a patch makes them.
+    """
     before = now.record.state
-    found: dict[tuple[str, str], list[str]] = {}
+    nodes_by_setting: dict[tuple[str, str], list[str]] = {}
     if now.is_not_bootstrapped or (
         before and any(_changed(before.fixed, now.wanted.fixed, "", {"": ""}))
     ):
@@ -99,8 +104,8 @@ def _live_values(now: Situation) -> Iterator[str]:
         was = now.record.node(node.name)
         for difference in () if was and was.role != node.role else now.differences(node):
             if key := difference.unchangeable_setting:
-                found.setdefault((key, difference.field), []).append(node.name)
-    for (key, field), names in found.items():
+                nodes_by_setting.setdefault((key, difference.field), []).append(node.name)
+    for (key, field), names in nodes_by_setting.items():
         fix = "describe the cluster as it is" if now.wanted.is_adopting else "set it back"
         yield (
             f"{key}: differs from the {field} that {join_names(names)} run with, and cannot change "
@@ -129,7 +134,7 @@ def _takeover(now: Situation) -> Iterator[str]:
 
 
 def _reused_addresses(now: Situation) -> Iterator[str]:
-    leaving = {one.address: one for one in now.record.departures(now.wanted) if one.address}
+    leaving = {node.address: node for node in now.record.departures(now.wanted) if node.address}
     for node in () if now.is_not_bootstrapped else now.wanted.nodes:
         if not (other := leaving.get(node.address)) or other.name == node.name:
             continue
@@ -235,8 +240,8 @@ def _quorum(now: Situation) -> Iterator[str]:
         yield f"{subject}: etcd has no quorum ({etcd.sick}). Fix: {fix}."
         return
     gone = {node.etcd_name for node in leaving}
-    # Those that are joining count as healthy, since the removal waits for them.
-    coming = {n.etcd_name for n in (*now.joining, *now.outside_etcd) if n.is_control_plane}
+    # Joining nodes count as healthy, since the removal waits for them.
+    coming = {node.etcd_name for node in (*now.joining, *now.outside_etcd) if node.is_control_plane}
     first = {node.etcd_name for node in leaving if node.name in now.wanted.by_name}
     staying = (etcd.voters - gone) | (coming - first)
     healthy = len(staying & {*etcd.healthy, *coming})
@@ -256,21 +261,25 @@ def _reboots_with_two_control_planes(
     control_planes = now.wanted.control_planes
     if len(control_planes) != 2 or now.is_first_run:
         return
-    rollouts = [one for one in operations if isinstance(one, op.Rollout) and not one.is_repair]
-    rebooting = [one for one in rollouts if one.reboots and one.nodes[0].is_control_plane]
+    rollouts = [step for step in operations if isinstance(step, op.Rollout) and not step.is_repair]
+    rebooting = [step for step in rollouts if step.reboots and step.nodes[0].is_control_plane]
     recorded = ((now.record.node(node.name), node) for node in control_planes)
     if now.no_control_plane_answers and any(
         old and old.installer != new.installer for old, new in recorded
     ):
         rebooting.append(op.Upgrade(()))
     why = "with two control planes, since etcd stops when one reboots. Fix: add a third."
-    for one in rebooting[:1]:
-        if isinstance(one, op.Configure):
+    for rollout in rebooting[:1]:
+        if isinstance(rollout, op.Configure):
             talos = Capabilities(now.wanted.talos.series)
-            fields = join_names([str(it) for it in one.differences if it.needs_reboot(talos)])
+            fields = join_names(
+                [str(change) for change in rollout.differences if change.needs_reboot(talos)]
+            )
             yield f"{fields} needs a reboot, which cannot be done {why}"
         else:
-            what = "Talos cannot be upgraded" if isinstance(one, op.Upgrade) else "None can reboot"
+            what = (
+                "Talos cannot be upgraded" if isinstance(rollout, op.Upgrade) else "None can reboot"
+            )
             yield f"{what} {why}"
 
 
@@ -307,12 +316,12 @@ def _new_disks_with_new_kubernetes(
 
 def _repartitioned(now: Situation) -> Iterator[str]:
     """No run wipes a node to give it other partitions."""
-    found: dict[Misfit, list[NodeState]] = {}
+    nodes_by_misfit: dict[Misfit, list[NodeState]] = {}
     for node in now.present:
         layout = now.seen.machine(node).layout
         for misfit in misfits(node, layout) if layout and layout.disk else ():
-            found.setdefault(misfit, []).append(node)
-    for misfit, nodes in found.items():
+            nodes_by_misfit.setdefault(misfit, []).append(node)
+    for misfit, nodes in nodes_by_misfit.items():
         ways = ["change the setting to fit"]
         if old := misfit.in_the_way:
             ways.append(

@@ -1,4 +1,4 @@
-"""Carries out the operations that change a node which stays. Each step sees whether it is done."""
+"""Carries out the operations that change a node in place. Each step checks whether it is done."""
 
 import time
 from base64 import b64decode
@@ -37,7 +37,7 @@ def upgrade(clients: Clients, operation: op.Upgrade, node: NodeState) -> None:
 
     def start() -> None:
         if identity is None:
-            # Nothing else would show that it has left its old image, if the new one breaks it.
+            # If the new image breaks the node, only this note shows that it has left the old one.
             with suppress(NotYet):
                 clients.nodes.note_installer(node.name, "unknown")
         talosctl.upgrade(node.address, node.installer)
@@ -75,7 +75,7 @@ def configure(clients: Clients, operation: op.Configure, node: NodeState) -> Non
         talosctl.configure(node.address, wanted, "no-reboot")
         if not operation.is_quiet:
             what = f"{node.name} to settle on its new configuration"
-            clients.about(node).wait(what, _settling(clients, node, listens=True))
+            clients.about(node).wait(what, _settled_check(clients, node, listens=True))
     if node.is_control_plane and not operation.is_quiet:
         clients.about(node).wait(
             f"the control plane's new pods on {node.name}", lambda: _has_new_pods(clients, node)
@@ -117,7 +117,7 @@ def rotate(clients: Clients, operation: op.Rotate, node: NodeState) -> None:
     clients.about(node).wait(f"{node.name} to take its certificate authorities", apply)
     if operation.listens:
         what = f"{node.name} to settle on its certificate authorities"
-        clients.about(node).wait(what, _settling(clients, node, listens=True))
+        clients.about(node).wait(what, _settled_check(clients, node, listens=True))
     if node.is_control_plane:
         what = f"the control plane's new pods on {node.name}"
         clients.about(node).wait(what, lambda: _has_new_pods(clients, node))
@@ -135,7 +135,10 @@ def restart_pods(clients: Clients, operation: op.RestartPods) -> None:
 
 
 def _try_network(clients: Clients, operation: op.Configure, node: NodeState, wanted: str) -> bool:
-    """Keeps the network's changes only once new connections get through. True if that was all."""
+    """Tries the network changes, and keeps them only if new connections get through.
+
+    Returns True if there was nothing else to change.
+    """
     talosctl = clients.talosctl
     live = talosctl.configuration(node.address)
     trial = with_network_of(live.active, wanted)
@@ -147,11 +150,11 @@ def _try_network(clients: Clients, operation: op.Configure, node: NodeState, wan
     listens = not (operation.is_repair or operation.is_quiet or clients.nodes.unready([node.name]))
     seconds = min(_LONGEST_TRIAL, clients.wanted.timeout)
     started = time.monotonic()
-    # A lock-out may swallow the answer.
+    # If the change locks us out, the answer is lost.
     with suppress(CallFailed):
         talosctl.configure(node.address, trial, "try", f"--timeout={seconds}s")
     try:
-        wait_for(node.name, _settling(clients, node, listens), seconds * 2 / 3)
+        wait_for(node.name, _settled_check(clients, node, listens), seconds * 2 / 3)
         # Once the timer has run out, an apply would put the changes back with no guard.
         if differences(talosctl.configuration(node.address).active, trial):
             raise StackError("it did not take them, or the trial ran out")
@@ -170,7 +173,7 @@ def _rolled_back(
             raise NotYet("its trial has not run out")
         clients.talosctl.version(node.address)
 
-    fields = ", ".join(str(one) for one in operation.differences if one.is_network)
+    fields = ", ".join(str(change) for change in operation.differences if change.is_network)
     wait_for(f"{node.name} to roll back {fields}", is_back, _LONGEST_TRIAL + clients.wanted.timeout)
     return StackError(
         f"{node.name} was cut off by its change of {fields}, and has rolled it back ({cause}). "
@@ -179,8 +182,11 @@ def _rolled_back(
     )
 
 
-def _settling(clients: Clients, node: NodeState, listens: bool) -> Callable[[], None]:
-    """Each question is a new connection, which a firewall judges afresh."""
+def _settled_check(clients: Clients, node: NodeState, listens: bool) -> Callable[[], None]:
+    """Returns a check that the node has settled.
+
+    Each call opens a new connection, so a new firewall applies to it.
+    """
     beats: set[str | None] = set()
     started = time.monotonic()
 
@@ -234,7 +240,10 @@ def _with_reboot(
 
 
 def _drain(clients: Clients, operation: op.Rollout, node: NodeState) -> None:
-    """The node before it came back empty. Only these pods show whether volumes attach there."""
+    """Drains a node, and waits until its pods have their volumes elsewhere.
+
+    The previous node came back empty, so only these pods show whether volumes attach there.
+    """
 
     def unusable() -> dict[str, str]:
         return clients.observer.health().unusable_storage

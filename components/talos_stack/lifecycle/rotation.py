@@ -17,16 +17,16 @@ from talos_stack.settings.problems import join_names
 
 
 def rotation(now: Situation) -> tuple[list[op.Operation], list[op.Operation]]:
-    """What cannot wait for the run's other changes, and what comes after them."""
+    """Returns the steps that must run before the run's other changes, and those that run after."""
     if not now.is_rotating:
         return [], []
     accept, issue, drop = _accept(now), _issue(now), _drop(now)
     if now.wanted.autoscaled:
         # The autoscaler may have made another server by then, which has only the old CAs.
-        accept, drop = _looking_again(accept), _looking_again(drop)
+        accept, drop = _replanning_after(accept), _replanning_after(drop)
     # From the first control plane's change until their restart, pods cannot reach the API.
     others = [*filter(now.is_alive, now.leaving), *now.silent]
-    if now.furthest_stage >= Stage.ISSUES_NEW and not any(n.is_control_plane for n in others):
+    if now.furthest_stage >= Stage.ISSUES_NEW and not any(node.is_control_plane for node in others):
         return issue, [*accept, *drop]
     return [], [*accept, *issue, *drop]
 
@@ -43,7 +43,7 @@ def _accept(now: Situation) -> list[op.Operation]:
 
 
 def _issue(now: Situation) -> list[op.Operation]:
-    # Nothing but a later step shows that the restart is done.
+    # Only a later step of the rotation shows that the pods have been restarted.
     is_past = now.furthest_stage is Stage.NEW or any(
         now.stage_of(node) >= Stage.ISSUES_NEW for node in _reachable_workers(now)
     )
@@ -58,7 +58,7 @@ def _drop(now: Situation) -> list[op.Operation]:
         *_workers(now, Stage.ISSUES_NEW),
         *(waits if stage is Stage.ISSUES_NEW else ()),
         *_control_planes(now, Stage.NEW),
-        # Only their apid notices this one, so all take it at once.
+        # This stage affects only the workers' apid, so all workers take it at once.
         *([op.Rotate(last, stage=Stage.NEW, listens=False)] if last else ()),
         *(waits if stage is Stage.NEW else ()),
     ]
@@ -90,7 +90,7 @@ def _waits(now: Situation, reason: str) -> list[op.Await]:
     return [op.Await((node,), reason) for node in now.silent if not node.is_control_plane]
 
 
-def _looking_again(operations: list[op.Operation]) -> list[op.Operation]:
+def _replanning_after(operations: list[op.Operation]) -> list[op.Operation]:
     if operations and isinstance(last := operations[-1], op.Rotate):
         return [*operations[:-1], replace(last, looks_again=True)]
     return operations
@@ -125,7 +125,7 @@ def rotation_refusals(now: Situation) -> Iterator[str]:
                 f"and there is no answer from {join_names(silent)}. {fix}"
             )
         elif ailing := [
-            n.name for n in now.present if now.is_unhealthy(n) and n not in now.joining
+            node.name for node in now.present if now.is_unhealthy(node) and node not in now.joining
         ]:
             names = join_names(ailing)
             yield f"{subject}: needs a healthy cluster, and {names} is not healthy. {fix}"

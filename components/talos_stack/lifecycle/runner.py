@@ -36,7 +36,7 @@ def converge(clients: Clients, also: Collection[str] = ()) -> Plan:
 
 
 def run(clients: Clients, planned: Plan, to_the_end: bool = False) -> bool:
-    """False where it has stopped so that the rest can be planned again."""
+    """Runs the plan. Returns False if it stopped early so that the rest can be planned again."""
     if planned.refusals:
         raise StackError("\n".join(planned.refusals))
     for operation in planned.operations:
@@ -73,7 +73,7 @@ def await_new_machines(clients: Clients) -> None:
     """A machine that is still booting or installing would look dead."""
     record, wanted, talosctl = clients.observer.record, clients.wanted, clients.talosctl
     # The machine at such a node's old address has to be reset before it can answer at the new.
-    moved = {one.name for one in record.departures(wanted) if wanted.resets_machines}
+    moved = {node.name for node in record.departures(wanted) if wanted.resets_machines}
 
     def await_machine(node: NodeState) -> None:
         def answers() -> None:
@@ -86,19 +86,23 @@ def await_new_machines(clients: Clients) -> None:
         clients.about(node).wait(f"{node.name} to boot Talos", answers)
 
     def await_replacement(node: NodeState) -> None:
-        # One that never boots must not hold up the repair of others. Its own join names it.
+        # A replacement that never boots must not block other repairs. Its join reports it later.
         with suppress(StackError):
             await_machine(node)
 
     new = [node for node in wanted.nodes if record.is_new(node)]
-    in_parallel(lambda n: await_replacement(n) if record.node(n.name) else await_machine(n), new)
+    in_parallel(
+        lambda node: await_replacement(node) if record.node(node.name) else await_machine(node), new
+    )
 
 
 def _old_machine_answers(clients: Clients, node: NodeState) -> bool:
     old = (
-        one for one in clients.observer.record.departures(clients.wanted) if one.name == node.name
+        old_node
+        for old_node in clients.observer.record.departures(clients.wanted)
+        if old_node.name == node.name
     )
-    return any(clients.talosctl.answers(one.address) for one in old)
+    return any(clients.talosctl.answers(old_node.address) for old_node in old)
 
 
 def _carry_out(clients: Clients, operation: op.Operation) -> None:

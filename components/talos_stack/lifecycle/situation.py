@@ -35,10 +35,10 @@ class Situation:
     @cached_property
     def no_control_plane_answers(self) -> bool:
         """There is a cluster, and none of its control planes answers."""
-        known = [*self.wanted.control_planes, *self.leaving]
-        asked = [self.reach(node) for node in known if node.is_control_plane and node.address]
+        nodes = [*self.wanted.control_planes, *self.leaving]
+        asked = [self.reach(node) for node in nodes if node.is_control_plane and node.address]
         return not (self.is_first_run or self.seen.is_running) and all(
-            one is Reach.SILENT for one in asked
+            reach is Reach.SILENT for reach in asked
         )
 
     def reach(self, node: NodeState) -> Reach:
@@ -56,15 +56,15 @@ class Situation:
     @cached_property
     def leaving(self) -> list[NodeState]:
         # A new machine of the same name that runs already owns its member and its Node.
-        running = {one.name for one in self.wanted.nodes if self.reach(one) is Reach.RUNNING}
-        return [one for one in self.record.departures(self.wanted) if one.name not in running]
+        running = {node.name for node in self.wanted.nodes if self.reach(node) is Reach.RUNNING}
+        return [node for node in self.record.departures(self.wanted) if node.name not in running]
 
     @cached_property
     def _wanted_addresses(self) -> set[str]:
         return {node.address for node in self.wanted.nodes}
 
     def is_alive(self, leaving: NodeState) -> bool:
-        """Its address may be another node's by now."""
+        """Whether a leaving node still runs. Its address may belong to another node by now."""
         return (
             leaving.address not in self._wanted_addresses and self.reach(leaving) is Reach.RUNNING
         )
@@ -80,7 +80,11 @@ class Situation:
     @cached_property
     def blank(self) -> list[NodeState]:
         nodes = self.wanted.by_name.values()
-        return [n for n in nodes if self.reach(n) is Reach.BLANK and self.record.may_install(n)]
+        return [
+            node
+            for node in nodes
+            if self.reach(node) is Reach.BLANK and self.record.may_install(node)
+        ]
 
     @cached_property
     def outside_etcd(self) -> list[NodeState]:
@@ -96,7 +100,11 @@ class Situation:
     @cached_property
     def joining(self) -> list[NodeState]:
         blank = set(self.blank)
-        return [n for n in self.wanted.by_name.values() if n in blank or self._has_yet_to_join(n)]
+        return [
+            node
+            for node in self.wanted.by_name.values()
+            if node in blank or self._has_yet_to_join(node)
+        ]
 
     def _has_yet_to_join(self, node: NodeState) -> bool:
         if self.wanted.is_adopting or not self.record.is_new(node):
@@ -123,9 +131,13 @@ class Situation:
 
     @property
     def misnamed(self) -> list[NodeState]:
-        """Those whose Node is that of an earlier machine, as after a restore by hand."""
+        """The nodes whose Node object belongs to an earlier machine, as after a manual restore."""
         kubelet = self.seen.kubelet
-        return [n for n in self.present if n.is_named_wrongly_by(kubelet(n.name).provider_id)]
+        return [
+            node
+            for node in self.present
+            if node.is_named_wrongly_by(kubelet(node.name).provider_id)
+        ]
 
     def is_unhealthy(self, node: NodeState) -> bool:
         if self.seen.kubelets is None:
@@ -152,12 +164,20 @@ class Situation:
     def _stages(self) -> dict[NodeState, Stage]:
         """How far a rotation has come on each node that answers."""
         nodes = (*self.wanted.nodes, *self.autoscaled) if self.is_rotating else ()
-        return {n: self.seen.machine(n).stage for n in nodes if self.reach(n) is Reach.RUNNING}
+        return {
+            node: self.seen.machine(node).stage
+            for node in nodes
+            if self.reach(node) is Reach.RUNNING
+        }
 
     @cached_property
     def furthest_stage(self) -> Stage:
-        """Of the control planes. Workers that are past accepting show it too."""
-        shown = (s for n, s in self._stages.items() if n.is_control_plane or s > Stage.ACCEPTS_BOTH)
+        """The furthest stage of any control plane. A worker past `ACCEPTS_BOTH` counts too."""
+        shown = (
+            stage
+            for node, stage in self._stages.items()
+            if node.is_control_plane or stage > Stage.ACCEPTS_BOTH
+        )
         return max(shown, default=Stage.OLD)
 
     def stage_of(self, node: NodeState) -> Stage:
@@ -165,9 +185,9 @@ class Situation:
         if node in self._stages:
             return self._stages[node]
         if not node.is_control_plane:
-            # With this one a worker can join at any time.
+            # At this stage a worker can join at any point of the rotation.
             return Stage.ACCEPTS_BOTH
-        peers = (stage for one, stage in self._stages.items() if one.is_control_plane)
+        peers = (stage for peer, stage in self._stages.items() if peer.is_control_plane)
         return min(
             peers, default=min(max(self.furthest_stage, Stage.ACCEPTS_BOTH), Stage.ISSUES_NEW)
         )
@@ -183,7 +203,7 @@ class Situation:
             return True
         # Talos tells nothing of Secure Boot's signature, or of an installer of the user's own.
         last = kubelet.installer or (before.installer if before else node.installer)
-        return _flavour(last) != _flavour(node.installer)
+        return _installer_variant(last) != _installer_variant(node.installer)
 
     def runs_unproven_image(self, node: NodeState) -> bool:
         """Whether a run that did not finish may have given it the image that it runs."""
@@ -196,27 +216,31 @@ class Situation:
         return Situation(self.record, state, self.seen).needs_image(before)
 
     def differences(self, node: NodeState) -> tuple[Difference, ...]:
-        """Less the images that an upgrade of Kubernetes changes by itself."""
-        found = self.seen.machine(node).differences
-        return tuple(d for d in found if not (d.is_kubernetes_image and self.upgrades_kubernetes))
+        """The node's differences, without the images that a Kubernetes upgrade changes itself."""
+        differences = self.seen.machine(node).differences
+        return tuple(
+            change
+            for change in differences
+            if not (change.is_kubernetes_image and self.upgrades_kubernetes)
+        )
 
     def needs_reboot(self, node: NodeState, talos: Version | None = None) -> bool:
         running = Capabilities((talos or self.wanted.talos).series)
-        return any(one.needs_reboot(running) for one in self.differences(node))
+        return any(change.needs_reboot(running) for change in self.differences(node))
 
     @cached_property
     def kubernetes_versions(self) -> set[Version]:
         """The kubelets go last, so a run that was stopped may have left the API servers ahead."""
         kubelets = (self.seen.kubelet(name).version for name in self.wanted.by_name)
-        found = {*filter(None, kubelets), *self.seen.api_servers}
-        return found or ({self.record.state.kubernetes} if self.record.state else set())
+        versions = {*filter(None, kubelets), *self.seen.api_servers}
+        return versions or ({self.record.state.kubernetes} if self.record.state else set())
 
     @cached_property
     def upgrades_kubernetes(self) -> bool:
         return bool(self.kubernetes_versions - {self.wanted.kubernetes})
 
     def is_casualty(self, node: NodeState) -> bool:
-        """Whether the very change that is wanted has broken it, so that the change must stop."""
+        """Whether the wanted change itself has broken the node, so that the change must stop."""
         if Stage.OLD < self.furthest_stage <= self._stages.get(node, Stage.OLD):
             return True
         has_taken_it = self.reach(node) is Reach.RUNNING and not (
@@ -229,7 +253,9 @@ class Situation:
     def excused(self) -> frozenset[str]:
         """The workers that were down before this change, and for which no gate waits."""
         down = {*self.silent, *(node for node in self.present if self.is_unhealthy(node))}
-        return frozenset(n.name for n in down if not (n.is_control_plane or self.is_casualty(n)))
+        return frozenset(
+            node.name for node in down if not (node.is_control_plane or self.is_casualty(node))
+        )
 
     @cached_property
     def behind(self) -> list[NodeState]:
@@ -261,7 +287,7 @@ class Situation:
         """Control planes one at a time, then each pool by as many as it can spare."""
         batches: list[list[NodeState]] = []
         unusable = self.seen.unusable_storage
-        # Those whose volumes do not attach go first, since they hold up every other.
+        # Nodes whose volumes do not attach go first, since they block all the others.
         for node in sorted(nodes, key=lambda node: node.name not in unusable):
             last = batches[-1] if batches else []
             has_room = len(last) < min(map(self.most_down_with, (node, *last)))
@@ -272,7 +298,7 @@ class Situation:
         return [tuple(batch) for batch in batches]
 
     def most_down_with(self, node: NodeState) -> int:
-        """How many may be down at once, this one among them. Each volume keeps a copy up."""
+        """How many nodes may be down at once, including this one. Each volume keeps a copy up."""
         if node.is_control_plane:
             return 1
         return min([node.max_unavailable, *(self._most_down[key] for key in node.stores)])
@@ -303,8 +329,8 @@ class Situation:
         ]
 
 
-def _flavour(installer: str) -> str:
-    """An installer less what the node itself reports: its version, and its schematic."""
+def _installer_variant(installer: str) -> str:
+    """The installer image without its version and schematic, which the node itself reports."""
     if identity := schematic_in(installer):
         return installer.partition(identity)[0].replace("/metal-installer", "/installer")
     return installer

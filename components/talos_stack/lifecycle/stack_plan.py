@@ -67,7 +67,7 @@ def plan_stack(
     """There is no `platform` for a `TalosCluster` by itself.
 
     `configured` gives a secret of the stack's configuration, also one that nothing uses any more.
-    Unless it `asks_everything`, a stack whose last run reached its file is asked nothing.
+    Unless `asks_everything` is set, a cluster that has reached its stack file is not queried.
     """
     planned = StackPlan()
     if (restore := history.unfinished_restore) and not restoring:
@@ -98,12 +98,12 @@ def plan_stack(
     return planned
 
 
-def findings_of(found: list[Change], connect: Connect) -> dict[Change, Finding]:
-    if not found:
+def findings_of(pending: list[Change], connect: Connect) -> dict[Change, Finding]:
+    if not pending:
         return {}
     from talos_stack.lifecycle.platform.observer import observe
 
-    return observe(connect, found)
+    return observe(connect, pending)
 
 
 def clear_the_way(planned: PlatformPlan, api: "KubernetesApi", seconds: float) -> None:
@@ -151,22 +151,22 @@ def _plan_platform(
     before = recorded.recorded_contents(history, wanted, left_to_flux)
     # Pulumi ignores every change to a release that is just being left to Flux.
     frozen = {setting_of(key) for key in stack.handed_over}
-    found = [
+    pending = [
         change
         for change in changes(before, wanted)
         if not (isinstance(change, Upgrade) and change.release.owner.name in frozen)
     ]
-    findings = findings_of(found, connect)
+    findings = findings_of(pending, connect)
     planned.platform = plan(findings)
     planned.refusals += taken_names(findings)
-    if handovers or found:
+    if handovers or pending:
         from talos_stack.lifecycle.platform import departures
 
         planned.refusals += departures.lost_data(stack, history)
         planned.refusals += departures.left_to_flux(stack, history, connect)
         planned.refusals += departures.with_nodes_down(stack, history, connect)
         if forecast.record.is_rotated_by(forecast.wanted):
-            planned.refusals += departures.during_a_rotation(found)
+            planned.refusals += departures.during_a_rotation(pending)
     planned.refusals += planned.platform.refusals
     planned.unchecked += planned.platform.unchecked
     return before

@@ -20,14 +20,14 @@ class NodeState:
     boot_address: str = ""
     """Empty where it is the same as `address`."""
     machine: str = ""
-    """The site's ID, which tells a machine from one in its place that got the same address."""
+    """The site's ID for the machine. It tells a replacement apart at the same address."""
     has_foreign_id: bool = False
     """The program gave that ID, so a cloud controller's providerID need not end in it."""
     pool: str = ""
     max_unavailable: int = 1
     installer: str = ""
     digest: str = ""
-    """Of its configuration, with no secret in it. Empty where the node is known to be behind."""
+    """A digest of its configuration, without secrets. Empty if the node is known to be behind."""
     taints: tuple[str, ...] = ()
     runs_workloads: bool = False
     stores: tuple[str, ...] = ()
@@ -96,7 +96,7 @@ class ClusterState:
     """The add-ons whose volumes have one copy, unless the user has given up their data."""
     admin_cidrs: tuple[str, ...] = ()
     autoscaled: tuple[str, ...] = ()
-    """How the names of the nodes that an autoscaler makes begin."""
+    """The name prefixes of the nodes that an autoscaler creates."""
     timeout: int = 1200
     resets_machines: bool = False
     is_adopting: bool = False
@@ -107,7 +107,9 @@ class ClusterState:
     @cached_property
     def by_name(self) -> dict[str, NodeState]:
         """Control planes first, and then pool by pool: the order of every rollout."""
-        ordered = sorted(self.nodes, key=lambda one: (not one.is_control_plane, one.pool, one.name))
+        ordered = sorted(
+            self.nodes, key=lambda node: (not node.is_control_plane, node.pool, node.name)
+        )
         return {node.name: node for node in ordered}
 
     @cached_property
@@ -137,13 +139,13 @@ class Record:
     def departures(self, wanted: ClusterState) -> list[NodeState]:
         """The machines that are no longer wanted, control planes first."""
         staying = {(node.name, node.address) for node in wanted.nodes}
-        known = (*self.attempted, *(self.state.nodes if self.state else ()))
-        leaving = {(node.name, node.address): node for node in known}
+        nodes = (*self.attempted, *(self.state.nodes if self.state else ()))
+        leaving = {(node.name, node.address): node for node in nodes}
         gone = (node for key, node in leaving.items() if key not in staying)
         return sorted(gone, key=lambda node: (not node.is_control_plane, node.name))
 
     def is_new(self, node: NodeState) -> bool:
-        """Also where another machine has taken the node's place."""
+        """Whether the node is not recorded, or another machine has taken its place."""
         before = self.node(node.name)
         return not before or (before.address, before.machine) != (node.address, node.machine)
 

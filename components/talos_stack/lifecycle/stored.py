@@ -1,4 +1,4 @@
-"""The roster's state in Pulumi's: each format that a release has written, read as today's."""
+"""Reads the roster from Pulumi's state, converting each older format to the current one."""
 
 from collections.abc import Mapping
 from dataclasses import replace
@@ -29,7 +29,10 @@ def _adapter() -> TypeAdapter[ClusterState]:
 
 
 def as_text(state: ClusterState) -> str:
-    """Without what a site gives, which stands beside it since a preview may not know it."""
+    """Serializes the state without the values that a site assigns.
+
+    Those are stored separately, since a preview may not know them.
+    """
     nodes = tuple(
         replace(node, address="", machine="", has_foreign_id=False) for node in state.nodes
     )
@@ -66,7 +69,7 @@ def _from_text(text: str) -> ClusterState:
 
 
 def state_in(props: Props) -> ClusterState:
-    """From the roster's inputs or outputs."""
+    """Reads the cluster's state from the roster's inputs or outputs."""
     if "state" not in props:
         return _from_format_1(props)
     return with_machines(_from_text(props["state"]), props["addresses"], facts_in(props))
@@ -113,7 +116,7 @@ def record_of(roster: Props | None, intent: Props | None) -> Record:
 
 
 def _from_format_1(props: Props) -> ClusterState:
-    """It has no digests, so each node is asked for its configuration once."""
+    """Reads format 1. It has no digests, so each node is asked for its configuration once."""
     nodes = tuple(
         NodeState(
             name,
@@ -160,7 +163,9 @@ def _facts_from_format_1(fields: Mapping[str, str]) -> Props:
     )
     # Equinix's two peers come first, and then any routes of the user's.
     peers = [
-        {"network": n, "gateway": g} for n, g in zip(networks[:2], gateways, strict=False) if n
+        {"network": network, "gateway": gateway}
+        for network, gateway in zip(networks[:2], gateways, strict=False)
+        if network
     ]
     return {"peerRoutes": peers} if peers else {}
 
@@ -174,6 +179,6 @@ def with_stores(state: ClusterState, values: Mapping[str, Props]) -> ClusterStat
         stores["ceph"] = Store(int(ceph["cephConfig"]["global"]["osd_pool_default_size"]))
         holders = dict.fromkeys((entry["name"] for entry in ceph["storage"]["nodes"]), ("ceph",))
     nodes = tuple(
-        replace(one, stores=(*one.stores, *holders.get(one.name, ()))) for one in state.nodes
+        replace(node, stores=(*node.stores, *holders.get(node.name, ()))) for node in state.nodes
     )
     return replace(state, stores=stores, nodes=nodes)

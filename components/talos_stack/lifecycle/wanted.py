@@ -12,7 +12,7 @@ from talos_stack.render.nodes import NodeRendering, Rendering
 
 
 def wanted_state(rendering: Rendering) -> ClusterState:
-    """Only the user's own machines have their addresses in it."""
+    """Builds the wanted state. Only the user's own machines have their addresses in it."""
     stack, cluster = rendering.stack, rendering.stack.cluster
     stores = {
         key: Store(addon.copies(stack), addon.replicas is not None, addon.destroy_data)
@@ -66,7 +66,7 @@ def _node(
     used = [(use, disk) for use, disk in disks.uses() if use == "install" or use in stack.platform]
     partitions = {use: size for use, size in disks.partitions.items() if use in stack.platform}
     address, boot_address = stack.site.addresses_of(node)
-    # Canonical: no order of keys, and references by their names.
+    # The text is canonical: keys are sorted, and references appear by name.
     configuration = json.dumps([shared, rendered.patches], sort_keys=True)
     return NodeState(
         node.name,
@@ -77,7 +77,7 @@ def _node(
         max_unavailable=node.pool.max_unavailable,
         installer=stack.image_of(node).installer,
         digest=hashlib.sha256(configuration.encode()).hexdigest()[:16],
-        taints=tuple(f"{one.key}={one.value}:{one.effect}" for one in node.pool.taints),
+        taints=tuple(f"{taint.key}={taint.value}:{taint.effect}" for taint in node.pool.taints),
         runs_workloads=runs_workloads,
         stores=tuple(store for store in stores if getattr(disks, store)),
         store_entries={

@@ -54,7 +54,10 @@ def connected(props: Props, if_revoked: str = "") -> Iterator["KubernetesApi"]:
 
 
 def _refreshed(props: Props, look: Callable[["KubernetesApi"], Props]) -> Props:
-    """With no API, all stays as it is recorded. The roster reports that as drift."""
+    """Reads the props back.
+
+    If the API is down they stay as recorded, and the roster reports drift.
+    """
     try:
         with connected(props) as api:
             return props | look(api)
@@ -75,11 +78,11 @@ class AppliedProvider(Provider):
     def documents(self, props: Props) -> list[Document]: ...
 
     def owner(self, name: str) -> str:
-        """What marks its objects."""
+        """The owner's name with which the applied objects are marked."""
         return f"{self.manager}/{name}"
 
     def setting(self, name: str) -> str:
-        """What messages call it."""
+        """The resource's name in messages."""
         return name
 
     def converge(self, olds: Props | None, news: Props) -> Props:
@@ -157,8 +160,10 @@ class Bundle(Resource, name="Bundle", provider=BundleProvider):
         props = {"name": name, "source": source, "complete": True, **cluster.props}
         props |= attempt or {}
         props |= {"once": True} if once else {}
-        # As text, since Pulumi would turn their whole numbers into fractions.
-        props["patches"] = pulumi.Output.all(*patches).apply(lambda p: dump(*p)) if patches else ""
+        # The patches are passed as text, since Pulumi would turn their integers into floats.
+        props["patches"] = (
+            pulumi.Output.all(*patches).apply(lambda resolved: dump(*resolved)) if patches else ""
+        )
         if (local := Path(source)).is_file():
             props["digest"] = hashlib.sha256(local.read_bytes()).hexdigest()
         elif "://" not in source:
@@ -170,15 +175,15 @@ class ChartCrdsProvider(AppliedProvider):
     ignored = ("packed",)
 
     def documents(self, props: Props) -> list[Document]:
-        """Without those that the chart only brings a copy of, which may be an older one."""
+        """The chart's CRDs, without those installed by others. The chart's copy may be older."""
         definitions = load_all(gzip.decompress(b64decode(props["packed"])).decode())
         with connected(props) as api:
-            existing = in_parallel(api.find, [Ref.of(found) for found in definitions])
+            existing = in_parallel(api.find, [Ref.of(crd) for crd in definitions])
         owner = self.owner(props["name"])
         held = [ref for ref, live in existing.items() if live and is_anothers(live, owner)]
         for ref in held:
             progress(f"{ref} is left as it is, since something else has installed it.")
-        return [found for found in definitions if Ref.of(found) not in held]
+        return [crd for crd in definitions if Ref.of(crd) not in held]
 
     def converge(self, olds: Props | None, news: Props) -> Props:
         applied = super().converge(olds, news) if news["packed"] else {}
@@ -202,7 +207,7 @@ class ChartCrds(Resource, name="ChartCrds", provider=ChartCrdsProvider):
     ) -> None:
         """Only a run that upgrades the chart has its definitions, so the state soon drops them."""
         text = dump(*definitions).encode()
-        # With the release's edit, since a restore has the same definitions applied once more.
+        # The digest includes the release's edit, since a restore applies the same CRDs again.
         digest = f"{hashlib.sha256(text).hexdigest()[:16]} {edit}"
         props = {
             "name": name,
@@ -232,7 +237,7 @@ class HandEditsProvider(Provider):
 
 
 class HandEdits(Resource, name="HandEdits", provider=HandEditsProvider):
-    """Has a refresh look at the objects of Helm's releases, as the provider does not."""
+    """Makes a refresh check the objects of Helm's releases, which the provider does not do."""
 
     def __init__(
         self,

@@ -32,7 +32,7 @@ def hold_deletions(
         if None in (listed, meant, reached) and pulumi.runtime.is_dry_run():
             return
         is_meant = leaving.isdisjoint(
-            (name, one["address"]) for name, one in (listed or {}).items()
+            (name, entry["address"]) for name, entry in (listed or {}).items()
         )
         if reached is None or reached != meant or not is_meant:
             raise pulumi.RunError(

@@ -160,10 +160,14 @@ class ZoneProvider(_DnsProvider):
         _delete_by_api(f"the zone {name}", props, delete)
 
     def look_up(self, props: Props) -> Props | None:
-        found = api_of(props).nameservers(props["name"], props["owner"])
-        if found is None:
+        nameservers = api_of(props).nameservers(props["name"], props["owner"])
+        if nameservers is None:
             return None
-        return props if found == sorted(props["nameservers"]) else props | {"nameservers": found}
+        return (
+            props
+            if nameservers == sorted(props["nameservers"])
+            else props | {"nameservers": nameservers}
+        )
 
 
 class UpdateKeyProvider(_DnsProvider):
@@ -184,7 +188,7 @@ class UpdateKeyProvider(_DnsProvider):
         return {"borrowed": borrowed}
 
     def undo_creation(self, props: Props) -> None:
-        """`put_key` has done so, since only it knows whether the key was there before."""
+        """Does nothing: `put_key` undoes its own work, as only it knows if the key was new."""
 
     def remove(self, props: Props) -> None:
         # With the provider `rfc2136`, the user may have taken over the key that the stack made.
@@ -250,11 +254,11 @@ class RecordProvider(_DnsProvider):
         _delete(f"the record {name}", props, attempts, has_moved)
 
     def look_up(self, props: Props) -> Props | None:
-        found = zone_of(props).read(props["name"], props.get("type", "A"))
-        if found is None:
+        answer = zone_of(props).read(props["name"], props.get("type", "A"))
+        if answer is None:
             return None
         # `address` stays ours, since that is the only value that `destroy` may delete.
-        addresses, ttl = found
+        addresses, ttl = answer
         return props | {"served": addresses, "ttl": ttl}
 
 

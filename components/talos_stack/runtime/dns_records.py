@@ -14,7 +14,7 @@ from talos_stack.runtime.dns_providers import DnsRecord, PowerDnsKey, PowerDnsZo
 from talos_stack.runtime.secrets import Generated, Secrets
 from talos_stack.settings.dns import DnsSettings, ManagedDns
 
-# The only one that Cloudflare gives a proxied record.
+# The only TTL that Cloudflare allows for a proxied record.
 _AUTOMATIC_TTL = 1
 _OWNER = "random:index/randomId:RandomId"
 _ZONE = "pulumi-python:dynamic/talos-stack:PowerDnsZone"
@@ -108,9 +108,9 @@ def _zone_resource_name(recorded: Recorded, settings: PowerDns) -> str:
     A replacement would either delete the old zone before its records or, when a failed run is taken
     back, delete the zone that is wanted again.
     """
-    known = recorded(_ZONE)
-    for name, zone in known.items():
+    zones = recorded(_ZONE)
+    for name, zone in zones.items():
         if (zone.get("name"), zone.get("apiUrl")) == (settings.zone_name, settings.api_url):
             return name
     names = chain(["zone"], (f"zone-{number}" for number in count(2)))
-    return next(name for name in names if name not in known)
+    return next(name for name in names if name not in zones)

@@ -10,7 +10,7 @@ from talos_stack.runtime.dynamic import Props
 
 _wanted: list[Props] = []
 configured: dict[str, str] = {}
-"""By their keys in the stack's configuration."""
+"""The secrets of the stack's configuration, by key."""
 
 
 def note(props: Props) -> None:

@@ -33,7 +33,10 @@ class Provider(dynamic.ResourceProvider):
         return str(props["name"])
 
     def converge(self, olds: Props | None, news: Props) -> Props | None:
-        """Make it so, whatever an interrupted run left. Returns the computed outputs."""
+        """Creates or updates the resource, even after an interrupted run.
+
+        Returns the computed outputs.
+        """
         return None
 
     def remove(self, props: Props) -> None:

@@ -26,9 +26,12 @@ class HandoverProvider(Provider):
     secret = ("kubeconfig",)
 
     def converge(self, olds: Props | None, news: Props) -> Props:
-        known = olds["revisions"] if olds else {}
-        new = (one for one in news["releases"] if one not in known)
-        return {"revisions": known | {one: _revision(news["kubeconfig"], one) for one in new}}
+        revisions = olds["revisions"] if olds else {}
+        new = (release for release in news["releases"] if release not in revisions)
+        return {
+            "revisions": revisions
+            | {release: _revision(news["kubeconfig"], release) for release in new}
+        }
 
 
 class Handover(Resource, name="Handover", provider=HandoverProvider):
@@ -46,7 +49,10 @@ class Handover(Resource, name="Handover", provider=HandoverProvider):
 
 
 def left_alone(args: pulumi.ResourceTransformationArgs) -> pulumi.ResourceTransformationResult:
-    """For each resource of such an add-on. Our dynamic ones are told `once` instead."""
+    """Retains and freezes each resource of a handed-over add-on.
+
+    Our dynamic resources get `once` instead of being frozen.
+    """
     is_frozen = args.type_.startswith("kubernetes:")
     kept = pulumi.ResourceOptions(
         retain_on_delete=isinstance(args.resource, pulumi.CustomResource) or None,

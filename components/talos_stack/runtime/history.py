@@ -25,7 +25,7 @@ def history_of_this_stack() -> History:
     import pulumi
 
     stack, organization = pulumi.get_stack(), pulumi.get_organization()
-    # A backend of one's own has no organizations, and its older layout no projects either.
+    # A self-managed backend has no organizations, and its older layout has no projects either.
     is_own_backend = organization == "organization"
     name = stack if is_own_backend else f"{organization}/{pulumi.get_project()}/{stack}"
     try:

@@ -16,7 +16,7 @@ class ImageFactory:
         self._registered: dict[str, talos.imagefactory.Schematic] = {}
 
     def register(self, image: TalosImage) -> list[pulumi.Resource]:
-        """What to wait for. That is nothing where the user gave only an ID."""
+        """Returns the resources to wait for. There are none if the user gave only an ID."""
         if image.schematic is None:
             return []
         if image.schematic_id not in self._registered:

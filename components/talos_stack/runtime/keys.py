@@ -21,7 +21,7 @@ class Keys:
     """The input that holds the old and the new CAs, in a run that goes from one to the other."""
 
     def __init__(
-        self, cluster: ClusterSettings, known: Generations, opts: pulumi.ResourceOptions
+        self, cluster: ClusterSettings, generations: Generations, opts: pulumi.ResourceOptions
     ) -> None:
         def secrets(name: str, source: str | None = None) -> talos.machine.Secrets:
             # A lower version would replace the CAs.
@@ -30,23 +30,23 @@ class Keys:
                 part(opts, name), talos_version=cluster.talos_contract, opts=opts.merge(own)
             )
 
-        wanted, reached = cluster.ca_generation, known.reached or cluster.ca_generation
+        wanted, reached = cluster.ca_generation, generations.reached or cluster.ca_generation
         self.is_rotating = wanted > reached
         first = secrets("secrets", import_id(cluster.import_secrets))
-        numbers = sorted({*known.later, *([wanted] if self.is_rotating else ())})
+        numbers = sorted({*generations.later, *([wanted] if self.is_rotating else ())})
         later = {number: secrets(f"secrets-{number}") for number in numbers}
         self.suffix = f"-{wanted}" if wanted in later else ""
         """For the name of a resource that has to be made anew for new CAs."""
 
         self.client = credentials.client_configuration(later.get(wanted, first))
         founding, old, new = (
-            credentials.machine_secrets(one)
-            for one in (first, later.get(reached, first), later.get(wanted, first))
+            credentials.machine_secrets(generation)
+            for generation in (first, later.get(reached, first), later.get(wanted, first))
         )
         self.machine_secrets = pulumi.Output.all(founding, new).apply(
             lambda both: with_authorities(*both)
         )
         self.secrets_file = self.machine_secrets.apply(from_provider)
-        """The same as `talosctl` reads them."""
+        """`machine_secrets` in the format that `talosctl` reads."""
         change = {"old": old.apply(authorities_in), "new": new.apply(authorities_in)}
         self.rotation = {"rotation": pulumi.Output.secret(change)} if self.is_rotating else {}

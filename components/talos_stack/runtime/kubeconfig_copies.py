@@ -1,4 +1,4 @@
-"""`pulumi-kubernetes` copies its kubeconfig into the temporary folder at every start, for good."""
+"""Removes the kubeconfig copies that `pulumi-kubernetes` leaves in the temporary folder."""
 
 import re
 import tempfile
@@ -7,7 +7,7 @@ from pathlib import Path
 
 
 def remove_copies_of(kubeconfig: str) -> None:
-    """Known by the cluster's CA, so that copies from before a renewal go too, and no one else's."""
+    """Finds copies by the cluster's CA, so older ones are removed too, but no other cluster's."""
     if authority := re.search(r"certificate-authority-data: \S+", kubeconfig):
         for file in Path(tempfile.gettempdir()).glob("kubeconfig[0-9]*"):
             with suppress(OSError):

@@ -44,10 +44,12 @@ class Machine:
 
     @property
     def bgp_routes(self) -> pulumi.Output[dict[str, list[Document]]]:
-        """By interface."""
+        """The routes to the machine's BGP neighbors, by interface."""
         neighbors: pulumi.Output[Any] = pulumi.Output.from_input(self.bgp_neighbors)
         fields: pulumi.Output[Any] = neighbors.apply(
-            lambda each: pulumi.Output.all(*([o.interface, o.address, o.gateway] for o in each))
+            lambda resolved: pulumi.Output.all(
+                *([neighbor.interface, neighbor.address, neighbor.gateway] for neighbor in resolved)
+            )
         )
         return fields.apply(_routes)
 

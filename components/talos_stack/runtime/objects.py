@@ -72,7 +72,7 @@ class Namespace(KubernetesObject):
 
     @staticmethod
     def find(name: str, opts: pulumi.ResourceOptions | None) -> "Namespace | None":
-        """The one that this program has made in the cluster which the options lead to."""
+        """The namespace of this name that the program has declared in the cluster of `opts`."""
         return _namespaces_of(opts).get(name)
 
     def admit(self, level: PodSecurity) -> None:
@@ -98,7 +98,9 @@ def provider_of(opts: pulumi.ResourceOptions | None) -> pulumi.ProviderResource 
     listed = opts.providers.values() if isinstance(opts.providers, Mapping) else opts.providers
     inherited = opts.parent.get_provider("kubernetes:core/v1:Namespace") if opts.parent else None
     candidates = (opts.provider, *(listed or ()), inherited)
-    return next((one for one in candidates if one and one.package == "kubernetes"), None)
+    return next(
+        (provider for provider in candidates if provider and provider.package == "kubernetes"), None
+    )
 
 
 def _namespaces_of(opts: pulumi.ResourceOptions | None) -> dict[str, Namespace]:

@@ -51,7 +51,7 @@ class OwnReleases:
             # The program ends only when every Output has resolved.
             pulumi.Output[None].from_input(self._plan_removals())  # type: ignore[arg-type]
             self._not_awaited = {asyncio.current_task(loop), *asyncio.all_tasks(loop) - before}
-            """The program's own task and this wait's, each of which waits for this one."""
+            """The program's task and this wait's task. Awaiting either would deadlock."""
 
     @staticmethod
     def of_this_program(history: History | None = None) -> "OwnReleases":
@@ -81,7 +81,7 @@ class OwnReleases:
         return self._announced(planned, provider)
 
     async def _plan_removals(self) -> None:
-        """By its start, the program's own code has run. An `apply` may still declare a release."""
+        """Runs after the program's own code, and waits, as an `apply` may still add a release."""
         self._not_awaited.add(asyncio.current_task())
         while self._undeclared and (others := asyncio.all_tasks() - self._not_awaited):
             await asyncio.wait(others)
@@ -89,18 +89,18 @@ class OwnReleases:
             planned = self._plan(changes(Contents((release,)), Contents()), provider)
             self._announced(planned, provider)
 
-    def _plan(self, found: list[Change], provider: str | None) -> PlatformPlan:
+    def _plan(self, pending: list[Change], provider: str | None) -> PlatformPlan:
         if is_restoring_nodes():
             return PlatformPlan()
         with ExitStack() as opened:
             try:
-                api = opened.enter_context(self._connect(provider)) if found else None
+                api = opened.enter_context(self._connect(provider)) if pending else None
             except StackError as error:
                 # Only a deletion is refused for a cluster that this program has no way to ask.
-                deletions = [change for change in found if isinstance(change, Uninstall)]
-                findings = dict.fromkeys(found, Finding())
+                deletions = [change for change in pending if isinstance(change, Uninstall)]
+                findings = dict.fromkeys(pending, Finding())
                 return plan(findings | dict.fromkeys(deletions, Finding(str(error))))
-            return plan(findings_of(found, lambda: api) if api else {})
+            return plan(findings_of(pending, lambda: api) if api else {})
 
     def _announced(self, planned: PlatformPlan, provider: str | None) -> PlatformPlan:
         whole = StackPlan(planned.refusals, planned.unchecked, platform=planned)

@@ -15,7 +15,10 @@ def room_for(slow_steps: int) -> int:
 
 
 def warn_of_a_queue(stack: StackSettings, history: History) -> None:
-    """Each new machine and add-on holds one of the engine's places for as long as it takes."""
+    """Warns if new machines or add-ons will queue.
+
+    Each occupies one of the engine's parallel slots until it is done.
+    """
     installed = (history.dynamic("DataGuard", "data") or {}).get("installed", ())
     ordered = () if stack.site.keeps_machines else stack.nodes
     slow, what = max(

@@ -49,7 +49,7 @@ class Checked:
     only_unprotects: bool = False
     """The cluster is dead, and the user has just lifted its protection."""
     stops_below_the_platform: bool = False
-    """Such a run has edits of the platform too. Only a failure keeps Pulumi from making them."""
+    """The run also has edits of the platform. Only a failure keeps Pulumi from making them."""
 
     @property
     def restored(self) -> str | None:
@@ -149,8 +149,10 @@ def _is_dead_and_protected(forecast: Forecast, history: History) -> bool:
     if not record.state or dig(history.dynamic("Safeguard", "deletion-protection"), "lifted"):
         return False
     # With a new node in the stack file, the run would order its machine.
-    known = {node.name for node in (*record.state.nodes, *record.attempted)}
-    if not (history.dynamic("DataGuard", "data") and known.issuperset(forecast.wanted.by_name)):
+    recorded_names = {node.name for node in (*record.state.nodes, *record.attempted)}
+    if not (
+        history.dynamic("DataGuard", "data") and recorded_names.issuperset(forecast.wanted.by_name)
+    ):
         return False
     with forecast.observer() as observer:
         return not observer.etcd().has_quorum

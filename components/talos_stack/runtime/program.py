@@ -35,7 +35,9 @@ def load_stack() -> ClusterSpec:
         if (path := stack_file.path_of(pulumi.get_stack(), Path())).is_file():
             # Pulumi has turned `010` into 8 by now. Only the file shows what was typed, and where.
             typed, misread = stack_file.parse(path)
-            values |= {key: one for key, one in typed.values.items() if one == values.get(key)}
+            values |= {
+                key: value for key, value in typed.values.items() if value == values.get(key)
+            }
         config = StackConfig(pulumi.get_stack(), values, frozenset(decrypted))
         return _checked(config, decrypted, misread)
 
@@ -44,8 +46,8 @@ def build_stack(
     name: str, *, secrets: Mapping[str, pulumi.Input[str]] | None = None, **sections: Any
 ) -> ClusterSpec:
     """A stack with no file. Each section is a settings object, or a dict as in a stack file."""
-    given = {full_key(key): one for key, one in (secrets or {}).items()}
-    values = {full_key(key): one for key, one in sections.items()}
+    given = {full_key(key): secret for key, secret in (secrets or {}).items()}
+    values = {full_key(key): section for key, section in sections.items()}
     with _plain_errors():
         return _checked(StackConfig(name, values, frozenset(given), has_file=False), given)
 
@@ -72,7 +74,7 @@ def _plain_errors() -> Iterator[None]:
 def _checked(
     config: StackConfig, secrets: Mapping[str, pulumi.Input[str]], misread: Iterable[Problem] = ()
 ) -> ClusterSpec:
-    texts = {key: one for key, one in secrets.items() if isinstance(one, str)}
+    texts = {key: secret for key, secret in secrets.items() if isinstance(secret, str)}
     reading = read(config)
     reading.problems += misread
     if partial := reading.partial:
@@ -85,7 +87,7 @@ def _checked(
     stack = reading.settings
     for warning in reading.problems:
         pulumi.log.warn(warning.message)
-    wanted = {one.key: secrets[key] for key, one in stack.secrets().items() if key in secrets}
+    wanted = {secret.key: secrets[key] for key, secret in stack.secrets().items() if key in secrets}
     spec = ClusterSpec(stack, StackSecrets(wanted))
     if stack.site.takes_machines:
         from talos_stack.runtime.preflight import refuse_early

@@ -1,4 +1,4 @@
-"""The resource that records what a run has brought to its end."""
+"""The resource that records what a run has completed."""
 
 from collections.abc import Sequence
 

@@ -16,7 +16,10 @@ _reset_by_this_run: set[str] = set()
 
 
 def machines_to_reset(talosctl: Talosctl, nodes: Collection[NodeState]) -> list[NodeState]:
-    """Those that still run with these keys. Raises if any other might, so that none is reset."""
+    """Returns the nodes that still run with these keys.
+
+    Raises if another node might, so that none is reset.
+    """
 
     def runs(node: NodeState) -> bool | CallFailed:
         if node.address in _reset_by_this_run:
@@ -30,8 +33,8 @@ def machines_to_reset(talosctl: Talosctl, nodes: Collection[NodeState]) -> list[
             return False if talosctl.in_maintenance(node.boots_at) else failure
 
     answers = in_parallel(runs, nodes)
-    _give_up({node: found for node, found in answers.items() if isinstance(found, CallFailed)})
-    return [node for node, found in answers.items() if found is True]
+    _give_up({node: answer for node, answer in answers.items() if isinstance(answer, CallFailed)})
+    return [node for node, answer in answers.items() if answer is True]
 
 
 def reset_machines(talosctl: Talosctl, nodes: Collection[NodeState]) -> None:

@@ -16,7 +16,7 @@ class Resolver:
     secrets: Secrets
     facts: Mapping[str, pulumi.Input[Any]] = field(default_factory=dict)
     generated: dict[str, pulumi.Output[str]] = field(default_factory=dict)
-    """It fills up as add-ons make their Secrets."""
+    """The generated secrets, filled in as add-ons create their Secrets."""
 
     def resolve(
         self, value: Any, machine: Mapping[str, pulumi.Input[Any]] | None = None
@@ -30,14 +30,19 @@ class Resolver:
             "generated": self.generated,
         }
         references = list(dict.fromkeys(references_in(value)))
-        for one in references:
-            if one.name not in sources[one.kind]:
+        for reference in references:
+            if reference.name not in sources[reference.kind]:
                 raise pulumi.RunError(
-                    f"The stack needs the {one.kind} value `{one.name}`, which nothing gives. "
-                    "Fix: see docs/components.md for where each kind of value comes from."
+                    f"The stack needs the {reference.kind} value `{reference.name}`, which "
+                    "nothing gives. Fix: see docs/components.md for where each kind of value comes "
+                    "from."
                 )
-        known = pulumi.Output.from_input([sources[one.kind][one.name] for one in references])
-        return known.apply(lambda each: resolve(value, dict(zip(references, each, strict=True))))
+        resolved = pulumi.Output.from_input(
+            [sources[reference.kind][reference.name] for reference in references]
+        )
+        return resolved.apply(
+            lambda values: resolve(value, dict(zip(references, values, strict=True)))
+        )
 
     def inputs(self, value: Any) -> Any:
         """The same value with an Output for each reference, so that a preview shows the rest."""

@@ -13,7 +13,7 @@ from talos_stack.runtime.dynamic import Props
 
 
 def restore_nodes(clients: Clients, assignment: Assignment, olds: Props, news: Props) -> Props:
-    """Returns the outputs from which the next run goes on as after any other."""
+    """Restores the nodes, and returns roster outputs from which an ordinary run can continue."""
     observer, wanted = clients.observer, clients.wanted
     authority = dig(load_all(news["configurations"]["controlplane"])[0], "cluster.ca.crt")
     goal = Goal(

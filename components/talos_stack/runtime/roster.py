@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from talos_stack.lifecycle.state import NodeState
 
 RESTORE, STAND_STILL = "restore", "stand still"
-"""The errands that a run may have for the roster, in place of reaching the stack file."""
+"""The tasks that a run may give the roster instead of applying the stack file."""
 # A change of any other prop, such as a renewed certificate, needs no node.
 _CALLS_FOR_WORK = ("revision", "state", "addresses", "facts", "configurations", "patches", "drift")
 _DRIFT_HEADING = "The nodes differ from what the last successful `up` left:"
@@ -81,7 +81,8 @@ class RosterProvider(Provider):
             stale = replace(node, digest="", installer=recorded.installer)
             return stale if node.name in behind else node
 
-        # A node that is behind makes the outputs differ from the inputs, and so the next run come.
+        # A node that is behind makes the outputs differ from the inputs, so the next run updates
+        # it.
         state = replace(wanted, nodes=tuple(map(reached, wanted.nodes)))
         fingerprints = configurations.fingerprints(wanted, dig(olds, "fingerprints", {}))
         return {"state": stored.as_text(state), "fingerprints": fingerprints, **_ONLY_SHOWN}
@@ -102,8 +103,8 @@ class RosterProvider(Provider):
 
         if state.format == 1:
             # The next `up` moves it to today's format, and asks every node as it does so.
-            found = in_parallel(is_blank, state.nodes)
-            return props | {"rebuilt": [node.name for node in state.nodes if found[node]]}
+            blank = in_parallel(is_blank, state.nodes)
+            return props | {"rebuilt": [node.name for node in state.nodes if blank[node]]}
         drift = find_drift(unpacked(props), talosctl)
         observed = {key: value for key, value in props.items() if key != "drift"}
         if drift.findings:
@@ -147,7 +148,7 @@ class IntentProvider(Provider):
             ),
         ]
         wanted = {(name, entry["address"]) for name, entry in news["nodes"].items()}
-        departed = [one for one in before if (one["name"], one["address"]) not in wanted]
+        departed = [entry for entry in before if (entry["name"], entry["address"]) not in wanted]
         return {"revision": revision, "departed": departed}
 
     def remove(self, props: Props) -> None:

@@ -1,4 +1,4 @@
-"""The resources that stand between an edit or a `destroy` and a loss."""
+"""The resources that keep an edit or a `destroy` from causing a loss."""
 
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
@@ -43,13 +43,13 @@ class Safeguard(Resource, name="Safeguard", provider=SafeguardProvider):
     ) -> None:
         is_protected = stack.cluster.deletion_protection
         guard = pulumi.ResourceOptions(depends_on=everything, protect=is_protected)
-        # The state shows a program no resource's options.
+        # A program cannot read a resource's options from the state, so `lifted` is a prop.
         props = {"name": stack.name, **way_to_reset} | ({} if is_protected else {"lifted": True})
         super().__init__(part(opts, "deletion-protection"), props, opts.merge(guard))
 
 
 class DataGuardProvider(Provider):
-    # A digest among them is also of the secrets in a manifest.
+    # `attempts` is secret, since its digests also cover the secrets in manifests.
     secret = ("attempts", "source")
 
     def check(self, _olds: Props, _news: Props) -> pulumi.dynamic.CheckResult:

@@ -16,8 +16,8 @@ class StackSecrets(dict[str, pulumi.Output[str]]):
     """Secrets that also remember their text, where they were given as text."""
 
     def __init__(self, given: Mapping[str, pulumi.Input[str]]) -> None:
-        super().__init__({key: pulumi.Output.secret(one) for key, one in given.items()})
-        self.texts = {key: one for key, one in given.items() if isinstance(one, str)}
+        super().__init__({key: pulumi.Output.secret(secret) for key, secret in given.items()})
+        self.texts = {key: secret for key, secret in given.items() if isinstance(secret, str)}
         """For the plan, which is made before any Output has resolved."""
 
 
@@ -45,4 +45,4 @@ class Generated:
 def checksum(values: object) -> pulumi.Output[str]:
     """For a pod's annotation, by which a changed secret rolls the pods that read it."""
     text = pulumi.Output.json_dumps(values, sort_keys=True)
-    return text.apply(lambda known: sha256(known.encode()).hexdigest())
+    return text.apply(lambda resolved: sha256(resolved.encode()).hexdigest())

@@ -53,7 +53,7 @@ class Manifests(Resource, name="Manifests", provider=ManifestsProvider):
             if ref.kind == CRD:
                 definitions[ref.name] = hashlib.sha256(dump(document).encode()).hexdigest()[:16]
                 continue
-            # As text, since Pulumi would turn whole numbers into fractions.
+            # Objects are passed as text, since Pulumi would turn integers into floats.
             text = resolver.resolve(document).apply(dump)
             if ref.kind == "Secret":
                 text = pulumi.Output.secret(text)

@@ -29,6 +29,6 @@ class ManifestProvider(Protocol):
 
 
 def provider_of(objects: Objects) -> tuple[ManifestProvider, str]:
-    """With the resource's name."""
+    """Returns the provider of the resource that applied these objects, and the resource's name."""
     kind, name = objects.applied_as.split(" ")
     return resolve_name(PROVIDERS[kind])(), name

@@ -1,4 +1,7 @@
-"""The differences between what is recorded and what is wanted. With none, nothing is asked."""
+"""The differences between the recorded and the wanted platform.
+
+If there are none, the cluster is not queried.
+"""
 
 import re
 from collections.abc import Iterator, Mapping
@@ -41,7 +44,7 @@ class Prune:
 
 @dataclass(frozen=True)
 class ScaleDown:
-    """Of a StatefulSet that deletes the claims of the pods that go."""
+    """Fewer replicas for a StatefulSet that deletes the claims of the pods that it removes."""
 
     owner: Owner
     ref: Ref
@@ -92,7 +95,11 @@ def _of_releases(
 def _of_objects(
     recorded: Contents, wanted: Contents, owners: Mapping[str, Owner]
 ) -> Iterator[Prune]:
-    """An object may move between entries. One of Pulumi's goes even if an entry has it."""
+    """Finds the objects to prune.
+
+    An object may move between entries, but one that Pulumi created is deleted even if an entry now
+    lists it.
+    """
     bundles = {
         group.applied_as for group in wanted.objects if group.applied_as.startswith("Bundle")
     }
@@ -140,7 +147,7 @@ def are_same(recorded: Any, wanted: Any) -> bool:
 
 
 def as_last_known(wanted: Any, recorded: Any) -> Any:
-    """With the recorded value, or else a placeholder, for each that is not known yet."""
+    """Replaces each value that is not known yet with the recorded one, or with a placeholder."""
     if not is_known(wanted):
         is_reference = isinstance(wanted, Pending | Computed)
         placeholder = resolve(wanted, {}) if is_reference else "placeholder"
@@ -151,5 +158,5 @@ def as_last_known(wanted: Any, recorded: Any) -> Any:
     if isinstance(wanted, list | tuple):
         items = dict(enumerate(recorded)) if isinstance(recorded, list) else {}
         return [as_last_known(item, items.get(index)) for index, item in enumerate(wanted)]
-    # Pulumi keeps every number as a fraction.
+    # Pulumi stores every number as a float.
     return int(wanted) if isinstance(wanted, float) and wanted.is_integer() else wanted

@@ -34,7 +34,8 @@ class Release:
     nulls: tuple[str, ...] = ()
     """The paths of the values that are null, since a program gets the state without those."""
     edit: int = 0
-    """Rises with each edit, so that one which was cut short and taken back is still a change."""
+    """Rises with each edit, so that an interrupted edit that is reverted still counts as a change.
+    """
 
     @property
     def path(self) -> str:
@@ -52,11 +53,11 @@ class Objects:
     owner: Owner
     refs: tuple[Ref, ...]
     applied_as: str = ""
-    """`Manifests` or `Bundle` and its name, with a space between. Pulumi makes any other."""
+    """`Manifests NAME` or `Bundle NAME`. It is empty for objects that Pulumi creates itself."""
     is_orphaned: bool = False
     """Whether a run that failed has left them with no resource that would prune them."""
     replicas: tuple[tuple[Ref, int], ...] = ()
-    """Of the StatefulSets among them."""
+    """The replica count of each StatefulSet among the objects."""
 
 
 @dataclass(frozen=True)

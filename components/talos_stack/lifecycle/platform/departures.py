@@ -24,7 +24,7 @@ Connect = Callable[[], KubernetesApi]
 
 
 def lost_data(stack: StackSettings, history: History) -> Iterator[str]:
-    """Such an add-on's data also lies on the nodes, and it uninstalls only with `destroyData`."""
+    """Refuses to remove an add-on that has data on the nodes, unless it had `destroyData`."""
     charts = {release.get("chart") for release in history.releases.values()}
     for key, data in dig(history.dynamic("DataGuard", "data"), "kept", {}).items():
         chart = getattr(ADDONS.get(key), "chart", None)
@@ -56,12 +56,14 @@ def with_nodes_down(stack: StackSettings, history: History, connect: Connect) ->
 
 def _is_silent(node: Document) -> bool:
     conditions = dig(node, "status.conditions", ())
-    return any((found["type"], found["status"]) == ("Ready", "Unknown") for found in conditions)
+    return any(
+        (condition["type"], condition["status"]) == ("Ready", "Unknown") for condition in conditions
+    )
 
 
-def during_a_rotation(found: Iterable[Change]) -> Iterator[str]:
+def during_a_rotation(changes: Iterable[Change]) -> Iterator[str]:
     """Pulumi deletes a resource with the kubeconfig in its state, which the rotation voids."""
-    for change in found:
+    for change in changes:
         if isinstance(change, Prune) and change.is_removed and change.objects.applied_as:
             yield (
                 f"{change.objects.owner.name} cannot be removed in a run that rotates the "

@@ -19,27 +19,30 @@ class Finding:
     staying: tuple[Ref, ...] = ()
     """Objects that leave the stack and stay in the cluster."""
     of_flux: tuple[Ref, ...] = ()
-    """Those of `going` that Flux has taken."""
+    """The objects in `going` that Flux has taken over."""
     running_version: str | None = None
     """The chart's version in Helm's last revision that succeeded."""
     stale_records: tuple[Ref, ...] = ()
-    """Helm's record of a first install that was cut short, with which it would refuse the next."""
+    """Helm's record of an interrupted first install, which would make Helm refuse the next one."""
     is_name_taken: bool = False
     """Whether someone else has installed a release of that name, which Helm would not replace."""
     is_midway: bool = False
-    """Whether a later upgrade than that has failed or was killed, and was not rolled back."""
+    """Whether an upgrade after `running_version` failed or was killed, and was not rolled back."""
     has_volumes: bool = False
     has_crds: bool = False
     crds: tuple[Document, ...] = field(default=(), hash=False, repr=False)
-    """Those in the new chart's `crds/`."""
+    """The CRDs in the new chart's `crds/`."""
     unrendered: str = ""
     """Why the new chart could not be rendered, where the old one shows nothing at stake."""
 
 
 def taken_names(findings: Mapping[Change, Finding]) -> Iterator[str]:
-    """Only for a stack file's releases. A program may import one in the run that declares it."""
-    for change, found in findings.items():
-        if isinstance(change, Install) and found.is_name_taken:
+    """Refuses a release whose name is taken in the cluster.
+
+    Only a stack file's releases are checked. A program may import one in the run that declares it.
+    """
+    for change, finding in findings.items():
+        if isinstance(change, Install) and finding.is_name_taken:
             release = change.release
             yield (
                 f"{release.owner.name}: the cluster has a Helm release {release.path} that is not "

@@ -1,4 +1,4 @@
-"""Asks the cluster what each change would take along. It changes nothing."""
+"""Asks the cluster what each change would delete. This module changes nothing."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -30,7 +30,7 @@ from talos_stack.lifecycle.platform.findings import Finding
 def observe(
     connect: Callable[[], KubernetesApi], changes: Sequence[Change]
 ) -> dict[Change, Finding]:
-    """No answer is a finding too."""
+    """Returns a finding for each change. If the cluster does not answer, each finding says so."""
     try:
         api = connect()
         api.check_ready()
@@ -49,15 +49,15 @@ class _Observer:
         return in_parallel(self._finding, self._changes)
 
     def _deleted_by(self, change: Change) -> list[Document]:
-        """Without what an upgrade drops, which takes the new chart to know."""
+        """The objects that a change deletes. Upgrades are left out, as they need the new chart."""
         if isinstance(change, Uninstall):
             # An uninstall goes by the annotation in Helm's record, and an upgrade by the live one.
             rendered = (
-                found
+                document
                 for last in self._revisions(change.release.path)[-1:]
-                for found in last.objects
+                for document in last.objects
             )
-            objects = (found for found in rendered if dig(found, KEEP) != "keep")
+            objects = (document for document in rendered if dig(document, KEEP) != "keep")
             return self._existing(objects, change.release)
         if not isinstance(change, Prune):
             return []
@@ -97,11 +97,11 @@ class _Observer:
         if not history:
             return Finding()
         running, last, objects = deployed(history), history[-1], reached(history)
-        found = Finding(
+        finding = Finding(
             running_version=running.chart_version if running else "",
             is_midway=last.status.startswith(("failed", "pending-")),
             has_volumes=any(map(_uses_volumes, objects)),
-            has_crds=last.has_crds_folder or any(found["kind"] == CRD for found in objects),
+            has_crds=last.has_crds_folder or any(document["kind"] == CRD for document in objects),
         )
         proven = self._existing(running.objects if running else (), release)
         deletable = [
@@ -112,11 +112,11 @@ class _Observer:
             and (live in proven or dig(live, "status.phase") != "Pending")
         ]
         is_at_stake = bool(self._stakes.going_with(deletable))
-        has_sets = any(dig(found, "spec.volumeClaimTemplates") for found in objects)
+        has_sets = any(dig(document, "spec.volumeClaimTemplates") for document in objects)
         if not (is_at_stake or has_sets or upgrade.changes_the_chart):
-            return found
+            return finding
         values = as_last_known(release.values, last.values)
-        kinds = {f"{found['apiVersion']}/{found['kind']}" for found in objects}
+        kinds = {f"{document['apiVersion']}/{document['kind']}" for document in objects}
         try:
             new = helm.render_upgrade(self._api, release.path, release.chart, values, sorted(kinds))
         except StackError as error:
@@ -124,19 +124,19 @@ class _Observer:
             if (is_at_stake and not release.owner.destroy_data) or (
                 upgrade.changes_the_chart and last.has_crds_folder
             ):
-                return replace(found, fault=f"the new chart could not be rendered ({error})")
-            return replace(found, unrendered=str(error))
+                return replace(finding, fault=f"the new chart could not be rendered ({error})")
+            return replace(finding, unrendered=str(error))
         lost = self._lost(deletable, new.objects, release.namespace)
         return replace(
-            found,
+            finding,
             going=lost.going,
             data=lost.data,
             crds=tuple(new.crds) if upgrade.changes_the_chart else (),
-            has_volumes=found.has_volumes or any(map(_uses_volumes, new.objects)),
+            has_volumes=finding.has_volumes or any(map(_uses_volumes, new.objects)),
         )
 
     def _lost(self, before: list[Document], rendered: list[Document], namespace: str) -> Finding:
-        kept = {Ref.of(found).within(namespace).identity for found in rendered}
+        kept = {Ref.of(document).within(namespace).identity for document in rendered}
         lost = self._of_deletion(
             [live for live in before if Ref.of(live).within(namespace).identity not in kept]
         )
@@ -160,7 +160,9 @@ class _Observer:
         return Finding(is_name_taken=last.status == "deployed")
 
     def _existing(self, objects: Iterable[Document], release: Release) -> list[Document]:
-        return self._stakes.existing(Ref.of(found).within(release.namespace) for found in objects)
+        return self._stakes.existing(
+            Ref.of(document).within(release.namespace) for document in objects
+        )
 
 
 def _uses_volumes(document: Document) -> bool:

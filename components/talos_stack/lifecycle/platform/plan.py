@@ -33,7 +33,7 @@ class Preparation:
 class PlatformPlan:
     refusals: list[str] = field(default_factory=list)
     unchecked: list[str] = field(default_factory=list)
-    """What a preview may show, and a run refuses."""
+    """The changes that could not be checked. A preview shows them, and a run refuses them."""
     lines: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
     preparations: dict[str, Preparation] = field(default_factory=dict)
@@ -41,7 +41,7 @@ class PlatformPlan:
     stale_records: list[Ref] = field(default_factory=list)
     resumed: list[str] = field(default_factory=list)
     orphans: list[Objects] = field(default_factory=list)
-    """These three are what a run that failed has left in the way. The next clears them first."""
+    """Like `stale_records` and `resumed`, leftovers of a failed run. The next run clears them."""
 
     @property
     def has_leftovers(self) -> bool:
@@ -50,32 +50,32 @@ class PlatformPlan:
 
 def plan(findings: Mapping[Change, Finding]) -> PlatformPlan:
     planned = PlatformPlan()
-    for change, found in findings.items():
+    for change, finding in findings.items():
         match change:
             case Install(release):
                 planned.preparations[release.path] = Preparation()
-                planned.stale_records += found.stale_records
-                if found.stale_records:
+                planned.stale_records += finding.stale_records
+                if finding.stale_records:
                     planned.lines.append(
                         f"{release.owner.name}: finish an install that was cut short."
                     )
             case Upgrade():
-                _plan_upgrade(planned, change, found)
+                _plan_upgrade(planned, change, finding)
             case Uninstall(release, is_moved):
                 what = f"uninstall the release {release.path}"
-                _plan_deletion(planned, release.owner, what, found, is_removed=not is_moved)
+                _plan_deletion(planned, release.owner, what, finding, is_removed=not is_moved)
             case Prune(objects, is_removed):
-                _plan_pruning(planned, objects, found, is_removed)
+                _plan_pruning(planned, objects, finding, is_removed)
             case ScaleDown(owner, ref, replicas):
-                _plan_deletion(planned, owner, f"scale {ref} to {replicas}", found, False)
+                _plan_deletion(planned, owner, f"scale {ref} to {replicas}", finding, False)
     return planned
 
 
-def _plan_upgrade(planned: PlatformPlan, upgrade: Upgrade, found: Finding) -> None:
+def _plan_upgrade(planned: PlatformPlan, upgrade: Upgrade, finding: Finding) -> None:
     release, owner = upgrade.release, upgrade.release.owner
     # The state also records an upgrade that failed, and going back from that is no downgrade.
     running = (
-        upgrade.before.chart.version if found.running_version is None else found.running_version
+        upgrade.before.chart.version if finding.running_version is None else finding.running_version
     )
     old, is_same_chart = release.chart.at(running), upgrade.before.chart.name == release.chart.name
     if is_same_chart and (refusal := refused_step(old, release.chart)):
@@ -85,85 +85,87 @@ def _plan_upgrade(planned: PlatformPlan, upgrade: Upgrade, found: Finding) -> No
             f"The chart {release.name} is downgraded from {running} to {release.chart.version}. "
             "Few charts can use the CRDs or data of a newer version."
         )
-    if found.fault:
+    if finding.fault:
         planned.unchecked.append(
-            f"{owner.name}: the release {release.path} is not upgraded, since {found.fault}. Fix: "
-            "mend that first, in a run of its own if it takes an edit."
+            f"{owner.name}: the release {release.path} is not upgraded, since {finding.fault}. "
+            "Fix: mend that first, in a run of its own if it takes an edit."
         )
-    elif found.unrendered and upgrade.changes_the_chart:
+    elif finding.unrendered and upgrade.changes_the_chart:
         planned.warnings.append(
-            f"{owner.name}: any new CRD in the chart's crds/ is not applied: {found.unrendered}."
+            f"{owner.name}: any new CRD in the chart's crds/ is not applied: {finding.unrendered}."
         )
-    how = f"no longer renders {_names(found.going)}" if found.going else "has fewer replicas"
+    how = f"no longer renders {_names(finding.going)}" if finding.going else "has fewer replicas"
     subject = f"{owner.name}: the upgrade of {release.path} {how}"
-    if found.data and not owner.destroy_data:
+    if finding.data and not owner.destroy_data:
         planned.refusals.append(
-            f"{subject}, which would destroy {_names(found.data)}. Fix: take the edit back, or "
+            f"{subject}, which would destroy {_names(finding.data)}. Fix: take the edit back, or "
             f"give it {owner.setting}."
         )
-    elif found.going or found.data:
-        planned.lines.append(f"{subject}{_along(found)}.")
-    if found.is_midway:
+    elif finding.going or finding.data:
+        planned.lines.append(f"{subject}{_data_loss_clause(finding)}.")
+    if finding.is_midway:
         planned.resumed.append(release.path)
         planned.lines.append(f"{owner.name}: go on from an upgrade that stopped halfway.")
-    if found.crds:
-        crds = _names(map(Ref.of, found.crds))
+    if finding.crds:
+        crds = _names(map(Ref.of, finding.crds))
         planned.lines.append(f"{owner.name}: apply {crds} from the chart's crds/.")
-    planned.preparations[release.path] = Preparation(_may_roll_back(upgrade, found), found.crds)
+    planned.preparations[release.path] = Preparation(_may_roll_back(upgrade, finding), finding.crds)
 
 
-def _may_roll_back(upgrade: Upgrade, found: Finding) -> bool:
+def _may_roll_back(upgrade: Upgrade, finding: Finding) -> bool:
     """New code may already have changed the data, or what is stored under the CRDs."""
-    keeps_state = found.has_crds or found.crds or is_data_chart(upgrade.release.chart)
+    keeps_state = finding.has_crds or finding.crds or is_data_chart(upgrade.release.chart)
     migrates = upgrade.changes_the_chart and keeps_state
-    is_unsafe = found.fault or found.is_midway or found.has_volumes or migrates
-    return bool(found.running_version) and not is_unsafe
+    is_unsafe = finding.fault or finding.is_midway or finding.has_volumes or migrates
+    return bool(finding.running_version) and not is_unsafe
 
 
 def _plan_pruning(
-    planned: PlatformPlan, objects: Objects, found: Finding, is_removed: bool
+    planned: PlatformPlan, objects: Objects, finding: Finding, is_removed: bool
 ) -> None:
-    going = objects.refs if found.fault else found.going
+    going = objects.refs if finding.fault else finding.going
     if going:
-        _plan_deletion(planned, objects.owner, f"delete {_names(going)}", found, is_removed)
-    if found.staying:
-        planned.lines.append(f"{objects.owner.name}: leave {_names(found.staying)} in the cluster.")
-    if objects.is_orphaned and not found.fault:
+        _plan_deletion(planned, objects.owner, f"delete {_names(going)}", finding, is_removed)
+    if finding.staying:
+        planned.lines.append(
+            f"{objects.owner.name}: leave {_names(finding.staying)} in the cluster."
+        )
+    if objects.is_orphaned and not finding.fault:
         planned.orphans.append(objects)
 
 
 def _plan_deletion(
-    planned: PlatformPlan, owner: Owner, what: str, found: Finding, is_removed: bool
+    planned: PlatformPlan, owner: Owner, what: str, finding: Finding, is_removed: bool
 ) -> None:
     consent = f"give it {owner.setting}"
     if is_removed:
         consent = f"put it back, {consent}, run `pulumi up`, and then remove it"
     subject = f"{owner.name}: the run would {what}"
     if owner.destroy_data:
-        planned.lines.append(f"{owner.name}: {what}{_along(found)}.")
-    elif found.fault:
+        planned.lines.append(f"{owner.name}: {what}{_data_loss_clause(finding)}.")
+    elif finding.fault:
         planned.refusals.append(
-            f"{subject}, and what would go with that is unknown, since {found.fault}. Fix: run "
+            f"{subject}, and what would go with that is unknown, since {finding.fault}. Fix: run "
             f"this when the Kubernetes API answers, or {consent}."
         )
-    elif found.of_flux:
+    elif finding.of_flux:
         planned.refusals.append(
-            f"{subject}, but Flux has taken {_names(found.of_flux)}. Fix: put it back, name it in "
-            f"addons.flux.takesOver and run `pulumi up`. To delete it anyway, {consent}."
+            f"{subject}, but Flux has taken {_names(finding.of_flux)}. Fix: put it back, name it "
+            f"in addons.flux.takesOver and run `pulumi up`. To delete it anyway, {consent}."
         )
-    elif found.data:
+    elif finding.data:
         planned.refusals.append(
-            f"{subject}, and so destroy {_names(found.data)}. Fix: take the edit back. If you mean "
-            f"it, {consent}."
+            f"{subject}, and so destroy {_names(finding.data)}. Fix: take the edit back. "
+            f"If you mean it, {consent}."
         )
     else:
         planned.lines.append(f"{owner.name}: {what}. No data goes.")
 
 
-def _along(found: Finding) -> str:
-    if found.fault:
-        return f", with whatever data that holds, since {found.fault}"
-    return f". This DESTROYS {_names(found.data)}" if found.data else ". No data goes"
+def _data_loss_clause(finding: Finding) -> str:
+    if finding.fault:
+        return f", with whatever data that holds, since {finding.fault}"
+    return f". This DESTROYS {_names(finding.data)}" if finding.data else ". No data goes"
 
 
 def _names(refs: Iterable[Ref]) -> str:

@@ -52,10 +52,12 @@ def handovers(history: History) -> dict[str, Document]:
 def recorded_contents(
     history: History, wanted: Contents, left_to_flux: Collection[str]
 ) -> Contents:
-    """Without what is left to Flux, which is never changed or deleted."""
+    """The recorded contents, without the parts left to Flux, which are never changed or deleted."""
     parts = parts_of(history)
     keys = {held: key for key, part in parts.items() for held in part.get("holds", ())}
-    keys |= {path: key for key, found in handovers(history).items() for path in found["releases"]}
+    keys |= {
+        path: key for key, handover in handovers(history).items() for path in handover["releases"]
+    }
 
     def owner_of(key: str | None) -> Owner:
         return Owner(setting_of(key), bool(dig(parts, (key, "destroyData")))) if key else ROUTES
@@ -63,7 +65,9 @@ def recorded_contents(
     releases = []
     # A state from before release 0.3.0 does not say which add-on a release is of.
     of_addons = {
-        r.path: r.owner for r in wanted.releases if not r.owner.name.startswith("releases.")
+        release.path: release.owner
+        for release in wanted.releases
+        if not release.owner.name.startswith("releases.")
     }
     for types, outputs in _in_the_platform(history):
         if types[-1] == RELEASE:
@@ -92,14 +96,16 @@ def recorded_contents(
     staying = {group.applied_as for group in wanted.objects}
     for name, attempt in unfinished_attempts(history).items():
         if (key := _key_of(name, keys)) not in left_to_flux:
-            known = {ref.identity for ref in groups.get((key, name), ())}
-            refs = tuple(ref for ref in from_lines(attempt["objects"]) if ref.identity not in known)
+            identities = {ref.identity for ref in groups.get((key, name), ())}
+            refs = tuple(
+                ref for ref in from_lines(attempt["objects"]) if ref.identity not in identities
+            )
             objects.append(Objects(owner_of(key), refs, name, is_orphaned=name not in staying))
     return Contents(tuple(releases), tuple(objects))
 
 
 def release_in(outputs: Document, component: Document, owner: Owner) -> Release:
-    """From the outputs of the provider's `Release`, and those of the `HelmRelease` around it."""
+    """Builds a release from the outputs of the provider's `Release` and of its `HelmRelease`."""
     chart = Chart(outputs["chart"], outputs.get("version", ""), dig(outputs, "repositoryOpts.repo"))
     said = (part.rpartition(" ") for part in (outputs.get("description") or "").split(", "))
     described = {subject: value for subject, _, value in said}

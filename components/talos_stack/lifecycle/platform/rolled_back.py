@@ -1,4 +1,4 @@
-"""The releases that a snapshot has taken back in time.
+"""The releases that a restored snapshot has rolled back.
 
 A refresh cannot show this. The provider merges Helm's values into those of the state, and so never
 misses one that was added after the snapshot.
@@ -17,7 +17,7 @@ from talos_stack.lifecycle.platform.recorded import RELEASE, handovers
 
 
 def as_restored(api: KubernetesApi, history: History) -> tuple[History, set[str]]:
-    """The history with such releases as Helm has them now, and each as `namespace/name`."""
+    """Returns the history with Helm's view of each rolled-back release, and their paths."""
 
     def difference(outputs: Document) -> Document | None:
         running = deployed(revisions(api, _path(outputs)))
@@ -32,22 +32,26 @@ def as_restored(api: KubernetesApi, history: History) -> tuple[History, set[str]
         return {"values": running.values, "description": running.description if is_ours else ""}
 
     releases = _releases(history)
-    found = in_parallel(lambda urn: difference(releases[urn]), releases)
-    behind = {urn: releases[urn] | live for urn, live in found.items() if live is not None}
+    differences = in_parallel(lambda urn: difference(releases[urn]), releases)
+    behind = {urn: releases[urn] | live for urn, live in differences.items() if live is not None}
     resources = {**history.resources, **behind}
     return replace(history, resources=resources), set(map(_path, behind.values()))
 
 
 def revived_releases(api: KubernetesApi, history: History) -> list[str]:
-    """Those that the stack had installed, and had removed again after the snapshot."""
-    known = set(map(_path, _releases(history).values()))
-    known.update(path for found in handovers(history).values() for path in found["releases"])
+    """The releases that were removed after the snapshot, and that the restore has brought back."""
+    recorded_paths = set(map(_path, _releases(history).values()))
+    recorded_paths.update(
+        path for handover in handovers(history).values() for path in handover["releases"]
+    )
     running = deployed_everywhere(api).items()
-    return sorted(path for path, last in running if EDIT in last.description and path not in known)
+    return sorted(
+        path for path, last in running if EDIT in last.description and path not in recorded_paths
+    )
 
 
 def _releases(history: History) -> dict[str, Document]:
-    return {urn: found for urn, found in history.resources.items() if f"{RELEASE}::" in urn}
+    return {urn: outputs for urn, outputs in history.resources.items() if f"{RELEASE}::" in urn}
 
 
 def _path(outputs: Document) -> str:

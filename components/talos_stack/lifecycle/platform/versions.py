@@ -6,7 +6,7 @@ from talos_stack.settings.registry import ADDONS
 
 
 def refused_step(running: Chart, wanted: Chart) -> str | None:
-    """By the chart's name, so that it also holds where a user installs that chart themselves."""
+    """Checks a version step by the chart's name, so the rule also covers a user's own release."""
     addon = addon_of(wanted)
     if not (addon and (rule := addon.upgrade_rule)) or len(running.numbers + wanted.numbers) < 6:
         return None

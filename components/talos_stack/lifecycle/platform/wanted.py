@@ -99,27 +99,31 @@ def next_attempts(
     The resource then differs from its state until it has been applied whole, even if the edit is
     taken back. The objects of the attempts that failed are kept too, to be pruned.
     """
-    before, unfinished, found = attempts(history), unfinished_attempts(history), {}
+    before, unfinished, upcoming = attempts(history), unfinished_attempts(history), {}
     frozen = [step for key in platform.stack.handed_over for step in platform.installs[key].steps]
     for step in (step for step in platform.steps if isinstance(step, Applied | steps.Release)):
         name, digest = name_of(step), _digest(step, secret)
         last = before.get(name)
         is_behind = isinstance(step, steps.Release) and step.path in rolled_back
         if last and ((last["digest"] == digest and not is_behind) or step in frozen):
-            found[name] = last
+            upcoming[name] = last
         elif isinstance(step, steps.Release):
             # A release from before 0.3.0 starts at 0, which leaves it unchanged.
             first = int(is_behind or step.path not in history.releases)
-            found[name] = {"digest": digest, "revision": last["revision"] + 1 if last else first}
+            upcoming[name] = {"digest": digest, "revision": last["revision"] + 1 if last else first}
         else:
             objects = [*unfinished.get(name, {}).get("objects", ()), *as_lines(_refs_of(step))]
             revision = last["revision"] + 1 if last else 0
-            found[name] = {"digest": digest, "revision": revision, "objects": sorted(set(objects))}
-    return found
+            upcoming[name] = {
+                "digest": digest,
+                "revision": revision,
+                "objects": sorted(set(objects)),
+            }
+    return upcoming
 
 
 def moved_out(platform: PlatformRendering, history: History) -> dict[str, list[str]]:
-    """For each entry, its objects that another has now, and that it must leave for that one."""
+    """For each entry, the objects that have moved to another entry, and that it must not prune."""
     wanted_by: dict[object, set[str]] = defaultdict(set)
     for step in (step for step in platform.steps if isinstance(step, Applied)):
         for identity in (identity for ref in _refs_of(step) for identity in ref.identities):
@@ -147,13 +151,13 @@ def _digest(step: Applied | steps.Release, secret: Callable[[str], str | None]) 
 
 
 def objects_digest(platform: PlatformRendering, secret: Callable[[str], str | None]) -> str:
-    """Of the objects that Pulumi's provider applies one by one."""
+    """A digest of the objects that Pulumi's provider applies one by one."""
     return _digest_of([document for _, document in platform.own_objects()], secret)
 
 
 def _digest_of(content: list[Any], secret: Callable[[str], str | None]) -> str:
-    known = {ref: secret(ref.name) for ref in references_in(content) if ref.kind == "secret"}
-    text = json.dumps(resolve(content, known), default=str)
+    secrets = {ref: secret(ref.name) for ref in references_in(content) if ref.kind == "secret"}
+    text = json.dumps(resolve(content, secrets), default=str)
     return hashlib.sha256(text.encode()).hexdigest()[:16]
 
 
@@ -165,7 +169,7 @@ def _shrinking_sets(step: Applied) -> tuple[tuple[Ref, int], ...]:
 
 
 def _refs_of(step: Applied) -> tuple[Ref, ...]:
-    """Those of a release manifest are known only once it has been downloaded."""
+    """The objects that a step applies. A bundle's objects are unknown until it is downloaded."""
     if isinstance(step, steps.Bundle):
         return ()
     return tuple(Ref.of(document).within(step.namespace) for document in step.objects)

@@ -1,4 +1,4 @@
-"""Carries out the operations that empty etcd and start it again. Each sees whether it is done."""
+"""Carries out the operations that empty etcd and restart it. Each checks whether it is done."""
 
 from functools import partial
 
@@ -21,18 +21,20 @@ _ROUNDS = 3
 
 def restored_by(api: KubernetesApi) -> str | None:
     """The ID of the restore that has started this etcd."""
-    found: str | None = dig(api.get(_MARK), "data.id")
-    return found
+    restore_id: str | None = dig(api.get(_MARK), "data.id")
+    return restore_id
 
 
 def clear(clients: Clients, operation: op.ClearEtcd) -> None:
-    # One that is back before the others have gone down joins the old etcd, and needs another round.
+    # A node that is back before the others are down joins the old etcd, and needs another round.
     for _ in range(_ROUNDS):
         waiting = in_parallel(partial(_waits_for_a_cluster, clients), operation.nodes)
         if not (left := [node for node, is_waiting in waiting.items() if not is_waiting]):
             return
         has_partition = in_parallel(partial(_has_partition, clients), left)
-        in_parallel(partial(_empty_folder, clients), [n for n in left if not has_partition[n]])
+        in_parallel(
+            partial(_empty_folder, clients), [node for node in left if not has_partition[node]]
+        )
         in_parallel(partial(_restart, clients, has_partition), left)
     raise StackError(
         f"etcd on {left[0].name} gets data again each time that it is emptied. Fix: switch off the "
@@ -67,7 +69,10 @@ def restore(clients: Clients, operation: op.RestoreEtcd) -> None:
 
 
 def clearing_pod(image: str) -> Document:
-    """Talos has no call that empties etcd's folder alone, but a kubelet runs this with no API."""
+    """A pod that empties etcd's folder.
+
+    Talos has no call for that alone, but a kubelet runs a static pod without the API.
+    """
     # An etcd that restarts must not write new data. Talos sets the mode back as it boots.
     script = "chmod 0 /etcd && rm -rf /etcd/*"
     container = {
@@ -106,7 +111,7 @@ def _empty_folder(clients: Clients, node: NodeState) -> None:
 
     def start_pod() -> None:
         live = talosctl.configuration(node.address).active
-        machine = next(found["machine"] for found in load_all(live) if "machine" in found)
+        machine = next(document["machine"] for document in load_all(live) if "machine" in document)
         if all(dig(pod, "metadata.name") != _POD for pod in machine.get("pods", ())):
             # The kubelet's own image has a shell, and comes from a registry that the node reaches.
             pod = clearing_pod(machine["kubelet"]["image"])

@@ -58,7 +58,9 @@ class Recovery:
         """The record, with each rebuilt node as it is wanted. The others have what they had."""
         assert self.record.state, "only a stack that has been up is restored"
         rebuilt = set(self.rebuilt)
-        nodes = (n if n in rebuilt else self.record.node(n.name) for n in self.wanted.nodes)
+        nodes = (
+            node if node in rebuilt else self.record.node(node.name) for node in self.wanted.nodes
+        )
         kept = tuple(filter(None, nodes))
         return replace(self.record.state, nodes=kept, format=self.wanted.format)
 
@@ -71,7 +73,7 @@ class Recovery:
 
     @cached_property
     def now(self) -> Situation:
-        """Without the machines whose place others have taken."""
+        """The situation without the machines that others have replaced."""
         names = {node.name for node in self.rebuilt}
         leaving = (node for node in self.record.departures(self.wanted) if node.name not in names)
         nodes = (replace(node, is_blank=node.name in names) for node in self._recorded.nodes)
@@ -92,8 +94,8 @@ class Recovery:
     @property
     def ghosts(self) -> list[str]:
         """The snapshot's Nodes that had left the stack by the time of the disaster."""
-        known = {*self.wanted.by_name, *(node.name for node in self.now.leaving)}
-        unknown = (name for name in self.goal.snapshot.nodes if name not in known)
+        in_stack = {*self.wanted.by_name, *(node.name for node in self.now.leaving)}
+        unknown = (name for name in self.goal.snapshot.nodes if name not in in_stack)
         # The site's controller knows which of the autoscaler's servers still exist.
         return [name for name in unknown if not name.startswith(self.wanted.autoscaled)]
 
@@ -112,9 +114,9 @@ class Recovery:
             if members := tuple(node for node in survivors if node.is_control_plane):
                 yield op.ClearEtcd(members)
         for node in running:
-            found = self.seen.machine(node).differences
-            if any(difference.moves_the_api for difference in found):
-                yield op.Configure((node,), False, False, found, True, is_quiet=True)
+            differences = self.seen.machine(node).differences
+            if any(difference.moves_the_api for difference in differences):
+                yield op.Configure((node,), False, False, differences, True, is_quiet=True)
         if now.blank:
             stages = tuple(map(now.stage_of, now.blank)) if now.is_rotating else ()
             yield op.Install(tuple(now.blank), stages)
@@ -134,7 +136,7 @@ class Recovery:
 
     @property
     def _has_stale_pods(self) -> bool:
-        """Those of a worker that ran on, and those that have started with the snapshot's CA."""
+        """Whether pods kept running on a worker, or have started with the snapshot's older CA."""
         survivors = set(self.taking_part).difference(self.rebuilt)
         has_older_ca = self.goal.authority.strip().encode() not in self.goal.snapshot.content
         has_workers = any(not node.is_control_plane for node in survivors)

@@ -45,7 +45,7 @@ class Access:
 
 @dataclass(frozen=True)
 class Loss:
-    """What a restore starts from."""
+    """The snapshot and the lost nodes that a restore starts from."""
 
     snapshot: Snapshot
     wanted: ClusterState
@@ -68,8 +68,8 @@ class Loss:
 
     def came(self, store: str) -> list[str]:
         """The nodes with a disk for this add-on that the snapshot does not have."""
-        known = {*self.snapshot.nodes, *self.rebuilt}
-        return [node.name for node in self.wanted.holders(store) if node.name not in known]
+        existing = {*self.snapshot.nodes, *self.rebuilt}
+        return [node.name for node in self.wanted.holders(store) if node.name not in existing]
 
 
 @dataclass(frozen=True)
@@ -80,7 +80,7 @@ class Salvage:
     notes: tuple[str, ...] = ()
     """What has become of the volumes once the operations have run."""
     waits: tuple[str, ...] = ()
-    """Why it cannot be decided yet. No operation runs before these have passed."""
+    """Why the salvage cannot be planned yet. No operation runs while there is such a reason."""
 
 
 class Storage(ABC):
@@ -95,7 +95,7 @@ class Storage(ABC):
     @classmethod
     @abstractmethod
     def ask(cls, api: KubernetesApi, wanted: ClusterState, nodes: Mapping[str, Document]) -> Self:
-        """`nodes` are Kubernetes's, by name."""
+        """Reads the add-on's state. `nodes` holds the Kubernetes Nodes by name."""
 
     # What it holds.
 
@@ -156,7 +156,7 @@ class Storage(ABC):
 
     @classmethod
     def carry_out(cls, operation: op.StorageOperation, access: Access) -> None:
-        """It may be called again after an interruption, and raises `NotYet` while unfinished."""
+        """Runs a step, and raises `NotYet` until it is done. It is safe to call again."""
         raise TypeError(f"addons.{cls.key} plans no such step: {operation}")
 
     @classmethod
@@ -178,7 +178,7 @@ class Storage(ABC):
 
     @classmethod
     def preparations(cls, loss: Loss) -> Iterator[op.StorageOperation]:
-        """What has to run before `salvage` can believe the cluster."""
+        """The steps that must run before `salvage` can trust what the cluster reports."""
         yield from ()
 
     @classmethod
@@ -209,7 +209,10 @@ def no_copy_elsewhere(key: str, names: str) -> str:
 
 
 def fewer_copies(key: str, counts: Collection[int], now: Circumstances) -> Iterator[str]:
-    """`counts` are those of the data that could not keep all its copies."""
+    """Refuses to lower the number of copies without consent.
+
+    `counts` holds the number of copies of each volume that could not keep them all.
+    """
     if not (before := now.record.state):
         return
     store, old = now.wanted.stores[key], before.stores.get(key)

@@ -71,7 +71,7 @@ class CephStorage(Storage):
         return bool(self.cluster and any(osd.node == name for osd in self.cluster.osds))
 
     def may_hold_data_on(self, node: NodeState, is_registered: bool, now: Circumstances) -> bool:
-        """Its OSDs may have lost their Deployments, and not be purged yet."""
+        """A node's OSDs may have lost their Deployments without being purged yet."""
         return bool(self.cluster and node.name in self.cluster.emptying)
 
     def refusals(self, now: Circumstances) -> Iterator[str]:
@@ -90,7 +90,7 @@ class CephStorage(Storage):
             yield no_copy_elsewhere(self.key, join_names(sorted(holders)))
 
     def _lost_disks(self, cluster: Ceph, replicas: int, now: Circumstances) -> Iterator[str]:
-        """Ceph would never call those OSDs safe to destroy."""
+        """Refuses to drop dead OSDs with the only copies. Ceph never calls them safe to destroy."""
         old = now.record.state.stores.get(self.key) if now.record.state else None
         dead = {node.name for node in now.leaving if not now.is_alive(node)}
         lost = set(filter(self.holds_data_on, dead - now.wanted.by_name.keys()))
@@ -186,7 +186,8 @@ class CephStorage(Storage):
         elif (
             disks.is_edited and not now.record.is_settled and node.name not in self.cluster.emptying
         ):
-            # A run that failed may have changed the entry, and Helm sends only what it has not.
+            # A failed run may have changed the entry, and Helm sends only what differs from its own
+            # record.
             yield op.UseDisks((node,), self.key)
 
     def _disks(self, node: NodeState, now: Circumstances) -> NodeDisks | None:
@@ -281,7 +282,10 @@ def _unhealthy(cluster: Ceph) -> str:
 
 
 def _too_few_monitors(cluster: Ceph, now: Circumstances) -> Iterator[str]:
-    monitors, gone = [monitor.node for monitor in cluster.monitors], {n.name for n in now.leaving}
+    monitors, gone = (
+        [monitor.node for monitor in cluster.monitors],
+        {node.name for node in now.leaving},
+    )
     if not (hosts := join_names(sorted(gone.intersection(monitors)))):
         return
     able = {node.name for node in now.wanted.nodes if node.runs_workloads or node.stores}

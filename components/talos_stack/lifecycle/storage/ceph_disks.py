@@ -26,7 +26,7 @@ class NodeDisks:
 
     @property
     def is_edited(self) -> bool:
-        return _choice(self.live) != _choice(self.wanted)
+        return _disk_patterns(self.live) != _disk_patterns(self.wanted)
 
     @cached_property
     def leaving(self) -> list[Daemon]:
@@ -41,9 +41,9 @@ class NodeDisks:
     @property
     def absent(self) -> list[str]:
         """The names that the edit adds, and that none of the machine's disks has."""
-        known = _choice(self.live)
-        new = (pattern for pattern in _choice(self.wanted) if pattern not in known)
-        return [_shown(pattern) for pattern in new if not self._exists(pattern)]
+        live_patterns = _disk_patterns(self.live)
+        new = (pattern for pattern in _disk_patterns(self.wanted) if pattern not in live_patterns)
+        return [_as_glob(pattern) for pattern in new if not self._exists(pattern)]
 
     @property
     def untraceable(self) -> list[Daemon]:
@@ -57,7 +57,7 @@ class NodeDisks:
         if not osd.is_up:
             # The disk that took a dead one's place often gets its name, too.
             has_successor = any(other.is_up and other.device == osd.device for other in self.osds)
-            is_dropped = not set(_choice(self.live)) <= set(_choice(self.wanted))
+            is_dropped = not set(_disk_patterns(self.live)) <= set(_disk_patterns(self.wanted))
             if has_successor or (is_dropped and not was_named):
                 return True
         elif not self._aliases(osd.device):
@@ -67,17 +67,21 @@ class NodeDisks:
         return not is_named and (was_named or is_surplus)
 
     def _is_served(self, entry: Entry) -> bool:
-        """Whether each disk that it names has an OSD, so that none can hide under an old name."""
+        """Whether each disk of the entry has an OSD, so that no OSD can be under an old name."""
         named, used = self._named_by(entry), {osd.device for osd in self.osds}
-        return len(named) >= len(_choice(entry)) and used.issuperset(named)
+        return len(named) >= len(_disk_patterns(entry)) and used.issuperset(named)
 
     def _named_by(self, entry: Entry) -> list[str]:
-        paths = dict.fromkeys((*(disk.path for disk in self.disks), *(o.device for o in self.osds)))
+        paths = dict.fromkeys(
+            (*(disk.path for disk in self.disks), *(osd.device for osd in self.osds))
+        )
         return [path for path in paths if self._aliases(path) and self._names(entry, path)]
 
     def _names(self, entry: Entry, device: str) -> bool:
         names = self._aliases(device) or (device,)
-        return any(re.fullmatch(pattern, name) for pattern in _choice(entry) for name in names)
+        return any(
+            re.fullmatch(pattern, name) for pattern in _disk_patterns(entry) for name in names
+        )
 
     def _exists(self, pattern: str) -> bool:
         whole = re.sub(r"(p|\\?-part)?\d+$", "", pattern)
@@ -95,7 +99,7 @@ class NodeDisks:
         return ()
 
 
-def _choice(entry: Entry) -> list[str]:
+def _disk_patterns(entry: Entry) -> list[str]:
     """A pattern for each disk that an entry names."""
     paths = (device.get("fullpath") or device["name"] for device in entry.get("devices") or ())
     patterns = [re.escape(path if path[0] == "/" else f"/dev/{path}") for path in paths]
@@ -105,5 +109,5 @@ def _choice(entry: Entry) -> list[str]:
     return sorted(patterns)
 
 
-def _shown(pattern: str) -> str:
+def _as_glob(pattern: str) -> str:
     return pattern.replace(".*[_-]", "*").replace("\\", "")

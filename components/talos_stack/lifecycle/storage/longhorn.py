@@ -43,9 +43,9 @@ class LonghornStorage(MountedStorage):
     evicting: frozenset[str] = frozenset()
     """The nodes off which we have begun to move the copies."""
     reformatted: frozenset[str] = frozenset()
-    """The nodes on which it finds another file system than it knows, and so uses none."""
+    """The nodes on which Longhorn finds an unknown file system, and so uses no disk."""
     without_disk: frozenset[str] = frozenset()
-    """The nodes on which it misses a disk that it once had."""
+    """The nodes on which Longhorn misses a disk that it once had."""
 
     @classmethod
     def ask(cls, api: KubernetesApi, wanted: ClusterState, nodes: Mapping[str, Document]) -> Self:
@@ -55,7 +55,7 @@ class LonghornStorage(MountedStorage):
         return any(name in volume.nodes for volume in self.volumes)
 
     def may_hold_data_on(self, node: NodeState, is_registered: bool, now: Circumstances) -> bool:
-        """Until then, Longhorn may move another leaving node's copies to it."""
+        """Until this node's turn, Longhorn may move another leaving node's copies to it."""
         before = now.record.node(node.name)
         return is_registered and (not before or self.key in before.stores)
 
@@ -157,14 +157,14 @@ class LonghornStorage(MountedStorage):
         yield op.UseDisks((node,), self.key)
 
     def gets_a_new_disk(self, node: NodeState, now: Circumstances) -> bool:
-        """Also where the node gave up a disk in an earlier run, since Longhorn remembers that."""
+        """True also if the node gave up a disk in an earlier run, since Longhorn remembers it."""
         before, layout = now.record.node(node.name), now.layout_of(node)
         if before and layout and self.key not in before.volumes and node.name in self.without_disk:
             return self.key in node.volumes and not layout.labelled(label_of(self.key))
         return super().gets_a_new_disk(node, now)
 
     def _is_renewed(self, node: NodeState, now: Circumstances) -> bool:
-        """Whether it has a new file system in place of the one with its copies, or is to get it."""
+        """Whether the file system with the node's copies has been replaced, or will be."""
         layout = now.layout_of(node)
         if not layout or self.key not in node.volumes:
             return False
@@ -202,8 +202,8 @@ class LonghornStorage(MountedStorage):
     @classmethod
     def must_be_updated_first(cls, snapshot: Snapshot, stack: StackSettings) -> bool:
         targets = snapshot.custom_objects("longhorn.io/backuptargets")
-        known = {dig(target, "spec.backupTargetURL") for target in targets}
-        return _bucket(stack) not in {"", *known}
+        urls = {dig(target, "spec.backupTargetURL") for target in targets}
+        return _bucket(stack) not in {"", *urls}
 
     @classmethod
     def preparations(cls, loss: Loss) -> Iterator[op.StorageOperation]:

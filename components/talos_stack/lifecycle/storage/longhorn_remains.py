@@ -50,7 +50,7 @@ class Disk:
     known_as: str = ""
     """The ID that Longhorn expects at this path."""
     folders: frozenset[str] | None = frozenset()
-    """Those of its replicas. None for a raw block device, which Talos cannot list."""
+    """The folders of its replicas. None for a raw block device, which Talos cannot list."""
 
 
 @dataclass(frozen=True)
@@ -65,7 +65,7 @@ class Remains:
     volumes: Mapping[str, Document] = field(default_factory=dict)
     copies: Mapping[str, list[Copy]] = field(default_factory=dict)
     persistent_volumes: Mapping[str, list[Document]] = field(default_factory=dict)
-    """These three are by the volume's name."""
+    """Keyed by the volume's name, like `volumes` and `copies`."""
     holders: Mapping[str, Holder] = field(default_factory=dict)
     """Every node that Kubernetes or the stack file has."""
     departed: tuple[str, ...] = ()
@@ -81,22 +81,23 @@ def observe(access: Access) -> Remains:
     api = access.api
 
     def by_name(ref: Ref) -> dict[str, Document]:
-        return {Ref.of(found).name: found for found in api.list(ref)}
+        return {Ref.of(document).name: document for document in api.list(ref)}
 
     try:
         backups, bucket_fault = longhorn_backups.newest(api), ""
     except BucketUnreachable as fault:
         backups, bucket_fault = (), str(fault)
-    volumes, known = by_name(longhorn_ref("Volume")), by_name(longhorn_ref("Node"))
+    volumes, longhorn_nodes = by_name(longhorn_ref("Volume")), by_name(longhorn_ref("Node"))
     copies, persistent = defaultdict(list), defaultdict(list)
     for replica in api.list(longhorn_ref("Replica")):
         if dig(replica, "spec.nodeID") and not dig(replica, "metadata.deletionTimestamp"):
             copies[replica["spec"]["volumeName"]].append(copy_of(replica))
-    for found in api.list(Ref("v1", "PersistentVolume")):
-        if dig(found, "spec.csi.driver") == DRIVER:
-            persistent[found["spec"]["csi"]["volumeHandle"]].append(found)
+    for persistent_volume in api.list(Ref("v1", "PersistentVolume")):
+        if dig(persistent_volume, "spec.csi.driver") == DRIVER:
+            persistent[persistent_volume["spec"]["csi"]["volumeHandle"]].append(persistent_volume)
     asked = in_parallel(
-        lambda node: _holder(access.talosctl, node, known.get(node.name)), access.wanted.nodes
+        lambda node: _holder(access.talosctl, node, longhorn_nodes.get(node.name)),
+        access.wanted.nodes,
     )
     holders = dict.fromkeys(Nodes(api).every(), Holder(fault="is not in the stack file"))
     holders |= {node.name: holder for node, holder in asked.items()}
@@ -107,7 +108,7 @@ def observe(access: Access) -> Remains:
         dict(copies),
         dict(persistent),
         holders,
-        tuple(sorted(known.keys() - holders.keys())),
+        tuple(sorted(longhorn_nodes.keys() - holders.keys())),
         backups,
         bucket_fault,
         longhorn_replacement.unfinished(api),
@@ -128,15 +129,15 @@ def copy_of(replica: Document) -> Copy:
     )
 
 
-def _holder(talosctl: Talosctl, node: NodeState, known: Document | None) -> Holder:
+def _holder(talosctl: Talosctl, node: NodeState, longhorn_node: Document | None) -> Holder:
     paths = {mount_path(_USE): ""} if _USE in node.volumes else {}
     raw = []
-    for name, disk in dig(known, "spec.disks", {}).items():
-        identity = dig(known, ("status", "diskStatus", name, "diskUUID"), "")
+    for name, disk in dig(longhorn_node, "spec.disks", {}).items():
+        identity = dig(longhorn_node, ("status", "diskStatus", name, "diskUUID"), "")
         if disk.get("diskType") != "block":
             paths[disk["path"].rstrip("/")] = identity
         else:
-            is_other = longhorn.is_another_disk(known, name)
+            is_other = longhorn.is_another_disk(longhorn_node, name)
             raw.append(Disk(disk["path"], "" if is_other else identity, identity, None))
     try:
         if _USE in node.volumes and (

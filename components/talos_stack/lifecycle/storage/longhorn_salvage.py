@@ -14,7 +14,7 @@ from talos_stack.lifecycle.storage.base import Loss, Salvage
 from talos_stack.lifecycle.storage.longhorn_remains import Copy, Remains
 from talos_stack.settings.problems import join_names
 
-# On a volume that a restore has made, so that a run which was stopped can still report it.
+# An annotation on each volume that a restore makes, so that a resumed run can still report it.
 _OUTCOME = "talos-stack/restored"
 _KEY = "longhorn"
 _BY_HAND = 'See "A copy that Longhorn does not know" in docs/storage.md.'
@@ -52,7 +52,7 @@ class _Planner:
             self.notes.append(
                 f"{remains.bucket_fault}, so no claim that is newer than the snapshot was restored."
             )
-        made = {name: found.volume for name, found in self.replacements.items()}
+        made = {name: replacement.volume for name, replacement in self.replacements.items()}
         outcomes = map(self._outcome_of, {**remains.volumes, **made}.values())
         # Most begin with a volume's title, which is written for the middle of a sentence.
         lines = (*sorted(filter(None, outcomes)), *self.notes)
@@ -78,7 +78,10 @@ class _Planner:
                 f"{title} may have its only copy on {node}, which {self._fault_of(node)}. Fix: "
                 f"bring that back, or take {node} from the stack file, and run the restore again"
             )
-        elif places := [*self._strays().get(name, ()), *(f"{c.node}:{c.folder}" for c in there)]:
+        elif places := [
+            *self._strays().get(name, ()),
+            *(f"{copy.node}:{copy.folder}" for copy in there),
+        ]:
             # For a volume with no replica at all, Longhorn would make empty ones.
             self.dropped += gone if there else gone[1:]
             self.notes.append(
@@ -106,7 +109,7 @@ class _Planner:
         return is_expected and copy.folder not in (disk.folders or ())
 
     def _is_whole(self, copy: Copy) -> bool:
-        """One that failed after the snapshot did so with the cluster, and Longhorn salvages it."""
+        """A copy that failed after the snapshot failed with the cluster. Longhorn salvages it."""
         taken_at = self.loss.snapshot.taken_at
         is_current = not copy.failed_at or bool(taken_at and copy.failed_at >= taken_at)
         return copy.was_whole and is_current
@@ -117,28 +120,30 @@ class _Planner:
 
     def _strays(self) -> dict[str, list[str]]:
         """By volume, the folders that no replica names. Longhorn adds a random ID to the name."""
-        known = {(c.disk, c.folder) for copies in self.remains.copies.values() for c in copies}
-        found: dict[str, list[str]] = {}
+        recorded = {
+            (copy.disk, copy.folder) for copies in self.remains.copies.values() for copy in copies
+        }
+        strays: dict[str, list[str]] = {}
         for node, holder in sorted(self.remains.holders.items()):
             for disk in holder.disks:
                 for folder in sorted(disk.folders or ()):
-                    if (disk.id, folder) not in known:
+                    if (disk.id, folder) not in recorded:
                         place = f"{node}:{disk.path}/replicas/{folder}"
-                        found.setdefault(folder.rpartition("-")[0], []).append(place)
-        return found
+                        strays.setdefault(folder.rpartition("-")[0], []).append(place)
+        return strays
 
     def _replace(self, name: str, volume: Document) -> None:
         title, claim = self._title(name), self._claim(name)
         # The claim may have been made anew since the snapshot, with a volume of another name.
         later = (backup for backup in self._newer_backups() if backup.claim == claim)
         own = (backup for backup in self.remains.backups if backup.volume == name)
-        backup = max((*own, *later), key=lambda found: found.taken_at, default=None)
+        backup = max((*own, *later), key=lambda candidate: candidate.taken_at, default=None)
         if backup:
             self.used.add(backup.volume)
             outcome = f"{title} is back from its backup of {when(backup.taken_at)}."
         else:
             outcome = f"{title} had no backup. Its data is lost, and it is now an empty volume."
-        copies = self._fitting(dig(volume, "spec.numberOfReplicas", 1))
+        copies = self._copies_that_fit(dig(volume, "spec.numberOfReplicas", 1))
         self.lost.add(name)
         self.replacements[name] = Replacement(
             title,
@@ -154,7 +159,7 @@ class _Planner:
         return list(map(manifests.made_again, self.remains.persistent_volumes.get(name, ())))
 
     def _claim(self, name: str) -> str:
-        claims = (dig(found, "spec.claimRef") for found in self._persistent_volumes(name))
+        claims = (dig(volume, "spec.claimRef") for volume in self._persistent_volumes(name))
         return next((f"{claim['namespace']}/{claim['name']}" for claim in claims if claim), "")
 
     def _title(self, name: str) -> str:
@@ -162,15 +167,20 @@ class _Planner:
         return f"the claim {claim}" if claim else f"the Longhorn volume {name}"
 
     def _newer_backups(self) -> list[Backup]:
-        """Of the claims that came after the snapshot. One that went before it has none so new."""
-        known, taken_at = {*self.remains.volumes, *self.replacements}, self.loss.snapshot.taken_at
-        unknown = (backup for backup in self.remains.backups if backup.volume not in known)
-        newer = (b for b in unknown if b.claim and taken_at and b.taken_at > taken_at)
+        """The backups of claims that were created after the snapshot.
+
+        A claim that was deleted before the snapshot has no backup that new.
+        """
+        names, taken_at = {*self.remains.volumes, *self.replacements}, self.loss.snapshot.taken_at
+        unknown = (backup for backup in self.remains.backups if backup.volume not in names)
+        newer = (
+            backup for backup in unknown if backup.claim and taken_at and backup.taken_at > taken_at
+        )
         return sorted(newer, key=lambda backup: backup.taken_at)
 
     def _reserve_for_newer_claims(self) -> None:
         served = {self._claim(name) for name in (*self.remains.volumes, *self.replacements)}
-        for claim, backup in {found.claim: found for found in self._newer_backups()}.items():
+        for claim, backup in {newer.claim: newer for newer in self._newer_backups()}.items():
             storage_class = self.remains.storage_classes.get(backup.storage_class)
             if backup.volume in self.used or self._has_gone_to_a_volume(backup):
                 continue
@@ -184,13 +194,13 @@ class _Planner:
                 self._reserve(backup, storage_class)
 
     def _has_gone_to_a_volume(self, backup: Backup) -> bool:
-        made = (found.volume for found in self.replacements.values())
+        made = (replacement.volume for replacement in self.replacements.values())
         volumes = (*self.remains.volumes.values(), *made)
         return any(dig(volume, "spec.fromBackup") == backup.url for volume in volumes)
 
     def _reserve(self, backup: Backup, storage_class: Document) -> None:
         parameters, store = dig(storage_class, "parameters", {}), self.loss.wanted.stores[_KEY]
-        copies = self._fitting(int(parameters.get("numberOfReplicas", store.replicas)))
+        copies = self._copies_that_fit(int(parameters.get("numberOfReplicas", store.replicas)))
         title = f"the claim {backup.claim}"
         outcome = self._annotation(
             f"{title} is newer than the snapshot. It gets its backup of {when(backup.taken_at)} "
@@ -215,7 +225,7 @@ class _Planner:
                     f"does not have. {_BY_HAND}"
                 )
 
-    def _fitting(self, copies: int) -> int:
+    def _copies_that_fit(self, copies: int) -> int:
         """As when nodes leave, the number falls only where the user has allowed it to."""
         wanted = self.loss.wanted
         store, room = wanted.stores[_KEY], len(wanted.holders(_KEY))
@@ -238,19 +248,27 @@ class _Planner:
         yield from self._new_disks()
         # All are begun before any is waited for, so that Longhorn restores them side by side.
         kept = self.remains.volumes.keys() - self._deleted()
-        yield from (steps.MakeVolume(found) for found in replacements if found.name not in kept)
+        yield from (
+            steps.MakeVolume(replacement)
+            for replacement in replacements
+            if replacement.name not in kept
+        )
         yield from map(steps.HandOver, replacements)
 
     def _lowering(self) -> Iterator[steps.Step]:
         volumes = self.remains.volumes.items()
         counts = {name: dig(volume, "spec.numberOfReplicas", 1) for name, volume in volumes}
         kept = counts.keys() - self.replacements.keys()
-        if names := sorted(name for name in kept if self._fitting(counts[name]) < counts[name]):
-            yield steps.LowerCopies(tuple(names), self._fitting(counts[names[0]]))
+        if names := sorted(
+            name for name in kept if self._copies_that_fit(counts[name]) < counts[name]
+        ):
+            yield steps.LowerCopies(tuple(names), self._copies_that_fit(counts[names[0]]))
 
     def _deleted(self) -> set[str]:
         volumes = self.remains.volumes.items()
-        return self.lost | {name for name, v in volumes if dig(v, "metadata.deletionTimestamp")}
+        return self.lost | {
+            name for name, volume in volumes if dig(volume, "metadata.deletionTimestamp")
+        }
 
     def _new_disks(self) -> Iterator[steps.Step]:
         """Longhorn gives up no disk on which it still records a copy."""

@@ -1,4 +1,4 @@
-"""What the add-ons share whose disk Talos formats and mounts.
+"""The base of the add-ons whose disks Talos formats and mounts.
 
 Talos finds such a volume by its partition's label, on whichever disk that is. It reads the disk's
 selector only to make a volume that it cannot find, so a new selector moves nothing.
