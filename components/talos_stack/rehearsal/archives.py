@@ -1,4 +1,4 @@
-"""Archives, as Talos sends a kubeconfig and a repository a chart."""
+"""Builds the archives in which Talos sends a kubeconfig and a repository sends a chart."""
 
 import io
 import tarfile

@@ -22,7 +22,7 @@ from talos_stack.settings.stack import StackSettings
 
 KEYS = ("talos-stack:backupAccessKeyId", "talos-stack:backupSecretAccessKey")
 KEYS_URL = "http://keys.lab.invalid"
-"""A request here has the lab set the keys, if the stack has come to need them."""
+"""A request to this URL makes the lab set the bucket keys, if the stack now needs them."""
 _AMAZON = re.compile(r"s3([.-][a-z0-9-]+)*\.amazonaws\.com")
 
 
@@ -59,22 +59,24 @@ class Buckets:
         self._starting = threading.Lock()
 
     def paths(self, prefix: str = "") -> list[str]:
-        return sorted(path for path in list(self._objects) if path.startswith(_bare(prefix)))
+        return sorted(
+            path for path in list(self._objects) if path.startswith(_without_scheme(prefix))
+        )
 
     def read(self, path: str) -> bytes:
-        return self._objects[_bare(path)].content
+        return self._objects[_without_scheme(path)].content
 
     def write(self, path: str, content: bytes, at: datetime | None = None) -> None:
-        self._objects[_bare(path)] = s3.Stored(content, at or datetime.now(UTC))
+        self._objects[_without_scheme(path)] = s3.Stored(content, at or datetime.now(UTC))
 
     def set_time(self, path: str, at: datetime) -> None:
-        self._objects[_bare(path)].written = at
+        self._objects[_without_scheme(path)].written = at
 
     def delete(self, path: str) -> None:
-        del self._objects[_bare(path)]
+        del self._objects[_without_scheme(path)]
 
     def is_reachable(self, bucket: str) -> bool:
-        """It is not while the step `bucket` is made to fail, for this bucket or for all."""
+        """False while the step `bucket` is made to fail, for this bucket or for all."""
         return not self._steps.is_failing("bucket", bucket)
 
     @property
@@ -126,7 +128,9 @@ class Buckets:
         match request.method:
             case "GET" if not key and query.get("list-type") == "2":
                 paths = self.paths(path)
-                objects = {found.removeprefix(path): self._objects[found] for found in paths}
+                objects = {
+                    full_path.removeprefix(path): self._objects[full_path] for full_path in paths
+                }
                 return s3.listing(bucket, objects, query)
             case "GET" | "HEAD" if key:
                 return s3.download(self._objects.get(path))
@@ -156,5 +160,5 @@ class Buckets:
         self._steps.record("bucket", path)
 
 
-def _bare(path: str) -> str:
+def _without_scheme(path: str) -> str:
     return path.removeprefix("s3://")

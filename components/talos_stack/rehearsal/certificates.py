@@ -54,7 +54,7 @@ class KeyPair:
     def issue(
         self, name: str, group: str = "", hosts: Iterable[str] = (), days: int = 365
     ) -> "KeyPair":
-        """A server's certificate for these hosts. With none, a client's."""
+        """Issues a server certificate for these hosts, or a client certificate without hosts."""
         key = ec.generate_private_key(ec.SECP256R1())
         signer: Any = serialization.load_pem_private_key(self.key, None)
         draft = _draft(_name(name, group), key, days).issuer_name(self.parsed.subject)
@@ -97,7 +97,7 @@ class Trust:
 
 def is_for_clients(certificate: x509.Certificate) -> bool:
     """apid wants this one extended key usage. OpenSSL would also let a certificate have none."""
-    uses = (one.value for one in certificate.extensions)
+    uses = (extension.value for extension in certificate.extensions)
     return x509.ExtendedKeyUsage([_CLIENT_AUTH]) in uses
 
 

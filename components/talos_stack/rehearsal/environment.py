@@ -19,7 +19,7 @@ _TALOSCTL = """\
 case " $* " in *" upgrade-k8s "*) exec {stand_in} "$@";; esac
 exec {real} "$@"\
 """
-# The lab sets the keys with `pulumi config`, which must not ask for them in turn.
+# The lab sets the keys with `pulumi config`, so that command must not request them again.
 _PULUMI = """\
 if [ "$1" != config ] && grep -qsi backup {file} && ! grep -qs {key} {file}; then {ask}; fi
 exec {real} "$@"\
@@ -29,7 +29,7 @@ exec {real} "$@"\
 def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> dict[str, str]:
     trusted = workspace.root / "ca.pem"
     trusted.write_bytes(authority.certificate)
-    # Hetzner's library goes through `requests`, which reads only the second.
+    # Hetzner's library uses `requests`, which reads only REQUESTS_CA_BUNDLE.
     workspace.environment |= dict.fromkeys(("SSL_CERT_FILE", "REQUESTS_CA_BUNDLE"), str(trusted))
     path = str(_programs(workspace)), f"{sys.prefix}/bin", os.environ.get("PATH", os.defpath)
     own_path = map(os.path.abspath, filter(None, os.getenv("PYTHONPATH", "").split(os.pathsep)))
@@ -46,14 +46,14 @@ def environment(workspace: Workspace, authority: KeyPair, passphrase: str) -> di
         "AWS_EC2_METADATA_DISABLED": "true",
         "PIP_DISABLE_PIP_VERSION_CHECK": "true",
         "PIP_LIST": str(_package_list(workspace)),
-        # An add-on of the user's own may lie on theirs.
+        # The user's own add-ons may be on the user's PYTHONPATH.
         "PYTHONPATH": os.pathsep.join([str(Path(inject.__file__).parent), *own_path]),
         "no_grpc_proxy": LOOPBACK,
     }
 
 
 def ask_for_bucket_keys(workspace: Workspace, stack_file: Path) -> None:
-    """Has each `pulumi` command first get the keys of a bucket that an edit has added."""
+    """Makes each `pulumi` command first request the keys of a bucket that an edit has added."""
     request = f"import urllib.request; urllib.request.urlopen({buckets.KEYS_URL!r})"
     commands = _PULUMI.format(
         file=quote(str(stack_file)),
@@ -68,8 +68,8 @@ def ask_for_bucket_keys(workspace: Workspace, stack_file: Path) -> None:
 def _package_list(workspace: Workspace) -> Path:
     """What `pip list` would say, from which Pulumi learns the plugins that it needs."""
     listed = [
-        {"name": one.name, "version": one.version, "location": str(one.locate_file(""))}
-        for one in distributions()
+        {"name": package.name, "version": package.version, "location": str(package.locate_file(""))}
+        for package in distributions()
     ]
     (file := workspace.root / "packages.json").write_text(json.dumps(listed))
     return file

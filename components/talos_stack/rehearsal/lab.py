@@ -58,7 +58,7 @@ class LabOptions:
     """Replaces `cluster.nodeTimeout`, since nothing in the lab takes minutes."""
     environment: Mapping[str, str] = field(default_factory=dict)
     secrets: Mapping[str, str] = field(default_factory=dict)
-    """Used in place of random ones, for a state that another lab wrote."""
+    """Secrets to use in place of random ones, for a state that another lab wrote."""
     real_plugins: bool = False
     """Use each real provider plugin that Pulumi has installed, or that lies in `plugin_folder`."""
     plugin_folder: Path | None = None
@@ -119,7 +119,7 @@ class Lab:
         self.pulumi("config", "set", "--secret", key, given=value)
 
     def follow_edits(self) -> None:
-        """For a shell, in which commands start without `start` seeing them."""
+        """Supplies bucket keys in a shell, whose commands do not go through `start`."""
 
         def answer(_: Request) -> Answer:
             self._supply_bucket_keys()
@@ -136,7 +136,7 @@ class Lab:
                 self.set_secret(key, self.secrets.get(key) or secrets.token_hex(32))
 
     def _bucket_key(self, key: str) -> str:
-        """Where the user set a key before the lab did, the bucket keeps that one."""
+        """If the user set a key before the lab did, the bucket accepts the user's key."""
         if key not in self.secrets:
             self.secrets[key] = self.pulumi("config", "get", key).strip()
         return self.secrets[key]
@@ -161,7 +161,7 @@ class Lab:
             buckets.Buckets(self.project.settings, self._bucket_key, self.web.authority, self.steps)
         )
         # The program reaches the nodes by IPv4.
-        admins = [one for one in stack.cluster.admin_cidrs if isinstance(one, IPv4Network)]
+        admins = [cidr for cidr in stack.cluster.admin_cidrs if isinstance(cidr, IPv4Network)]
         self.fleet = Fleet(self.steps, admins[0].network_address if admins else _ANY_ADMIN)
         site = self.site = stand_in_for(stack.site)(self.fleet, self.project.settings, self.secrets)
         if site.program:
@@ -230,7 +230,7 @@ class Lab:
         self._keep(PluginHost(plugins, home))
         if "command" in self.real_plugins:
             self.web.serve(detour.URL, self._keep(SshServer(self.site.dial)))
-        # The plan has Helm fetch a chart, to see what an upgrade would delete.
+        # The plan makes Helm fetch a chart, to see what an upgrade would delete.
         charts = ChartServer(self.upstream, self.project.settings, self._downloads)
         charts.serve_on(self.web)
         if "kubernetes" in self.real_plugins:

@@ -49,7 +49,7 @@ class Project:
             project.pop(leading_outside, None)
         project["runtime"] = {"name": "python", "options": {"virtualenv": sys.prefix}}
         (folder / "Pulumi.yaml").write_text(dump(project))
-        self.file.write_text(self._defused(original, node_timeout), encoding="utf-8")
+        self.file.write_text(self._lab_stack_file(original, node_timeout), encoding="utf-8")
 
     def settings(self) -> StackSettings:
         """The stack file as it is now or, while it is invalid, as it last was valid."""
@@ -61,8 +61,8 @@ class Project:
             self._read = text
         return self._settings
 
-    def _defused(self, original: Path, node_timeout: int) -> str:
-        """Edited as YAML nodes, so that Pulumi still reads each value as the user typed it."""
+    def _lab_stack_file(self, original: Path, node_timeout: int) -> str:
+        """Edits YAML nodes, so that Pulumi still reads each value as the user typed it."""
         root = stack_file.compose(original)
         root.value = [(key, value) for key, value in root.value if key.value == "config"]
         config = root.value[0][1]
@@ -80,7 +80,7 @@ class Project:
         return str(yaml.serialize(root, Dumper=_Writer, allow_unicode=True))
 
     def _bring_local_paths(self, root: yaml.Node, source: Path) -> None:
-        """A chart, a manifest or a values file is copied, or read where it lies if outside."""
+        """Copies local charts, manifests and values. Any outside the project is read in place."""
         for node in set(local_paths(root)):
             path = (source / path_in(node.value)).resolve()
             mark = "@" if node.value.strip().startswith("@") else ""
@@ -88,7 +88,7 @@ class Project:
                 node.value = f"{mark}{path}"
                 continue
             if mark:
-                # The way there may lead through a link or a folder that the copy does not have.
+                # The path may go through a link or a folder that the copy does not have.
                 node.value = f"{mark}{path.relative_to(source)}"
             for file in files_in(path):
                 copy = self.folder / file.relative_to(source)
@@ -97,7 +97,7 @@ class Project:
 
 
 def _anchor_patch_files(node: yaml.Node, source: Path, in_patches: bool = False) -> None:
-    """A patch's file that the copy leaves out is read where it lies."""
+    """Points to the original of each patch file that the copy leaves out."""
     if isinstance(node, yaml.MappingNode):
         for key, value in node.value:
             _anchor_patch_files(value, source, key.value == "patches")

@@ -45,10 +45,12 @@ class Rehearsal:
             report.error = str(error)
             noticed = lab.steps.events("defect", "refused")
             report.noticed = list(
-                dict.fromkeys(f"{one.subject}: {one.detail or 'not in the lab'}" for one in noticed)
+                dict.fromkeys(
+                    f"{event.subject}: {event.detail or 'not in the lab'}" for event in noticed
+                )
             )
             report.logs = str(_keep_logs(lab))
-        report.warnings = list(dict.fromkeys(one.detail for one in lab.steps.events("warning")))
+        report.warnings = list(dict.fromkeys(event.detail for event in lab.steps.events("warning")))
         _note_fixed_parts(lab)
         report.parts = list(lab.coverage.parts.values())
         return report
@@ -77,14 +79,16 @@ class Rehearsal:
         with self._phase(name) as phase:
             verdicts = audits.audit(self._lab, outputs, which)
             self.report.checks += verdicts
-            phase.summary = f"{sum(not one.problems for one in verdicts)} of {len(verdicts)} hold"
+            phase.summary = (
+                f"{sum(not verdict.problems for verdict in verdicts)} of {len(verdicts)} hold"
+            )
             if problems := [problem for verdict in verdicts for problem in verdict.problems]:
                 raise StackError("\n".join(problems))
 
 
 def _diagnostics(output: str) -> str:
-    found = re.search(r"^Diagnostics:\n(.*?)(^\S|\Z)", output, re.MULTILINE | re.DOTALL)
-    return found[1].rstrip() if found else "\n".join(output.splitlines()[-40:])
+    section = re.search(r"^Diagnostics:\n(.*?)(^\S|\Z)", output, re.MULTILINE | re.DOTALL)
+    return section[1].rstrip() if section else "\n".join(output.splitlines()[-40:])
 
 
 def _keep_logs(lab: Lab) -> Path:

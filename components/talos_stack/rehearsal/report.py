@@ -56,19 +56,21 @@ class Report:
         yield from _section(
             "Steps",
             [
-                (_mark(one.passed), one.name, f"{one.seconds:5.1f} s", one.summary)
-                for one in self.phases
+                (_mark(phase.passed), phase.name, f"{phase.seconds:5.1f} s", phase.summary)
+                for phase in self.phases
             ],
         )
         yield from _section("The order in which it came up", list(self._milestones()))
-        yield from _section("Checks", [(_mark(not one.problems), one.claim) for one in self.checks])
+        yield from _section(
+            "Checks", [(_mark(not check.problems), check.claim) for check in self.checks]
+        )
         yield from _section("Talos accepts, and warns", [(line,) for line in self.warnings])
         by_fidelity = sorted(self.parts, key=lambda part: get_args(Fidelity).index(part.fidelity))
         yield from _section(
             "What was real",
             [
-                (Text(one.fidelity, _COLOURS.get(one.fidelity, "dim")), one.name, one.how)
-                for one in by_fidelity
+                (Text(part.fidelity, _COLOURS.get(part.fidelity, "dim")), part.name, part.how)
+                for part in by_fidelity
             ],
         )
         yield from _section("Outputs (the addresses are the lab's)", list(self._output_rows()))

@@ -1,4 +1,4 @@
-"""What happens in the lab, step by step: each can be slowed, made to fail, and is recorded."""
+"""The steps that happen in the lab. Each is recorded, and can be slowed or made to fail."""
 
 import random
 import threading
@@ -72,7 +72,7 @@ class Fault:
     after: bool = False
     """The step takes effect, and only its answer is lost."""
     times: int | None = None
-    """The default is until healed."""
+    """How often the step fails. By default, it fails until healed."""
     message: str = "the lab was told to fail here"
 
 
@@ -89,10 +89,10 @@ class Steps:
         self._start = time.monotonic()
 
     def slow(self, step: str, seconds: float) -> None:
-        self._delays[_known(step)] = seconds
+        self._delays[_checked_step(step)] = seconds
 
     def fail(self, fault: Fault) -> None:
-        _known(fault.step)
+        _checked_step(fault.step)
         self._faults.append(fault)
 
     def heal(self) -> None:
@@ -112,11 +112,14 @@ class Steps:
             watcher(event)
 
     def as_text(self) -> str:
-        lines = (f"{one.time:8.2f} {one.step} {one.subject} {one.detail}" for one in self.journal)
+        lines = (
+            f"{event.time:8.2f} {event.step} {event.subject} {event.detail}"
+            for event in self.journal
+        )
         return "".join(f"{line.rstrip()}\n" for line in lines)
 
     def events(self, *steps: str, since: float = 0) -> list[Event]:
-        return [one for one in self.journal if one.step in steps and one.time >= since]
+        return [event for event in self.journal if event.step in steps and event.time >= since]
 
     @contextmanager
     def run(self, step: str, subject: str, detail: str = "") -> Iterator[None]:
@@ -124,25 +127,25 @@ class Steps:
         self.attempt(step, subject)
         yield
         self.record(step, subject, detail)
-        self._strike(step, subject, after=True)
+        self._raise_fault(step, subject, after=True)
 
     def attempt(self, step: str, subject: str) -> None:
-        """The delay and the fault of a step, with no record of it."""
+        """Applies a step's delay and fault, without recording the step."""
         self._wait(step, subject)
-        self._strike(step, subject, after=False)
+        self._raise_fault(step, subject, after=False)
 
     def is_failing(self, step: str, subject: str) -> bool:
-        """Asking does not use up a fault that strikes only so many times."""
+        """Whether a fault is set. Asking does not count against the fault's `times`."""
         faults = (fault for fault in self._faults if fault.step == step and fault.times != 0)
         return any(fault.subject in (None, subject) for fault in faults)
 
     def later(self, step: str, subject: str, effect: Callable[[], None], least: float = 0) -> None:
-        """A step that goes on by itself. Under a fault it stalls until healed."""
+        """Runs a step in the background. Under a fault, it stalls until healed."""
 
         def proceed() -> None:
             self._wait(step, subject, least)
             try:
-                self._strike(step, subject, after=False)
+                self._raise_fault(step, subject, after=False)
             except Refusal:
                 self._stalled.append(lambda: self.later(step, subject, effect))
                 return
@@ -158,9 +161,9 @@ class Steps:
     def _wait(self, step: str, subject: str, least: float = 0) -> None:
         # Seeded by the step, so that a seed means the same whatever order threads run in.
         chance = random.Random(f"{self._seed} {step} {subject}").uniform(0, self._jitter)
-        self.closed.wait(max(self._delays.get(_known(step), 0), least) + chance)
+        self.closed.wait(max(self._delays.get(_checked_step(step), 0), least) + chance)
 
-    def _strike(self, step: str, subject: str, after: bool) -> None:
+    def _raise_fault(self, step: str, subject: str, after: bool) -> None:
         with self._lock:
             for fault in self._faults:
                 aimed = (fault.step, fault.after) == (step, after) and fault.times != 0
@@ -173,7 +176,7 @@ class Steps:
         raise Refusal(f"{step} {subject}: {fault.message}")
 
 
-def _known(step: str) -> str:
+def _checked_step(step: str) -> str:
     if step not in STEPS:
         raise StackError(f"`{step}` is not a step of the lab: {suggest(step, STEPS)}")
     return step

@@ -25,7 +25,7 @@ from talos_stack.rehearsal.talos.services import containers, log, services
 from talos_stack.rehearsal.workspace import Workspace
 
 Call = tuple[Callable[..., Any], str, str]
-"""What answers it, and the names of its two messages."""
+"""The handler of a call, and the names of its request and response messages."""
 
 PORT = 50000
 _MODES = ("reboot", "auto", "no-reboot", "staged", "try")
@@ -73,7 +73,7 @@ class TalosApi:
         resources = Resources(fleet.schematics)
         services: dict[str, dict[str, Call]] = {
             "cosi.resource.State": {
-                "Get": (resources.one, "GetRequest", "Found"),
+                "Get": (resources.get, "GetRequest", "Found"),
                 "List": (resources.every, "ResourceRequest", "Found"),
             },
             "machine.MachineService": calls,
@@ -134,7 +134,7 @@ class TalosApi:
             elif isinstance(result, list):
                 is_marked = answered == "FileInfo" and "nodes" in metadata
                 origin = {"metadata": {"hostname": metadata["nodes"]}} if is_marked else {}
-                yield from (MESSAGES[answered](**origin, **one) for one in result)
+                yield from (MESSAGES[answered](**origin, **fields) for fields in result)
             elif f"{answered}List" not in MESSAGES:
                 yield MESSAGES[answered](**result)
             else:
@@ -147,7 +147,7 @@ class TalosApi:
 
     def _apply(self, machine: Machine, request: Any) -> Document:
         asked = _MODES[request.mode]
-        # Even a dry run ends a try, and even a configuration that turns out to be invalid.
+        # Any other apply cancels a try's rollback, even a dry run or an invalid configuration.
         if asked != "try":
             machine.cancel_rollback()
         new, old = Configuration(request.data.decode()), machine.configuration
@@ -197,7 +197,7 @@ class TalosApi:
         return {"member_status": status | {"protocol_version": "3.6", "storage_version": "3.6"}}
 
     def _services(self, machine: Machine, _: Any) -> Document:
-        return services(machine, any(one.machine is machine for one in self._fleet.etcd.up))
+        return services(machine, any(member.machine is machine for member in self._fleet.etcd.up))
 
     def _remove_member(self, machine: Machine, request: Any) -> None:
         self._fleet.etcd.member_on(machine)
@@ -244,12 +244,15 @@ class TalosApi:
         if machine.stage is Stage.MAINTENANCE:
             raise Refusal(_NOT_IN_MAINTENANCE, "UNIMPLEMENTED")
         if request.root.startswith(files.MOUNTS):
-            found = files.names_in(machine, request.root)
-            return [{"name": f"{request.root}/{name}", "relative_name": name} for name in found]
+            entries = files.names_in(machine, request.root)
+            return [{"name": f"{request.root}/{name}", "relative_name": name} for name in entries]
         if request.root != ETCD_FOLDER:
             raise Refusal(f"the lab's machines have no folder {request.root}", "NOT_FOUND")
         names = [".", "member"] if machine.etcd_id else ["."]
-        return [{"name": f"{ETCD_FOLDER}/{n}", "relative_name": n, "is_dir": True} for n in names]
+        return [
+            {"name": f"{ETCD_FOLDER}/{name}", "relative_name": name, "is_dir": True}
+            for name in names
+        ]
 
     def _restart(self, machine: Machine, request: Any) -> None:
         if request.id != "kubelet":

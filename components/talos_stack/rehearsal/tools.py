@@ -75,15 +75,15 @@ async def _download(packages: Sequence[str], prefix: Path) -> None:
 def programs() -> dict[str, Path]:
     """Each program of the lab. A newer `pulumi` or `talosctl` on PATH wins."""
     bundled = install()
-    found = {name: bundled / name for name in (*_ENGINE, *_OTHERS)}
+    paths = {name: bundled / name for name in (*_ENGINE, *_OTHERS)}
     for name, family in (("pulumi", _ENGINE), ("talosctl", ("talosctl",))):
         if (own := shutil.which(name)) is None:
             continue
         beside = {member: Path(own).resolve().with_name(member) for member in family}
         complete = all(path.exists() for path in beside.values())
-        if complete and version_of(name, beside[name]) > version_of(name, found[name]):
-            found |= beside
-    return found
+        if complete and version_of(name, beside[name]) > version_of(name, paths[name]):
+            paths |= beside
+    return paths
 
 
 def version_of(name: str, program: Path) -> tuple[int, ...]:
@@ -95,7 +95,8 @@ def version_of(name: str, program: Path) -> tuple[int, ...]:
 
 
 if __name__ == "__main__":
-    # In a process of its own that ends abruptly: py-rattler's threads can crash Python's own exit.
+    # This runs in its own process and exits abruptly, because py-rattler's threads can crash
+    # Python's normal exit.
     try:
         asyncio.run(_download(sys.argv[2:], Path(sys.argv[1])))
     except Exception as error:  # Its errors share no base class.

@@ -37,7 +37,7 @@ class Workspace:
             "PATH": os.defpath,
             **_LESS_COLLECTING,
         }
-        """What every process gets. Nothing of the user's own environment is in it."""
+        """The environment of every process. It holds nothing from the user's environment."""
         self._servers: list[subprocess.Popen[bytes]] = []
 
     def folder(self, name: str) -> Path:
@@ -106,7 +106,7 @@ class Workspace:
 
 
 def free_port() -> int:
-    """The kernel gives out higher ones, and might give this one away before its server binds it."""
+    """A free port below the ephemeral range, so that the kernel cannot give it away first."""
     while True:
         with suppress(OSError), socket.create_server(("127.0.0.1", next(_PORTS))) as probe:
             return int(probe.getsockname()[1])

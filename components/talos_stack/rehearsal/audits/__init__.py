@@ -9,7 +9,7 @@ from talos_stack.rehearsal.audits.state import learn_from_state
 from talos_stack.rehearsal.lab import Lab
 
 Audit = Callable[[Lab, Document], Iterable[str]]
-"""Takes the lab and the stack's outputs."""
+"""An audit takes the lab and the stack's outputs."""
 
 
 class Verdict(NamedTuple):

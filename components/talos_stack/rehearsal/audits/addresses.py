@@ -12,7 +12,9 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
     announcer = announcer_of(lab)
     pools = announcer.pools()
     services = [
-        one for one in lab.cluster.every("v1", "Service") if one["spec"]["type"] == "LoadBalancer"
+        service
+        for service in lab.cluster.every("v1", "Service")
+        if service["spec"]["type"] == "LoadBalancer"
     ]
     taken: dict[str, Document] = {}
     for service in services:
@@ -65,7 +67,7 @@ def _open_to_others(pools: list[Pool], owner: Document, services: list[Document]
         manifest(ours._replace(name="stranger")),
         manifest(ours._replace(namespace="default"), labels=dig(owner, "metadata.labels")),
     ]
-    for other in (*strangers, *(one for one in services if one is not owner)):
+    for other in (*strangers, *(service for service in services if service is not owner)):
         for pool in pools:
             if pool.admits(other):
                 yield f"{Ref.of(other)} could take the address of {ours} from the pool {pool.name}"

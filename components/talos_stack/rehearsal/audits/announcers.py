@@ -17,12 +17,12 @@ from talos_stack.settings.values import AddressRange
 
 
 def selects(selector: Document | None, labels: Mapping[str, str]) -> bool:
-    """A Kubernetes label selector. An absent one selects everything."""
+    """Whether a Kubernetes label selector matches. An absent selector matches everything."""
 
     def holds(term: Document) -> bool:
         value = labels.get(term["key"])
-        found = value in term["values"] if "values" in term else value is not None
-        return found == (term["operator"] in ("In", "Exists"))
+        is_match = value in term["values"] if "values" in term else value is not None
+        return is_match == (term["operator"] in ("In", "Exists"))
 
     exact = dig(selector, "matchLabels", {}).items() <= labels.items()
     return exact and all(map(holds, dig(selector, "matchExpressions", ())))
@@ -36,14 +36,14 @@ class Pool:
     preferred: bool = False
 
     def __contains__(self, address: str) -> bool:
-        return any(IPv4Address(address) in one for one in self.ranges)
+        return any(IPv4Address(address) in address_range for address_range in self.ranges)
 
 
 @dataclass(frozen=True)
 class Announcer(ABC):
     lab: Lab
     annotation: ClassVar[str]
-    """With it, a Service asks for one address."""
+    """The annotation with which a Service asks for a specific address."""
 
     @abstractmethod
     def pools(self) -> list[Pool]: ...
@@ -62,7 +62,9 @@ class Announcer(ABC):
 
     def _machines(self, selector: Document | None) -> list[Machine]:
         nodes = self.lab.cluster.every("v1", "Node")
-        names = {Ref.of(one).name for one in nodes if selects(selector, one["metadata"]["labels"])}
+        names = {
+            Ref.of(node).name for node in nodes if selects(selector, node["metadata"]["labels"])
+        }
         return [machine for machine in self.lab.fleet.machines if machine.name in names]
 
 
@@ -70,8 +72,11 @@ class Cilium(Announcer):
     annotation = "lbipam.cilium.io/ips"
 
     def _specs(self, kind: str, version: str = "v2") -> dict[str, Document]:
-        found = self.lab.cluster.every(f"cilium.io/{version}", f"Cilium{kind}")
-        return {Ref.of(one).name: one["spec"] | {"metadata": one["metadata"]} for one in found}
+        resources = self.lab.cluster.every(f"cilium.io/{version}", f"Cilium{kind}")
+        return {
+            Ref.of(resource).name: resource["spec"] | {"metadata": resource["metadata"]}
+            for resource in resources
+        }
 
     def pools(self) -> list[Pool]:
         def block(given: Document) -> AddressRange:
@@ -84,7 +89,7 @@ class Cilium(Announcer):
         return [
             Pool(
                 name,
-                [block(one) for one in spec["blocks"]],
+                [block(entry) for entry in spec["blocks"]],
                 partial(_matches, spec.get("serviceSelector")),
             )
             for name, spec in self._specs("LoadBalancerIPPool").items()
@@ -97,7 +102,7 @@ class Cilium(Announcer):
             is_on = dig(values, "l2announcements.enabled") and policy.get("loadBalancerIPs")
             if is_on and _matches(policy.get("serviceSelector"), service):
                 machines = self._machines(policy.get("nodeSelector"))
-                announced |= any(site.reaches_by_layer2(one, address) for one in machines)
+                announced |= any(site.reaches_by_layer2(machine, address) for machine in machines)
         for config in self._specs("BGPClusterConfig").values():
             for instance in config["bgpInstances"]:
                 for peer in instance["peers"]:
@@ -117,10 +122,10 @@ class Cilium(Announcer):
             and "selector" in entry
             and _matches(entry["selector"], service)
             for family in peer_settings.get("families", ())
-            for one in self._specs("BGPAdvertisement").values()
+            for advertisement in self._specs("BGPAdvertisement").values()
             if "advertisements" in family
-            and selects(family["advertisements"], one["metadata"].get("labels", {}))
-            for entry in one["advertisements"]
+            and selects(family["advertisements"], advertisement["metadata"].get("labels", {}))
+            for entry in advertisement["advertisements"]
         )
 
 
@@ -134,23 +139,25 @@ class Metallb(Announcer):
     annotation = "metallb.io/loadBalancerIPs"
 
     def _specs(self, kind: str, version: str = "v1beta1") -> dict[str, Document]:
-        found = self.lab.cluster.every(f"metallb.io/{version}", kind)
-        return {one["metadata"]["name"]: one.get("spec", {}) for one in found}
+        resources = self.lab.cluster.every(f"metallb.io/{version}", kind)
+        return {resource["metadata"]["name"]: resource.get("spec", {}) for resource in resources}
 
     def pools(self) -> list[Pool]:
         def admits(only: Document, service: Document) -> bool:
             namespace, labels = Ref.of(service).namespace, dig(service, "metadata.labels", {})
-            is_selected = any(selects(one, labels) for one in only.get("serviceSelectors", [{}]))
+            is_selected = any(
+                selects(selector, labels) for selector in only.get("serviceSelectors", [{}])
+            )
             return is_selected and namespace in only.get("namespaces", [namespace])
 
         values = self._values("metallb")
-        # With a class, it serves only the Services that name it, and the lab's name none.
+        # With a class, MetalLB serves only Services that name it, and none in the lab does.
         if values.get("loadBalancerClass") or not dig(values, "controller.enabled", True):
             return []
         return [
             Pool(
                 name,
-                [AddressRange.parse(one) for one in spec["addresses"]],
+                [AddressRange.parse(text) for text in spec["addresses"]],
                 partial(admits, spec.get("serviceAllocation", {})),
                 preferred="serviceAllocation" in spec,
             )

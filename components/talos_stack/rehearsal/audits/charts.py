@@ -25,10 +25,10 @@ def unmet_needs(lab: Lab, _: Document) -> Iterator[str]:
         configuration = machine.config
         is_shared = configuration.get("cluster.allowSchedulingOnControlPlanes")
         for release in releases:
-            found = list(closed_ports(release, configuration, machine.node_addresses[0]))
+            lacks = list(closed_ports(release, configuration, machine.node_addresses[0]))
             if is_shared or not configuration.is_control_plane:
-                found += kernel_lacks(release, configuration)
-            yield from (f"{machine.label}: {lack}" for lack in found)
+                lacks += kernel_lacks(release, configuration)
+            yield from (f"{machine.label}: {lack}" for lack in lacks)
 
 
 def closed_ports(release: Release, configuration: Configuration, node: Address) -> Iterator[str]:

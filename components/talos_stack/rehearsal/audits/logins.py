@@ -45,7 +45,7 @@ def problems(lab: Lab, _: Document) -> Iterator[str]:
 
 
 def misfits(entries: list[Document], schema: Document) -> Iterator[str]:
-    """The schema itself would let a misspelt field pass."""
+    """Checks the entries more strictly than the schema, which accepts a misspelt field."""
     earlier: set[str | None] = set()
     for entry in entries:
         if (model := schema["$defs"].get(f"model_{entry['model']}")) is None:
@@ -57,7 +57,7 @@ def misfits(entries: list[Document], schema: Document) -> Iterator[str]:
             if not isinstance(error.instance, Tagged):
                 yield f"{entry['model']}: {error.message}"
         for value in fields.values():
-            for one in value if isinstance(value, list) else [value]:
-                if isinstance(one, Tagged) and one.tag == "!KeyOf" and one.value not in earlier:
-                    yield f"{entry['model']} names {one.value}, which no earlier entry is"
+            for item in value if isinstance(value, list) else [value]:
+                if isinstance(item, Tagged) and item.tag == "!KeyOf" and item.value not in earlier:
+                    yield f"{entry['model']} names {item.value}, which no earlier entry is"
         earlier.add(entry.get("id"))

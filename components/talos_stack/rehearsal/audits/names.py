@@ -16,14 +16,16 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
     routed, tunnel = list(_routed(lab)), tunnel_of(lab.cluster)
     targets = outputs["addresses"] | ({"ingress": tunnel.name} if tunnel else {})
     for name, target in _expected(lab, outputs, targets, routed):
-        if (found := _lookup(lab, outputs, name, target)) != {target}:
-            yield f"{name} resolves to {found or 'nothing'}, not to {target}"
+        if (resolved := _lookup(lab, outputs, name, target)) != {target}:
+            yield f"{name} resolves to {resolved or 'nothing'}, not to {target}"
     for host, gateway in routed:
         if tunnel and _purpose_of(gateway) == "ingress":
             yield from tunnel.problems(host, gateway)
 
     certificates = lab.cluster.every("cert-manager.io/v1", "Certificate")
-    covered = {name for one in certificates for name in dig(one, "spec.dnsNames", ())}
+    covered = {
+        name for certificate in certificates for name in dig(certificate, "spec.dnsNames", ())
+    }
     for host, _ in routed if lab.project.settings().has("certificates") else ():
         if not {host, _wildcard_for(host)} & covered:
             yield f"no certificate covers {host}"
@@ -31,11 +33,14 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
 
 def _routed(lab: Lab) -> Iterator[tuple[str, Document]]:
     """Each host of a route, with the Gateway that serves it."""
-    gateways = {Ref.of(one)[2:]: one for one in lab.cluster.every(_GATEWAY_API, "Gateway")}
+    gateways = {
+        Ref.of(gateway)[2:]: gateway for gateway in lab.cluster.every(_GATEWAY_API, "Gateway")
+    }
     for route in lab.cluster.every(_GATEWAY_API, "HTTPRoute"):
         for parent in route["spec"].get("parentRefs", ()):
             key = parent["name"], parent.get("namespace", Ref.of(route).namespace)
-            # Another audit names a Gateway that is missing. The user's own has no address of ours.
+            # Another audit reports a missing Gateway. The user's own Gateways have no reserved
+            # address.
             if (gateway := gateways.get(key)) and _purpose_of(gateway):
                 yield from ((host, gateway) for host in route["spec"].get("hostnames", ()))
 
@@ -50,11 +55,11 @@ def _lookup(lab: Lab, outputs: Document, name: str, target: str) -> set[str]:
     is_served = any(f".{name}.".endswith(f".{zone}") for zone in zones.by_name)
     if not is_served:
         listed = outputs.get("dnsRecordsIpv6" if is_ipv6 else "dnsRecords", {})
-        found = listed.get(name) or listed.get(_wildcard_for(name))
-        return {found} if found else set()
+        record = listed.get(name) or listed.get(_wildcard_for(name))
+        return {record} if record else set()
     if alias := zones.lookup(f"{name}.", "CNAME"):
         # A tunnel's name has no address, so only Cloudflare's proxy can follow it.
-        return {one.removeprefix(PROXIED) for one in alias.values if one.startswith(PROXIED)}
+        return {value.removeprefix(PROXIED) for value in alias.values if value.startswith(PROXIED)}
     answer = zones.lookup(f"{name}.", "AAAA" if is_ipv6 else "A")
     return set(answer.values if answer else ())
 

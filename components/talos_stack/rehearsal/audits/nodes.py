@@ -1,4 +1,4 @@
-"""The nodes, and the way to them."""
+"""Audits of the nodes, and of the client configurations that reach them."""
 
 from collections.abc import Iterator
 
@@ -11,15 +11,15 @@ from talos_stack.settings.pools import Node
 
 def defects(lab: Lab, _: Document) -> Iterator[str]:
     for machine in lab.fleet.machines:
-        found = [
+        faults = [
             *machine.defects,
             *(f"its firewall blocks {flow}" for flow in lab.fleet.lockouts(machine)),
             *(f"{pod} does not start: {reason}" for pod, reason in machine.crashes.items()),
         ]
         if machine.persistent and not machine.persistent.means_the_same_as(machine.config):
-            found.append("it would boot with another configuration than it runs")
-        yield from (f"{machine.label}: {defect}" for defect in found)
-    # A warning is the user's to weigh, unless no patch of theirs can have caused it.
+            faults.append("it would boot with another configuration than it runs")
+        yield from (f"{machine.label}: {defect}" for defect in faults)
+    # A warning counts as a defect only if none of the user's patches can have caused it.
     stack = lab.project.settings()
     unpatched = {node.name for node in stack.nodes if not stack.patches_of(node)}
     for machine in lab.fleet.machines:
@@ -50,7 +50,7 @@ def images(lab: Lab, outputs: Document) -> Iterator[str]:
 
 
 def _image_faults(lab: Lab, node: Node, image: Image, installer: str) -> Iterator[str]:
-    """Held against what the user typed, and not against the image that the program derived."""
+    """Compares the image with the user's settings, not with what the program derived."""
     stack, wanted = lab.project.settings(), node.image
     if own := stack.patched_value(node, "machine.install.image") or wanted.installer:
         if installer not in (own, f"{own}:{stack.cluster.talos_version}"):

@@ -1,4 +1,4 @@
-"""Secrets in clear text."""
+"""The audit that looks for secrets in clear text."""
 
 import json
 import re
@@ -14,8 +14,8 @@ def leaks(lab: Lab, _: Document) -> Iterator[str]:
     """Searches the state with its history, the logs, the project and the temporary folder."""
     forms = {
         form
-        for one in lab.handed_out
-        for form in (one.encode(), json.dumps(one)[1:-1].encode(), b64encode(one.encode()))
+        for secret in lab.handed_out
+        for form in (secret.encode(), json.dumps(secret)[1:-1].encode(), b64encode(secret.encode()))
     }
     for folder in ("state", "logs", "tmp", "project"):
         for file in (lab.workspace.root / folder).rglob("*"):

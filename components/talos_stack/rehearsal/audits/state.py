@@ -1,4 +1,4 @@
-"""What the audits learn from the state, so that they know as much when a plugin is real."""
+"""Reads objects and secrets from the state, so that the audits also work with real plugins."""
 
 import json
 import re
@@ -22,9 +22,17 @@ def learn_from_state(lab: Lab) -> None:
     state = revealed(json.loads(lab.pulumi("stack", "export", "--show-secrets")))
     resources = state["deployment"].get("resources", ())
     if "kubernetes" in lab.real_plugins:
-        made = [one["inputs"] for one in resources if one["type"].startswith("kubernetes:")]
-        lab.cluster.objects = {Ref.of(one): one for one in made if "kind" in one}
-    lab.handed_out.update(secret for one in resources for secret in _secrets_of(one) if secret)
+        made = [
+            resource["inputs"]
+            for resource in resources
+            if resource["type"].startswith("kubernetes:")
+        ]
+        lab.cluster.objects = {
+            Ref.of(document): document for document in made if "kind" in document
+        }
+    lab.handed_out.update(
+        secret for resource in resources for secret in _secrets_of(resource) if secret
+    )
 
 
 def _secrets_of(resource: Document) -> Iterator[str]:
@@ -32,6 +40,6 @@ def _secrets_of(resource: Document) -> Iterator[str]:
     for mapping in mappings_in(resource.get("outputs")):
         yield from (mapping[key] for key in keys if isinstance(mapping.get(key), str))
     yield from re.findall(r"client-key-data: (\S+)", dig(resource, "outputs.kubeconfigRaw", ""))
-    # Shorter ones are names, which may well stand elsewhere.
+    # Shorter values are names, which may rightly appear elsewhere.
     values = dig(resource, "inputs.stringData", {}).values()
-    yield from (one for one in values if re.fullmatch(r"[\w+/=]{40,}", one))
+    yield from (value for value in values if re.fullmatch(r"[\w+/=]{40,}", value))

@@ -20,7 +20,7 @@ class Tunnel:
 
     def problems(self, host: str, gateway: Document) -> Iterator[str]:
         """Why a request for the host would not get to this Gateway's listener for it."""
-        rule = next(one for one in self.rules if _fits(one.get("hostname"), host))
+        rule = next(rule for rule in self.rules if _fits(rule.get("hostname"), host))
         origin = urlsplit(rule["service"])
         if not origin.hostname:
             yield f"the tunnel answers {host} with {rule['service']}"
@@ -30,11 +30,15 @@ class Tunnel:
         if not service or dig(service, "metadata.labels") != wanted:
             yield f"the tunnel leads {host} to {origin.hostname}, and not to {Ref.of(gateway)}"
         server_name = dig(rule, "originRequest.originServerName", origin.hostname)
-        listeners = [one for one in gateway["spec"]["listeners"] if one["port"] == origin.port]
+        listeners = [
+            listener for listener in gateway["spec"]["listeners"] if listener["port"] == origin.port
+        ]
 
         def listener_for(name: str) -> Document | None:
-            fitting = (one for one in listeners if _fits(one.get("hostname"), name))
-            return max(fitting, key=lambda one: len(one.get("hostname", "")), default=None)
+            fitting = (listener for listener in listeners if _fits(listener.get("hostname"), name))
+            return max(
+                fitting, key=lambda listener: len(listener.get("hostname", "")), default=None
+            )
 
         listener = listener_for(server_name if origin.scheme == "https" else host)
         if not listener or listener != listener_for(host):
@@ -42,7 +46,7 @@ class Tunnel:
 
 
 def tunnel_of(cluster: LabCluster) -> Tunnel | None:
-    """The stack's own. One that a user's chart or manifest runs is not looked at."""
+    """The stack's own tunnel. A tunnel from a user's chart or manifest is ignored."""
     ref = Ref("apps/v1", "Deployment", "cloudflared", "cloudflare-tunnel")
     if not (deployment := cluster.api.get(ref)):
         return None

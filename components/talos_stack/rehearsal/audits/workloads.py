@@ -1,4 +1,4 @@
-"""What runs in the cluster: all that it names exists, and its pods would be admitted."""
+"""Audits of workloads: everything they refer to exists, and their pods would be admitted."""
 
 from collections.abc import Iterator
 
@@ -19,7 +19,7 @@ def dangling(lab: Lab, _: Document) -> Iterator[str]:
 
     named = [
         *((str(ref), document, ref.namespace) for ref, document in cluster.objects.items()),
-        *((f"release {one.name}", one.values, one.namespace) for one in releases),
+        *((f"release {release.name}", release.values, release.namespace) for release in releases),
     ]
     for owner, content, namespace in named:
         for reference in references(content, namespace):
@@ -34,11 +34,11 @@ def dangling(lab: Lab, _: Document) -> Iterator[str]:
 def default_storage(lab: Lab, _: Document) -> Iterator[str]:
     stack = lab.project.settings()
     defaults = [
-        one["metadata"]["name"]
-        for one in lab.cluster.every("storage.k8s.io/v1", "StorageClass")
-        if dig(one, ("metadata", "annotations", IS_DEFAULT)) == "true"
+        storage_class["metadata"]["name"]
+        for storage_class in lab.cluster.every("storage.k8s.io/v1", "StorageClass")
+        if dig(storage_class, ("metadata", "annotations", IS_DEFAULT)) == "true"
     ]
-    # The class of a release of the user's is there only if its chart was to be had.
+    # The StorageClass of a user's release exists only if its chart could be downloaded.
     if len(defaults) > 1 or (stack.default_storage_class in stack.storage_classes and not defaults):
         yield f"the default StorageClasses are {defaults}"
 
@@ -73,11 +73,12 @@ def insecure(lab: Lab, _: Document) -> Iterator[str]:
             owner = dig(document, "spec.jobTemplate", document)
             spec = dict(dig(owner, "spec.template.spec"))
             claims = [
-                one["metadata"]["name"] for one in dig(owner, "spec.volumeClaimTemplates", ())
+                template["metadata"]["name"]
+                for template in dig(owner, "spec.volumeClaimTemplates", ())
             ]
             spec["volumes"] = [
                 *(spec.get("volumes") or ()),
-                *({"name": one, "emptyDir": {}} for one in claims),
+                *({"name": claim, "emptyDir": {}} for claim in claims),
             ]
             pod = manifest(Ref("v1", "Pod", "audit", namespace), spec=spec)
             try:

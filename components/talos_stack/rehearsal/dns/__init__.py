@@ -1,4 +1,4 @@
-"""Stand-ins for the DNS servers. The tests hold them to a real PowerDNS."""
+"""Stand-ins for the DNS servers. The tests compare them with a real PowerDNS."""
 
 from collections.abc import Mapping
 
@@ -16,7 +16,7 @@ from talos_stack.settings.dns import DnsSettings
 
 
 class DnsStandIn:
-    """What the stack's `dns` settings say exists already."""
+    """Provides the servers, zones and keys that the stack's `dns` settings expect to exist."""
 
     def __init__(
         self, settings: DnsSettings | None, secrets: Mapping[str, str], web: Web, steps: Steps

@@ -42,7 +42,9 @@ class CloudflareStandIn:
             case "GET", ["zones"]:
                 return _done([{"id": _ZONE_ID, "name": wanted}] if wanted == self.name else [])
             case "GET", ["zones", _, "dns_records"]:
-                return _done([one for one in list(self.records.values()) if one["name"] == wanted])
+                return _done(
+                    [record for record in list(self.records.values()) if record["name"] == wanted]
+                )
             case "POST", ["zones", _, "dns_records"]:
                 return self._write(uuid4().hex, request.json)
             case "PUT", ["zones", _, "dns_records", identity] if identity in self.records:
@@ -56,9 +58,9 @@ class CloudflareStandIn:
 
     def _write(self, identity: str, record: Document) -> Answer:
         others = [
-            one
-            for key, one in list(self.records.items())
-            if key != identity and one["name"] == record["name"]
+            other
+            for key, other in list(self.records.items())
+            if key != identity and other["name"] == record["name"]
         ]
         if record["ttl"] != 1 and not 60 <= record["ttl"] <= 86400:
             return _refused(400, 9021, "Invalid TTL. Must be between 60 and 86400 seconds, or 1.")
@@ -68,14 +70,14 @@ class CloudflareStandIn:
             return _refused(400, 9005 if family == 4 else 9006, reason)
         if len(record.get("comment", "")) > 100:
             return _refused(400, 9313, "DNS record comment exceeds the maximum length.")
-        if any("CNAME" in (one["type"], record["type"]) for one in others):
+        if any("CNAME" in (other["type"], record["type"]) for other in others):
             return _refused(
                 400, 81053, "An A, AAAA, or CNAME record with that host already exists."
             )
-        if any(one["content"] == record["content"] for one in others):
+        if any(other["content"] == record["content"] for other in others):
             return _refused(400, 81058, "An identical record already exists.")
         if not f".{record['name']}".endswith(f".{self.name}"):
-            # It takes any other name for one that is relative to the zone.
+            # Cloudflare treats any other name as relative to the zone.
             record = record | {"name": f"{record['name']}.{self.name}"}
         if record.get("proxied"):
             record = record | {"ttl": 1}
@@ -88,9 +90,9 @@ class CloudflareStandIn:
         key = f"{changed['name']}.", changed["type"]
         records = list(self.records.values())
         values = frozenset(
-            f"{PROXIED}{one['content']}" if one["proxied"] else one["content"]
-            for one in records
-            if (f"{one['name']}.", one["type"]) == key
+            f"{PROXIED}{record['content']}" if record["proxied"] else record["content"]
+            for record in records
+            if (f"{record['name']}.", record["type"]) == key
         )
         self.zone.records.pop(key, None)
         if values:

@@ -64,10 +64,10 @@ class PowerDnsStandIn:
                 {
                     "name": owner,
                     "type": kind,
-                    "ttl": found.ttl,
-                    "records": [{"content": value} for value in found.values],
+                    "ttl": record_set.ttl,
+                    "records": [{"content": value} for value in record_set.values],
                 }
-                for (owner, kind), found in list(zone.records.items())
+                for (owner, kind), record_set in list(zone.records.items())
             ]
             return 200, {"name": name, "account": zone.account, "rrsets": rrsets}
         if request.method == "DELETE":

@@ -49,9 +49,9 @@ class UpdateServer(Server):
                 response.set_rcode(Rcode.SERVFAIL)
         else:
             name, kind = _key(request.question[0])
-            if found := self._zones.lookup(name, kind):
+            if record_set := self._zones.lookup(name, kind):
                 response.answer.append(
-                    dns.rrset.from_text(name, found.ttl, "IN", kind, *found.values)
+                    dns.rrset.from_text(name, record_set.ttl, "IN", kind, *record_set.values)
                 )
         return response
 
@@ -63,7 +63,7 @@ class UpdateServer(Server):
         allowed = zone.metadata.get("TSIG-ALLOW-DNSUPDATE", [])
         if allowed and str(request.keyname).removesuffix(".") not in allowed:
             return Rcode.REFUSED
-        if not all(one.name.is_subdomain(request.zone[0].name) for one in request.update):
+        if not all(change.name.is_subdomain(request.zone[0].name) for change in request.update):
             return Rcode.NOTZONE
         if (verdict := _prerequisites(zone, request)) or not request.update:
             return verdict
@@ -80,11 +80,11 @@ def _key(rrset: dns.rrset.RRset) -> tuple[str, str]:
 
 def _prerequisites(zone: Zone, request: dns.update.UpdateMessage) -> Rcode:
     for wanted in request.prerequisite:
-        found = zone.records.get(_key(wanted))
+        existing = zone.records.get(_key(wanted))
         if wanted.deleting == dns.rdataclass.NONE:
-            if found:
+            if existing:
                 return Rcode.YXRRSET
-        elif not found or (len(wanted) and found.values != set(map(str, wanted))):
+        elif not existing or (len(wanted) and existing.values != set(map(str, wanted))):
             return Rcode.NXRRSET
     return Rcode.NOERROR
 

@@ -37,7 +37,9 @@ class Zones:
     def lookup(self, name: str, kind: str) -> RecordSet | None:
         """The answer to a query, from a wildcard if the name has no records of its own."""
         records = {
-            key: found for zone in self.by_name.values() for key, found in zone.records.items()
+            key: record_set
+            for zone in self.by_name.values()
+            for key, record_set in zone.records.items()
         }
         if not any(owner == name or owner.endswith(f".{name}") for owner, _ in records):
             name = f"*.{name.partition('.')[2]}"

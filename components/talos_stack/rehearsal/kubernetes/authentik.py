@@ -46,7 +46,7 @@ class Issuer:
     web: Web
 
     def route(self, host: str, port: int) -> None:
-        """It leaves the connection to the web server, which learns of the host here."""
+        """Registers the host with the web server, whose own router then takes the connection."""
         if port == 443 and host in self._hosts():
             self.web.serve(f"https://{host}", self._answer)
 
@@ -55,8 +55,8 @@ class Issuer:
         provider = self._providers()[slug]
         content = {"iss": _url(self._hosts()[0], slug), "aud": provider["client_id"]}
         content |= {"sub": _encoded(user.encode()), "exp": int(time.time()) + 300}
-        # Each is `!Find [MODEL, [managed, SCOPE]]`, whose parts are still YAML nodes.
-        scopes = [found.value[-1].value[-1].value for found in provider["property_mappings"]]
+        # Each mapping is `!Find [MODEL, [managed, SCOPE]]`, whose parts are still YAML nodes.
+        scopes = [lookup.value[-1].value[-1].value for lookup in provider["property_mappings"]]
         if any(scope.endswith("/scope-profile") for scope in scopes):
             content |= {"preferred_username": user, "groups": groups}
         parts = ({"alg": "RS256"}, content | claims)
@@ -72,15 +72,21 @@ class Issuer:
         if not self.cluster.releases.of_chart("authentik"):
             return []
         routes = self.cluster.every("gateway.networking.k8s.io/v1", "HTTPRoute")
-        own = (one for one in routes if Ref.of(one)[2:] == ("sso", "authentik"))
-        return [host for one in own for host in one["spec"]["hostnames"]]
+        own = (route for route in routes if Ref.of(route)[2:] == ("sso", "authentik"))
+        return [host for route in own for host in route["spec"]["hostnames"]]
 
     def _providers(self) -> dict[str, Document]:
         """Each OIDC provider, by the slug of its application."""
         entries = list(blueprint_entries(self.cluster))
-        oidc = {one["id"]: one["attrs"] for one in entries if one["model"].endswith("2provider")}
-        applications = (one for one in entries if one["model"] == "authentik_core.application")
-        named = {one["identifiers"]["slug"]: one["attrs"]["provider"].value for one in applications}
+        oidc = {
+            entry["id"]: entry["attrs"] for entry in entries if entry["model"].endswith("2provider")
+        }
+        applications = (
+            entry for entry in entries if entry["model"] == "authentik_core.application"
+        )
+        named = {
+            entry["identifiers"]["slug"]: entry["attrs"]["provider"].value for entry in applications
+        }
         return {slug: oidc[key] for slug, key in named.items() if key in oidc}
 
     def _answer(self, request: Request) -> Answer:

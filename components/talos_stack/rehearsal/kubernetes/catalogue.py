@@ -1,4 +1,4 @@
-"""What the lab knows of each chart and release manifest, for when it cannot have the real one."""
+"""What the lab assumes of each chart and release manifest when the real one is unavailable."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -10,18 +10,18 @@ from talos_stack.common.manifests import Ref, manifest
 @dataclass(frozen=True)
 class Known:
     kinds: tuple[str, ...] = ()
-    """Its CRDs, as `group/version Kind`, followed by `cluster` where it has no namespace."""
+    """The CRDs, each as `group/version Kind`, followed by `cluster` if it is cluster-scoped."""
     crds_in: str | None = None
     """The upstream folder with those CRDs, where that is not the chart's own."""
     registers_at_runtime: bool = False
     is_cloud_controller: bool = False
     finalizes: tuple[str, ...] = ()
-    """Kinds whose deletion hangs once it is gone."""
+    """The kinds whose deletion hangs once the chart is uninstalled."""
     services: Mapping[str, tuple[int, ...]] = field(default_factory=dict)
     """The Services that others name, with their ports."""
 
     makes: Callable[[Document, str], Iterable[Document]] = lambda *_: ()
-    """From values and namespace to the objects of its own that the lab checks."""
+    """Takes the values and the namespace. Returns the chart's objects that the lab checks."""
 
     def schemaless_crds(self) -> list[Document]:
         return [_schemaless(*kind.split()) for kind in self.kinds]
@@ -95,7 +95,7 @@ def _ceph(values: Document, namespace: str) -> Iterator[Document]:
 
 
 def _prometheus(values: Document, namespace: str) -> Iterator[Document]:
-    """Its Services, by the chart's rules for names."""
+    """The Services of kube-prometheus-stack, named by the chart's rules."""
 
     def full_name(own: Document, chart: str) -> str:
         release, name = "kube-prometheus-stack", own.get("nameOverride") or chart

@@ -22,7 +22,7 @@ _CONTENT = "application/vnd.cncf.helm.chart.content.v1.tar+gzip"
 
 
 class ChartServer:
-    """Serves the whole chart where it can be had, and else one with no templates."""
+    """Serves the whole chart if it is available, and otherwise a chart with no templates."""
 
     def __init__(
         self, upstream: Upstream, stack: Callable[[], StackSettings], otherwise: Service
@@ -39,13 +39,15 @@ class ChartServer:
 
     def __call__(self, request: Request) -> Answer:
         folder, _, file = f"{request.host}{request.path}".rpartition("/")
-        here = [one for one in self._charts() if (one.repository or "").endswith(f"/{folder}")]
+        here = [
+            chart for chart in self._charts() if (chart.repository or "").endswith(f"/{folder}")
+        ]
         if file == "index.yaml":
             entries: dict[str, list[Document]] = {}
             for chart in here:
                 entries.setdefault(chart.name, []).append(_header(chart) | {"urls": [_file(chart)]})
             return 200, dump({"apiVersion": "v1", "entries": entries})
-        if wanted := next((one for one in here if _file(one) == file), None):
+        if wanted := next((chart for chart in here if _file(chart) == file), None):
             return 200, Raw(self._archive(wanted), {})
         if request.path.startswith("/v2/"):
             return self._registry(*folder.replace("/v2", "", 1).rpartition("/")[::2], file)
@@ -53,8 +55,8 @@ class ChartServer:
 
     def _registry(self, name: str, what: str, reference: str) -> Answer:
         if what == "tags":
-            charts = (one for one in self._charts() if one.name == f"oci://{name}")
-            return 200, {"name": name, "tags": [one.version for one in charts]}
+            charts = (chart for chart in self._charts() if chart.name == f"oci://{name}")
+            return 200, {"name": name, "tags": [chart.version for chart in charts]}
         if what == "manifests" and reference not in self._blobs:
             chart = Chart(f"oci://{name}", reference)
             manifest = {
@@ -72,7 +74,7 @@ class ChartServer:
         return {"mediaType": kind, "digest": digest, "size": len(content)}
 
     def _charts(self) -> set[Chart]:
-        """With those of all add-ons, since the stack may gain one while the lab runs."""
+        """Includes every add-on's chart, since the stack may gain an add-on while the lab runs."""
         steps = PlatformRendering(self._stack()).steps
         pinned = {kind.chart for kind in ADDONS.values() if hasattr(kind, "chart")}
         return pinned | {
@@ -86,7 +88,7 @@ class ChartServer:
         files: dict[Path, bytes] = {}
         if folder and (folder / "templates").is_dir():
             inside = filter(Path.is_file, folder.rglob("*"))
-            files = {one.relative_to(folder): one.read_bytes() for one in inside}
+            files = {file.relative_to(folder): file.read_bytes() for file in inside}
             header = load_all((folder / "Chart.yaml").read_text())[0] | {"version": chart.version}
         files[Path("Chart.yaml")] = dump(header).encode()
         return tar_gz({f"{header['name']}/{path}": content for path, content in files.items()})

@@ -17,7 +17,7 @@ from talos_stack.rehearsal.network.background import LOOPBACK
 from talos_stack.rehearsal.talos.configuration import Configuration
 from talos_stack.rehearsal.workspace import Workspace, free_port
 
-# These need a controller manager, or would call pods.
+# These admission plugins need a controller manager, or would call pods.
 _ADMISSION_OFF = (
     *("ServiceAccount", "StorageObjectInUseProtection", "TaintNodesByCondition"),
     *("MutatingAdmissionWebhook", "ValidatingAdmissionWebhook"),
@@ -26,7 +26,7 @@ _CONTROLLERS = (
     *("daemonset", "deployment", "disruption", "garbagecollector"),
     *("job", "replicaset", "statefulset"),
 )
-# Under this name it shows a certificate of the lab's own, which no rotation touches.
+# Under this name, the API server presents the lab's own certificate, which is never rotated.
 _OWN_HOST = "localhost"
 
 
@@ -76,7 +76,7 @@ class ControlPlane:
         self.makes_pods = False
         """Also runs the controller manager, for clients that wait on workloads."""
         self.kubeconfig_file = self._folder / "kubeconfig"
-        """The lab's own way in, which needs no API address, no quorum and no CA of the stack."""
+        """The lab's own kubeconfig, which needs no API address, quorum or CA of the stack."""
 
     @property
     def is_up(self) -> bool:
@@ -84,7 +84,7 @@ class ControlPlane:
 
     @property
     def api(self) -> KubernetesApi:
-        # A restore may stop it in the middle of a tick, which must outlive that.
+        # A restore may stop the API server in the middle of a tick, and the tick must survive.
         if (api := self._api) is None:
             raise NotYet("etcd has not been bootstrapped")
         return api
@@ -100,14 +100,14 @@ class ControlPlane:
     def start(
         self, configuration: Configuration, addresses: Sequence[str], snapshot: bytes | None
     ) -> None:
-        """It serves for every control plane, so its certificate has the addresses of all."""
+        """One API server plays every control plane, so its certificate has all their addresses."""
         with self._starting:
             self.stop()
             shutil.rmtree(self._folder, ignore_errors=True)
             self._folder.mkdir()
             self._start_etcd(snapshot)
             self._start_api_server(configuration, addresses)
-            direct = self._direct(_OWN_HOST, self._own_authority, self._own_authority)
+            direct = self._direct_kubeconfig(_OWN_HOST, self._own_authority, self._own_authority)
             self.kubeconfig_file.write_text(direct)
             api = KubernetesApi(direct, trust_env=False)
             wait_for("kube-apiserver to start", api.check_ready, 120)
@@ -116,7 +116,7 @@ class ControlPlane:
                 self._start_controllers()
 
     def take_login(self, configuration: Configuration) -> None:
-        """Restarts the API server, where it is to trust another issuer."""
+        """Restarts the API server if its OIDC flags have changed."""
         with self._starting:
             if self.is_up and (login := _login_flags(configuration)) != self._login:
                 self._servers.remove(self._api_server)
@@ -125,7 +125,7 @@ class ControlPlane:
                 wait_for("kube-apiserver to restart", self.api.check_ready, 120)
 
     def take_trust(self, trust: Trust) -> None:
-        """It stands for the API server that restarted last. It reads its files as they change."""
+        """Takes the CAs of the API server that restarted last. The real one reloads its files."""
         if not self.is_up or trust == self._trust:
             return
         self._write_certificates(trust)
@@ -138,15 +138,17 @@ class ControlPlane:
         wait_for("kube-apiserver to read its new certificates", has_read_them, 90)
 
     def _admits(self, clients_of: KeyPair, server_of: KeyPair) -> bool:
-        with KubernetesApi(self._direct(LOOPBACK, server_of, clients_of), trust_env=False) as api:
+        with KubernetesApi(
+            self._direct_kubeconfig(LOOPBACK, server_of, clients_of), trust_env=False
+        ) as api:
             try:
                 api.check_ready()
             except Refused:
                 return False
         return True
 
-    def _direct(self, host: str, server_of: KeyPair, clients_of: KeyPair) -> str:
-        """A kubeconfig that leads past the lab's proxy."""
+    def _direct_kubeconfig(self, host: str, server_of: KeyPair, clients_of: KeyPair) -> str:
+        """A kubeconfig that bypasses the lab's proxy."""
         cluster = {
             "server": f"https://{host}:{self.port}",
             "certificate-authority-data": server_of.encoded[0],
@@ -204,8 +206,10 @@ class ControlPlane:
         self._hosts = ["127.0.0.1", urlsplit(endpoint).hostname, *addresses]
         self._hosts += configuration.get("cluster.apiServer.certSANs", ())
         self._write_certificates(configuration.kubernetes_trust)
-        # It refuses to start with an address of another family than the first service range.
-        of_that_family = (one for one in addresses if (":" in one) == (":" in services[0]))
+        # kube-apiserver starts only with an address in the family of the first service range.
+        of_that_family = (
+            address for address in addresses if (":" in address) == (":" in services[0])
+        )
         account_key = b64decode(configuration.get("cluster.serviceAccount.key"))
         admission = {
             "apiVersion": "apiserver.config.k8s.io/v1",
@@ -251,7 +255,7 @@ class ControlPlane:
 
 
 def _login_flags(configuration: Configuration) -> list[str]:
-    """Those of OIDC, but for a file that only a node would have."""
+    """The OIDC flags, except those that name a file, which only a node would have."""
     given = configuration.get("cluster.apiServer.extraArgs", {})
     wanted = (name for name in given if name.startswith("oidc-") and not name.endswith("-file"))
     return [f"--{name}={given[name]}" for name in sorted(wanted)]

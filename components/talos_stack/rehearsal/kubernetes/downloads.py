@@ -32,21 +32,23 @@ class Downloads:
         if pin := next(mirrored, None):
             url = pin.url
         repository = "/".join(url.split("/")[3:5])
-        known = MANIFESTS.get(repository)
-        if known is None or known.crds_in is None:
+        catalogued = MANIFESTS.get(repository)
+        if catalogued is None or catalogued.crds_in is None:
             return 404, "Not Found"
         part = f"manifest {repository.partition('/')[2]}"
-        if text := self.upstream.manifest(url, known.crds_in):
+        if text := self.upstream.manifest(url, catalogued.crds_in):
             self.coverage.note(part, "real", "the release manifest")
             return 200, text
-        if crds := self.upstream.crds(known.crds_in):
+        if crds := self.upstream.crds(catalogued.crds_in):
             self.coverage.note(part, "checked", "its real CRDs, and nothing else of it")
         else:
             self.coverage.note(part, "unchecked", "could not be downloaded; CRDs with no schema")
-        return 200, dump(*(crds or known.schemaless_crds()), *known.makes({}, "kube-system"))
+        return 200, dump(
+            *(crds or catalogued.schemaless_crds()), *catalogued.makes({}, "kube-system")
+        )
 
     def _mirrors(self) -> Iterator[tuple[str, Manifest]]:
-        """The user's own copies. The lab dials none, and answers with the pinned release."""
+        """The user's mirrors. The lab never contacts them, and serves the pinned release."""
         for step in PlatformRendering(self.stack()).steps:
             if isinstance(step, Bundle) and step.copy and "://" in step.copy:
                 yield step.copy, step.release

@@ -36,7 +36,7 @@ class Kubelets:
         threading.Thread(target=self._tick, daemon=True).start()
 
     def forget(self, nodes: Iterable[str] = ()) -> None:
-        """For a new etcd, which holds these Nodes. Those that no kubelet reports go silent."""
+        """Starts over on a new etcd with these Nodes. A Node with no kubelet becomes Unknown."""
         with self._lock:
             self._told = {name: {} for name in nodes}
             self._mirrors.forget()
@@ -45,7 +45,9 @@ class Kubelets:
         with self._lock, suppress(StackError):
             if not self._control_plane.is_up:
                 return
-            working = {one.name: one for one in list(self._fleet.machines) if one.reports}
+            working = {
+                machine.name: machine for machine in list(self._fleet.machines) if machine.reports
+            }
             for machine in working.values():
                 self._tell(machine)
             for name in self._told.keys() - working.keys():
@@ -65,14 +67,14 @@ class Kubelets:
         if self._told.get(machine.name) == node and machine.kubelet_run in self._registered:
             return
         ref = Ref.of(node)
-        if (known := api.get(ref)) is None:
+        if (existing := api.get(ref)) is None:
             # A kubelet registers, and sets its taints, only as it starts.
             if machine.kubelet_run in self._registered:
                 return
             bare = manifest(ref, spec=at_registration(machine), status=node["status"])
             api.request("POST", api.path(Ref("v1", "Node")), bare)
         elif machine.is_control_plane:
-            self._retaint(known, node["spec"]["taints"])
+            self._retaint(existing, node["spec"]["taints"])
         self._registered.add(machine.kubelet_run)
         api.apply(node | {"spec": {}, "status": {}}, "talos")
         since = {"lastTransitionTime": timestamp()}
@@ -81,10 +83,10 @@ class Kubelets:
         self._told[machine.name] = node
 
     def _retaint(self, node: Document, own: list[Document]) -> None:
-        """Talos itself keeps the control plane's taint, at any time and in both directions."""
+        """Talos itself adds or removes the control plane's taint, at any time."""
         taints = dig(node, "spec.taints", [])
         if (_OWN_TAINT in taints) != bool(own):
-            changed = [one for one in taints if one != _OWN_TAINT] + own
+            changed = [taint for taint in taints if taint != _OWN_TAINT] + own
             unchanged = {"resourceVersion": node["metadata"]["resourceVersion"]}
             patch = {"metadata": unchanged, "spec": {"taints": changed}}
             self._control_plane.api.patch(Ref.of(node), patch)
@@ -100,7 +102,8 @@ class Kubelets:
         status = {
             **(_ready("True", "") if self._has_cni() else _ready("False", _NO_CNI)),
             "addresses": [
-                {"type": "InternalIP", "address": str(one)} for one in machine.node_addresses
+                {"type": "InternalIP", "address": str(address)}
+                for address in machine.node_addresses
             ],
             "nodeInfo": {
                 "bootID": machine.boot_id,
@@ -114,7 +117,7 @@ class Kubelets:
 
     def _tick(self) -> None:
         steps = self._fleet.steps
-        # The chores list every node, which in a large lab would leave them no rest.
+        # The chores list every node, so a large lab ticks less often to avoid constant load.
         while not steps.closed.wait(_TICK * max(1, len(self._fleet.machines) / 50)):
             with suppress(StackError):
                 if self._control_plane.is_up:
@@ -133,7 +136,7 @@ class Kubelets:
 
     def _end_pods(self) -> None:
         api = self._control_plane.api
-        running = {one.name for one in list(self._fleet.machines) if one.reports}
+        running = {machine.name for machine in list(self._fleet.machines) if machine.reports}
         for pod in api.list(Ref("v1", "Pod"), labelSelector="tier!=control-plane"):
             if "deletionTimestamp" in pod["metadata"] and pod["spec"].get("nodeName") in running:
                 api.request("DELETE", api.path(Ref.of(pod)), params={"gracePeriodSeconds": 0})

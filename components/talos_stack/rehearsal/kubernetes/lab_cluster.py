@@ -148,7 +148,9 @@ class LabCluster:
     def _awaits_cloud_controller(self) -> bool:
         is_external = self._founder and self._founder.get("cluster.externalCloudProvider.enabled")
         installed = list(self.releases.installed.values())
-        return bool(is_external) and not any(one.known.is_cloud_controller for one in installed)
+        return bool(is_external) and not any(
+            release.known.is_cloud_controller for release in installed
+        )
 
     def _report(self) -> None:
         self.kubelets.report()
@@ -156,7 +158,9 @@ class LabCluster:
 
     def _offer_talos_api(self) -> None:
         feature = "machine.features.kubernetesTalosAPIAccess.enabled"
-        if any(one.works and one.config.get(feature) for one in list(self.fleet.machines)):
+        if any(
+            machine.works and machine.config.get(feature) for machine in list(self.fleet.machines)
+        ):
             (definition,) = TALOS_API_ACCESS.schemaless_crds()
             if self.api.get(Ref.of(definition)) is None:
                 self.api.apply(definition, "talos")
@@ -181,17 +185,19 @@ class LabCluster:
             self.api.check_serves([Ref("gateway.networking.k8s.io/v1", "GatewayClass")])
 
     def _shuts_admin_out(self, machine: Machine) -> bool:
-        return any(one.port == machine.config.api_port for one in self.fleet.lockouts(machine))
+        return any(flow.port == machine.config.api_port for flow in self.fleet.lockouts(machine))
 
     def _holders(self, host: str, is_fronted: bool) -> list[Machine]:
         members = (member.machine for member in self.fleet.etcd.up)
         return [
-            one for one in members if is_fronted or host in one.addresses or self._holds(one, host)
+            machine
+            for machine in members
+            if is_fronted or host in machine.addresses or self._holds(machine, host)
         ]
 
     def _serving(self, host: str, is_fronted: bool) -> list[Machine]:
-        """Talos hands a VIP on when the API server of its holder stops."""
-        return [one for one in self._holders(host, is_fronted) if one.serves_kubernetes]
+        """The holders whose API server runs. Talos moves a VIP when its API server stops."""
+        return [machine for machine in self._holders(host, is_fronted) if machine.serves_kubernetes]
 
     def _unreachable(self, host: str, is_fronted: bool) -> str | None:
         if not self.fleet.etcd.has_quorum:
@@ -211,8 +217,8 @@ class LabCluster:
         host, port = endpoint.hostname or "", endpoint.port or 443
         if port != founder.api_port and not self._fronts_api(host, port):
             raise Refusal(f"the cluster endpoint is not on port {founder.api_port}")
-        others = [one for one in self.fleet.machines if one.is_control_plane]
-        addresses = [address for one in (machine, *others) for address in one.addresses]
+        others = [other for other in self.fleet.machines if other.is_control_plane]
+        addresses = [address for holder in (machine, *others) for address in holder.addresses]
         self.control_plane.stop()
         self.kubelets.forget()
         installed, objects = self._at_snapshots.get(

@@ -1,4 +1,4 @@
-"""The copies of their static pods that the kubelets keep in the API."""
+"""Mirror pods: the copies of static pods that the kubelets keep in the API."""
 
 from collections.abc import Iterable
 
@@ -13,13 +13,13 @@ class MirrorPods:
     def __init__(self, control_plane: ControlPlane) -> None:
         self._control_plane = control_plane
         self._told: dict[tuple[str, str], tuple[StaticPod, bool]] = {}
-        """By node and name, each pod and whether it is ready."""
+        """Each reported pod and whether it is ready, by node and pod name."""
 
     def forget(self) -> None:
         self._told.clear()
 
     def report(self, machines: Iterable[Machine]) -> None:
-        """The pods of any other machine are not ready, and go when their Node does."""
+        """Reports these machines' pods. Other pods become unready, and go with their Node."""
         running = {
             (machine.name, name): (pod, name not in machine.crashes)
             for machine in machines

@@ -1,4 +1,4 @@
-"""With the real Kubernetes plugin, the lab is told nothing. It reads Helm's own records."""
+"""Follows releases in Helm's records, since the real Kubernetes plugin tells the lab nothing."""
 
 import gzip
 import json
@@ -25,12 +25,12 @@ class Observer:
         cluster = self._cluster
         query = {"labelSelector": "owner=helm"}
         listed = cluster.api.request("GET", "/api/v1/secrets", params=query, accept=_NAMES_ONLY)
-        records = [one["metadata"] for one in listed["items"] or ()]
-        present = {(one["namespace"], one["labels"]["name"]) for one in records}
+        records = [secret["metadata"] for secret in listed["items"] or ()]
+        present = {(record["namespace"], record["labels"]["name"]) for record in records}
         try:
             for key in cluster.releases.installed.keys() - present:
                 cluster.uninstall(cluster.releases.installed[key])
-            for record in (one for one in records if one["uid"] not in self._seen):
+            for record in (record for record in records if record["uid"] not in self._seen):
                 self._seen.add(record["uid"])
                 cluster.install(
                     self._release(Ref("v1", "Secret", record["name"], record["namespace"]))

@@ -13,7 +13,7 @@ Find = Callable[[Ref], Document | None]
 
 
 def status_for(document: Document) -> Document | None:
-    """What its operator would report of it."""
+    """The status that the object's operator would report."""
     if Ref.of(document)[:2] != ("cert-manager.io/v1", "Certificate"):
         return None
     end = datetime.now(UTC) + timedelta(days=90)
@@ -41,7 +41,7 @@ def made_for(document: Document, find: Find) -> Iterator[Document]:
             controller, settings = _controller_of(document, find)
             if controller in _GATEWAY_SERVICES:
                 name = _GATEWAY_SERVICES[controller].format(ref.name)
-                ports = [one["port"] for one in spec["listeners"]]
+                ports = [listener["port"] for listener in spec["listeners"]]
                 made = service(name, ports, **{"type": "LoadBalancer", **settings})
                 for key in ("labels", "annotations"):
                     made["metadata"][key] = dig(spec, ("infrastructure", key), {})
@@ -69,9 +69,11 @@ def made_for(document: Document, find: Find) -> Iterator[Document]:
 def _controller_of(gateway: Document, find: Find) -> tuple[str, Document]:
     """Who runs a Gateway, and what its parameters add to the `spec` of its Service."""
     name = gateway["spec"]["gatewayClassName"]
-    found = find(Ref(gateway["apiVersion"], "GatewayClass", name))
-    controller = _CONTROLLERS.get(found["spec"]["controllerName"], "") if found else name
-    if controller == "cilium" and (given := dig(found, "spec.parametersRef")):
+    gateway_class = find(Ref(gateway["apiVersion"], "GatewayClass", name))
+    controller = (
+        _CONTROLLERS.get(gateway_class["spec"]["controllerName"], "") if gateway_class else name
+    )
+    if controller == "cilium" and (given := dig(gateway_class, "spec.parametersRef")):
         ref = Ref(f"{given['group']}/v2alpha1", given["kind"], given["name"], given["namespace"])
         settings = dict(dig(find(ref), "spec.service", {}))
         denies = settings.pop("loadBalancerSourceRangesPolicy", "Allow") != "Allow"

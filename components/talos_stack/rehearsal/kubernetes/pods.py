@@ -34,7 +34,7 @@ class Pods:
         for work, objects in (
             (self._start, waiting),
             (self._expose, cluster.every("v1", "Service")),
-            (self._operate, [one for kind in _OPERATED for one in cluster.every(*kind)]),
+            (self._operate, [document for kind in _OPERATED for document in cluster.every(*kind)]),
         ):
             for document in objects:
                 version = document["metadata"]["uid"], document["metadata"].get("generation", 0)
@@ -49,16 +49,22 @@ class Pods:
         if "nodeName" not in spec:
             # A DaemonSet names its pod's node in an affinity.
             named = (
-                one["values"][0] for one in mappings_in(spec) if one.get("key") == "metadata.name"
+                term["values"][0]
+                for term in mappings_in(spec)
+                if term.get("key") == "metadata.name"
             )
             nodes = cluster.every("v1", "Node")
-            free = (one["metadata"]["name"] for one in nodes if not dig(one, "spec.unschedulable"))
+            free = (
+                node["metadata"]["name"] for node in nodes if not dig(node, "spec.unschedulable")
+            )
             if not (node := next(named, None) or max(free, default=None)):
                 return False
             binding = manifest(ref._replace(kind="Binding"), target={"name": node})
             cluster.api.request("POST", f"{cluster.api.path(ref)}/binding", binding)
-        is_job = any(one["kind"] == "Job" for one in dig(pod, "metadata.ownerReferences", ()))
-        states = [{"name": one["name"], "ready": not is_job} for one in spec["containers"]]
+        is_job = any(owner["kind"] == "Job" for owner in dig(pod, "metadata.ownerReferences", ()))
+        states = [
+            {"name": container["name"], "ready": not is_job} for container in spec["containers"]
+        ]
         status = {"phase": "Succeeded" if is_job else "Running", "containerStatuses": states}
         cluster.control_plane.set_status(ref, status | _condition("Ready"))
         return True
@@ -68,7 +74,7 @@ class Pods:
         if spec["type"] == "LoadBalancer":
             status = {"loadBalancer": {"ingress": [{"ip": _ANY_ADDRESS}]}}
             self._cluster.control_plane.set_status(ref, status)
-        # Only for Pulumi's own: with endpoints, the API server would dial an aggregated API.
+        # Helm's Services get no endpoints, or the API server would dial an aggregated API.
         release = dig(service, ("metadata", "annotations", "meta.helm.sh/release-name"))
         if "selector" in spec and not release:
             subsets = [{"addresses": [{"ip": _ANY_ADDRESS}]}]
@@ -81,7 +87,7 @@ class Pods:
         self._cluster.operate(document)
         ref = Ref.of(document)
         if condition := _OPERATED[ref[:2]]:
-            # CDI's CRD has no status of its own to patch.
+            # CDI's CRD has no status subresource.
             self._cluster.api.patch(
                 ref, {"status": _condition(condition)}, "" if ref.kind == "CDI" else "status"
             )

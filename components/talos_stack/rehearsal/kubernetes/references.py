@@ -49,16 +49,16 @@ class Reference(NamedTuple):
 
     @property
     def is_needed_at_start(self) -> bool:
-        """A certificate, unlike other Secrets, arrives in its own time."""
+        """A certificate, unlike other Secrets, may be issued later."""
         return self.target.kind in ("Secret", "ConfigMap") and self.field != "certificateRefs"
 
     def problem(self, api: KubernetesApi) -> str | None:
-        if (found := api.find(self.target)) is None:
+        if (document := api.find(self.target)) is None:
             return f"names {self.target}, which does not exist"
         parts = [
-            *found.get("data", ()),
-            *(port["port"] for port in dig(found, "spec.ports", ())),
-            *(listener["name"] for listener in dig(found, "spec.listeners", ())),
+            *document.get("data", ()),
+            *(port["port"] for port in dig(document, "spec.ports", ())),
+            *(listener["name"] for listener in dig(document, "spec.listeners", ())),
         ]
         if self.part is not None and self.part not in parts:
             return f"names `{self.part}` of {self.target}, which has only {parts}"

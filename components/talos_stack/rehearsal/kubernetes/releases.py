@@ -1,4 +1,4 @@
-"""Helm releases: installed by the real Helm where the chart can be had, else checked."""
+"""Helm releases. The real Helm installs a chart that is available; others are only checked."""
 
 import shutil
 from dataclasses import dataclass, field
@@ -32,7 +32,7 @@ class Release:
     atomic: bool = False
     description: str = ""
     rendered: list[Document] = field(default_factory=list)
-    """Its objects and hooks, where the real chart was installed."""
+    """The release's objects and hooks, if the real chart was installed."""
 
     @property
     def chart_name(self) -> str:
@@ -59,12 +59,17 @@ class Releases:
     installed: dict[tuple[str, str], Release] = field(default_factory=dict)
 
     def of_chart(self, name: str) -> Release | None:
-        return next((one for one in list(self.installed.values()) if one.chart_name == name), None)
+        return next(
+            (release for release in list(self.installed.values()) if release.chart_name == name),
+            None,
+        )
 
     def is_opaque(self, namespace: str) -> bool:
         """With no chart, the lab cannot know which Services a release of the user's would make."""
-        here = [one for one in self.installed.values() if one.namespace == namespace]
-        return bool(here) and not any(one.rendered or one.chart_name in CHARTS for one in here)
+        here = [release for release in self.installed.values() if release.namespace == namespace]
+        return bool(here) and not any(
+            release.rendered or release.chart_name in CHARTS for release in here
+        )
 
     def install(self, release: Release) -> None:
         chart = self.upstream.chart(release.chart, release.version, release.repository)
@@ -88,7 +93,7 @@ class Releases:
         self._note(release, chart, is_whole, bool(crds))
 
         by_name = {
-            one["metadata"]["name"]: one for one in (*release.known.schemaless_crds(), *crds)
+            crd["metadata"]["name"]: crd for crd in (*release.known.schemaless_crds(), *crds)
         }
         definitions = _switched_on(release, list(by_name.values()))
         if release.known.registers_at_runtime:

@@ -40,7 +40,11 @@ def upgrade_kubernetes(
                 raise Refusal(f"error getting the Talos version of {machine.label}")
             check_kubernetes(wanted.minor, machine.image, client)
             machines.append(machine)
-    images = (one.config.get("cluster.apiServer.image") for one in machines if one.is_control_plane)
+    images = (
+        machine.config.get("cluster.apiServer.image")
+        for machine in machines
+        if machine.is_control_plane
+    )
     lowest = min(Version.parse(image.rpartition(":")[2]) for image in images)
     if wanted.minor - lowest.minor not in (0, 1):
         raise Refusal(f"unsupported upgrade path {lowest} to {wanted}")
@@ -48,10 +52,12 @@ def upgrade_kubernetes(
         return
 
     image = r"(/kube[\w-]+):v[\d.]+" if with_kubelets else r"(/kube-[\w-]+):v[\d.]+"
-    for machine in sorted(machines, key=lambda one: (not one.is_control_plane, one.label)):
+    for machine in sorted(
+        machines, key=lambda machine: (not machine.is_control_plane, machine.label)
+    ):
         with fleet.steps.run("upgrade-k8s", machine.label, str(wanted)):
             text = re.sub(image, rf"\1:{wanted}", machine.config.text)
             fleet.patch_and_wait(machine, Configuration(text))
-    can_prune = min(client, *(one.image.series for one in machines)) >= (1, 13)
+    can_prune = min(client, *(machine.image.series for machine in machines)) >= (1, 13)
     if can_prune and given.manifests_no_prune != "true":
         fleet.steps.record("unsafe", "upgrade-k8s", "it pruned the manifests that Talos dropped")

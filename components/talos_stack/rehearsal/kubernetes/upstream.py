@@ -39,8 +39,8 @@ class Upstream:
         name = chart.rpartition("/")[2]
         if self.folder:
             listed = [key for key, entry in self._index.items() if entry.get("chart") == name]
-            found = self.folder / (listed[0] if listed else name)
-            return found if (found / "values.yaml").is_file() else None
+            chart_folder = self.folder / (listed[0] if listed else name)
+            return chart_folder if (chart_folder / "values.yaml").is_file() else None
         cached = _cached(repository, chart, version)
         if self.may_download and not cached.exists():
             source = ["--repo", repository] if repository else []
@@ -60,7 +60,7 @@ class Upstream:
         return [document for document in documents if "metadata" in document]
 
     def manifest(self, url: str, component: str) -> str | None:
-        """The whole release manifest, where it can be had."""
+        """The whole release manifest, if it is available."""
         if self.folder:
             file = self.folder / component / "manifest.yaml"
             return file.read_text() if file.is_file() else None

@@ -28,7 +28,9 @@ def _defaults(chart: Path) -> Document:
     own = next(iter(load_all((chart / "values.yaml").read_text())), {})
     subcharts = [*chart.glob("charts/*/values.yaml"), *chart.glob("subcharts/*/values.yaml")]
     below = {file.parent.name: _defaults(file.parent) for file in subcharts}
-    examples = (one for file in chart.glob("values-*.yaml") for one in load_all(file.read_text()))
+    examples = (
+        example for file in chart.glob("values-*.yaml") for example in load_all(file.read_text())
+    )
     return merge(below, *examples, own.get(_ISTIO_DEFAULTS, own))
 
 
@@ -43,15 +45,17 @@ def _mentioned(chart: Path) -> set[str]:
     return words
 
 
-def _walk(values: Any, known: Any, schema: Any, mentioned: set[str], at: str) -> Iterator[str]:
-    if not (isinstance(values, dict) and isinstance(known, dict) and known):
+def _walk(values: Any, defaults: Any, schema: Any, mentioned: set[str], at: str) -> Iterator[str]:
+    if not (isinstance(values, dict) and isinstance(defaults, dict) and defaults):
         return
     described = schema.get("properties", {})
     for key, value in values.items():
         path = f"{at}{key}"
-        if key in known:
+        if key in defaults:
             if not _OPEN.fullmatch(key):
-                yield from _walk(value, known[key], described.get(key, {}), mentioned, f"{path}.")
+                yield from _walk(
+                    value, defaults[key], described.get(key, {}), mentioned, f"{path}."
+                )
         elif key not in described and not {key, path} & mentioned and path != "global":
-            meant = nearest(key, known)
+            meant = nearest(key, defaults)
             yield f"{path} (did you mean {meant}?)" if meant else path

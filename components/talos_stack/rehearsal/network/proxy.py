@@ -18,13 +18,13 @@ class Route:
     port: int
     """The server's port on loopback."""
     tls: ssl.SSLContext | None = None
-    """Set where the proxy ends TLS on the server's behalf."""
+    """Set if the proxy terminates TLS on the server's behalf."""
     is_open: Callable[[], bool] = lambda: True
     """An open connection is cut once this is false."""
     on_connect: Callable[[int], None] = lambda _: None
-    """Told the port that the server will see the connection come from."""
+    """Called with the source port that the server will see."""
     admits: Callable[[x509.Certificate], bool] = lambda _: True
-    """Judges a client's certificate, once TLS has found its chain good."""
+    """Accepts or rejects a client's certificate, after TLS has verified its chain."""
 
 
 Router = Callable[[str, int], Route | None]

@@ -12,4 +12,4 @@ class Shell(Protocol):
 
 
 Dial = Callable[[str, int], Shell]
-"""From a host and a port. Raises `Refusal` where nothing answers."""
+"""Takes a host and a port. Raises `Refusal` if nothing answers there."""

@@ -21,7 +21,7 @@ class Request:
     path: str
     query: Mapping[str, str]
     headers: Mapping[str, str]
-    """By their names in lower case."""
+    """The header names are in lower case."""
     body: bytes
 
     @property
@@ -36,7 +36,7 @@ class Raw:
 
 
 Answer = tuple[int, Any]
-"""A status, with text, a `Raw` or what goes out as JSON."""
+"""A status and a body, which is text, a `Raw`, or a value that is sent as JSON."""
 Service = Callable[[Request], Answer]
 
 

@@ -33,7 +33,7 @@ def command_plugin(dial: Dial) -> Plugin:
         _INPUTS,
         lambda given: (uuid4().hex, run(given)),
         ("triggers",),
-        # With no `update` of its own, the real one runs `create` again.
+        # Without an `update` command, the real plugin runs `create` again.
         update=lambda _, __, news: run(news),
     )
     return Plugin({REMOTE: remote})

@@ -74,7 +74,7 @@ class Detour:
 
 
 def _into_the_lab(connection: dict[str, Any]) -> object:
-    # Among the keys that do not fit is `proxy`, a bastion that the plugin would dial.
+    # This also rejects `proxy`, a bastion that the plugin would dial.
     if problems := list(misfits(connection, CONNECTION, "connection.")):
         raise Refusal("; ".join(problems))
     wanted = {"host": connection["host"], "port": connection.get("port", 22)}

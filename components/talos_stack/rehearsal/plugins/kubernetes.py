@@ -42,10 +42,10 @@ class KubernetesPlugin(Plugin):
         self._unreachable: str | None = "the provider has no kubeconfig"
 
     def configure(self, settings: Document) -> None:
-        """Like the real one, it decides here, once, whether the API is reachable."""
+        """Like the real plugin, decides only once, here, whether the API is reachable."""
         self._settings = settings
         if "kubeconfig" in settings:
-            # And like the real one, it leaves a copy behind.
+            # The real plugin also leaves a copy of the kubeconfig behind.
             copy = self._cluster.releases.workspace.folder("tmp") / f"kubeconfig{id(self)}"
             copy.write_text(settings["kubeconfig"])
             try:
@@ -135,10 +135,10 @@ class KubernetesPlugin(Plugin):
         return self._reached().api.find(ref) is not None
 
     def _reread(self, inputs: Document) -> Document:
-        """Like the real one, a refresh takes the live value of each field that it had set."""
+        """As in the real plugin, a refresh reads the live value of each field that was set."""
         live = self._reached().api.find(Ref.of(inputs)) or {}
         managers = {entry["manager"] for entry in dig(live, "metadata.managedFields", ())}
-        # With no other manager, only the API's own way to spell a value could differ.
+        # With no other manager, values could differ only in how the API normalizes them.
         is_shared = any(name not in (_MANAGER, "operator") for name in managers)
         return dict(_as_live(inputs, live)) if is_shared else inputs
 

@@ -19,7 +19,7 @@ def secret(value: object) -> Document:
 
 
 def revealed(value: Any) -> Any:
-    """With secrets unwrapped, also those of an exported state, and whole numbers as such."""
+    """Unwraps secrets, including those of an exported state, and turns whole floats to ints."""
     if rpc.is_rpc_secret(value):
         return revealed(value["value"] if "value" in value else json.loads(value["plaintext"]))
     if isinstance(value, dict):
@@ -58,15 +58,15 @@ class Resource:
     create: Callable[[Document], tuple[str, Document]]
     """Returns the ID and the outputs that are not inputs."""
     replaced_by: tuple[str, ...] = ()
-    """Dotted paths."""
+    """The dotted paths of the inputs whose change replaces the resource."""
     update: Callable[[str, Document, Document], Document] = lambda *_: {}
     """Takes the ID, the old outputs and the new inputs. Returns the outputs that changed."""
     delete: Callable[[str, Document], None] = lambda *_: None
     exists: Callable[[str, Document], bool] = lambda *_: True
     reread: Callable[[Document], Document] = lambda inputs: inputs
-    """From the inputs, with their secrets still marked, to those that a refresh finds."""
+    """Takes the inputs, with secrets still marked. Returns the inputs that a refresh finds."""
     imported: Callable[[str], tuple[str, Document, Document]] | None = None
-    """From what the user names to the ID, the inputs and the outputs."""
+    """Takes the user's import ID. Returns the resource's ID, inputs and outputs."""
     is_due: Callable[[Document], bool] = lambda _: False
     """Whether these outputs need an update with no change of inputs."""
     recomputed: tuple[str, ...] = ()
@@ -91,12 +91,12 @@ class Plugin:
         return None
 
     def replaced_by(self, olds: Document, news: Document) -> list[str]:
-        """The provider's own settings that changed so as to replace all that it made."""
+        """The changed provider settings that force all its resources to be replaced."""
         return []
 
     @property
     def skips_everything(self) -> bool:
-        """It then takes each resource to be as the state has it, whatever the program asks."""
+        """Whether the provider keeps each resource as in the state, whatever the program asks."""
         return False
 
     def resource(self, token: str) -> Resource | None:

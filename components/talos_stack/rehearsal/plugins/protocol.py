@@ -125,7 +125,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     @_call
     def Update(self, request: Any) -> Any:
         resource, olds, news = self._resource(request.urn), _read(request.olds), _read(request.news)
-        # As they came, so that the outputs that were secret stay so.
+        # The outputs are kept in their raw form, so that secret ones stay secret.
         kept: Any = json_format.MessageToDict(request.olds)
         for key in _read(request.old_inputs):
             kept.pop(key, None)
@@ -141,8 +141,10 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
     def Read(self, request: Any) -> Any:
         resource, outputs = self._resource(request.urn), _read(request.properties)
         if not outputs and resource.imported:
-            found: Any = resource.imported(request.id)
-            return provider_pb2.ReadResponse(id=found[0], inputs=found[1], properties=found[2])
+            imported: Any = resource.imported(request.id)
+            return provider_pb2.ReadResponse(
+                id=imported[0], inputs=imported[1], properties=imported[2]
+            )
         if self._plugin.skips_everything:
             return provider_pb2.ReadResponse(
                 id=request.id, properties=request.properties, inputs=request.inputs

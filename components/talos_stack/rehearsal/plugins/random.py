@@ -16,7 +16,7 @@ def random_plugin() -> Plugin:
     def data(inputs: Document) -> tuple[str, Document]:
         value = secrets.token_bytes(inputs["length"])
         encoded = {"base64": b64encode(value).decode(), "hex": value.hex()}
-        # Like the real one's, its ID gives the secret away.
+        # As in the real plugin, the ID reveals the secret.
         return encoded["base64"], {form: secret(text) for form, text in encoded.items()}
 
     def password(inputs: Document) -> tuple[str, Document]:

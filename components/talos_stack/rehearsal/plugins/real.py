@@ -11,18 +11,18 @@ from talos_stack.rehearsal.workspace import write_script
 
 
 def find(names: Iterable[str], folder: Path | None) -> dict[str, Path]:
-    """Those in `folder` first, then those that Pulumi has installed for our SDKs."""
+    """Finds each plugin in `folder`, or else among those that Pulumi installed for our SDKs."""
     installed = Path(os.environ.get("PULUMI_HOME") or Path.home() / ".pulumi", "plugins")
-    found = {}
+    paths = {}
     for name in names:
         file = f"pulumi-resource-{name}"
         candidates = [
             *(sorted(folder.rglob(file)) if folder else ()),
             installed / f"resource-{name}-v{sdk_version(name)}" / file,
         ]
-        if plugin := next((one for one in candidates if one.is_file()), None):
-            found[name] = plugin.resolve()
-    return found
+        if plugin := next((path for path in candidates if path.is_file()), None):
+            paths[name] = plugin.resolve()
+    return paths
 
 
 def install(name: str, plugin: Path, pulumi_home: Path) -> None:

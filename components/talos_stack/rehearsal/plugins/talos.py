@@ -62,7 +62,7 @@ class TalosStandIn:
             "talos:machine/secrets:Secrets": Resource(
                 {"talosVersion?": str},
                 self._generate_secrets,
-                # The real one is replaced only by a lower version.
+                # The real resource is replaced only when the version is lowered.
                 replaced_by=("talosVersion",),
                 update=lambda _, olds, __: self._client(olds["machineSecrets"]),
                 imported=self._import_secrets,
@@ -136,7 +136,7 @@ class TalosStandIn:
                 *(f"--config-patch-{role}=@{name}" for name in patches),
                 cwd=folder,
             )
-        # Like the real one's, this result is not marked secret.
+        # As in the real provider, this result is not marked secret.
         return {"machineConfiguration": aside.added_to(text)}
 
     def _apply(self, inputs: Document) -> Document:
@@ -148,7 +148,7 @@ class TalosStandIn:
         return {"machineConfiguration": secret(text)}
 
     def _needs_reboot(self, address: str, text: str) -> bool:
-        """The real one's dry run. Where that fails, it goes on as if no reboot were needed."""
+        """Imitates the real provider's dry run, which assumes no reboot if it fails."""
         try:
             machine = self.fleet.answering_at(address)
             # Before 1.13, maintenance mode names no mode in its answer, and the default is REBOOT.
@@ -162,7 +162,7 @@ class TalosStandIn:
         return {"kubeconfigRaw": secret(self._send(inputs, "kubeconfig", "-"))}
 
     def _send(self, inputs: Document, *arguments: str, sent: str = "") -> str:
-        """Like the real one, it first tries whether the node is in maintenance mode."""
+        """Like the real provider, first checks whether the node is in maintenance mode."""
         node, client = inputs["node"], _talosconfig(inputs | {"clusterName": "lab"})["talosConfig"]
         target = "--talosconfig=client", "-n", node, "-e", inputs.get("endpoint") or node
 

@@ -1,4 +1,4 @@
-"""Talos's secrets, between `talosctl`'s file and the provider's outputs."""
+"""Converts Talos's secrets between `talosctl`'s file and the provider's outputs."""
 
 from collections.abc import Callable
 from typing import Any
@@ -25,10 +25,10 @@ def from_file(
     bundle: Document, hide: Callable[[str], Any], shape: Any = MACHINE_SECRETS
 ) -> Document:
     def value(key: str) -> Any:
-        found = bundle[_in_file(key)]
+        content = bundle[_in_file(key)]
         if shape[key] is not str:
-            return from_file(found, hide, shape[key])
-        return found if key in _PUBLIC else hide(found)
+            return from_file(content, hide, shape[key])
+        return content if key in _PUBLIC else hide(content)
 
     return {key: value(key) for key in shape}
 

@@ -48,7 +48,7 @@ class SiteStandIn(ABC):
         return {}
 
     def services(self) -> dict[str, Service]:
-        """Its web APIs, by URL."""
+        """The site's web APIs, by URL."""
         return {}
 
     def dial(self, host: str, port: int) -> Shell:
@@ -59,7 +59,7 @@ class SiteStandIn(ABC):
         return
 
     def lose(self, machine: Machine) -> None:
-        """A hosted site deletes it, as in its console."""
+        """Loses the machine. A hosted site deletes it, as a user would in the console."""
         self.fleet.rebuild(machine, keeps_data_disks=False)
 
     def screen(self, address: str, port: int) -> None:
@@ -71,11 +71,11 @@ class SiteStandIn(ABC):
         return
 
     def unlisted_nodes(self) -> set[str]:
-        """The nodes that such a controller made, which the stack file does not name."""
+        """The nodes that the site's controllers made, which the stack file does not name."""
         return set()
 
     def defects(self, machine: Machine) -> Iterable[str]:
-        """What the site would have against a machine's configuration."""
+        """The problems that a machine's configuration would cause on this site."""
         return ()
 
     def far_peers(self, machine: Machine) -> Iterable[Peer]:
@@ -122,5 +122,5 @@ def stand_in_for(site: SiteSettings) -> type[SiteStandIn]:
             f"site.provider = {site.provider}: cannot be rehearsed, since its package has no "
             f"stand-in. Fix: register one in {_STAND_INS.group}."
         )
-    found: type[SiteStandIn] = _STAND_INS[site.provider]
-    return found
+    stand_in: type[SiteStandIn] = _STAND_INS[site.provider]
+    return stand_in

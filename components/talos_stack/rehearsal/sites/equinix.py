@@ -125,13 +125,13 @@ class Equinix(SiteStandIn):
             self.fleet.add(machine)
         networks = [
             {
-                "address": str(one.ip),
-                "gateway": str(one.network[0]),
+                "address": str(interface.ip),
+                "gateway": str(interface.network[0]),
                 "family": 4,
                 "cidr": 31,
-                "public": one is public,
+                "public": interface is public,
             }
-            for one in (public, private)
+            for interface in (public, private)
         ]
         return identity, {
             "accessPublicIpv4": str(public.ip),
@@ -156,7 +156,7 @@ class Equinix(SiteStandIn):
         return identity, {"status": "unknown"}
 
     def _neighbors(self, given: Document) -> Document:
-        """Like the real one, it calls an empty list a success."""
+        """Like the real provider, reports success even if the list is still empty."""
         neighbor = {
             "addressFamily": 4,
             "customerAs": _OWN_ASN,
@@ -177,13 +177,17 @@ class Equinix(SiteStandIn):
         arguments = dig(schematic, "customization.extraKernelArgs", ())
         if "talos.platform=equinixMetal" not in arguments:
             yield "once installed it no longer knows that it is on Equinix, and bonds no cards"
-        if not any(one.startswith(("console=ttyS1", "console=ttyAMA0")) for one in arguments):
+        if not any(
+            argument.startswith(("console=ttyS1", "console=ttyAMA0")) for argument in arguments
+        ):
             yield "it writes nothing to the serial console"
 
     def holds(self, machine: Machine, address: str) -> bool:
         vip = {"ip": address, "equinixMetal": {"apiToken": self.secrets[TOKEN]}}
         interfaces = machine.config.get("machine.network.interfaces", ())
-        return address in self.blocks.values() and any(one.get("vip") == vip for one in interfaces)
+        return address in self.blocks.values() and any(
+            interface.get("vip") == vip for interface in interfaces
+        )
 
     def bgp_problems(
         self, machine: Machine, local_asn: int, peer: str, asn: int, ttl: int

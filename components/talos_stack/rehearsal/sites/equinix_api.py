@@ -11,7 +11,7 @@ from talos_stack.rehearsal.plugins.model import Resource, WithToken
 from talos_stack.rehearsal.steps import Refusal
 
 URL = "https://api.equinix.com"
-# Without the request's ID, the provider takes a 404 for a proxy's, and so for an error.
+# Without a request ID, the provider assumes that a 404 came from a proxy, and fails.
 _NOT_FOUND = Raw(
     json.dumps({"errors": ["Not found"]}).encode(),
     {"Content-Type": "application/json", "X-Request-Id": "lab"},
@@ -45,8 +45,8 @@ class EquinixApi:
                 (config,) = self._ask("getProject", projectId=project)["bgpConfigs"]
                 return 200, _snake(config) | {"id": project}
             case "GET", ["devices", device, "bgp", "neighbors"]:
-                found = self._ask("getDeviceBgpNeighbors", deviceId=device)["bgpNeighbors"]
-                return 200, {"bgp_neighbors": list(map(_snake, found))}
+                neighbors = self._ask("getDeviceBgpNeighbors", deviceId=device)["bgpNeighbors"]
+                return 200, {"bgp_neighbors": list(map(_snake, neighbors))}
             case "POST", ["projects", project, "devices" | "ips" as kind]:
                 return self._create(kind, request.json | {"project_id": project})
             case "POST", ["devices", device, "bgp", "sessions" as kind]:
@@ -87,7 +87,8 @@ def _shown(kind: str, held: Document) -> Document:
     if kind == "ips":
         return held | place | {"address": held["network"], "address_family": 4, "public": True}
     addresses = [
-        one | {"address_family": one["family"], "management": True} for one in held["networks"]
+        network | {"address_family": network["family"], "management": True}
+        for network in held["networks"]
     ]
     return (
         held

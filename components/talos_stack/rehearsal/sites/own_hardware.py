@@ -50,7 +50,7 @@ def rack_drives(rack: Rack, node: Node, patches: Sequence[Document]) -> None:
     if node.disks.install and not node.disks.install.size:
         # The install disk is as large as its owner's partitions say, with room for Talos.
         sizes = filter(None, [node.disks.ephemeral_size, *node.disks.partitions.values()])
-        needed = sum(size_condition(one)[1] for one in sizes) + 10**10
+        needed = sum(size_condition(size)[1] for size in sizes) + 10**10
         rack.drives[0] = replace(rack.drives[0], size=max(rack.drives[0].size, needed))
     rack.drives_for(patches)
 
@@ -68,10 +68,13 @@ def _cards_of(interface: Attachment, rack: Rack) -> list[Card]:
 
 
 def _leaves_its_address_to_talos(node: Node, patches: Sequence[Document]) -> bool:
-    """Then the lease comes on a card that no patch mentions."""
+    """Whether Talos's default DHCP gets the address, on a card that no patch mentions."""
     address = f"{entry_of(node).address.v4}/"
-    asks = (one.get("dhcp") or one.get("kind") == "DHCPv4Config" for one in mappings_in([*patches]))
-    has_older_form = any(dig(one, "machine.network.interfaces") for one in patches)
+    asks = (
+        mapping.get("dhcp") or mapping.get("kind") == "DHCPv4Config"
+        for mapping in mappings_in([*patches])
+    )
+    has_older_form = any(dig(patch, "machine.network.interfaces") for patch in patches)
     is_static = any(text.startswith(address) for text in texts_in([*patches]))
     return has_older_form and not is_static and not any(asks)
 
@@ -81,25 +84,27 @@ def _uplink(site: OwnMachinesSettings, node: Node, cabled: Sequence[Card]) -> Up
     subnets = list(site.subnet_of(node) or ())
 
     def lease(address: Address) -> Interface:
-        lengths = (one.prefixlen for one in subnets if address in one)
-        usual = _widened(address, site) if isinstance(address, IPv4Address) else 64
+        lengths = (subnet.prefixlen for subnet in subnets if address in subnet)
+        usual = _guess_prefix_length(address, site) if isinstance(address, IPv4Address) else 64
         return ip_interface((address, next(lengths, usual)))
 
     leases = tuple(map(lease, entry.address))
     return Uplink(
         boot_lease=lease(entry.boot_address or entry.address.v4),
         leases=leases,
-        gateways=tuple(site.gateway_of(node) or (one.network[1] for one in leases)),
+        gateways=tuple(site.gateway_of(node) or (leased.network[1] for leased in leases)),
         cards=frozenset(card.name for card in cabled),
         vlan=interface.vlan,
     )
 
 
-def _widened(address: IPv4Address, site: OwnMachinesSettings) -> int:
-    """The prefix length of a network that the stack does not name, but has more addresses in."""
+def _guess_prefix_length(address: IPv4Address, site: OwnMachinesSettings) -> int:
+    """Guesses the prefix length of an unnamed network from the stack's other addresses in it."""
     services = None if site.bgp else site.load_balancer_range
-    neighbours = [one for one in (site.api_address, services and services.first) if one]
+    neighbours = [
+        neighbour for neighbour in (site.api_address, services and services.first) if neighbour
+    ]
     for length in range(24, 15, -1):
-        if all(one in IPv4Interface((address, length)).network for one in neighbours):
+        if all(neighbour in IPv4Interface((address, length)).network for neighbour in neighbours):
             return length
     return 24

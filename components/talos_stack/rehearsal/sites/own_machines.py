@@ -31,7 +31,12 @@ class OwnNetwork(SiteStandIn):
         own = {
             str(self._settings.api_address),
             *(self._settings.addresses_of(node)[0] for node in self.stack().nodes),
-            *(vip for one in machines for link in one.network.links.values() for vip in link.vips),
+            *(
+                vip
+                for machine in machines
+                for link in machine.network.links.values()
+                for vip in link.vips
+            ),
         }
         return None if endpoint.hostname in own else endpoint
 
@@ -43,7 +48,9 @@ class OwnNetwork(SiteStandIn):
     ) -> Iterator[str]:
         bgp = self._settings.bgp
         routers = (
-            {(bgp.local_asn, str(one.address), one.asn) for one in bgp.peers} if bgp else set()
+            {(bgp.local_asn, str(router.address), router.asn) for router in bgp.peers}
+            if bgp
+            else set()
         )
         if (local_asn, peer, asn) not in routers:
             yield f"no router at {peer} is AS {asn} and expects AS {local_asn}"
@@ -51,7 +58,7 @@ class OwnNetwork(SiteStandIn):
             yield f"{peer} is more than one hop away"
 
     def reaches_by_layer2(self, machine: Machine, address: str) -> bool:
-        return any(ip_address(address) in one.network for one in machine.interfaces)
+        return any(ip_address(address) in interface.network for interface in machine.interfaces)
 
 
 class OwnMachines(OwnNetwork):
@@ -62,7 +69,7 @@ class OwnMachines(OwnNetwork):
         with _RACKING:
             stack = self.stack()
             present = {machine.label for machine in self.fleet.machines}
-            for node in (one for one in stack.nodes if one.name not in present):
+            for node in (node for node in stack.nodes if node.name not in present):
                 boot_address = str(entry_of(node).boot_address or entry_of(node).address.v4)
                 if self.fleet.at(boot_address) is None:
                     version = str(stack.cluster.talos_version)
@@ -74,7 +81,7 @@ class OwnMachines(OwnNetwork):
         if not machine.interfaces:
             yield "it has no address"
             return
-        for node in (one for one in self.stack().nodes if one.name == machine.label):
+        for node in (node for node in self.stack().nodes if node.name == machine.label):
             # Where patches set up the links, an IPv6 address may come from the router's adverts.
             wanted = entry_of(node).address
             for address in wanted if interface_of(node).managed else [wanted.v4]:
@@ -85,12 +92,14 @@ class OwnMachines(OwnNetwork):
                 yield f"it has no route to {peer.address}"
 
     def far_peers(self, machine: Machine) -> Iterator[Peer]:
-        for node in {one.pool_name: one for one in self.stack().nodes}.values():
+        for node in {node.pool_name: node for node in self.stack().nodes}.values():
             address = entry_of(node).address.v4
             if not self.reaches_by_layer2(machine, str(address)):
                 yield Peer(address, node.is_control_plane)
 
     def leftovers(self) -> list[str]:
         return [
-            f"{one.label} is still configured" for one in self.fleet.machines if one.configuration
+            f"{machine.label} is still configured"
+            for machine in self.fleet.machines
+            if machine.configuration
         ]

@@ -67,7 +67,7 @@ class ProgramMachines(OwnNetwork):
         return {LAB: lambda: Plugin({_TYPE: machine})}
 
     def make(self, identity: str, name: str, url: str, address: str | None = None) -> Machine:
-        """With no `address` and prefix from its platform, it gets a lease that none has had."""
+        """Without an `address` and prefix from its platform, a machine gets an unused lease."""
         stack = self.stack()
         *_, schematic, version, _ = url.split("/")
         if schematic not in self.fleet.schematics:

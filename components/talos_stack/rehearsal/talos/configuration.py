@@ -28,7 +28,7 @@ class Image:
     """None for an image that no factory made."""
     secure_boot: bool = False
     repository: str | None = None
-    """Where it comes from, unless that is the public Image Factory."""
+    """The image's repository, or None for the public Image Factory."""
 
     @classmethod
     def of_installer(cls, reference: str, running: str = "") -> "Image":
@@ -52,9 +52,9 @@ class Configuration:
     def __init__(self, text: str) -> None:
         self.text = text
         self.documents = load_all(text)
-        self.main = next((one for one in self.documents if "kind" not in one), {})
+        self.main = next((document for document in self.documents if "kind" not in document), {})
         self.warnings: list[str] = []
-        """What a node would say as it accepts this."""
+        """The warnings that a node would print as it accepts this configuration."""
         self.unchecked: list[str] = []
         """The kinds of its documents that `talosctl` was too old to validate."""
 
@@ -83,9 +83,9 @@ class Configuration:
 
     @cached_property
     def hostname(self) -> str | None:
-        named = (one.get("hostname") for one in self.of_kind("HostnameConfig"))
-        found: str | None = next(named, None) or self.get("machine.network.hostname")
-        return found
+        named = (document.get("hostname") for document in self.of_kind("HostnameConfig"))
+        hostname: str | None = next(named, None) or self.get("machine.network.hostname")
+        return hostname
 
     @property
     def api_port(self) -> int:
@@ -105,20 +105,22 @@ class Configuration:
 
     def _trust(self, section: str) -> Trust:
         issuer = KeyPair.decode(self.get(f"{section}.ca.crt"), self.get(f"{section}.ca.key"))
-        others = (b64decode(one["crt"]) for one in self.get(f"{section}.acceptedCAs", ()))
+        others = (
+            b64decode(authority["crt"]) for authority in self.get(f"{section}.acceptedCAs", ())
+        )
         return Trust(issuer, (*others, issuer.certificate))
 
     def means_the_same_as(self, other: "Configuration") -> bool:
         return bool(_without_blanks(self.documents) == _without_blanks(other.documents))
 
     def difference_from(self, other: "Configuration") -> str:
-        """Like Talos's own, it holds any secret that is near a change."""
-        old, new = (one.text.splitlines(keepends=True) for one in (other, self))
+        """Like Talos's own diff, this one shows any secret that is near a change."""
+        old, new = (config.text.splitlines(keepends=True) for config in (other, self))
         return "".join(difflib.unified_diff(old, new, "a", "b"))
 
     def machine_without(self, fields: Sequence[str]) -> object:
         machine = copy.deepcopy(self.get("machine"))
-        for parent, _, name in (one.rpartition(".") for one in fields):
+        for parent, _, name in (field.rpartition(".") for field in fields):
             (machine.get(parent, {}) if parent else machine).pop(name, None)
         return _without_blanks(machine)
 

@@ -35,7 +35,7 @@ class Card:
     name: str
     mac: str
     traits: Mapping[str, Any] = field(default_factory=dict)
-    """What else tells it apart, by the names that CEL has."""
+    """The card's other properties, by their names in CEL."""
 
     @property
     def status(self) -> Document:
@@ -43,7 +43,7 @@ class Card:
         return {**usual, **self.traits, "hardware_addr": self.mac, "permanent_addr": self.mac}
 
     def matches(self, selector: Document) -> bool:
-        """Whether a `deviceSelector` picks it. An empty one picks nothing."""
+        """Whether a `deviceSelector` picks this card. An empty selector picks nothing."""
         patterns = [
             glob(str(selector[key]), self.status.get(name, ""))
             for key, name in DEVICE_SELECTOR.items()

@@ -15,7 +15,7 @@ from talos_stack.settings.stack import StackSettings
 
 URL = "https://factory.talos.dev"
 
-# The factory's structure, in its order. It leaves out an empty field, unless that is marked `!`.
+# The factory's fields, in its order. An empty field is omitted unless it is marked `!`.
 _SCHEMATIC = {
     "overlay": {"image!": str, "name!": str, "options": dict},
     "customization!": {
@@ -35,7 +35,7 @@ _NOT_TEXT = re.compile(
     r"|[-+]?(\.\d+|\d[\d_]*(\.[\d_]*)?)([eE][-+]?\d+)?"
     r"|\d{4}-\d\d?-\d\d?([Tt ]\d\d?:\d\d?:\d\d?.*)?"
 )
-# It puts single quotes around what only YAML 1.1 would, and around what looks like syntax.
+# Go puts single quotes around text that only YAML 1.1 would misread, or that looks like syntax.
 _ONCE_NOT_TEXT = re.compile(
     r"[yYnN]|yes|Yes|YES|no|No|NO|on|On|ON|off|Off|OFF|<<|[-+]?\d[\d_]*(:[0-5]?\d)+(\.[\d_]*)?"
 )
@@ -57,9 +57,9 @@ def register(fleet: Fleet, text: str) -> str:
 
 
 def named_in(stack: StackSettings) -> Iterator[str]:
-    """The IDs that the user gives, and so has had from the factory before."""
+    """The schematic IDs that the user gives, which the factory must therefore know already."""
     for node in stack.nodes_and_pools:
-        installers = (dig(one, "machine.install.image") for one in stack.patches_of(node))
+        installers = (dig(patch, "machine.install.image") for patch in stack.patches_of(node))
         for given in (node.image.schematic, node.image.installer, *installers):
             yield from re.findall(r"[0-9a-f]{64}", given) if isinstance(given, str) else ()
 
@@ -72,7 +72,7 @@ def answer(fleet: Fleet, request: Request) -> Answer:
 
 def _decoded(value: Any, shape: Any) -> Any:
     if isinstance(shape, list):
-        return [_decoded(one, shape[0]) for one in value or ()]
+        return [_decoded(item, shape[0]) for item in value or ()]
     if not isinstance(shape, dict):
         return shape() if value is None else _sorted(shape(value))
     given = value or {}
@@ -81,14 +81,18 @@ def _decoded(value: Any, shape: Any) -> Any:
     fields = {key: _decoded(given.get(key.rstrip("!")), inner) for key, inner in shape.items()}
     if shape is not _SCHEMATIC and not any(fields.values()) and "key!" not in shape:
         return {}
-    return {key.rstrip("!"): one for key, one in fields.items() if one or key.endswith("!")}
+    return {
+        key.rstrip("!"): content for key, content in fields.items() if content or key.endswith("!")
+    }
 
 
 def _sorted(value: Any) -> Any:
     """Go writes a map in the order of its keys, with numbers in them compared by value."""
     if not isinstance(value, dict):
-        return [_sorted(one) for one in value] if isinstance(value, list) else value
-    keys = sorted(value, key=lambda key: re.sub(r"\d+", lambda n: n[0].zfill(20), str(key)))
+        return [_sorted(item) for item in value] if isinstance(value, list) else value
+    keys = sorted(
+        value, key=lambda key: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(key))
+    )
     return {key: _sorted(value[key]) for key in keys}
 
 

@@ -42,7 +42,7 @@ class Fleet:
         self.far_peers: Callable[[Machine], Iterable[flows.Peer]] = lambda _: ()
         """Nodes in other subnets than the machine's own."""
         self.pod_network: Callable[[], str] = lambda: "none"
-        """The one that the stack installs, where Talos is told to install none."""
+        """The pod network that the stack installs, if Talos is told to install none."""
         self.look_around: Callable[[], None] = lambda: None
         self.screen: Callable[[str, int], None] = lambda *_: None
         self.on_change: Callable[[], None] = lambda: None
@@ -51,13 +51,15 @@ class Fleet:
         """Whether a pod that would empty etcd's folder has run."""
         self.on_snapshot: Callable[[bytes], None] = lambda _: None
         self.on_api_server: Callable[[Trust], None] = lambda _: None
-        """Told the CAs of each kube-apiserver that restarts with other ones."""
+        """Called with the new CAs whenever a kube-apiserver restarts with different ones."""
         self.on_arguments: Callable[[Configuration], None] = lambda _: None
         self._lock = threading.RLock()
         self._last_count = ""
 
     def at(self, address: str) -> Machine | None:
-        return next((one for one in list(self.machines) if address in one.addresses), None)
+        return next(
+            (machine for machine in list(self.machines) if address in machine.addresses), None
+        )
 
     def labelled(self, label: str) -> Machine:
         for machine in self.machines:
@@ -69,12 +71,12 @@ class Fleet:
         """The machine that takes a new connection from the administrator."""
         self.screen(address, 50000)
         machine = self.running_at(address)
-        if blocked := next((one for one in self.lockouts(machine) if one.name == "apid"), None):
+        if blocked := next((flow for flow in self.lockouts(machine) if flow.name == "apid"), None):
             raise Refusal(f"{machine.label}'s firewall blocks {blocked}", "UNAVAILABLE")
         return machine
 
     def lockouts(self, machine: Machine) -> list[flows.Flow]:
-        """What its firewall keeps from the administrator. The node itself works on."""
+        """The administrator's traffic that the node's firewall blocks. The node still works."""
         if (configuration := machine.configuration) is None:
             return []
         wanted = flows.of_admin(configuration, self.admin_address)
@@ -105,7 +107,7 @@ class Fleet:
             count = f"{len(self.etcd.up)}/{len(self.etcd.members)}"
             if self.etcd.members and count != self._last_count:
                 self._last_count = count
-                self.steps.record("etcd", ", ".join(one.name for one in self.etcd.up), count)
+                self.steps.record("etcd", ", ".join(member.name for member in self.etcd.up), count)
         self.on_change()
 
     def add(self, machine: Machine) -> None:
@@ -139,7 +141,7 @@ class Fleet:
             else:
                 machine.persistent, machine.has_saved_since_boot = configuration, True
             if mode in ("try", "no-reboot"):
-                self._take(machine, configuration)
+                self._activate(machine, configuration)
             if (
                 mode in ("try", "no-reboot")
                 and machine.runs_kubelet
@@ -154,7 +156,7 @@ class Fleet:
                 self._boot(machine, "reboot")
 
     def patch_and_wait(self, machine: Machine, configuration: Configuration) -> None:
-        """As `upgrade-k8s` does it, which also overwrites whatever was staged."""
+        """Applies a configuration as `upgrade-k8s` does, overwriting any that was staged."""
         with self.changing():
             machine.cancel_rollback()
             machine.configuration = machine.persistent = configuration
@@ -280,13 +282,13 @@ class Fleet:
         self._boot(machine, "install", image)
 
     def _needed_flows(self, machine: Machine) -> Iterator[flows.Flow]:
-        own = [flows.Peer(one, True) for one in machine.node_addresses[:1]]
+        own = [flows.Peer(address, True) for address in machine.node_addresses[:1]]
         network = machine.config.get("cluster.network.cni.name", "flannel")
         tunnel = flows.TUNNELS.get(self.pod_network() if network == "none" else network)
         peers = *own, *self.far_peers(machine)
         return flows.needed(machine.config, peers, tunnel)
 
-    def _take(self, machine: Machine, configuration: Configuration) -> None:
+    def _activate(self, machine: Machine, configuration: Configuration) -> None:
         misfits = list(machine.hardware.misfits(configuration, machine.image.series))
         machine.configuration = configuration
         machine.provision()
@@ -310,9 +312,13 @@ class Fleet:
             self.steps.record("unchecked", machine.label, kind)
 
     def _renew_certificates(self) -> None:
-        running = [one for one in self.machines if one.stage is Stage.RUNNING and one.configuration]
-        trustds = [one.config.talos_trust for one in running if one.is_control_plane]
-        servers = [one.pki.api_server for one in running if one.serves_kubernetes]
+        running = [
+            machine
+            for machine in self.machines
+            if machine.stage is Stage.RUNNING and machine.configuration
+        ]
+        trustds = [machine.config.talos_trust for machine in running if machine.is_control_plane]
+        servers = [machine.pki.api_server for machine in running if machine.serves_kubernetes]
         for machine in running:
             machine.pki.renew_apid(machine.config, trustds)
             machine.pki.renew_kubelet(machine.config.kubernetes_trust, [*filter(None, servers)])
@@ -322,7 +328,7 @@ class Fleet:
             with self.changing():
                 if machine.rollback is timer and not self.steps.closed.is_set():
                     machine.rollback, machine.reconfigured_at = None, self.steps.now()
-                    self._take(machine, old)
+                    self._activate(machine, old)
                     self.steps.record("rollback", machine.label)
 
         timer = machine.rollback = threading.Timer(seconds, roll_back)
@@ -361,7 +367,7 @@ class Fleet:
                 machine.image = image or machine.next_image or machine.image
                 machine.next_image = None
                 if machine.persistent and machine.persistent is not machine.configuration:
-                    self._take(machine, machine.persistent)
+                    self._activate(machine, machine.persistent)
                 machine.booted_with, machine.has_saved_since_boot = machine.persistent, False
                 machine.boot_id, machine.may_join_etcd = str(uuid4()), True
                 machine.stage = Stage.RUNNING if machine.configuration else Stage.MAINTENANCE

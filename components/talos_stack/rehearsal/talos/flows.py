@@ -1,4 +1,4 @@
-"""A node's firewall, held against the traffic that a cluster needs.
+"""A node's firewall, checked against the traffic that a cluster needs.
 
 `talosctl validate` passes a firewall that blocks everything.
 """
@@ -40,7 +40,7 @@ def of_admin(configuration: Configuration, admin: Address) -> Iterator[Flow]:
 def needed(
     configuration: Configuration, peers: Iterable[Peer], tunnel: int | None
 ) -> Iterator[Flow]:
-    """What the node cannot work without."""
+    """The traffic that the node needs in order to work."""
     clients = [ip_network(configuration.get("cluster.network.podSubnets")[0], False)[2]]
     for peer, is_control_plane in peers:
         clients.append(peer)

@@ -18,7 +18,7 @@ class Hardware:
     platform_links: dict[str, list[Interface]] = field(default_factory=dict)
     """The links that the platform's metadata sets up, with their addresses."""
     uplink: Uplink | None = None
-    """Where there is no such platform."""
+    """The machine's network, if no platform sets up its links."""
     arch: str = "amd64"
 
     def network(self, configuration: Configuration | None, series: tuple[int, int]) -> Network:
@@ -34,9 +34,9 @@ class Hardware:
 
     def install_disk(self, configuration: Configuration) -> Drive | None:
         if selector := configuration.get("machine.install.diskSelector"):
-            return next((one for one in self.drives if one.matches(selector)), None)
+            return next((drive for drive in self.drives if drive.matches(selector)), None)
         path = configuration.get("machine.install.disk")
-        return next((one for one in self.drives if one.path == path), None)
+        return next((drive for drive in self.drives if drive.path == path), None)
 
     def misfits(
         self, configuration: Configuration, series: tuple[int, int] = (1, 13)

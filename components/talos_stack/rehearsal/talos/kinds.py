@@ -1,4 +1,4 @@
-"""The kinds of document that are newer than Talos 1.12, and so maybe than the lab's `talosctl`."""
+"""The document kinds that are newer than Talos 1.12, which the lab's `talosctl` may not know."""
 
 import re
 from collections.abc import Iterable
@@ -45,7 +45,7 @@ def refuse_newer(documents: Iterable[Document], series: Series) -> None:
 
 
 class SetAside:
-    """Keeps from `talosctl` the documents that it is too old to read, and patches them itself."""
+    """Hides the documents that `talosctl` is too old to read, and patches them separately."""
 
     def __init__(self, talosctl: Series) -> None:
         self._talosctl = talosctl
@@ -55,7 +55,7 @@ class SetAside:
         """The other documents, as they were typed."""
         kept = []
         for part in re.split(r"(?m)^---[ \t]*\n", text):
-            newer = [one for one in load_all(part) if is_newer(one, self._talosctl)]
+            newer = [document for document in load_all(part) if is_newer(document, self._talosctl)]
             if not newer and part.strip():
                 kept.append(part)
             for document in newer:

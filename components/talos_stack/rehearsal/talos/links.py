@@ -35,14 +35,14 @@ DHCP = {"DHCPv4Config": 4, "DHCPv6Config": 6}
 
 @dataclass(frozen=True)
 class Uplink:
-    """The way to the network that the stack knows a machine by, and that network's router."""
+    """A machine's connection to the network that the stack reaches it on, and its router."""
 
     boot_lease: Interface
     leases: tuple[Interface, ...]
     """What DHCP gives to the configured machine."""
     gateways: tuple[Address, ...] = ()
     cards: frozenset[str] = frozenset()
-    """The cards with a cable to it. Where the stack does not say, any of them may have one."""
+    """The cards that are cabled to this network. If the stack names none, any may be."""
     vlan: int | None = None
 
 
@@ -56,28 +56,30 @@ class Link:
     vlan: int | None = None
     addresses: list[Interface] = field(default_factory=list)
     routes: list[Document] = field(default_factory=list)
-    """Each with an optional `destination` and `gateway`."""
+    """Each route has an optional `destination` and `gateway`."""
     dhcp: set[int] = field(default_factory=set)
     vips: list[str] = field(default_factory=list)
     is_configured: bool = False
 
     def stack(self) -> list["Link"]:
-        """Itself, and every link below it."""
-        found = [self]
-        for link in found:
-            found += [one for one in link.lower if not any(one is seen for seen in found)]
-        return found
+        """This link and every link below it."""
+        links = [self]
+        for link in links:
+            links += [lower for lower in link.lower if not any(lower is seen for seen in links)]
+        return links
 
     def is_on_link(self, address: Address) -> bool:
-        direct = (one for one in self.routes if one.get("destination") and not one.get("gateway"))
-        return any(address in one.network for one in self.addresses) or any(
+        direct = (
+            route for route in self.routes if route.get("destination") and not route.get("gateway")
+        )
+        return any(address in own.network for own in self.addresses) or any(
             _leads_to(route, address) for route in direct
         )
 
 
 class Network:
     def __init__(self, cards: Sequence[Card], platform: Mapping[str, Sequence[Interface]]) -> None:
-        self.links = {"lo": Link("lo")} | {one.name: Link(one.name, card=one) for one in cards}
+        self.links = {"lo": Link("lo")} | {card.name: Link(card.name, card=card) for card in cards}
         self.misfits: list[str] = []
         for name, addresses in platform.items():
             self.links.setdefault(name, Link(name, "bond")).addresses += addresses
@@ -89,8 +91,8 @@ class Network:
 
     @cached_property
     def address_texts(self) -> list[str]:
-        """Asked for only once the links are set up."""
-        return [str(one.ip) for one in self.addresses]
+        """This is cached, so read it only after the links are set up."""
+        return [str(address.ip) for address in self.addresses]
 
     def holds_vip(self, address: str) -> bool:
         """Neighbours find a VIP by ARP, so it must lie in the network of its link."""
@@ -106,7 +108,9 @@ class Network:
         )
 
     def configure(self, configuration: Configuration, has_alias_patterns: bool) -> None:
-        for alias in sorted(configuration.of_kind("LinkAliasConfig"), key=lambda one: one["name"]):
+        for alias in sorted(
+            configuration.of_kind("LinkAliasConfig"), key=lambda alias: alias["name"]
+        ):
             self._alias(alias["name"], alias["selector"]["match"], has_alias_patterns)
         documents = configuration.of_kind("LinkConfig", *LOGICAL)
         older = configuration.get("machine.network.interfaces", ())
@@ -121,7 +125,7 @@ class Network:
         for document in documents:
             for link in self._named([document["name"]]):
                 link.addresses += [
-                    ip_interface(a["address"]) for a in document.get("addresses", ())
+                    ip_interface(entry["address"]) for entry in document.get("addresses", ())
                 ]
                 link.routes += document.get("routes", ())
                 link.lower += self._named([*document.get("links", ()), document.get("parent")])
@@ -136,30 +140,32 @@ class Network:
     def plug_into(self, uplink: Uplink, leases: Iterable[Interface]) -> None:
         """The router answers the first link that asks on its cable and VLAN."""
         enslaved = [
-            lower.name for one in self.links.values() if not one.vlan for lower in one.lower
+            lower.name for link in self.links.values() if not link.vlan for lower in link.lower
         ]
         for link in self.links.values():
             if self._has_default_dhcp and link.card and not link.is_configured:
                 link.dhcp.add(4)
-        cabled = [one for one in self.links.values() if _is_cabled(one, uplink)]
-        asking = [one for one in cabled if one.name not in enslaved]
+        cabled = [link for link in self.links.values() if _is_cabled(link, uplink)]
+        asking = [link for link in cabled if link.name not in enslaved]
         asking.sort(key=lambda link: _vlan_of(link) != uplink.vlan)
         if uplink.cards:
-            asking = [one for one in asking if _vlan_of(one) == uplink.vlan]
+            asking = [link for link in asking if _vlan_of(link) == uplink.vlan]
         for lease in leases:
             holders = [
-                one for one in self.links.values() if lease.ip in [a.ip for a in one.addresses]
+                link
+                for link in self.links.values()
+                if lease.ip in [address.ip for address in link.addresses]
             ]
             if uplink.cards and holders and not _is_cabled(holders[0], uplink):
                 self.misfits.append(f"{holders[0].name} has no cable to {lease.network}")
-            if taker := next((one for one in asking if lease.version in one.dhcp), None):
+            if taker := next((link for link in asking if lease.version in link.dhcp), None):
                 taker.addresses += [] if holders else [lease]
-                gateways = (one for one in uplink.gateways if one in lease.network)
-                taker.routes += [{"gateway": str(one)} for one in gateways]
+                gateways = (gateway for gateway in uplink.gateways if gateway in lease.network)
+                taker.routes += [{"gateway": str(gateway)} for gateway in gateways]
 
     def stray_gateways(self) -> Iterator[str]:
         for link in self.links.values():
-            for route in (one for one in link.routes if one.get("gateway")):
+            for route in (route for route in link.routes if route.get("gateway")):
                 gateway = ip_address(route["gateway"])
                 # The lab does not know what the router of another network would lease.
                 is_unknown = gateway.version in link.dhcp and not link.addresses
@@ -168,10 +174,10 @@ class Network:
 
     def _alias(self, name: str, match: str, has_patterns: bool) -> None:
         selector, is_pattern = LinkSelector(match), has_patterns and "%d" in name
-        cards = sorted((one.card.mac, one.name) for one in self.links.values() if one.card)
+        cards = sorted((link.card.mac, link.name) for link in self.links.values() if link.card)
         links = [self.links[name] for _, name in cards]
-        matching = [one for one in links if one.card and selector.matches(one.card.status)]
-        free = [one for one in matching if not one.alias]
+        matching = [link for link in links if link.card and selector.matches(link.card.status)]
+        free = [link for link in matching if not link.alias]
         if not matching or (len(matching) > 1 and not is_pattern):
             self.misfits.append(f"the link alias {name} matches {len(matching)} cards")
             return
@@ -182,18 +188,22 @@ class Network:
         return self.links.setdefault(name, Link(name, kind))
 
     def _named(self, names: Iterable[str | None]) -> list[Link]:
-        known = {one.alias: one for one in self.links.values()} | self.links
+        by_name = {link.alias: link for link in self.links.values()} | self.links
         wanted = [name for name in names if name]
-        self.misfits += [f"the link {name} does not exist" for name in wanted if name not in known]
-        return [known[name] for name in wanted if name in known]
+        self.misfits += [
+            f"the link {name} does not exist" for name in wanted if name not in by_name
+        ]
+        return [by_name[name] for name in wanted if name in by_name]
 
     def _selected(self, selectors: Sequence[Document]) -> list[Link]:
-        found = [
-            one for one in self.links.values() if one.card and any(map(one.card.matches, selectors))
+        matching = [
+            link
+            for link in self.links.values()
+            if link.card and any(map(link.card.matches, selectors))
         ]
-        if selectors and not found:
+        if selectors and not matching:
             self.misfits.append(f"no card matches {', '.join(map(str, selectors))}")
-        return found
+        return matching
 
     def _chosen_by(self, device: Document) -> list[Link]:
         if selector := device.get("deviceSelector"):
@@ -215,12 +225,14 @@ class Network:
         addresses = [*device.get("addresses", ()), device.get("cidr")]
         link.addresses += map(ip_interface, filter(None, addresses))
         link.routes += [
-            {"destination": one.get("network"), "gateway": one.get("gateway")}
-            for one in device.get("routes", ())
+            {"destination": route.get("network"), "gateway": route.get("gateway")}
+            for route in device.get("routes", ())
         ]
         link.vips += filter(None, [dig(device, "vip.ip")])
         if device.get("dhcp"):
-            link.dhcp |= {n for n in (4, 6) if dig(device, f"dhcpOptions.ipv{n}", n == 4)}
+            link.dhcp |= {
+                family for family in (4, 6) if dig(device, f"dhcpOptions.ipv{family}", family == 4)
+            }
         for vlan in device.get("vlans", ()):
             tagged = self._make(f"{device.get('interface') or link.name}.{vlan['vlanId']}", "vlan")
             tagged.vlan, tagged.lower = vlan["vlanId"], [link]
@@ -234,12 +246,12 @@ def logical_kind(device: Document) -> str | None:
 
 
 def _is_cabled(link: Link, uplink: Uplink) -> bool:
-    cards = {one.name for one in link.stack() if one.card}
+    cards = {layer.name for layer in link.stack() if layer.card}
     return bool(cards & uplink.cards if uplink.cards else cards)
 
 
 def _vlan_of(link: Link) -> int | None:
-    return next((one.vlan for one in link.stack() if one.vlan), None)
+    return next((layer.vlan for layer in link.stack() if layer.vlan), None)
 
 
 def _leads_to(route: Document, address: Address) -> bool:

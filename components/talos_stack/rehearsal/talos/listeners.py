@@ -15,7 +15,7 @@ class Listening(NamedTuple):
     protocol: str
     port: int
     from_pods: bool = False
-    """Whether a pod dials it. Otherwise, another node does."""
+    """True if a pod connects to the port, and False if another node does."""
 
 
 def _port(values: Document, path: str, default: int) -> int:
@@ -42,7 +42,7 @@ def _cilium(values: Document) -> Iterator[Listening]:
         yield Listening("Cilium's mutual authentication", "tcp", port)
     usual = {"prometheus": 9962, "operator.prometheus": 9963, "envoy.prometheus": 9964}
     for section, port in (usual | {"hubble.metrics": 9965}).items():
-        # The operator's and Envoy's are on by default, and matter only once they are scraped.
+        # The operator and Envoy serve metrics by default, which matters only if they are scraped.
         is_scraped = dig(values, f"{section}.serviceMonitor.enabled")
         is_served = dig(values, f"{section}.enabled", is_scraped and port in (9963, 9964))
         is_in_pod = port == 9963 and not dig(values, "operator.hostNetwork", True)
@@ -98,7 +98,7 @@ LISTENERS: dict[str, Callable[[Document], Iterator[Listening]]] = {
 
 
 def kernel_needs(chart: str, values: Document) -> tuple[tuple[str, ...], int]:
-    """The kernel modules that its nodes must load, and the huge pages of 2 MiB that it takes."""
+    """The kernel modules and the number of 2 MiB huge pages that a chart needs on its nodes."""
     if chart == "rook-ceph-cluster":
         uses_nbd = any(mapping.get("mounter") == "rbd-nbd" for mapping in mappings_in(values))
         return ("nbd",) if uses_nbd else (), 0

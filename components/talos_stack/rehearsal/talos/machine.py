@@ -32,20 +32,20 @@ class Stage(Enum):
 @dataclass(eq=False)
 class Machine:
     label: str
-    """What its owner calls it. Its host name comes from its configuration."""
+    """The owner's name for the machine. The host name comes from the configuration."""
     boot_address: str
     hardware: Hardware
     image: Image
     stage: Stage = Stage.MAINTENANCE
     configuration: Configuration | None = None
-    """The active one."""
+    """The active configuration."""
     persistent: Configuration | None = None
-    """The one that it would boot with."""
+    """The configuration that the machine would boot with."""
     booted_with: Configuration | None = None
     has_saved_since_boot: bool = False
-    """Talos shows the persistent configuration only then."""
+    """Talos shows the persistent configuration only if one was saved since the boot."""
     rollback: Timer | None = None
-    """Runs while a configuration is being tried."""
+    """The timer that runs while a configuration is being tried."""
     is_installed: bool = False
     """Talos installs nothing over a system that is on the disk."""
     next_image: Image | None = None
@@ -63,7 +63,7 @@ class Machine:
     volumes: Volumes = field(default_factory=Volumes)
     rendered_pods: dict[str, StaticPod] = field(default_factory=dict)
     running_pods: dict[str, StaticPod] = field(default_factory=dict)
-    """The kubelet follows what Talos has rendered a moment later."""
+    """The pods that the kubelet runs. They follow `rendered_pods` after a short delay."""
     crashes: dict[str, str] = field(default_factory=dict)
     """Why some of those pods do not start."""
     unfit_versions: set[str] = field(default_factory=set)
@@ -79,12 +79,12 @@ class Machine:
 
     @property
     def hostname(self) -> str:
-        """The first label of its host name, which is what etcd knows it by."""
+        """The first label of the host name, which is the machine's name in etcd."""
         return self.full_name.partition(".")[0]
 
     @property
     def name(self) -> str:
-        """What Kubernetes knows it by."""
+        """The machine's name in Kubernetes."""
         in_full = self.configuration and self.config.get("machine.kubelet.registerWithFQDN")
         name = (self.full_name if in_full else self.hostname).lower().replace("_", "-")
         return re.sub(r"[^a-z0-9.-]", "", name).strip("-.")
@@ -107,7 +107,7 @@ class Machine:
 
     @property
     def kubelet_run(self) -> tuple[str, int]:
-        """It changes each time that the kubelet starts."""
+        """A value that changes each time the kubelet starts."""
         return self.boot_id, self.kubelet_restarts
 
     @property
@@ -127,12 +127,12 @@ class Machine:
         return self.runs_kubelet and has_started
 
     def in_effect(self, setting: str) -> Any:
-        """The value that it really runs with, whatever it has accepted since."""
-        at_boot = any(f"{setting}.".startswith(f"{one}.") for one in _READ_AT_BOOT)
+        """The value of a setting that is in effect, even if a newer one has been accepted."""
+        at_boot = any(f"{setting}.".startswith(f"{section}.") for section in _READ_AT_BOOT)
         return ((at_boot and self.booted_with) or self.config).get(setting)
 
     def provision(self) -> Volumes:
-        """Talos tries again whenever the configuration or the disks change."""
+        """Provisions the volumes, as Talos does whenever the configuration or disks change."""
         if (configuration := self.configuration) and (system := self.system_disk):
             self.volumes.provision(configuration, self.hardware.drives, system, self.boot_id)
         return self.volumes
@@ -144,11 +144,11 @@ class Machine:
 
     @property
     def network(self) -> Network:
-        """Remembered, since every connection looks for its machine by address."""
+        """The network is cached, since every connection looks up its machine by address."""
         hardware, configuration, image = causes = self.hardware, self.configuration, self.image
-        if (known := self._network) is None or known[0] != causes:
-            known = self._network = causes, hardware.network(configuration, image.series)
-        return known[1]
+        if (cached := self._network) is None or cached[0] != causes:
+            cached = self._network = causes, hardware.network(configuration, image.series)
+        return cached[1]
 
     @property
     def interfaces(self) -> list[Interface]:
@@ -161,14 +161,20 @@ class Machine:
     def addresses_within(self, setting: str) -> list[Address]:
         """The addresses that a list of subnets in its configuration picks, the lowest first."""
         subnets = self.config.get(setting, [])
-        if all(one.startswith("!") for one in subnets):
+        if all(subnet.startswith("!") for subnet in subnets):
             subnets = ["0.0.0.0/0", "::/0", *subnets]
-        own = sorted(map(ip_address, self.addresses), key=lambda one: (one.version, one))
+        own = sorted(
+            map(ip_address, self.addresses), key=lambda address: (address.version, address)
+        )
         picked: list[Address] = []
         for subnet in subnets:
-            inside = [one for one in own if one in ip_network(subnet.lstrip("!"), strict=False)]
+            inside = [
+                address
+                for address in own
+                if address in ip_network(subnet.lstrip("!"), strict=False)
+            ]
             if subnet.startswith("!"):
-                picked = [one for one in picked if one not in inside]
+                picked = [address for address in picked if address not in inside]
             else:
                 picked += inside
         return picked
@@ -177,5 +183,7 @@ class Machine:
     def node_addresses(self) -> list[Address]:
         """The kubelet's addresses: at most one of each family."""
         picked = self.addresses_within("machine.kubelet.nodeIP.validSubnets")
-        families = dict.fromkeys(one.version for one in picked)
-        return [next(one for one in picked if one.version == family) for family in families]
+        families = dict.fromkeys(address.version for address in picked)
+        return [
+            next(address for address in picked if address.version == family) for family in families
+        ]

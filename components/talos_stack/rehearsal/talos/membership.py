@@ -50,7 +50,9 @@ class Membership:
         for machine in machines:
             waiting = machine.is_control_plane and machine.etcd_id is None and machine.may_join_etcd
             if waiting and machine.works and self.has_quorum:
-                for stale in [one for one in self.members.values() if one.name == machine.hostname]:
+                for stale in [
+                    member for member in self.members.values() if member.name == machine.hostname
+                ]:
                     del self.members[stale.id]
                 taken = {member.address for member in self.members.values()}
                 if _peer_address(machine) not in taken:
@@ -79,7 +81,7 @@ class Membership:
             raise Refusal("cannot forfeit leadership, only one member")
         if self.leader != member.id:
             return ""
-        # Like Talos, it takes the first other member, dead or alive.
+        # Like Talos, this picks the first other member, even if that member is down.
         heir = next(other for other in self.members.values() if other is not member)
         if not heir.is_up:
             raise Refusal("etcdserver: request timed out, leader transfer took too long")

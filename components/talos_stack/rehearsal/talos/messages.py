@@ -80,7 +80,7 @@ _ANSWERS = (
 
 def _build() -> dict[str, Any]:
     lists = {f"{name}List": f"messages=1:[{name}]" for name in _ANSWERS}
-    # The same on the wire as Talos's proto3, but it also sends an exit code of zero.
+    # proto2 has the wire format of Talos's proto3, but also sends an exit code of zero.
     file = descriptor_pb2.FileDescriptorProto(name="talos.proto", package="lab", syntax="proto2")
     for name, fields in (_MESSAGES | lists).items():
         message = file.message_type.add(name=name)

@@ -10,7 +10,7 @@ ETCD_FOLDER = "/var/lib/etcd"
 
 
 def empties_etcd(configuration: Configuration) -> bool:
-    """For good: an etcd that can still write to its folder restarts, and fills it again."""
+    """Whether a pod empties etcd's folder and locks it. Otherwise etcd would fill it again."""
     for pod in configuration.get("machine.pods", ()):
         # With no API, a pod network gives no pod an address.
         for folder, commands in _scripts_at_etcd(pod) if dig(pod, "spec.hostNetwork") else ():
@@ -20,9 +20,9 @@ def empties_etcd(configuration: Configuration) -> bool:
 
 
 def _scripts_at_etcd(pod: Document) -> Iterator[tuple[str, list[list[str]]]]:
-    """Where each container that runs a shell has etcd's folder, and its commands."""
+    """For each container that runs a shell, the mount path of etcd's folder and the commands."""
     volumes = dig(pod, "spec.volumes", ())
-    # Talos's kubelet cannot see the folder, so a pod that has it check the type never starts.
+    # Talos's kubelet cannot see the folder, so a pod whose hostPath has a `type` never starts.
     names = {
         volume["name"] for volume in volumes if volume.get("hostPath") == {"path": ETCD_FOLDER}
     }

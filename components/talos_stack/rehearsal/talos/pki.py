@@ -10,10 +10,10 @@ from talos_stack.rehearsal.talos.configuration import Configuration
 @dataclass
 class Pki:
     apid: Trust | None = None
-    """Held in memory, and so lost in a reboot."""
+    """apid's certificate is held in memory, so a reboot loses it."""
     apid_asked_with: Trust | None = None
     api_server: Trust | None = None
-    """What its kube-apiserver started with."""
+    """The CAs that the machine's kube-apiserver started with."""
     kubelet_issuer: bytes | None = None
     """The CA of the kubelet's client certificate, which lies on the disk."""
     is_kubelet_shut_out: bool = False
@@ -21,7 +21,8 @@ class Pki:
     def renew_apid(self, own: Configuration, trustds: Sequence[Trust]) -> None:
         """A worker gets its certificate from trustd, and with it the CAs whose clients it admits.
 
-        Its own CAs only say which trustd it believes. It asks when they change, and as it boots.
+        The worker's own CAs only decide which trustd it trusts. It requests a certificate at boot
+        and whenever those CAs change.
         """
         if own.is_control_plane:
             self.apid = own.talos_trust
@@ -30,13 +31,13 @@ class Pki:
                 self.apid, self.apid_asked_with = trustd, own.talos_trust
 
     def renew_kubelet(self, own: Trust, api_servers: Sequence[Trust]) -> None:
-        """It keeps its certificate for as long as its own node accepts the issuer.
+        """The kubelet keeps its certificate for as long as its own node accepts the issuer.
 
-        KubePrism may lead it to any API server, so it counts as shut out unless all will do.
+        KubePrism may pick any API server, so the kubelet counts as shut out unless all work.
         """
         if self.kubelet_issuer not in own.accepted:
-            issuers = (one.issuer.certificate for one in api_servers if own.knows(one))
+            issuers = (server.issuer.certificate for server in api_servers if own.knows(server))
             self.kubelet_issuer = next(issuers, None)
         self.is_kubelet_shut_out = not all(
-            own.knows(one) and self.kubelet_issuer in one.accepted for one in api_servers
+            own.knows(server) and self.kubelet_issuer in server.accepted for server in api_servers
         )

@@ -1,4 +1,4 @@
-"""Makes the fewest cards and disks that give a machine all that its owner names."""
+"""Creates the fewest cards and disks that match everything a machine's settings name."""
 
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -28,38 +28,46 @@ class Rack:
         self.drives: list[Drive] = []
 
     def named_card(self, name: str) -> Card:
-        return next((one for one in self.cards if one.name == name), None) or self._add({}, name)
+        return next((card for card in self.cards if card.name == name), None) or self._add({}, name)
 
     def selected_card(self, selector: Document, besides: Sequence[Card] = ()) -> Card:
         """The card of a `deviceSelector`."""
-        found = (one for one in self.cards if one.matches(selector) and one not in besides)
+        matching = (card for card in self.cards if card.matches(selector) and card not in besides)
         wishes = without_empty(**{name: selector.get(key) for key, name in DEVICE_SELECTOR.items()})
-        return next(found, None) or self._add(wishes)
+        return next(matching, None) or self._add(wishes)
 
     def cards_for(self, patches: Sequence[Document], made_elsewhere: Iterable[str] = ()) -> None:
         """Names come first, since a selector may mean a card that is also named."""
-        aliases = [one for one in patches if dig(one, "selector.match") and "name" in one]
-        devices = [one for patch in patches for one in dig(patch, "machine.network.interfaces", ())]
+        aliases = [patch for patch in patches if dig(patch, "selector.match") and "name" in patch]
+        devices = [
+            device for patch in patches for device in dig(patch, "machine.network.interfaces", ())
+        ]
         names = list(_link_names(patches, devices))
         made = {
             *made_elsewhere,
-            *(one["name"] for one in aliases),
-            *(one.get("interface") for one in devices if logical_kind(one)),
-            *(one.get("name") for one in patches if one.get("links") or one.get("parent")),
+            *(alias["name"] for alias in aliases),
+            *(device.get("interface") for device in devices if logical_kind(device)),
+            *(patch.get("name") for patch in patches if patch.get("links") or patch.get("parent")),
         }
         for name in names:
             if name not in made and _KERNEL_NAME.fullmatch(name):
                 self.named_card(name)
 
-        selectors = [one["deviceSelector"] for one in devices if one.get("deviceSelector")]
-        selectors += [one for device in devices for one in dig(device, "bond.deviceSelectors", ())]
-        for selector in sorted(selectors, key=lambda one: not one.keys() & DEVICE_SELECTOR.keys()):
+        selectors = [device["deviceSelector"] for device in devices if device.get("deviceSelector")]
+        selectors += [
+            selector for device in devices for selector in dig(device, "bond.deviceSelectors", ())
+        ]
+        for selector in sorted(
+            selectors, key=lambda selector: not selector.keys() & DEVICE_SELECTOR.keys()
+        ):
             self.selected_card(selector)
-        wanted = [(one["name"], LinkSelector(one["selector"]["match"])) for one in aliases]
-        for name, match in sorted(wanted, key=lambda one: not one[1].wishes().keys() - {"type"}):
+        wanted = [(alias["name"], LinkSelector(alias["selector"]["match"])) for alias in aliases]
+        for name, match in sorted(wanted, key=lambda pair: not pair[1].wishes().keys() - {"type"}):
             numbered = re.compile(re.escape(name).replace("%d", r"(\d{1,2})"))
-            numbers = [int(n[1]) for n in map(numbered.fullmatch, names) if n and n.groups()]
-            present_count = sum(match.matches(one.status) for one in self.cards)
+            numbers = [
+                int(hit[1]) for hit in map(numbered.fullmatch, names) if hit and hit.groups()
+            ]
+            present_count = sum(match.matches(card.status) for card in self.cards)
             for _ in range(present_count, max(numbers, default=0) + 1):
                 self._add(match.wishes())
 
@@ -76,15 +84,15 @@ class Rack:
         for prefix, kind in (("/dev/nvme", "nvme"), ("/dev/mmcblk", "sd")):
             fields |= DISK_TYPES[kind] if drive.path.startswith(prefix) else {}
         fields |= DISK_TYPES.get(selector.get("type", ""), {})
-        if all(one.path != drive.path for one in self.drives):
+        if all(other.path != drive.path for other in self.drives):
             self.drives.append(replace(drive, **fields))
 
     def drives_for(self, patches: Sequence[Document]) -> None:
         for patch in patches:
             selector = dig(patch, "machine.install.diskSelector")
-            if selector and not any(one.matches(selector) for one in self.drives):
+            if selector and not any(drive.matches(selector) for drive in self.drives):
                 self.drive(None, selector)
-            paths = [one.get("device") for one in dig(patch, "machine.disks", ())]
+            paths = [disk.get("device") for disk in dig(patch, "machine.disks", ())]
             for path in filter(None, [dig(patch, "machine.install.disk"), *paths]):
                 self.drive(path, {})
 

@@ -1,6 +1,6 @@
-"""Where Talos 1.12, 1.13 and 1.14 differ, as their source has it.
+"""Where Talos 1.12, 1.13 and 1.14 differ, according to their source code.
 
-The product has tables of its own. These must never be taken from them.
+The product has its own tables. The lab must never derive these from the product's.
 """
 
 from talos_stack.rehearsal.steps import Refusal
@@ -19,7 +19,7 @@ _KUBERNETES_MINORS = {(1, 12): range(30, 36), (1, 13): range(31, 37), (1, 14): r
 
 
 def mode_taken(asked: str, series: Series, old: Configuration | None, new: Configuration) -> str:
-    """What `ApplyConfiguration` makes of the mode that it is asked for."""
+    """The mode that `ApplyConfiguration` really uses for the requested mode."""
     if old is None:
         if asked == "staged" or (asked == "no-reboot" and series < (1, 13)):
             reason = f"apply configuration --mode='{asked}' is not supported in maintenance mode"
@@ -47,7 +47,7 @@ def check_upgrade(host: Image, target: Image) -> None:
 
 
 def check_kubernetes(minor: int, host: Image, client: Series) -> None:
-    """The table is the client's, and so ends at the client's own version."""
+    """The client holds the compatibility table, so it knows no Talos newer than itself."""
     if host.series > client or host.series not in _KUBERNETES_MINORS:
         raise Refusal(f"compatibility with version {host.version} is not supported")
     if minor not in (supported := _KUBERNETES_MINORS[host.series]):

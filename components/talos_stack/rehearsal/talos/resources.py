@@ -99,16 +99,16 @@ class Resources:
             ]
         if (definition := self._definitions.get(request.type)) is None:
             raise Refusal(f'resource type "{request.type}" is not supported', "PERMISSION_DENIED")
-        # Whoever asks in maintenance mode is only a reader.
+        # In maintenance mode, every caller has only the reader role.
         if request.type == _MACHINE_CONFIGS and machine.configuration is None:
             raise Refusal("not authorized", "PERMISSION_DENIED")
         specs = dict(definition.specs(machine)) if request.namespace == definition.namespace else {}
         return [_resource(request, key, yaml_spec=_as_yaml(specs[key])) for key in sorted(specs)]
 
-    def one(self, machine: Machine, request: Any) -> Document:
-        for found in self.every(machine, request):
-            if found["resource"]["metadata"]["id"] == request.id:
-                return found
+    def get(self, machine: Machine, request: Any) -> Document:
+        for entry in self.every(machine, request):
+            if entry["resource"]["metadata"]["id"] == request.id:
+                return entry
         name = f"{request.type}({request.namespace}/{request.id}@undefined)"
         raise Refusal(f"resource {name} doesn't exist", "NOT_FOUND")
 
@@ -148,7 +148,7 @@ def _encoded(name: str, definition: _Definition) -> bytes:
 def _links(machine: Machine) -> Specs:
     for index, link in enumerate(machine.network.links.values(), 1):
         card = link.card.status if link.card else {}
-        mac = next((one.card.mac for one in link.stack() if one.card), _NO_MAC)
+        mac = next((layer.card.mac for layer in link.stack() if layer.card), _NO_MAC)
         is_up = card.get("link_state", True)
         kind = "loopback" if link.name == "lo" else "nohdr" if link.kind == "wireguard" else "ether"
         spec = {
@@ -163,7 +163,7 @@ def _links(machine: Machine) -> Specs:
         }
         optional = {"busPath": "bus_path", "pciID": "pciid", "driver": "driver"}
         spec |= without_empty(
-            alias=link.alias or None, **{k: card.get(v) for k, v in optional.items()}
+            alias=link.alias or None, **{key: card.get(trait) for key, trait in optional.items()}
         )
         yield link.name, spec
 
@@ -180,7 +180,10 @@ def _addresses(machine: Machine) -> Specs:
 
 def _routes(machine: Machine) -> Specs:
     for link in machine.network.links.values():
-        for route in (*({"destination": str(a.network)} for a in link.addresses), *link.routes):
+        for route in (
+            *({"destination": str(address.network)} for address in link.addresses),
+            *link.routes,
+        ):
             gateway, destination = route.get("gateway") or "", route.get("destination") or ""
             family = (
                 f"inet{ip_address((gateway or destination or '0.0.0.0').split('/')[0]).version}"
@@ -197,7 +200,9 @@ def _disks(machine: Machine) -> Specs:
         spec = {"dev_path": drive.path, "pretty_size": f"{drive.size / 10**9:.0f} GB"}
         fields = asdict(drive) | {"symlinks": drive.symlinks}
         del fields["path"]
-        kept = {key: one for key, one in fields.items() if one or key in ("readonly", "cdrom")}
+        kept = {
+            key: value for key, value in fields.items() if value or key in ("readonly", "cdrom")
+        }
         yield drive.path.rpartition("/")[2], spec | kept
 
 
@@ -205,10 +210,18 @@ def _discovered(machine: Machine) -> Specs:
     for drive in (_ROOT, *machine.hardware.drives):
         spec = {"dev_path": drive.path, "type": "disk", "offset": 0, "size": drive.size}
         yield drive.path.rpartition("/")[2], spec
-    for one in list(machine.provision().partitions.values()):
-        spec = {"dev_path": one.path, "type": "partition", "parent_dev_path": one.drive.path}
-        spec |= {"offset": one.offset, "size": one.size, "partition_label": one.label}
-        yield one.path.rpartition("/")[2], spec
+    for partition in list(machine.provision().partitions.values()):
+        spec = {
+            "dev_path": partition.path,
+            "type": "partition",
+            "parent_dev_path": partition.drive.path,
+        }
+        spec |= {
+            "offset": partition.offset,
+            "size": partition.size,
+            "partition_label": partition.label,
+        }
+        yield partition.path.rpartition("/")[2], spec
 
 
 def _volumes(machine: Machine) -> Specs:
@@ -216,8 +229,15 @@ def _volumes(machine: Machine) -> Specs:
     promoted = {label: "" for label in PROMOTABLE if label in volumes.partitions}
     yield from ((label, {"phase": "ready"}) for label in PROMOTABLE if label not in promoted)
     for label, error in (volumes.errors | promoted).items():
-        if one := volumes.partitions.get(label) or volumes.vanished.get(label):
-            yield label, {"phase": "ready", "location": one.path, "parentLocation": one.drive.path}
+        if partition := volumes.partitions.get(label) or volumes.vanished.get(label):
+            yield (
+                label,
+                {
+                    "phase": "ready",
+                    "location": partition.path,
+                    "parentLocation": partition.drive.path,
+                },
+            )
         else:
             yield label, {"phase": "failed", "errorMessage": error}
 
@@ -263,6 +283,6 @@ def _command_line(machine: Machine) -> Specs:
 
 
 def _processors(machine: Machine) -> Specs:
-    """These come from SMBIOS, which a board lacks."""
+    """Talos reads the processors from SMBIOS, which a single-board computer lacks."""
     if machine.hardware.arch == "amd64":
         yield "CPU0", {"socket": "CPU0", "manufacturer": "Intel(R) Corporation"}

@@ -49,13 +49,13 @@ class LinkSelector:
         try:
             self._tree = ast.parse(_TOKEN.sub(_translate, self._text).strip(), mode="eval").body
         except SyntaxError:
-            raise self._beyond_the_lab() from None
+            raise self._unsupported() from None
 
     def matches(self, link: Mapping[str, Any]) -> bool:
         return bool(self._value(self._tree, link))
 
     def wishes(self) -> dict[str, Any]:
-        """The fields that it asks of a link. Text may hold `*`."""
+        """The field values that the selector requires of a link. Text may hold `*`."""
         return _wishes(self._tree)
 
     def _value(self, node: ast.expr, link: Mapping[str, Any]) -> Any:
@@ -65,12 +65,12 @@ class LinkSelector:
             case ast.Constant(value):
                 return value
             case ast.List(items):
-                return [self._value(one, link) for one in items]
+                return [self._value(item, link) for item in items]
             case ast.UnaryOp(ast.Invert(), inner):
                 return not self._value(inner, link)
             case ast.BoolOp(joint, terms):
                 combine = all if isinstance(joint, ast.And) else any
-                return combine(self._value(one, link) for one in terms)
+                return combine(self._value(term, link) for term in terms)
             case ast.Compare(left, [sign], [right]) if type(sign) in _SIGNS:
                 sides = self._value(left, link), self._value(right, link)
                 if isinstance(sides[1], int):
@@ -82,14 +82,14 @@ class LinkSelector:
                 return bool(re.search(pattern, self._value(text, link)))
             case ast.Call(ast.Attribute(text, name), [ast.Constant(part)]) if name in _AS_PATTERN:
                 return glob(_AS_PATTERN[name].format(part), self._value(text, link))
-        raise self._beyond_the_lab()
+        raise self._unsupported()
 
-    def _beyond_the_lab(self) -> Refusal:
+    def _unsupported(self) -> Refusal:
         return Refusal(f"the lab cannot evaluate the link selector `{self._text}`", "UNIMPLEMENTED")
 
 
 class DiskSelector(LinkSelector):
-    """The same over `disk` and `system_disk`."""
+    """A CEL expression over `disk` and `system_disk`."""
 
     def _value(self, node: ast.expr, link: Mapping[str, Any]) -> Any:
         match node:
@@ -117,7 +117,7 @@ def _wishes(node: ast.expr) -> dict[str, Any]:
     wished: Any
     match node:
         case ast.BoolOp(ast.And(), terms):
-            return {key: value for one in terms for key, value in _wishes(one).items()}
+            return {key: value for term in terms for key, value in _wishes(term).items()}
         case ast.BoolOp(ast.Or(), [first, *_]):
             return _wishes(first)
         case ast.Compare(subject, [ast.Gt()], [ast.Constant(int(number))]):

@@ -18,7 +18,8 @@ def services(machine: Machine, has_etcd: bool) -> Document:
     well = "Running", "Health check successful"
     states = {"apid": well, "kubelet": well if machine.runs_kubelet else ("Waiting", _RESTARTING)}
     if machine.is_control_plane:
-        # With data it starts, quorum or not. Without, it waits to join or to be bootstrapped.
+        # With data, etcd starts even without quorum. With none, it waits to join or be
+        # bootstrapped.
         without = ("Running", _NO_QUORUM) if machine.etcd_id else ("Preparing", "Running pre state")
         if not (machine.etcd_id or machine.may_join_etcd):
             without = "Finished", "Service finished successfully"
@@ -52,7 +53,7 @@ def log(machine: Machine, source: str) -> bytes:
     for name, identity in _containers(machine).items():
         if identity == source:
             lines = machine.crashes.get(name, "").splitlines()
-            return "".join(f"2026-01-01T00:00:00Z stderr F {one}\n" for one in lines).encode()
+            return "".join(f"2026-01-01T00:00:00Z stderr F {line}\n" for line in lines).encode()
     raise Refusal(f'container "{source}" not found')
 
 

@@ -24,12 +24,14 @@ class StaticPod:
     name: str
     section: Document
     sources: Mapping[str, object]
-    """What each of its versions counts the changes of."""
+    """The data behind each version. A version goes up when its data changes."""
     versions: Mapping[str, int]
 
     @property
     def manifest(self) -> Document:
-        annotations = {f"talos.dev/{key}-version": str(one) for key, one in self.versions.items()}
+        annotations = {
+            f"talos.dev/{key}-version": str(number) for key, number in self.versions.items()
+        }
         labels = {"tier": "control-plane", "k8s-app": self.name, "component": self.name}
         metadata = {"name": self.name, "namespace": "kube-system"}
         container = {
@@ -53,9 +55,9 @@ class StaticPod:
         ]
 
     def crash(self, workspace: Workspace) -> str | None:
-        """What the real program has against its flags, where the lab has that program."""
+        """The error that the real program gives for these flags, if the lab has the program."""
         # Feature gates come and go with each release, and the lab has only one.
-        flags = [one for one in self.flags if not one.startswith("--feature-gates=")]
+        flags = [flag for flag in self.flags if not flag.startswith("--feature-gates=")]
         try:
             if flags and self.name in workspace.programs:
                 workspace.run(self.name, "--version", *flags)
@@ -65,20 +67,20 @@ class StaticPod:
 
 
 def rendered(configuration: Configuration, before: Mapping[str, StaticPod]) -> dict[str, StaticPod]:
-    """The versions count from one at each boot, and only when what they stand for changes."""
+    """Renders the pods. Versions start at 1 on each boot, and rise when their data changes."""
     sections = {name: configuration.get(f"cluster.{key}", {}) for name, key in _SECTIONS.items()}
     shared = {
         "secrets": [
             *(sections[API_SERVER].get(key) for key in _SECRETS),
             configuration.kubernetes_trust,
         ],
-        "config-file": [one.get(key) for one in sections.values() for key in _FILES],
+        "config-file": [section.get(key) for section in sections.values() for key in _FILES],
     }
     pods = {}
     for name, section in sections.items():
         if configuration.get(f"machine.controlPlane.{_SECTIONS[name]}.disabled"):
             continue
-        own = {key: one for key, one in section.items() if key not in (*_FILES, *_SECRETS)}
+        own = {key: value for key, value in section.items() if key not in (*_FILES, *_SECRETS)}
         sources: Document = {"config": own, **shared}
         if name != API_SERVER:
             del sources["config-file"]

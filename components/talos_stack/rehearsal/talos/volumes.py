@@ -27,7 +27,7 @@ class Partition:
     size: int
     uuid: str = field(default_factory=lambda: str(uuid4()))
     files: dict[str, bytes] = field(default_factory=dict, compare=False)
-    """By their path within it."""
+    """The files, by their path within the partition."""
 
     @property
     def path(self) -> str:
@@ -37,9 +37,9 @@ class Partition:
 class Volumes:
     def __init__(self) -> None:
         self.partitions: dict[str, Partition] = {}
-        """By label, which is all that Talos finds one by."""
+        """The partitions by label, which is the only way that Talos finds them."""
         self.errors: dict[str, str] = {}
-        """Each volume of the configuration, with why it could not be made or with nothing."""
+        """For each configured volume, why it could not be made, or "" if it is ready."""
         self.vanished: dict[str, Partition] = {}
         """The volumes whose disk has gone. Talos calls them ready until it boots again."""
         self.signatures: dict[Drive, tuple[object, int]] = {}
@@ -51,7 +51,7 @@ class Volumes:
         self, config: Configuration, drives: Sequence[Drive], system: Drive, boot_id: str = ""
     ) -> None:
         """A partition that exists is taken as it is, whatever the configuration asks for."""
-        named = {one["name"]: one for one in config.of_kind("VolumeConfig")}
+        named = {document["name"]: document for document in config.of_kind("VolumeConfig")}
         on_system = {"diskSelector": {"match": "system_disk"}}
         wanted = {
             label: on_system | {"minSize": size, "maxSize": size}
@@ -63,28 +63,28 @@ class Volumes:
         ephemeral = dig(named, "EPHEMERAL.provisioning", {})
         wanted["EPHEMERAL"] = on_system | {"minSize": "2GiB"} | ephemeral
         own = config.of_kind("UserVolumeConfig")
-        for one in sorted(own, key=lambda one: bool(dig(one, "provisioning.grow"))):
-            if one.get("volumeType", "partition") == "partition":
-                wanted[f"u-{one['name']}"] = one["provisioning"]
+        for volume in sorted(own, key=lambda volume: bool(dig(volume, "provisioning.grow"))):
+            if volume.get("volumeType", "partition") == "partition":
+                wanted[f"u-{volume['name']}"] = volume["provisioning"]
         with self._lock:
             for label, partition in list(self.partitions.items()):
                 if label.startswith("u-") and partition.drive not in (*drives, system):
                     self.vanished[label] = self.partitions.pop(label)
             if boot_id != self._boot_id:
                 self.vanished, self._boot_id = {}, boot_id
-            found = self.partitions | self.vanished
+            existing = self.partitions | self.vanished
             empty = [drive for drive in drives if drive not in self.signatures]
             self.errors = {
-                label: "" if label in found else self._make(label, one, empty, system)
-                for label, one in wanted.items()
+                label: "" if label in existing else self._make(label, request, empty, system)
+                for label, request in wanted.items()
             }
 
     def wipe(self, labels: Iterable[str], drive: Drive | None = None) -> None:
         with self._lock:
             self.partitions = {
-                label: one
-                for label, one in self.partitions.items()
-                if label not in labels and one.drive != drive
+                label: partition
+                for label, partition in self.partitions.items()
+                if label not in labels and partition.drive != drive
             }
             self.errors = {}
             if drive:
@@ -96,7 +96,9 @@ class Volumes:
     def _make(self, label: str, wanted: Document, drives: Sequence[Drive], system: Drive) -> str:
         try:
             selector = DiskSelector(dig(wanted, "diskSelector.match"))
-            matching = [one for one in drives if selector.matches(_facts(one, system))]
+            matching = [
+                drive for drive in drives if selector.matches(_selector_fields(drive, system))
+            ]
             least = size_condition(wanted.get("minSize", 100 * _MIB))[1]
             most = size_condition(wanted.get("maxSize", 0))[1]
         except Refusal as refusal:
@@ -106,8 +108,12 @@ class Volumes:
             if gaps[-1][0] >= least:
                 size = min(most or gaps[-1][0], gaps[-1][0])
                 offset = next(start for room, start in gaps if room >= size)
-                taken = {one.number for one in self.partitions.values() if one.drive == drive}
-                number = next(one for one in count(1) if one not in taken)
+                taken = {
+                    partition.number
+                    for partition in self.partitions.values()
+                    if partition.drive == drive
+                }
+                number = next(number for number in count(1) if number not in taken)
                 self.partitions[label] = Partition(drive, number, label, offset, size)
                 return ""
         if not matching:
@@ -117,14 +123,14 @@ class Volumes:
     def _gaps(self, drive: Drive) -> Iterator[tuple[int, int]]:
         """The size and the start of each free stretch."""
         start = _MIB
-        for one in sorted(self.partitions.values(), key=lambda one: one.offset):
-            if one.drive == drive:
-                yield one.offset - start, start
-                start = -(-(one.offset + one.size) // _MIB) * _MIB
+        for partition in sorted(self.partitions.values(), key=lambda partition: partition.offset):
+            if partition.drive == drive:
+                yield partition.offset - start, start
+                start = -(-(partition.offset + partition.size) // _MIB) * _MIB
         yield drive.size - _MIB - start, start
 
 
-def _facts(drive: Drive, system: Drive) -> Document:
+def _selector_fields(drive: Drive, system: Drive) -> Document:
     return asdict(drive) | {
         "dev_path": drive.path,
         "symlinks": drive.symlinks,

@@ -25,7 +25,7 @@ class Daemon:
 class Osd(Daemon):
     drive: Drive
     weight: float
-    """In the CRUSH map, where it starts as the disk's size in TiB."""
+    """The weight in the CRUSH map, which starts as the disk's size in TiB."""
     is_deployed: bool = True
     is_in: bool = True
     has_data: bool = False
@@ -46,7 +46,7 @@ class Ceph:
         self.osds: dict[int, Osd] = {}
         self.monitors: dict[str, Daemon] = {}
         self.pools: dict[str, int] = {}
-        """Each with its size."""
+        """The size of each pool, by name."""
         self._keys: dict[str, str] = {}
         self._copies = 0
         """How many copies the least protected data had when it was last spread."""
@@ -54,7 +54,7 @@ class Ceph:
 
     @property
     def hosts(self) -> set[str]:
-        return {one.host for one in self.osds.values()}
+        return {osd.host for osd in self.osds.values()}
 
     def is_up(self, daemon: Daemon) -> bool:
         if isinstance(daemon, Osd):
@@ -68,8 +68,8 @@ class Ceph:
     def recover(self) -> None:
         """Moves the data to the OSDs that are in, if they are up and on enough hosts."""
         self._notice_losses()
-        inside = [one for one in self.osds.values() if one.takes_data]
-        hosts, sizes = {one.host for one in inside}, self.pools.values()
+        inside = [osd for osd in self.osds.values() if osd.takes_data]
+        hosts, sizes = {osd.host for osd in inside}, self.pools.values()
         if not (self.has_quorum and inside and sizes and all(map(self.is_up, inside))):
             return
         if self._copies:
@@ -90,17 +90,17 @@ class Ceph:
         return is_small and any(osd.has_data and osd.weight and not osd.is_in for osd in osds)
 
     def checks(self) -> Iterator[tuple[str, str]]:
-        """Its health checks, which name no OSD and no host."""
+        """Ceph's health checks, which name no OSD and no host."""
         osds, monitors = self.osds.values(), self.monitors.values()
-        if down := sum(not self.is_up(one) for one in monitors):
+        if down := sum(not self.is_up(monitor) for monitor in monitors):
             yield "MON_DOWN", f"{down}/{len(monitors)} mons down"
-        if down := sum(one.is_in and not self.is_up(one) for one in osds):
+        if down := sum(osd.is_in and not self.is_up(osd) for osd in osds):
             yield "OSD_DOWN", f"{down} osds down"
         elif self._hosts_without_data() or self._copies < min(self.pools.values(), default=0):
             yield "PG_DEGRADED", "Degraded data redundancy"
 
     def command(self, words: list[str]) -> str:
-        """What it prints. A `Refusal` stands for a status other than 0."""
+        """Returns what `ceph` prints. A `Refusal` stands for a non-zero exit status."""
         if not self.has_quorum:
             raise Refusal("[errno 110] RADOS timed out (error connecting to the cluster)")
         match words:
@@ -119,15 +119,15 @@ class Ceph:
                     osd.is_in = state == "in"
                     self._disks.steps.record(f"osd-{state}", osd.host)
             case ["osd", "down", *ids] if ids:
-                # One that still runs marks itself up again at once.
+                # An OSD that still runs marks itself up again at once.
                 self._named(ids)
             case ["osd", "safe-to-destroy", *ids] if ids:
-                if any(one.has_data or one.takes_data for one in self._named(ids).values()):
+                if any(osd.has_data or osd.takes_data for osd in self._named(ids).values()):
                     raise Refusal("Error EBUSY: OSD(s) have pgs currently mapped to them")
             case ["osd", "purge", identity, flag] if flag == _CONSENT:
                 self._purge(identity)
             case ["osd", "crush", "rm", host]:
-                if host in {one.replace(".", "-") for one in self.hosts}:
+                if host in {name.replace(".", "-") for name in self.hosts}:
                     raise Refusal("Error ENOTEMPTY: (39) Directory not empty")
             case ["osd", "tree"]:
                 return "\n".join(self._tree())
@@ -175,11 +175,11 @@ class Ceph:
 
     @property
     def _is_clean(self) -> bool:
-        is_placed = all(one.has_data == one.takes_data for one in self.osds.values())
+        is_placed = all(osd.has_data == osd.takes_data for osd in self.osds.values())
         return is_placed and not self._purged_with_data and self._copies >= min(self.pools.values())
 
     def _hosts_without_data(self) -> set[str]:
-        down = {one.host for one in self.osds.values() if one.has_data and not self.is_up(one)}
+        down = {osd.host for osd in self.osds.values() if osd.has_data and not self.is_up(osd)}
         return down | self._purged_with_data
 
     def _notice_losses(self) -> None:
@@ -188,15 +188,15 @@ class Ceph:
         gone = {osd.host for osd in filled if not (exists(osd.machine) and osd.has_its_disk)}
         if self._copies and len(gone := gone | self._purged_with_data) >= self._copies:
             self._disks.lose("Ceph", f"some data was only on {', '.join(sorted(gone))}")
-        if monitors and sum(exists(one.machine) for one in monitors) <= len(monitors) / 2:
+        if monitors and sum(exists(monitor.machine) for monitor in monitors) <= len(monitors) / 2:
             self._disks.lose("Ceph's monitors", "too few are left ever to form a quorum")
 
     def _named(self, ids: list[str]) -> dict[int, Osd]:
-        """Ceph passes over an OSD that does not exist."""
-        numbers = [one.removeprefix("osd.") for one in ids]
-        if not all(one.isdigit() for one in numbers):
+        """Ceph ignores an OSD that does not exist."""
+        numbers = [identity.removeprefix("osd.") for identity in ids]
+        if not all(number.isdigit() for number in numbers):
             raise Refusal(f"Error EINVAL: invalid osd id in {' '.join(ids)}")
-        return {one: self.osds[one] for one in map(int, numbers) if one in self.osds}
+        return {number: self.osds[number] for number in map(int, numbers) if number in self.osds}
 
     def _purge(self, identity: str) -> None:
         for number, osd in self._named([identity]).items():

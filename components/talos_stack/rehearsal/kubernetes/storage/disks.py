@@ -15,9 +15,11 @@ class Disks:
         self._lost: set[str] = set()
 
     def machines(self) -> dict[str, Machine]:
-        """By their nodes' names. Of two with one name, it takes the first that works."""
-        named = (one for one in self._fleet.machines[::-1] if one.configuration)
-        return {one.name: one for one in sorted(named, key=lambda one: one.works)}
+        """The machines by node name. If two share a name, the first that works is used."""
+        named = (machine for machine in self._fleet.machines[::-1] if machine.configuration)
+        return {
+            machine.name: machine for machine in sorted(named, key=lambda machine: machine.works)
+        }
 
     def exists(self, machine: Machine) -> bool:
         """False once the machine was released, or was reset and so left the cluster."""
@@ -27,7 +29,7 @@ class Disks:
         return self.exists(machine) and machine.works and machine.name != self.failed
 
     def has_copied(self, what: Hashable, node: str, step: str = "copy-data") -> bool:
-        """Starts the step when first asked, and says once that it has finished."""
+        """Starts the step on the first call, and returns True exactly once when it ends."""
         if self.failed:
             return False
         if what not in self._copying:

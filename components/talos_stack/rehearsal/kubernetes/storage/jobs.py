@@ -18,9 +18,9 @@ class Jobs:
 
     def reconcile(self, namespace: str) -> None:
         jobs = {
-            one["metadata"]["uid"]: one
-            for one in self._control_plane.api.list(Ref("batch/v1", "Job", "", namespace))
-            if "rook/ceph" in one["spec"]["template"]["spec"]["containers"][0]["image"]
+            job["metadata"]["uid"]: job
+            for job in self._control_plane.api.list(Ref("batch/v1", "Job", "", namespace))
+            if "rook/ceph" in job["spec"]["template"]["spec"]["containers"][0]["image"]
         }
         for uid in self._running.keys() - jobs.keys():
             self._running.pop(uid).is_deleted = True
@@ -43,7 +43,7 @@ class Jobs:
         else:
             status = {"succeeded": 1, "completionTime": now}
             ends, reason = ("SuccessCriteriaMet", "Complete"), "CompletionsReached"
-        conditions = [{"type": one, "status": "True", "reason": reason} for one in ends]
+        conditions = [{"type": kind, "status": "True", "reason": reason} for kind in ends]
         status |= {"startTime": now, "conditions": conditions}
         self._control_plane.set_status(Ref.of(job), status)
 

@@ -1,7 +1,7 @@
 """Longhorn's volume controller, with its default settings.
 
-A volume with `spec.nodeID` is wanted there. The stand-in makes one, `example`, which any node
-may attach, and serves any other.
+A volume's `spec.nodeID` names the node to attach it to. The stand-in creates a volume, `example`,
+which any node may attach, and also serves the volumes that others create.
 """
 
 from dataclasses import dataclass
@@ -27,10 +27,10 @@ class _Replica:
     volume: str
     node: str
     machine: Machine | None
-    """None where a snapshot names a node that no machine is."""
+    """None if a snapshot names a node that has no machine."""
     boot_id: str
     disk: str
-    """The ID of the file system that it lies on."""
+    """The ID of the file system that holds the replica."""
     folder: str
     has_data: bool
     has_failed: bool = False
@@ -56,43 +56,53 @@ class Longhorn:
         self._api: KubernetesApi | None = None
         self.backups = Backups(control_plane)
         self.offered: list[tuple[str, bytes]] = []
-        """Each claim with the data that a pod would have found in it, whenever that was new."""
+        """Each claim with the data that a pod would have read, recorded at every change."""
         self.unfit_versions = {"v1.13.8"}
         """The versions of Talos under which iSCSI fails, so that no volume attaches."""
 
     @property
     def holders(self) -> set[str]:
-        return {one.node for one in self._replicas}
+        return {replica.node for replica in self._replicas}
 
     def copies(self, volume: str = "example") -> list[str]:
-        """The nodes that really have its data."""
-        own = (one for one in self._replicas if one.volume == volume and one.is_healthy)
-        return sorted(one.node for one in own if self._serves(one))
+        """The nodes that really hold the volume's data."""
+        own = (
+            replica for replica in self._replicas if replica.volume == volume and replica.is_healthy
+        )
+        return sorted(replica.node for replica in own if self._serves(replica))
 
     def content(self, volume: str) -> bytes | None:
         """What a pod would read. None where no copy can be read."""
-        working = (one for one in self._of(volume) if one.is_healthy and self._serves(one))
-        return next((self._files(one).get(one.file, b"") for one in working), None)
+        working = (
+            replica
+            for replica in self._replicas_of(volume)
+            if replica.is_healthy and self._serves(replica)
+        )
+        return next((self._files(replica).get(replica.file, b"") for replica in working), None)
 
     def write(self, volume: str, content: bytes) -> None:
-        for replica in self._of(volume):
+        for replica in self._replicas_of(volume):
             if replica.is_healthy and self._serves(replica):
                 self._files(replica)[replica.file] = content
 
     def back_up(self, volume: str) -> None:
-        found, content = (
+        document, content = (
             self._control_plane.api.get(self._ref("Volume", volume)),
             self.content(volume),
         )
-        assert found and content is not None, f"the volume {volume} cannot be read"
-        self.backups.add(found, content)
+        assert document and content is not None, f"the volume {volume} cannot be read"
+        self.backups.add(document, content)
 
     def _files(self, replica: _Replica) -> dict[str, bytes]:
         machine = replica.machine
         return self._nodes.files(machine) if machine and self._exists(replica) else {}
 
     def _recorded_on(self, node: str, disk: str) -> list[str]:
-        return [one.name for one in self._replicas if (one.node, one.disk) == (node, disk)]
+        return [
+            replica.name
+            for replica in self._replicas
+            if (replica.node, replica.disk) == (node, disk)
+        ]
 
     def _has_a_machine(self, replica: _Replica) -> bool:
         return replica.machine is not None and self.disks.exists(replica.machine)
@@ -108,7 +118,7 @@ class Longhorn:
 
     def reconcile(self, release: Release | None) -> None:
         if (api := self._control_plane.api) is not self._api:
-            self._recall(release)
+            self._reload_from_etcd(release)
             self._api = api
         if release is None:
             self._uninstall()
@@ -116,7 +126,7 @@ class Longhorn:
         if not self._namespace:
             self._install(release)
         nodes = self._nodes.reconcile(self._namespace)
-        listed = {Ref.of(one).name: one for one in self._every("Replica")}
+        listed = {Ref.of(document).name: document for document in self._every("Replica")}
         for replica in list(self._replicas):
             if replica.shown and replica.name not in listed:
                 self._forget(replica)
@@ -135,35 +145,38 @@ class Longhorn:
             if self._is_restored(volume, nodes):
                 self._reconcile_volume(volume, nodes)
                 self._offer(name, persistent.get(name))
-        names = {Ref.of(one).name for one in volumes}
-        for orphan in [one for one in self._replicas if one.volume not in names]:
+        names = {Ref.of(volume).name for volume in volumes}
+        for orphan in [replica for replica in self._replicas if replica.volume not in names]:
             self._delete(orphan)
         self.backups.reconcile(release)
 
-    def _recall(self, release: Release | None) -> None:
-        """On another etcd, Longhorn knows only what that holds. The disks keep all they had."""
+    def _reload_from_etcd(self, release: Release | None) -> None:
+        """Reloads the replicas from a new etcd. The disks keep all their data."""
         is_installed = self._control_plane.api.get(Ref.of(next(longhorn_webhooks.policies())))
         self._namespace = release.namespace if release and is_installed else ""
-        boots, machines = {one.name: one.boot_id for one in self._replicas}, self.disks.machines()
+        boots, machines = (
+            {replica.name: replica.boot_id for replica in self._replicas},
+            self.disks.machines(),
+        )
         self._replicas = []
-        for found in self._every("Replica") if self._namespace else ():
-            name, spec = Ref.of(found).name, found["spec"]
+        for document in self._every("Replica") if self._namespace else ():
+            name, spec = Ref.of(document).name, document["spec"]
             where = machines.get(spec["nodeID"]), boots.get(name, ""), spec["diskID"]
             state = spec["dataDirectoryName"], bool(spec["healthyAt"]), bool(spec["failedAt"])
-            replica = _Replica(name, spec["volumeName"], spec["nodeID"], *where, *state, found)
+            replica = _Replica(name, spec["volumeName"], spec["nodeID"], *where, *state, document)
             self._replicas.append(replica)
-        self._written = {one.volume for one in self._replicas if one.has_data}
+        self._written = {replica.volume for replica in self._replicas if replica.has_data}
 
     def _finalize(self, volume: Document) -> None:
         api, ref = self._control_plane.api, Ref.of(volume)
-        for replica in self._of(ref.name):
+        for replica in self._replicas_of(ref.name):
             self._delete(replica)
         longhorn_claims.delete_users(api, volume)
         self._written.discard(ref.name)
         api.patch(ref, {"metadata": {"finalizers": None}})
 
     def _is_restored(self, volume: Document, nodes: dict[str, Node]) -> bool:
-        """Takes a volume that is made from a backup one step further."""
+        """Advances a restore from a backup by one step. True if nothing is left to restore."""
         ref, spec, status = Ref.of(volume), volume["spec"], volume.get("status", {})
         is_done = status.get("restoreInitiated") and not status.get("restoreRequired")
         if not spec.get("fromBackup") or is_done:
@@ -176,10 +189,12 @@ class Longhorn:
             self._control_plane.set_status(ref, {"restoreInitiated": True, "restoreRequired": True})
         else:
             self._replenish(ref.name, spec["numberOfReplicas"], nodes, [], is_filled=False)
-            for replica in self._of(ref.name):
+            for replica in self._replicas_of(ref.name):
                 self._show(replica, is_last=False)
-            if self._of(ref.name) and self.disks.has_copied(volume["metadata"]["uid"], ref.name):
-                for replica in self._of(ref.name):
+            if self._replicas_of(ref.name) and self.disks.has_copied(
+                volume["metadata"]["uid"], ref.name
+            ):
+                for replica in self._replicas_of(ref.name):
                     self._fill(replica, backup.content)
                     self._show(replica, is_last=False)
                 self.disks.steps.record("volume-restored", ref.name, backup.name)
@@ -208,9 +223,9 @@ class Longhorn:
         for policy in longhorn_webhooks.policies():
             self._control_plane.api.delete(Ref.of(policy))
         for kind in ("Volume", "Replica", "Node"):
-            for one in self._control_plane.api.every(self._ref(kind)):
-                self._control_plane.api.patch(Ref.of(one), {"metadata": {"finalizers": None}})
-                self._control_plane.api.delete(Ref.of(one))
+            for document in self._control_plane.api.every(self._ref(kind)):
+                self._control_plane.api.patch(Ref.of(document), {"metadata": {"finalizers": None}})
+                self._control_plane.api.delete(Ref.of(document))
         for replica in list(self._replicas):
             self._forget(replica)
         self._namespace, self._replicas, self._written = "", [], set()
@@ -218,12 +233,14 @@ class Longhorn:
     def _attaches(self, node: str) -> bool:
         machines = self.disks.machines()
         asked = [machines[node]] if node in machines else machines.values()
-        return any(one.works and one.image.version not in self.unfit_versions for one in asked)
+        return any(
+            machine.works and machine.image.version not in self.unfit_versions for machine in asked
+        )
 
     def _reconcile_volume(self, volume: Document, nodes: dict[str, Node]) -> None:
         name, wanted = Ref.of(volume).name, volume["spec"]["numberOfReplicas"]
-        evicting = {node for node, one in nodes.items() if one.is_evicting}
-        evicted = [one for one in self._of(name) if one.node in evicting]
+        evicting = {node for node, state in nodes.items() if state.is_evicting}
+        evicted = [replica for replica in self._replicas_of(name) if replica.node in evicting]
         # A detached volume is attached for as long as an eviction needs it.
         target = volume["spec"].get("nodeID")
         is_attached = bool(evicted or (target and self._attaches(target)))
@@ -231,22 +248,24 @@ class Longhorn:
             self._notice_failures(name)
         if is_attached or name not in self._written:
             self._replenish(name, wanted, nodes, evicted)
-        healthy = [one for one in self._of(name) if one.is_healthy]
+        healthy = [replica for replica in self._replicas_of(name) if replica.is_healthy]
         if len(healthy) >= wanted:
-            spent = [one for one in self._of(name) if one.has_failed]
+            spent = [replica for replica in self._replicas_of(name) if replica.has_failed]
             for replica in (
                 *spent,
-                *[one for one in evicted if one in healthy][: len(healthy) - wanted],
+                *[replica for replica in evicted if replica in healthy][: len(healthy) - wanted],
             ):
                 self._delete(replica)
 
-        replicas = self._of(name)
-        healthy = [one for one in replicas if one.is_healthy]
-        kept = (one.has_data and self._exists(one) for one in replicas)
+        replicas = self._replicas_of(name)
+        healthy = [replica for replica in replicas if replica.is_healthy]
+        kept = (replica.has_data and self._exists(replica) for replica in replicas)
         if name in self._written and not any(kept):
             self.disks.lose(f"Longhorn volume {name}", "its last replica is gone")
         for replica in replicas:
-            self._show(replica, [one for one in healthy if one not in evicted] == [replica])
+            self._show(
+                replica, [replica for replica in healthy if replica not in evicted] == [replica]
+            )
         robustness = "healthy" if len(healthy) >= wanted else "degraded"
         robustness = "faulted" if not healthy else robustness if is_attached else "unknown"
         state = "attached" if is_attached else "attaching" if target else "detached"
@@ -255,9 +274,11 @@ class Longhorn:
             self._control_plane.set_status(Ref.of(volume), status)
 
     def _notice_failures(self, volume: str) -> None:
-        for one in self._of(volume):
-            if not self._serves(one) or (one.machine and one.machine.boot_id != one.boot_id):
-                one.has_failed = True
+        for replica in self._replicas_of(volume):
+            if not self._serves(replica) or (
+                replica.machine and replica.machine.boot_id != replica.boot_id
+            ):
+                replica.has_failed = True
 
     def _replenish(
         self,
@@ -267,19 +288,29 @@ class Longhorn:
         evicted: list[_Replica],
         is_filled: bool = True,
     ) -> None:
-        replicas, is_new = self._of(volume), volume not in self._written
-        has_source = any(one.is_healthy for one in replicas)
-        for one in replicas:
+        replicas, is_new = self._replicas_of(volume), volume not in self._written
+        has_source = any(replica.is_healthy for replica in replicas)
+        for replica in replicas:
             # With no source, a failed replica that has come back is salvaged.
-            is_usable = self._serves(one) and (has_source or one.has_data)
-            if not one.is_healthy and is_usable and self.disks.has_copied(one, one.node):
-                source = self.content(volume) if has_source else self._files(one).get(one.file)
-                self._fill(one, source or b"")
+            is_usable = self._serves(replica) and (has_source or replica.has_data)
+            if (
+                not replica.is_healthy
+                and is_usable
+                and self.disks.has_copied(replica, replica.node)
+            ):
+                source = (
+                    self.content(volume) if has_source else self._files(replica).get(replica.file)
+                )
+                self._fill(replica, source or b"")
         # A failed replica holds its place while its node may return. Longhorn waits 10 minutes.
-        counted = [one for one in replicas if one not in evicted and self._has_a_machine(one)]
-        taken = {one.node for one in replicas if self._has_a_machine(one)}
+        counted = [
+            replica
+            for replica in replicas
+            if replica not in evicted and self._has_a_machine(replica)
+        ]
+        taken = {replica.node for replica in replicas if self._has_a_machine(replica)}
         free = sorted(
-            name for name, one in nodes.items() if one.takes_replicas and name not in taken
+            name for name, state in nodes.items() if state.takes_replicas and name not in taken
         )
         for node in free[: max(0, wanted - len(counted))] if has_source or is_new else ():
             if machine := self.disks.machines().get(node):
@@ -327,8 +358,8 @@ class Longhorn:
         self._files(replica).pop(replica.file, None)
         self._replicas.remove(replica)
 
-    def _of(self, volume: str) -> list[_Replica]:
-        return [one for one in self._replicas if one.volume == volume]
+    def _replicas_of(self, volume: str) -> list[_Replica]:
+        return [replica for replica in self._replicas if replica.volume == volume]
 
     def _every(self, kind: str) -> list[Document]:
         return self._control_plane.api.list(self._ref(kind))

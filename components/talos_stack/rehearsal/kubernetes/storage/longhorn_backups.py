@@ -28,7 +28,7 @@ class Backups:
     def __init__(self, control_plane: ControlPlane) -> None:
         self._control_plane = control_plane
         self._buckets: dict[str, dict[str, list[Stored]]] = {}
-        """By the target's URL and the volume's name, the oldest first."""
+        """The backups by target URL and volume name, oldest first."""
         self._numbers = count(1)
         self._namespace = ""
         self.is_reachable = True
@@ -61,9 +61,9 @@ class Backups:
         target, _, query = url.partition("?")
         asked = {key: value for key, (value,) in parse_qs(query).items()}
         stored = self._buckets.get(target, {}).get(asked.get("volume", ""), ())
-        found = next((backup for backup in stored if backup.name == asked.get("backup")), None)
-        is_listed = found and self._control_plane.api.get(self._ref("Backup", found.name))
-        return found if is_listed and self.is_reachable else None
+        backup = next((backup for backup in stored if backup.name == asked.get("backup")), None)
+        is_listed = backup and self._control_plane.api.get(self._ref("Backup", backup.name))
+        return backup if is_listed and self.is_reachable else None
 
     def reconcile(self, release: Release) -> None:
         api, self._namespace = self._control_plane.api, release.namespace
@@ -124,6 +124,6 @@ class Backups:
         return Ref("longhorn.io/v1beta2", kind, name, self._namespace)
 
 
-def _is_due(found: Document) -> bool:
-    last = dig(found, "status.lastSyncedAt")
-    return not last or dig(found, "spec.syncRequestedAt", "") > last
+def _is_due(resource: Document) -> bool:
+    last = dig(resource, "status.lastSyncedAt")
+    return not last or dig(resource, "spec.syncRequestedAt", "") > last

@@ -9,8 +9,12 @@ _PERSISTENT = Ref("v1", "PersistentVolume")
 
 
 def persistent_volumes(api: KubernetesApi) -> dict[str, Document]:
-    """By the name of Longhorn's volume."""
-    own = (v for v in api.list(_PERSISTENT) if dig(v, "spec.csi.driver") == "driver.longhorn.io")
+    """Longhorn's PersistentVolumes, by the name of the Longhorn volume."""
+    own = (
+        volume
+        for volume in api.list(_PERSISTENT)
+        if dig(volume, "spec.csi.driver") == "driver.longhorn.io"
+    )
     return {persistent["spec"]["csi"]["volumeHandle"]: persistent for persistent in own}
 
 
@@ -30,7 +34,7 @@ def note_users(control_plane: ControlPlane, volume: Document, persistent: Docume
 
 
 def delete_users(api: KubernetesApi, volume: Document) -> None:
-    """A volume takes along whatever its status names."""
+    """Deleting a volume also deletes the PersistentVolume and claim that its status names."""
     users = dig(volume, "status.kubernetesStatus", {})
     if users.get("pvName"):
         api.delete(_PERSISTENT._replace(name=users["pvName"]))

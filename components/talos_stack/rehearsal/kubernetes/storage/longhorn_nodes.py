@@ -26,25 +26,28 @@ class Nodes:
     def __init__(
         self, control_plane: ControlPlane, disks: Disks, replicas: Callable[[str, str], list[str]]
     ) -> None:
-        """`replicas` names those that are recorded on a node's disk."""
+        """`replicas` returns the names of the replicas that are recorded on a node's disk."""
         self._control_plane, self._disks, self._replicas = control_plane, disks, replicas
         self._on_system_disks: dict[str, dict[str, bytes]] = {}
 
     def files(self, machine: Machine) -> dict[str, bytes]:
-        """Those below Longhorn's path."""
+        """The machine's files under Longhorn's data path."""
         if partition := machine.provision().partitions.get(_LABEL):
             return partition.files
         return self._on_system_disks.setdefault(file_system(machine), {})
 
     def reconcile(self, namespace: str) -> dict[str, Node]:
         api, kind = self._control_plane.api, Ref("longhorn.io/v1beta2", "Node", "", namespace)
-        kubernetes = {Ref.of(one).name: one for one in api.list(Ref("v1", "Node"))}
-        own = {Ref.of(one).name: one for one in api.list(kind)}
+        kubernetes = {Ref.of(node).name: node for node in api.list(Ref("v1", "Node"))}
+        own = {Ref.of(node).name: node for node in api.list(kind)}
         for name in kubernetes.keys() - own.keys():
             spec = {"name": name, "allowScheduling": True, "evictionRequested": False}
             own[name] = api.apply(manifest(kind._replace(name=name), spec=spec), "longhorn")
         machines = self._disks.machines()
-        return {n: self._reconcile_node(own[n], kubernetes.get(n), machines.get(n)) for n in own}
+        return {
+            name: self._reconcile_node(own[name], kubernetes.get(name), machines.get(name))
+            for name in own
+        }
 
     def _reconcile_node(
         self, own: Document, kubernetes: Document | None, machine: Machine | None
@@ -60,11 +63,11 @@ class Nodes:
             spec["disks"] = {"default": {"path": PATH, "allowScheduling": True}}
             self._control_plane.api.patch(ref, {"spec": {"disks": spec["disks"]}})
         shown = dig(own, "status.diskStatus", {})
-        found = file_system(machine) if machine and is_ready and has_disk else ""
-        if machine and found:
-            self.files(machine)["longhorn-disk.cfg"] = json.dumps({"diskUUID": found}).encode()
+        current_id = file_system(machine) if machine and is_ready and has_disk else ""
+        if machine and current_id:
+            self.files(machine)["longhorn-disk.cfg"] = json.dumps({"diskUUID": current_id}).encode()
         disks = {
-            name: self._disk_status(ref.name, shown.get(name), found)
+            name: self._disk_status(ref.name, shown.get(name), current_id)
             for name in spec.get("disks", ())
         }
         if (dig(own, "status.conditions"), shown) != ([condition], disks):
@@ -73,25 +76,33 @@ class Nodes:
                 gone = dict.fromkeys(dig(shown, (name, "scheduledReplica"), ()))
                 changes[name] = disk | {"scheduledReplica": gone | disk["scheduledReplica"]}
             self._control_plane.set_status(ref, {"conditions": [condition], "diskStatus": changes})
-        usable = (name for name, disk in disks.items() if found and disk["diskUUID"] == found)
+        usable = (
+            name for name, disk in disks.items() if current_id and disk["diskUUID"] == current_id
+        )
         has_room = any(spec["disks"][name]["allowScheduling"] for name in usable)
         is_open = spec["allowScheduling"] and not dig(kubernetes, "spec.unschedulable")
         # Nothing is evicted from a node that is down.
-        return Node(is_ready and spec["evictionRequested"], has_room and is_open, found)
+        return Node(is_ready and spec["evictionRequested"], has_room and is_open, current_id)
 
-    def _disk_status(self, node: str, shown: Document | None, found: str) -> Document:
+    def _disk_status(self, node: str, shown: Document | None, current_id: str) -> Document:
         """Longhorn keeps the ID that it first found at a disk's path, and accepts no other."""
-        known = dig(shown, "diskUUID") or found
-        reason = "NoDiskInfo" if not found else "DiskFilesystemChanged" if found != known else ""
+        recorded_id = dig(shown, "diskUUID") or current_id
+        reason = (
+            "NoDiskInfo"
+            if not current_id
+            else "DiskFilesystemChanged"
+            if current_id != recorded_id
+            else ""
+        )
         return {
-            "diskUUID": known,
+            "diskUUID": recorded_id,
             "conditions": [{"type": "Ready", "status": str(not reason), "reason": reason}],
-            "scheduledReplica": dict.fromkeys(self._replicas(node, known), 1),
+            "scheduledReplica": dict.fromkeys(self._replicas(node, recorded_id), 1),
         }
 
 
 def file_system(machine: Machine) -> str:
-    """The ID of what lies at Longhorn's path. It is empty while a disk that has gone is mounted."""
+    """The ID of the file system at Longhorn's path, or "" while a removed disk is mounted."""
     volumes = machine.provision()
     if partition := volumes.partitions.get(_LABEL):
         return partition.uuid
@@ -99,13 +110,13 @@ def file_system(machine: Machine) -> str:
 
 
 def _has_disk(node: Document, machine: Machine) -> bool:
-    """For `true`, Longhorn makes its folder wherever that lands. For `config`, it must exist."""
+    """With the label `true`, Longhorn creates its folder. With `config`, the path must exist."""
     label = dig(node, ("metadata", "labels", _HAS_DISK))
     if label != "config" or not machine.configuration:
         return bool(label == "true")
     # Talos makes the source of each of the kubelet's mounts.
-    made = {one["source"] for one in machine.config.get("machine.kubelet.extraMounts", ())}
+    made = {mount["source"] for mount in machine.config.get("machine.kubelet.extraMounts", ())}
     disks = json.loads(dig(node, ("metadata", "annotations", _DISKS), "[]"))
-    paths = [one["path"] for one in disks if one.get("allowScheduling")]
+    paths = [disk["path"] for disk in disks if disk.get("allowScheduling")]
     volumes = machine.provision()
-    return any(one in made or volumes.is_ready(one.replace("/var/mnt/", "u-")) for one in paths)
+    return any(path in made or volumes.is_ready(path.replace("/var/mnt/", "u-")) for path in paths)

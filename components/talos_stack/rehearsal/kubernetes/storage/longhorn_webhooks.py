@@ -27,7 +27,7 @@ _RULES = (
         "nodes",
         "DELETE",
         "!oldObject.spec.allowScheduling"
-        " && oldObject.status.conditions.exists(one, one.reason == 'KubernetesNodeGone')"
+        " && oldObject.status.conditions.exists(entry, entry.reason == 'KubernetesNodeGone')"
         " && (!has(oldObject.status.diskStatus) || oldObject.status.diskStatus.all("
         "disk, size(oldObject.status.diskStatus[disk].scheduledReplica) == 0))",
         "could not delete a node that Kubernetes still has, that is schedulable or has replicas",

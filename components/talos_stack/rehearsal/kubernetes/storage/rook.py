@@ -24,7 +24,7 @@ class Rook:
         self._namespace = ""
         self._revived: dict[int, Osd] = {}
         """Purged OSDs that Rook has found on their disks again. They never start."""
-        self._letters = (chr(ord("a") + one % 26) * (1 + one // 26) for one in count())
+        self._letters = (chr(ord("a") + index % 26) * (1 + index // 26) for index in count())
         self._lock = threading.Lock()
         self._jobs = Jobs(control_plane, disks.steps, self._command)
 
@@ -35,7 +35,7 @@ class Rook:
         self._namespace = release.namespace
         for cluster in self._every("CephCluster"):
             nodes = {
-                Ref.of(one).name: one for one in self._control_plane.api.list(Ref("v1", "Node"))
+                Ref.of(node).name: node for node in self._control_plane.api.list(Ref("v1", "Node"))
             }
             deployments = self._deployments()
             with self._lock:
@@ -62,19 +62,23 @@ class Rook:
         monitors, wanted = self.ceph.monitors, dig(spec, "mon.count", 3)
         if monitors and not self.ceph.has_quorum:
             return
-        # A new machine of a monitor's node has neither its store nor its address.
-        known = self.disks.machines()
+        # A node's replacement machine has neither the monitor's store nor its address.
+        machines = self.disks.machines()
         replaced = {
             name
-            for name, one in monitors.items()
-            if not self.disks.exists(one.machine) and one.host in known and known[one.host].works
+            for name, monitor in monitors.items()
+            if not self.disks.exists(monitor.machine)
+            and monitor.host in machines
+            and machines[monitor.host].works
         }
-        taken = {one.host for name, one in monitors.items() if name not in replaced}
-        free = [one for name, one in self._schedulable(spec, nodes) if name not in taken]
-        down = [name for name, one in monitors.items() if not self.ceph.is_up(one)]
-        # A monitor fails over at once if its Node is gone. Else Rook waits 10 minutes, which pass
-        # here only for one that can never come back.
-        for name in [one for one in down if monitors[one].host not in nodes or one in replaced][:1]:
+        taken = {monitor.host for name, monitor in monitors.items() if name not in replaced}
+        free = [machine for name, machine in self._schedulable(spec, nodes) if name not in taken]
+        down = [name for name, monitor in monitors.items() if not self.ceph.is_up(monitor)]
+        # A monitor fails over at once if its Node is gone. Otherwise Rook waits 10 minutes. The lab
+        # lets that time pass only for a monitor that can never come back.
+        for name in [name for name in down if monitors[name].host not in nodes or name in replaced][
+            :1
+        ]:
             host = monitors[name].host
             if (len(monitors) > wanted or free) and self.disks.has_copied(name, host, "failover"):
                 del monitors[name]
@@ -87,10 +91,12 @@ class Rook:
     def _schedulable(
         self, spec: Document, nodes: dict[str, Document]
     ) -> Iterator[tuple[str, Machine]]:
-        tolerated = {one.get("key") for one in dig(spec, "placement.all.tolerations", ())}
+        tolerated = {
+            toleration.get("key") for toleration in dig(spec, "placement.all.tolerations", ())
+        }
         machines = self.disks.machines()
         for name, node in nodes.items():
-            taints = {one["key"] for one in dig(node, "spec.taints", ())}
+            taints = {taint["key"] for taint in dig(node, "spec.taints", ())}
             is_open = taints <= tolerated and not dig(node, "spec.unschedulable")
             if is_open and (machine := machines.get(name)) and machine.works:
                 yield name, machine
@@ -98,8 +104,8 @@ class Rook:
     def _make_osds(
         self, spec: Document, nodes: dict[str, Document], deployments: dict[str, Document]
     ) -> None:
-        """An OSD whose node has left the spec runs on, and is only no longer brought back."""
-        entries = {one["name"]: one for one in dig(spec, "storage.nodes", ())}
+        """An OSD whose node has left the spec keeps running, but is not redeployed."""
+        entries = {entry["name"]: entry for entry in dig(spec, "storage.nodes", ())}
         osds = self.ceph.osds
         for number, osd in osds.items():
             osd.is_deployed = f"rook-ceph-osd-{number}" in deployments or osd.host in entries
@@ -114,7 +120,7 @@ class Rook:
                     if signature[0] is self.ceph and signature[1] not in osds:
                         self._revived[signature[1]] = replace(osd, is_deployed=False)
                 elif drive not in partitioned and _is_named(drive, entries[name]):
-                    number = next(one for one in count() if one not in osds)
+                    number = next(number for number in count() if number not in osds)
                     osds[number], volumes.signatures[drive] = osd, (self.ceph, number)
                     self.disks.steps.record("osd-made", name, drive.path)
 
@@ -123,26 +129,26 @@ class Rook:
         default = int(dig(spec, "cephConfig.global.osd_pool_default_size", 3))
         self.ceph.pools.setdefault(".mgr", default)
         for kind in ("CephBlockPool", "CephFilesystem", "CephObjectStore"):
-            for one in self._every(kind):
-                for pool, replicated in _pools_of(one):
+            for resource in self._every(kind):
+                for pool, replicated in _pools_of(resource):
                     if replicated["size"] > 1 or not replicated.get("requireSafeReplicaSize"):
                         self.ceph.resize(pool, replicated["size"])
 
     def _deploy(self, deployments: dict[str, Document]) -> None:
         wanted: dict[str, Daemon] = {
-            **{f"mon-{name}": one for name, one in self.ceph.monitors.items()},
-            **{f"osd-{key}": one for key, one in self._revived.items()},
-            **{f"osd-{key}": one for key, one in self.ceph.osds.items() if one.is_deployed},
+            **{f"mon-{name}": monitor for name, monitor in self.ceph.monitors.items()},
+            **{f"osd-{key}": osd for key, osd in self._revived.items()},
+            **{f"osd-{key}": osd for key, osd in self.ceph.osds.items() if osd.is_deployed},
         }
         api = self._control_plane.api
         for name, daemon in wanted.items():
             made = _deployment(name, daemon, self._namespace)
-            found = deployments.pop(Ref.of(made).name, None) or api.apply(made, "rook")
+            deployment = deployments.pop(Ref.of(made).name, None) or api.apply(made, "rook")
             ready = int(self.ceph.is_up(daemon))
-            if dig(found, "status.readyReplicas", 0) != ready:
+            if dig(deployment, "status.readyReplicas", 0) != ready:
                 status = {"replicas": 1, "readyReplicas": ready, "availableReplicas": ready}
                 self._control_plane.set_status(Ref.of(made), status)
-        for name in (one for one in deployments if one.startswith("rook-ceph-mon-")):
+        for name in (name for name in deployments if name.startswith("rook-ceph-mon-")):
             api.delete(Ref.of(deployments[name]))
 
     def _report(self, cluster: Document, release: Release) -> None:
@@ -162,10 +168,10 @@ class Rook:
 
     def _deployments(self) -> dict[str, Document]:
         ref = Ref("apps/v1", "Deployment", "", self._namespace)
-        found = self._control_plane.api.list(
+        deployments = self._control_plane.api.list(
             ref, labelSelector="app in (rook-ceph-mon,rook-ceph-osd)"
         )
-        return {Ref.of(one).name: one for one in found}
+        return {Ref.of(deployment).name: deployment for deployment in deployments}
 
     def _every(self, kind: str) -> list[Document]:
         return self._control_plane.api.list(Ref("ceph.rook.io/v1", kind, "", self._namespace))
@@ -187,14 +193,18 @@ def _pools_of(resource: Document) -> Iterator[tuple[str, Document]]:
         case "CephBlockPool":
             pools = {name: spec}
         case "CephFilesystem":
-            pools = {f"{name}-{one['name']}": one for one in spec["dataPools"]}
+            pools = {f"{name}-{pool['name']}": pool for pool in spec["dataPools"]}
             pools[f"{name}-metadata"] = spec["metadataPool"]
         case _:
             pools = {
                 ".rgw.root": spec["metadataPool"],
                 f"{name}.rgw.buckets.data": spec["dataPool"],
             }
-    return ((pool, one["replicated"]) for pool, one in pools.items() if dig(one, "replicated.size"))
+    return (
+        (pool, settings["replicated"])
+        for pool, settings in pools.items()
+        if dig(settings, "replicated.size")
+    )
 
 
 def _deployment(name: str, daemon: Daemon, namespace: str) -> Document:

@@ -37,7 +37,7 @@ class Toolbox:
         self._is_configured = False
         self.is_deleted = False
         self.outcome: tuple[int, str] | None = None
-        """Its exit status and the end of its log."""
+        """The Job's exit status and the end of its log."""
         threading.Thread(target=self._run, daemon=True).start()
 
     def _run(self) -> None:
@@ -82,9 +82,9 @@ class Toolbox:
         return 0, ""
 
     def _missing(self) -> Iterator[str]:
-        """What the image's script reads and writes, and the pod does not give it."""
+        """Yields what the image's script needs and the pod does not provide."""
         container = self._pod["containers"][0]
-        volumes = {one["name"]: one for one in self._pod.get("volumes", ())}
+        volumes = {volume["name"]: volume for volume in self._pod.get("volumes", ())}
         files: dict[str, object] = {}
         for mount in container.get("volumeMounts", ()):
             volume = volumes[mount["name"]]
@@ -101,7 +101,8 @@ class Toolbox:
             if files.get(path) != wanted:
                 yield f"{path}: No such file or directory"
         given = {
-            one["name"]: dig(one, "valueFrom.secretKeyRef") for one in container.get("env", ())
+            variable["name"]: dig(variable, "valueFrom.secretKeyRef")
+            for variable in container.get("env", ())
         }
         if given.get("ROOK_CEPH_USERNAME") != {"name": "rook-ceph-mon", "key": "ceph-username"}:
             yield "the keyring names no user"

@@ -1,1 +1,1 @@
-"""On the PYTHONPATH of everything that runs in the lab."""
+"""This folder is on the PYTHONPATH of everything that runs in the lab."""

@@ -28,7 +28,9 @@ class Hetzner(SiteStandIn):
         settings = self.stack().site
         assert isinstance(settings, HetznerSettings)
         cloud = Cloud(self.fleet, self.secrets[TOKEN], self.stack().name)
-        cloud.foreign_snapshots = {str(one): kind for kind, one in settings.snapshots.items()}
+        cloud.foreign_snapshots = {
+            str(snapshot): kind for kind, snapshot in settings.snapshots.items()
+        }
         cloud.foreign_version = str(self.stack().cluster.talos_version)
         return cloud
 
@@ -51,9 +53,14 @@ class Hetzner(SiteStandIn):
     def defects(self, machine: Machine) -> Iterator[str]:
         config = machine.config
         identity, server = next(
-            (key, one) for key, one in self.cloud.of("server").items() if one["machine"] is machine
+            (key, server)
+            for key, server in self.cloud.of("server").items()
+            if server["machine"] is machine
         )
-        if {one["name"] for one in config.of_kind("DHCPv4Config")} not in (set(), {"eth0", "eth1"}):
+        if {document["name"] for document in config.of_kind("DHCPv4Config")} not in (
+            set(),
+            {"eth0", "eth1"},
+        ):
             yield "one of its two links has no DHCP"
         if "/hcloud-installer/" not in config.get("machine.install.image"):
             yield "once upgraded it no longer knows that it is on Hetzner, and renames its links"
@@ -84,23 +91,28 @@ class Hetzner(SiteStandIn):
         self.autoscaler.scale(releases)
 
     def unlisted_nodes(self) -> set[str]:
-        return {one["name"] for one in self.autoscaler.servers().values()}
+        return {server["name"] for server in self.autoscaler.servers().values()}
 
     def holds(self, machine: Machine, address: str) -> bool:
         vips = machine.config.of_kind("HCloudVIPConfig")
-        is_ours = any(one["ipAddress"] == address for one in self.cloud.of("floating IP").values())
+        is_ours = any(
+            floating_ip["ipAddress"] == address
+            for floating_ip in self.cloud.of("floating IP").values()
+        )
         wanted = address, "eth0", self.cloud.token
         return is_ours and any(
-            (one["name"], one["link"], one["apiToken"]) == wanted for one in vips
+            (vip["name"], vip["link"], vip["apiToken"]) == wanted for vip in vips
         )
 
     def delivers(self, address: str) -> bool:
-        return any(one.works and self.holds(one, address) for one in self.fleet.machines)
+        return any(
+            machine.works and self.holds(machine, address) for machine in self.fleet.machines
+        )
 
     def balances(self, service: Document) -> str | None:
         name = dig(service, ("metadata", "annotations", "load-balancer.hetzner.cloud/name"))
         balancers = self.cloud.of("load balancer").values()
-        return next((one["ipv4"] for one in balancers if one["name"] == name), None)
+        return next((balancer["ipv4"] for balancer in balancers if balancer["name"] == name), None)
 
     def leftovers(self) -> list[str]:
-        return [f"{one['kind']} {one['name']}" for one in self.cloud.things.values()]
+        return [f"{thing['kind']} {thing['name']}" for thing in self.cloud.things.values()]

@@ -14,7 +14,7 @@ from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud, CloudRefusal
 from talos_stack.rehearsal.steps import Refusal
 
 URL = "https://api.hetzner.cloud"
-# Fewer than are asked for, so that a caller has to turn the page.
+# Pages are smaller than requested, so that a caller has to paginate.
 _PAGE = 20
 _DONE = {"id": 1, "command": "lab", "status": "success", "progress": 100, "resources": []}
 _ACTED: Document = {"action": _DONE, "actions": [_DONE], "next_actions": [], "root_password": None}
@@ -23,7 +23,7 @@ _ACTED: Document = {"action": _DONE, "actions": [_DONE], "next_actions": [], "ro
 class Collection(NamedTuple):
     kind: str
     resource: str
-    """Of the stand-in plugin, which does the work."""
+    """The stand-in plugin's resource that does the work."""
 
 
 _COLLECTIONS = {
@@ -96,9 +96,9 @@ def _matching(cloud: Cloud, collection: str, query: Mapping[str, str]) -> list[D
     label, _, value = query.get("label_selector", "").partition("=")
     return [
         views.thing(cloud, key)
-        for key, one in cloud.of(_COLLECTIONS[collection].kind).items()
-        if query.get("name", one["name"]) == one["name"]
-        and (not label or dig(one, ("labels", label)) == value)
+        for key, thing in cloud.of(_COLLECTIONS[collection].kind).items()
+        if query.get("name", thing["name"]) == thing["name"]
+        and (not label or dig(thing, ("labels", label)) == value)
     ]
 
 
@@ -110,9 +110,9 @@ def _inputs(cloud: Cloud, collection: str, body: Document) -> Document:
             "serverType": plan if isinstance(plan, str) else list(PLANS)[plan - 1],
             "image": views.SYSTEM if image == str(views.SYSTEM_ID) else image,
             "sshKeys": list(map(str, body.get("ssh_keys", ()))),
-            "firewallIds": [one["firewall"] for one in body.get("firewalls", ())],
+            "firewallIds": [firewall["firewall"] for firewall in body.get("firewalls", ())],
             "placementGroupId": body.get("placement_group"),
-            # It is attached by a later call, and a stack has one network.
+            # A later call attaches the network, and a stack has only one.
             "networks": [{"networkId": int(key)} for key in cloud.of("network")],
         }
     return given
@@ -162,7 +162,8 @@ def _shown(cloud: Cloud, collection: str, identity: str) -> Document:
 def _camel(value: Any) -> Any:
     if isinstance(value, dict):
         return {
-            to_camel(key): one if key == "labels" else _camel(one) for key, one in value.items()
+            to_camel(key): inner if key == "labels" else _camel(inner)
+            for key, inner in value.items()
         }
     return [_camel(item) for item in value] if isinstance(value, list) else value
 

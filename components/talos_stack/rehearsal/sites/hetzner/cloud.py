@@ -26,7 +26,7 @@ _STRANGER = IPv4Address("192.0.2.253")
 
 
 class CloudRefusal(Refusal):
-    """The API answers with the two parts, and the plugin joins them."""
+    """The API returns the message and the code separately, and the plugin joins them."""
 
     def __init__(self, message: str, error_code: str) -> None:
         super().__init__(f"{message} ({error_code})")
@@ -38,7 +38,7 @@ class Cloud:
         self.cluster = cluster
         self.fleet, self.steps, self.token = fleet, fleet.steps, token
         self.things: dict[str, Document] = {}
-        """By ID. Each has its `kind`, and `needs` the IDs that cannot be deleted before it."""
+        """Every resource, by ID. Its `needs` lists the IDs that cannot be deleted before it."""
         self.read_only = False
         self.sold_out: set[str] = set()
         self.server_limit = 1000
@@ -50,15 +50,15 @@ class Cloud:
         self._lock = threading.RLock()
 
     def of(self, kind: str) -> dict[str, Document]:
-        return {key: one for key, one in list(self.things.items()) if one["kind"] == kind}
+        return {key: thing for key, thing in list(self.things.items()) if thing["kind"] == kind}
 
     def add(self, kind: str, fields: Document, *needs: object) -> str:
         with self._lock:
             if self.read_only:
                 raise CloudRefusal("not allowed because token is readonly", "token_readonly")
-            if any(one["name"] == fields["name"] for one in self.of(kind).values()):
+            if any(thing["name"] == fields["name"] for thing in self.of(kind).values()):
                 raise CloudRefusal(f"{kind} name is already used", "uniqueness_error")
-            if missing := [one for one in map(str, needs) if one not in self.things]:
+            if missing := [needed for needed in map(str, needs) if needed not in self.things]:
                 raise CloudRefusal(f"{missing[0]} not found", "not_found")
             identity = str(1000 + next(self._numbers))
             self.things[identity] = fields | {"kind": kind, "needs": list(map(str, needs))}
@@ -70,7 +70,7 @@ class Cloud:
                 raise CloudRefusal(
                     f"{self.things[identity]['kind']} deletion is protected", "protected"
                 )
-            if any(identity in one["needs"] for one in self.things.values()):
+            if any(identity in thing["needs"] for thing in self.things.values()):
                 raise CloudRefusal(
                     f"{self.things[identity]['kind']} is still in use", "resource_in_use"
                 )
@@ -92,10 +92,10 @@ class Cloud:
         return IPv4Address(start) + next(self._numbers)
 
     def admits(self, server: Document, source: IPv4Address, port: int) -> bool:
-        firewalls = [self.things[str(one)] for one in server.get("firewallIds", ())]
+        firewalls = [self.things[str(firewall_id)] for firewall_id in server.get("firewallIds", ())]
         return not firewalls or any(
             (rule["protocol"], rule.get("port")) == ("tcp", str(port))
-            and any(source in ip_network(one) for one in rule["sourceIps"])
+            and any(source in ip_network(cidr) for cidr in rule["sourceIps"])
             for firewall in firewalls
             for rule in firewall["rules"]
         )
@@ -103,7 +103,9 @@ class Cloud:
     def create_server(self, label: str, given: Document) -> tuple[str, Document]:
         plan, (network,) = given["serverType"], given["networks"]
         subnets = [
-            one for one in self.of("subnet").items() if one[1]["networkId"] == network["networkId"]
+            subnet
+            for subnet in self.of("subnet").items()
+            if subnet[1]["networkId"] == network["networkId"]
         ]
         if given["location"] not in PLANS.get(plan, ()) or plan in self.sold_out:
             raise CloudRefusal("error during placement", "resource_unavailable")
@@ -134,7 +136,7 @@ class Cloud:
             servers = self.of("server").values()
             if len(servers) >= self.server_limit:
                 raise CloudRefusal("server limit reached", "resource_limit_exceeded")
-            in_group = sum(one.get("placementGroupId") == group for one in servers)
+            in_group = sum(server.get("placementGroupId") == group for server in servers)
             if group and in_group >= _MOST_IN_GROUP:
                 raise CloudRefusal("placement group contains already 10 servers", "service_error")
             needs = subnets[0][0], *given.get("firewallIds", ()), *([group] if group else ())

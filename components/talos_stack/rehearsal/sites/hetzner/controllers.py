@@ -16,7 +16,7 @@ GROUP = "hcloud/node-group"
 
 def control_nodes(cloud: Cloud, api: KubernetesApi) -> None:
     """Gives each Node its server's ID and address, and deletes a Node whose server is gone."""
-    machines = {key: one["machine"] for key, one in cloud.of("server").items()}
+    machines = {key: server["machine"] for key, server in cloud.of("server").items()}
     servers = {machine.name: key for key, machine in machines.items()}
     for node in api.list(Ref("v1", "Node")):
         ref, has_id = Ref.of(node), dig(node, "spec.providerID")
@@ -38,8 +38,14 @@ class Autoscaler:
 
     def servers(self, group: str | None = None) -> dict[str, Document]:
         labelled = self._cloud.of("server").items()
-        found = {key: one for key, one in labelled if GROUP in (one.get("labels") or ())}
-        return {key: one for key, one in found.items() if group in (None, one["labels"][GROUP])}
+        autoscaled = {
+            key: server for key, server in labelled if GROUP in (server.get("labels") or ())
+        }
+        return {
+            key: server
+            for key, server in autoscaled.items()
+            if group in (None, server["labels"][GROUP])
+        }
 
     def scale(self, releases: Releases) -> None:
         if not self.demand or not self._cloud.fleet.etcd.has_quorum:
@@ -49,7 +55,7 @@ class Autoscaler:
         ref = Ref("apps/v1", "Deployment", "", release.namespace)
         selector = "app.kubernetes.io/instance=cluster-autoscaler"
         running = releases.control_plane.api.list(ref, labelSelector=selector)
-        if not any(one["spec"]["replicas"] for one in running):
+        if not any(deployment["spec"]["replicas"] for deployment in running):
             return
         for group in release.values["autoscalingGroups"]:
             wanted = min(self.demand.get(group["name"], 0), group["maxSize"])
@@ -57,7 +63,7 @@ class Autoscaler:
                 self._make(group, release.values, release.namespace, releases)
 
     def _make(self, group: Document, values: Document, namespace: str, releases: Releases) -> None:
-        """From the snapshot and the configuration that it has now, however old those are."""
+        """Creates a server from the autoscaler's snapshot and configuration, even if stale."""
         (mounted,) = values["extraVolumeSecrets"].values()
         secret = releases.control_plane.api.get(Ref("v1", "Secret", mounted["name"], namespace))
         config = json.loads(b64decode(dig(secret, ("data", "cluster-config"))))

@@ -61,11 +61,11 @@ def hcloud(cloud: Cloud) -> Plugin:
         )
 
     def label(given: Document) -> str:
-        """The name without the cluster's in front."""
+        """The name without the cluster's prefix."""
         return str(given["name"]).removeprefix(f"{cloud.cluster}-")
 
     def delete_existing(identity: str, props: Document) -> None:
-        """For some kinds, the real one fails on what is gone already."""
+        """For some kinds, the real plugin fails if the resource is already gone."""
         if identity not in cloud.things:
             raise CloudRefusal(f"{props.get('name', identity)} not found", "not_found")
         cloud.remove(identity)

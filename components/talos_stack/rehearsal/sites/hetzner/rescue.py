@@ -11,7 +11,7 @@ from talos_stack.rehearsal.talos.configuration import Image
 _IMAGE = re.compile(
     r"https://factory\.talos\.dev/image/(\w{64})/(v[\d.]+)/hcloud-(a\w\w64)\.raw\.xz"
 )
-# It takes longer to boot than the 11 dials after which `pulumi-command` gives up by default.
+# The rescue system boots only after the 11 dials that `pulumi-command` makes by default.
 _DIALS_TO_BOOT = 11
 
 
@@ -31,7 +31,7 @@ class RescueSystem:
         raise Refusal(f"dial tcp {host}:{port}: connect: connection refused")
 
     def admits(self, user: str, public_key: str) -> bool:
-        keys = (self.cloud.things[one]["publicKey"] for one in self.server["sshKeys"])
+        keys = (self.cloud.things[key_id]["publicKey"] for key_id in self.server["sshKeys"])
         return user == "root" and public_key in keys
 
     def run(self, command: str, stdin: str) -> None:

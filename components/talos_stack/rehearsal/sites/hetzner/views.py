@@ -14,7 +14,7 @@ def plan(cloud: Cloud, name: str) -> Document:
         "id": list(PLANS).index(name) + 1,
         "name": name,
         "architecture": "arm" if name.startswith("cax") else "x86",
-        "locations": [{"id": 1, "name": one, **offer} for one in PLANS[name]],
+        "locations": [{"id": 1, "name": location, **offer} for location in PLANS[name]],
     }
 
 
@@ -33,22 +33,23 @@ def thing(cloud: Cloud, identity: str) -> Document:
         "labels": held.get("labels") or {},
         "protection": {"delete": held.get("deleteProtection", False)},
     }
-    return common | _particulars(cloud, identity, held)
+    return common | _fields_of_kind(cloud, identity, held)
 
 
-def _particulars(cloud: Cloud, identity: str, held: Document) -> Document:
+def _fields_of_kind(cloud: Cloud, identity: str, held: Document) -> Document:
     def snake(fields: Document, *keys: str) -> Document:
         return {to_snake(key): fields[key] for key in keys or fields if key in fields}
 
     match held["kind"]:
         case "network":
             subnets = (
-                snake(one, "type", "ipRange", "networkZone") for one in cloud.of("subnet").values()
+                snake(subnet, "type", "ipRange", "networkZone")
+                for subnet in cloud.of("subnet").values()
             )
             return {"ip_range": held["ipRange"], "subnets": list(subnets), "servers": []}
         case "firewall":
             unset: Document = {"destination_ips": [], "port": None, "description": None}
-            return {"rules": [unset | snake(one) for one in held["rules"]], "applied_to": []}
+            return {"rules": [unset | snake(rule) for rule in held["rules"]], "applied_to": []}
         case "floating IP":
             home = {"name": held["homeLocation"]}
             return {"ip": held["ipAddress"], "type": held["type"], "home_location": home}
@@ -66,7 +67,9 @@ def _particulars(cloud: Cloud, identity: str, held: Document) -> Document:
         case "server":
             return _server(cloud, held)
         case "group":
-            nodes = (key for key, one in cloud.of("server").items() if identity in one["needs"])
+            nodes = (
+                key for key, server in cloud.of("server").items() if identity in server["needs"]
+            )
             return {"type": held["type"], "servers": list(map(int, nodes))}
         case "snapshot":
             origin = {"id": held["serverId"], "name": "seed"}
@@ -76,7 +79,9 @@ def _particulars(cloud: Cloud, identity: str, held: Document) -> Document:
 
 
 def _server(cloud: Cloud, held: Document) -> Document:
-    public, private = (str(one[0].ip) for one in held["machine"].hardware.platform_links.values())
+    public, private = (
+        str(addresses[0].ip) for addresses in held["machine"].hardware.platform_links.values()
+    )
     kind, group = plan(cloud, held["serverType"]), held.get("placementGroupId")
     attachment: Document = {
         "network": held.get("attachedTo"),
@@ -96,6 +101,8 @@ def _server(cloud: Cloud, held: Document) -> Document:
             "ipv4": {"id": 1, "ip": public, "blocked": False, "dns_ptr": ""},
             "ipv6": None,
             "floating_ips": [],
-            "firewalls": [{"id": one, "status": "applied"} for one in held["firewallIds"]],
+            "firewalls": [
+                {"id": firewall_id, "status": "applied"} for firewall_id in held["firewallIds"]
+            ],
         },
     }
