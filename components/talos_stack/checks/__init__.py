@@ -15,7 +15,7 @@ from talos_stack.settings.reading import Reading
 def examine(
     reading: Reading, secrets: Mapping[str, str] | None = None, generator: Generator | None = None
 ) -> None:
-    """Adds the problems of the nodes' configurations. With no `secrets`, placeholders stand in."""
+    """Adds the problems of the nodes' configurations. Missing `secrets` get placeholders."""
     if reading.partial and (rendering := if_valid(partial(Rendering, reading.partial))):
         reading.add(while_valid(_patch_problems, rendering))
         if reading.is_valid:
@@ -30,13 +30,13 @@ def examine(
 
 def _patch_problems(rendering: Rendering) -> Iterator[Problem]:
     deletions: dict[tuple[str, str], bool] = {}
-    # Two of each group, since a shared patch may hold what is right for only one of them.
-    for rendered in (one for group in rendering.alike for one in group[:2]):
+    # Two nodes of each group are checked, since a shared patch may be right for only one of them.
+    for rendered in (member for group in rendering.alike for member in group[:2]):
         yield from rendered.fitting.problems
         yield from hazards(rendered)
-        for deletion, found in rendered.fitting.deletions.items():
-            deletions[deletion] = found or deletions.get(deletion, False)
-    for (where, field), found in deletions.items():
-        if not found:
+        for deletion, was_there in rendered.fitting.deletions.items():
+            deletions[deletion] = was_there or deletions.get(deletion, False)
+    for (where, field), was_there in deletions.items():
+        if not was_there:
             fix = "correct its spelling, or remove it."
             yield Problem(where, field, "is deleted, but no node has it", fix, warning=True)

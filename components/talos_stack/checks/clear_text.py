@@ -1,4 +1,4 @@
-"""Secrets that stand in a patch in clear text."""
+"""Finds secrets that a patch holds in clear text."""
 
 import re
 from collections.abc import Iterator

@@ -10,7 +10,9 @@ from talos_stack.settings.stack import StackSettings
 
 
 def emptied_lists(stack: StackSettings) -> Iterator[Problem]:
-    given = {key: found for key, found in stack.given_values.items() if found and "." not in key}
+    given = {
+        key: settings for key, settings in stack.given_values.items() if settings and "." not in key
+    }
     installs = PlatformRendering(stack).installs if given else {}
     for key, settings in given.items():
         for release in (step for step in installs[key].steps if isinstance(step, Release)):

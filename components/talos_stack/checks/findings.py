@@ -10,19 +10,19 @@ from talos_stack.settings.problems import Problem
 
 
 def value(rendered: NodeRendering, field: str | FieldPath, default: Any = None) -> Any:
-    """A field once every patch has been applied."""
+    """A field's value after every patch has been applied."""
     return dig(rendered.fitting.outline, field, default)
 
 
 def mapping(rendered: NodeRendering, field: str | FieldPath) -> dict[str, Any]:
-    found = value(rendered, field)
-    return found if isinstance(found, dict) else {}
+    field_value = value(rendered, field)
+    return field_value if isinstance(field_value, dict) else {}
 
 
 def blame(
     rendered: NodeRendering, field: str | FieldPath, what: str, fix: str, warning: bool = False
 ) -> Iterator[Problem]:
-    """The problem, if a patch of the user's has a hand in this field."""
+    """Yields the problem if one of the user's patches sets or deletes this field."""
     if where := rendered.fitting.origin(field):
         name = field if isinstance(field, str) else ".".join(field)
         yield Problem(where, name, what, fix, warning)

@@ -1,4 +1,4 @@
-"""Patches to the firewall that keep the nodes from each other, as far as the stack file shows it.
+"""Finds firewall patches that block traffic between nodes, as far as the stack file shows it.
 
 A trial does not find these, since a firewall that blocks by default keeps established connections.
 """
@@ -34,7 +34,8 @@ def blocked_flows(rendered: NodeRendering, cilium: ChartValues) -> Iterator[Prob
         return
     flows = ingress.blocked(_peers(rendered), _tunnel_ports(rendered, cilium))
     if len(rendered.stack.nodes_and_pools) == 1:
-        # It stands for the nodes that will join it. Its apid is left to the trial, if open at all.
+        # A single node represents the nodes that will join it. If any rule covers its apid port,
+        # that port is left to the trial.
         is_open = bool(ingress.rules_for("tcp", TALOS_PORT))
         flows = [flow for flow in flows if not (is_open and flow.port == TALOS_PORT)]
     elif all(flow.peer.name == rendered.node.name for flow in flows):
@@ -55,7 +56,7 @@ def blocked_flows(rendered: NodeRendering, cilium: ChartValues) -> Iterator[Prob
 
 
 def _peers(rendered: NodeRendering) -> list[Peer]:
-    """The node itself is among them, so that one patch gets the same message on every node."""
+    """The peers include the node itself, so that one patch gets the same message on every node."""
     stack, site = rendered.stack, rendered.stack.site
     chosen: list[IpNetwork] = []
     for field in CHOSEN_SUBNETS:
@@ -63,10 +64,10 @@ def _peers(rendered: NodeRendering) -> list[Peer]:
             chosen += networks(text for text in value(rendered, field, ()) if str(text)[:1] != "!")
     peers = []
     for node in stack.nodes_and_pools:
-        known = host(site.addresses_of(node)[0]) or site.subnets(node)
+        own_networks = host(site.addresses_of(node)[0]) or site.subnets(node)
         # A patch may have moved the kubelet or etcd to a network where no address is known.
-        moved = (net for net in chosen if not any(map(net.overlaps, known)))
-        peers.append(Peer(node.name, node.is_control_plane, (*known, *moved)))
+        moved = (net for net in chosen if not any(map(net.overlaps, own_networks)))
+        peers.append(Peer(node.name, node.is_control_plane, (*own_networks, *moved)))
     return peers
 
 

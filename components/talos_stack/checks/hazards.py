@@ -16,7 +16,7 @@ from talos_stack.settings.problems import Problem, nearest
 from talos_stack.settings.rules.nodes import is_reserved_label
 from talos_stack.settings.stack import StackSettings
 
-# Talos sets these itself, and with one of them in `extraArgs` it does not start the program.
+# Talos sets these arguments itself, and does not start a program that has one in `extraArgs`.
 _DENIED_ARGUMENTS = {
     "machine.kubelet": "bootstrap-kubeconfig cert-dir config container-runtime-endpoint kubeconfig",
     "cluster.apiServer": """
@@ -46,7 +46,7 @@ def hazards(rendered: NodeRendering) -> Iterator[Problem]:
         yield from find(rendered)
 
 
-def _kinds(rendered: NodeRendering) -> Iterator[Problem]:
+def _unusable_kinds(rendered: NodeRendering) -> Iterator[Problem]:
     talos = rendered.stack.cluster.talos_version
     for title in filter(is_title, rendered.fitting.outline):
         kind, first = kind_of(title), kinds.FIRST_SERIES.get(kind_of(title))
@@ -153,9 +153,9 @@ def _denied_arguments(rendered: NodeRendering) -> Iterator[Problem]:
             yield from blame(rendered, f"{program}.extraArgs.{name}", what, "remove it.")
 
 
-def _two_ways_to_log_in(rendered: NodeRendering) -> Iterator[Problem]:
+def _conflicting_authentication(rendered: NodeRendering) -> Iterator[Problem]:
     arguments = mapping(rendered, field := "cluster.apiServer.extraArgs")
-    if "authentication-config" in arguments and any(one[:5] == "oidc-" for one in arguments):
+    if "authentication-config" in arguments and any(name[:5] == "oidc-" for name in arguments):
         what = "cannot stand beside the `oidc-` arguments, so the API server would not start"
         fix = "keep one of the two. addons.authentik.kubernetes sets those arguments too."
         yield from blame(rendered, f"{field}.authentication-config", what, fix)
@@ -197,21 +197,24 @@ def _volumes(rendered: NodeRendering) -> Iterator[Problem]:
     if image.secure_boot or image.own_installer:
         return
     volumes = documents_of(outline, "VolumeConfig", "UserVolumeConfig")
-    for field in [("machine", "systemDiskEncryption"), *((one, "encryption") for one in volumes)]:
+    for field in [
+        ("machine", "systemDiskEncryption"),
+        *((title, "encryption") for title in volumes),
+    ]:
         if any("tpm" in key for key in mappings_in(value(rendered, field))):
             fix = "set `image: {secureBoot: true}` on the pool, or use a nodeID key."
             yield from blame(rendered, field, "has a TPM key, which needs Secure Boot", fix)
 
 
 _HAZARDS = (
-    _kinds,
+    _unusable_kinds,
     _what_workers_may_not_set,
     _scheduling,
     _discovery,
     _serving_certificates,
     _cloud_provider,
     _denied_arguments,
-    _two_ways_to_log_in,
+    _conflicting_authentication,
     _files,
     _install,
     _volumes,

@@ -23,7 +23,7 @@ _ANY_LINK = (
     *("BridgeConfig", "DummyLinkConfig", "WireguardConfig", "VRFConfig"),
     *("DHCPv4Config", "DHCPv6Config"),
 )
-_OLDER = "machine.network.interfaces"
+_OLDER_INTERFACES = "machine.network.interfaces"
 
 
 def _generated_rules(rendered: NodeRendering) -> Iterator[Problem]:
@@ -43,7 +43,9 @@ def _is_closed(rendered: NodeRendering, port: int, protocol: str = "tcp") -> boo
     for rule in documents_of(rendered.fitting.outline, "NetworkRuleConfig").values():
         with suppress(ValueError, TypeError):  # `talosctl` refuses such a rule.
             ranges = map(port_range, dig(rule, "portSelector.ports", ()))
-            if dig(rule, "portSelector.protocol") == protocol and any(port in r for r in ranges):
+            if dig(rule, "portSelector.protocol") == protocol and any(
+                port in ports for ports in ranges
+            ):
                 return False
     return _blocks_by_default(rendered)
 
@@ -82,9 +84,12 @@ def _blocked_flows(rendered: NodeRendering) -> Iterator[Problem]:
 
 
 def _older_links(rendered: NodeRendering) -> Iterator[Problem]:
-    """Talos takes both forms for one link, and which of the two holds is not defined."""
-    ours = {one["name"]: one for one in documents_of(rendered.fitting.ours, *_LINKS).values()}
-    for older in mappings_of(value(rendered, _OLDER)):
+    """Talos accepts the older and the newer form for one link, and does not define which wins."""
+    ours = {
+        document["name"]: document
+        for document in documents_of(rendered.fitting.ours, *_LINKS).values()
+    }
+    for older in mappings_of(value(rendered, _OLDER_INTERFACES)):
         if not (link := ours.get(str(older.get("interface")))):
             continue
         has_lease = f"DHCPv4Config/{link['name']}" in rendered.fitting.ours
@@ -97,17 +102,19 @@ def _older_links(rendered: NodeRendering) -> Iterator[Problem]:
         for field in filter(clashes.get, clashes):
             what = f"sets `{field}` on {link['name']}, which the stack sets up in another way"
             fix = "set it in `interface`, or leave all links to patches with `interface: false`."
-            yield from blame(rendered, _OLDER, what, fix)
+            yield from blame(rendered, _OLDER_INTERFACES, what, fix)
 
 
 def _enslaved_links(rendered: NodeRendering) -> Iterator[Problem]:
     links = documents_of(rendered.fitting.outline, *_LINKS).values()
-    addressed = {str(one["name"]) for one in links if one.get("addresses") and "name" in one}
-    addressed &= {one["name"] for one in documents_of(rendered.fitting.ours, *_LINKS).values()}
+    addressed = {str(link["name"]) for link in links if link.get("addresses") and "name" in link}
+    addressed &= {link["name"] for link in documents_of(rendered.fitting.ours, *_LINKS).values()}
     newer = documents_of(rendered.fitting.outline, "BondConfig", "BridgeConfig")
     masters: dict[FieldPath, object] = {(key, "links"): newer[key].get("links") for key in newer}
-    older = [one.get("interfaces") for one in mappings_in(value(rendered, _OLDER))]
-    masters[tuple(_OLDER.split("."))] = [n for one in older if isinstance(one, list) for n in one]
+    older = [entry.get("interfaces") for entry in mappings_in(value(rendered, _OLDER_INTERFACES))]
+    masters[tuple(_OLDER_INTERFACES.split("."))] = [
+        name for members in older if isinstance(members, list) for name in members
+    ]
     for field, names in masters.items():
         for name in addressed.intersection(map(str, names if isinstance(names, list) else ())):
             what = f"takes in {name}, which holds the node's address"
@@ -118,8 +125,8 @@ def _enslaved_links(rendered: NodeRendering) -> Iterator[Problem]:
 def _second_default_route(rendered: NodeRendering) -> Iterator[Problem]:
     def defaults(link: Document) -> list[str]:
         routes = mappings_of(link.get("routes"))
-        plain = (one for one in routes if one.keys() == {"gateway"})
-        return [str(one["gateway"]) for one in plain if ":" not in str(one["gateway"])]
+        plain = (route for route in routes if route.keys() == {"gateway"})
+        return [str(route["gateway"]) for route in plain if ":" not in str(route["gateway"])]
 
     for title, link in documents_of(rendered.fitting.outline, *_LINKS).items():
         if len(gateways := defaults(link)) > 1:
@@ -131,10 +138,10 @@ def _second_default_route(rendered: NodeRendering) -> Iterator[Problem]:
 def _no_address(rendered: NodeRendering) -> Iterator[Problem]:
     address = rendered.stack.site.addresses_of(rendered.node)[0]
     links = documents_of(rendered.fitting.outline, *_ANY_LINK)
-    older = list(mappings_in(value(rendered, _OLDER)))
+    older = list(mappings_in(value(rendered, _OLDER_INTERFACES)))
     has_lease = any(title.startswith("DHCPv4Config/") for title in links)
-    has_lease |= any(is_on(one.get("dhcp")) for one in older) or not links
-    static = [one.get("addresses") for one in (*links.values(), *older)]
+    has_lease |= any(is_on(link.get("dhcp")) for link in older) or not links
+    static = [link.get("addresses") for link in (*links.values(), *older)]
     # A secret or another reference may turn out to be the address.
     is_given = any(references_in(static)) or any(
         text.startswith(f"{address}/") for text in texts_in(static)
@@ -147,18 +154,26 @@ def _no_address(rendered: NodeRendering) -> Iterator[Problem]:
 
 def _foreign_subnets(rendered: NodeRendering) -> Iterator[Problem]:
     address = rendered.stack.site.addresses_of(rendered.node)[0]
-    links = [documents_of(rendered.fitting.outline, *_ANY_LINK), value(rendered, _OLDER)]
+    links = [documents_of(rendered.fitting.outline, *_ANY_LINK), value(rendered, _OLDER_INTERFACES)]
     static = (re.fullmatch(r"([\d.]+)/\d+", text) for text in texts_in(links))
     own = [address, *(match[1] for match in static if match)] if address else []
     has_lease = bool(documents_of(rendered.fitting.outline, "DHCPv4Config"))
     has_lease |= any(is_on(link.get("dhcp")) for link in mappings_in(links))
     for field in ("machine.kubelet.nodeIP.validSubnets", "cluster.etcd.advertisedSubnets"):
         subnets = value(rendered, field)
-        if not own or not isinstance(subnets, list) or any(isinstance(s, Pending) for s in subnets):
+        if (
+            not own
+            or not isinstance(subnets, list)
+            or any(isinstance(subnet, Pending) for subnet in subnets)
+        ):
             continue
         with suppress(ValueError):  # `talosctl` refuses such a subnet.
-            chosen = [ip_network(one, strict=False) for one in map(str, subnets) if one[:1] != "!"]
-            if chosen and not any(ip_address(one) in it for one in own for it in chosen):
+            chosen = [
+                ip_network(text, strict=False) for text in map(str, subnets) if text[:1] != "!"
+            ]
+            if chosen and not any(
+                ip_address(own_address) in network for own_address in own for network in chosen
+            ):
                 what = f"holds no address that the stack file gives to {rendered.node.name}"
                 fix = f"add the subnet of {address}, or remove it."
                 yield from blame(rendered, field, what, fix, warning=has_lease)

@@ -1,7 +1,7 @@
 """Asks the real `talosctl` about each distinct configuration, and finds what it objects to.
 
 Talos does not say which patch it refuses. So parts of the user's patches are left out in turn,
-until the smallest part is found without which the complaint goes away.
+to find the smallest part whose removal makes the complaint go away.
 """
 
 import re
@@ -28,7 +28,7 @@ Place = tuple[Step, ...]
 """The number of one of a node's patches, and the path inside it."""
 
 _MOST_FAULTS = 8
-# By what `talosctl` says.
+# The fix for each pattern in `talosctl`'s message.
 _FIXES = {
     "only allowed on control|can only be enabled on control|not allowed on non-control|worker": (
         "move the patch to the control planes' pool."
@@ -58,10 +58,14 @@ def validation_problems(
     for rendered in nodes:
         yield from _too_new(rendered)
     references = references_in([rendered.patches for rendered in nodes])
-    known = {one: secrets[one.name] for one in references if one.name in secrets}
-    search = _Search(DryRun(rendering, known, generator=generator), list(known.values()))
-    found = in_parallel(lambda index: search.problems(nodes[index]), range(len(nodes)))
-    yield from (problem for problems in found.values() for problem in problems)
+    secret_values = {
+        reference: secrets[reference.name] for reference in references if reference.name in secrets
+    }
+    search = _Search(
+        DryRun(rendering, secret_values, generator=generator), list(secret_values.values())
+    )
+    by_node = in_parallel(lambda index: search.problems(nodes[index]), range(len(nodes)))
+    yield from (problem for problems in by_node.values() for problem in problems)
 
 
 def _too_new(rendered: NodeRendering) -> Iterator[Problem]:
@@ -71,7 +75,7 @@ def _too_new(rendered: NodeRendering) -> Iterator[Problem]:
     for patch in rendered.given:
         title = patch.field(())
         if title in sent and kinds.is_newer_than(client.series, patch.document):
-            if title in seen or any("$patch" in found for found in mappings_in(patch.document)):
+            if title in seen or any("$patch" in mapping for mapping in mappings_in(patch.document)):
                 what = f"has to be merged, and talosctl {client} is older than this kind"
                 yield Problem(patch.where(), title, what, fix)
             else:
@@ -85,30 +89,30 @@ class _Search:
         self._dry_run, self._secrets = dry_run, secrets
 
     def problems(self, rendered: NodeRendering) -> list[Problem]:
-        found: list[Problem] = []
+        problems: list[Problem] = []
         left_out: list[Place] = []
         said, refusal = self._ask(rendered, left_out)
-        while said and len(found) < _MOST_FAULTS:
+        while said and len(problems) < _MOST_FAULTS:
             if not (place := self._culprit(rendered, left_out, said)):
                 what = f"has a configuration of which Talos says: {_sentence(said)}"
                 fix = "correct the settings or the patches that it names."
-                return [*found, Problem(rendered.node.key, NO_VALUE, what, fix, not refusal)]
+                return [*problems, Problem(rendered.node.key, NO_VALUE, what, fix, not refusal)]
             left_out.append(place)
             before, earlier_refusal = said, refusal
             said, refusal = self._ask(rendered, left_out)
-            found.append(self._problem(rendered, place, before, before - said, earlier_refusal))
-            # What is refused only now may be missing the very part that was left out.
+            problems.append(self._problem(rendered, place, before, before - said, earlier_refusal))
+            # A new complaint may only be about the absence of the part that was left out.
             # Talos stops at a document that it cannot read, so other faults show only afterwards.
             if earlier_refusal and not isinstance(earlier_refusal, Undecodable):
                 said &= before
             elif not earlier_refusal and refusal:
                 break
-        return found
+        return problems
 
     def _ask(
         self, rendered: NodeRendering, left_out: Sequence[Place]
     ) -> tuple[Counter[str], CallFailed | None]:
-        """The lines of Talos's answer, and its refusal unless they are only warnings."""
+        """The lines of Talos's answer, and its refusal, which is None if they are only warnings."""
         given = [
             replace(patch, document=document)
             for number, patch in enumerate(rendered.given)
@@ -120,7 +124,7 @@ class _Search:
             lines, refusal = self._dry_run.validate(replace(rendered, given=given)), None
         except CallFailed as failure:
             lines, refusal = failure.said.splitlines(), failure
-        text = "\n".join(one for one in lines if not one.startswith("WARNING: "))
+        text = "\n".join(line for line in lines if not line.startswith("WARNING: "))
         text = masked_refusal(text, self._secrets)
         noise = r"\(?line \d+\)?:? ?|(\S+: )?\d+ errors? occurred:|^\s*\* "
         cleaned = (re.sub(noise, "", line).strip() for line in text.splitlines())
@@ -136,17 +140,19 @@ class _Search:
             parts = [(*place, step) for step in steps]
             rest = self._ask(rendered, [*left_out, *parts])[0]
             # Talos lists all that lies below an unknown key, and the key itself when it is empty.
-            is_unknown = place and any(line.lstrip("- ") in _emptied(place) for line in rest)
+            is_unknown = place and any(
+                line.lstrip("- ") in _empty_spellings(place) for line in rest
+            )
             if is_unknown or not said - rest:
                 break
-            step = self._needed(rendered, left_out, said, parts)
+            step = self._offending_step(rendered, left_out, said, parts)
             place, inside = (*place, step), cast(Any, inside)[step]
         return place
 
-    def _needed(
+    def _offending_step(
         self, rendered: NodeRendering, left_out: list[Place], said: Counter[str], parts: list[Place]
     ) -> Step:
-        """The last step of a part without which Talos says less. It halves the parts to find it."""
+        """Bisects the parts for one whose removal ends a complaint, and returns its last step."""
 
         def still_complains(start: int) -> bool:
             return not said - self._ask(rendered, [*left_out, *parts[start:]])[0]
@@ -176,7 +182,7 @@ class _Search:
         )
 
 
-def _emptied(place: Place) -> tuple[str, str]:
+def _empty_spellings(place: Place) -> tuple[str, str]:
     return f"{place[-1]}: {{}}", f"{place[-1]}: []"
 
 

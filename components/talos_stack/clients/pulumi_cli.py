@@ -22,7 +22,7 @@ def run_pulumi(
 
 
 def pulumi(*arguments: str) -> str:
-    if (done := run_pulumi(*arguments)).returncode:
-        said = masked(done.stderr.strip())
-        raise StackError(f"`pulumi {' '.join(arguments[:2])}` failed: {said}")
-    return done.stdout
+    if (result := run_pulumi(*arguments)).returncode:
+        stderr = masked(result.stderr.strip())
+        raise StackError(f"`pulumi {' '.join(arguments[:2])}` failed: {stderr}")
+    return result.stdout

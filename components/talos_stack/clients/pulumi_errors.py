@@ -30,7 +30,7 @@ class StackLocked(EngineError):
     """`holders` is empty on Pulumi Cloud, which names none."""
 
     def __init__(self, holders: list[str]) -> None:
-        # Pulumi's own words hold the lock's URL, with the backend's password before 3.233.
+        # Pulumi's message has the lock's URL, which includes the backend's password before 3.233.
         super().__init__("The stack is locked.")
         self.holders = holders
 

@@ -22,7 +22,7 @@ class Tagged:
 
 
 class Plain(str):
-    """A scalar that was typed with no quotes. It is written so, and its reader decides its type."""
+    """A scalar typed with no quotes. It is written unquoted, so its reader decides its type."""
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -35,7 +35,7 @@ class _Dumper(yaml.CSafeDumper):
         return self.represent_scalar("tag:yaml.org,2002:str", text, style='"' if quoted else None)
 
     def represent_plain(self, text: Plain) -> yaml.Node:
-        # Under the tag that it would be read with, it needs neither quotes nor the tag.
+        # With the tag that a reader would infer, it is written with neither quotes nor a tag.
         tag = self.resolve(yaml.ScalarNode, str(text), (True, False))  # type: ignore[no-untyped-call]
         return self.represent_scalar(tag, str(text))
 
@@ -83,7 +83,7 @@ def merge(*layers: Mapping[str, Any]) -> Document:
 
 
 def overlay(base: Any, patch: Any) -> Any:
-    """Merge as Kubernetes does: also lists, where their items have names."""
+    """Merge as Kubernetes does: mappings by key, and lists by name if their items have names."""
     if isinstance(base, dict) and isinstance(patch, dict):
         return base | {key: overlay(base.get(key), value) for key, value in patch.items()}
     if _are_named(base) and _are_named(patch):

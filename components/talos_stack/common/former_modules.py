@@ -22,7 +22,7 @@ MOVED = {
 
 
 def register() -> None:
-    """Each stands in for its successor, which it loads only once a provider is asked for."""
+    """Registers each former module as an alias that loads its successor when a provider is used."""
     for former, present in MOVED.items():
         module = ModuleType(f"talos_stack.{former}")
         vars(module)["__getattr__"] = partial(_provider, f"talos_stack.{present}")

@@ -7,7 +7,7 @@ from talos_stack.common.documents import Document, dig, without_empty
 
 CHECKSUM = "talos-stack/checksum"
 CRD = "CustomResourceDefinition"
-# With each of these would go data, or objects that are not in the files.
+# Deleting one of these would also delete data, or objects that are not in the files.
 NEVER_PRUNED = (CRD, "Namespace", "PersistentVolume", "PersistentVolumeClaim")
 
 
@@ -34,11 +34,11 @@ class Ref(NamedTuple):
 
     @property
     def identities(self) -> set[tuple[str, str, str, str]]:
-        """Those that it may turn out to have. Only the API knows whether a kind has namespaces."""
+        """The object's possible identities. Only the API knows whether a kind is namespaced."""
         return {self.identity, self._replace(namespace="").identity}
 
     def within(self, namespace: str) -> "Ref":
-        """In that namespace, unless it names its own. The API ignores it for a cluster's kinds."""
+        """Sets the namespace if there is none. The API ignores it for cluster-scoped kinds."""
         return self._replace(namespace=self.namespace or namespace)
 
     def __str__(self) -> str:
@@ -63,7 +63,7 @@ def pod_security_labels(level: str) -> dict[str, str]:
 def condition(document: Document | None, kind: str) -> Document:
     """The condition of that type in an object's status, or an empty one."""
     conditions = dig(document, "status.conditions", ())
-    return next((found for found in conditions if found["type"] == kind), {})
+    return next((entry for entry in conditions if entry["type"] == kind), {})
 
 
 def served_kinds(definition: Document) -> list[Ref]:
@@ -85,6 +85,8 @@ def as_lines(refs: Iterable[Ref]) -> list[str]:
 
 
 def from_lines(lines: Iterable[str] | None) -> tuple[Ref, ...]:
-    """A role's name may have spaces."""
+    """The inverse of `as_lines`. A name may contain spaces, as a Role's can."""
     fields = (line.split(" ") for line in lines or ())
-    return tuple(Ref(api, kind, " ".join(name), place) for api, kind, *name, place in fields)
+    return tuple(
+        Ref(api, kind, " ".join(name), namespace) for api, kind, *name, namespace in fields
+    )

@@ -25,12 +25,12 @@ def masked(text: str, secrets: Collection[str] = ()) -> str:
 
 
 def masked_log(text: str, secrets: Collection[str] = ()) -> str:
-    """A node's log may also hold keys that we do not know, so all that looks like one goes."""
+    """Also masks anything that looks like a key, since a node's log may hold unknown ones."""
     return _TOKEN.sub(MASK, masked(text, secrets))
 
 
 def masked_refusal(text: str, secrets: Collection[str]) -> str:
-    """Talos quotes only the start of a value that it cannot read, which matches no secret."""
+    """Also masks quoted values, since Talos may quote just the start of a secret."""
     return re.sub(r"`[^`]*`", "a value", masked(text, secrets)) if secrets else text
 
 
@@ -40,12 +40,12 @@ def is_secret_name(path: str) -> bool:
 
 
 def may_hold_secret(path: str, text: str) -> bool:
-    """For a Talos field, where any value below `env`, `auth` or a file's `content` may be one."""
+    """Whether a Talos field may hold a secret, as any below `env`, `auth` or `content` may."""
     return is_secret_name(path) or bool(_SECRET_PARENT.search(path)) or masked(text) != text
 
 
 def _forms(secret: str) -> list[str]:
-    """A secret may stand as it is, in quotes with escapes, or with only one of its lines."""
+    """A secret may appear unchanged, quoted with escapes, or as only one of its lines."""
     # A line such as `}` tells nothing, and masking it would garble the rest.
     lines = (line.strip() for line in secret.splitlines() if any(map(str.isalnum, line)))
     return [secret.strip(), json.dumps(secret, ensure_ascii=False)[1:-1].strip(), *lines]

@@ -14,7 +14,7 @@ def served(pipe: Path, text: str) -> Iterator[Path]:
 
     def serve() -> None:
         while not done.is_set():
-            # Not `Path.open`, which would make an ordinary file if the pipe were gone.
+            # `Path.open` would make an ordinary file if the pipe were gone.
             with suppress(OSError), os.fdopen(os.open(pipe, os.O_WRONLY), "wb") as reader:
                 if not done.is_set():
                     # The next reader gets a pipe of its own, or this one might get the text twice.
@@ -29,7 +29,7 @@ def served(pipe: Path, text: str) -> Iterator[Path]:
     finally:
         done.set()
         while server.is_alive():
-            # The server waits for a reader.
+            # Opening the pipe wakes the server, which is blocked until there is a reader.
             with suppress(OSError):
                 os.close(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK))
             server.join(0.01)

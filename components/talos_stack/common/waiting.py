@@ -15,7 +15,7 @@ from talos_stack.common.errors import StackError
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Explanation = Callable[[str], str]
-"""Adds to the reason why a wait is stuck. It is asked for each report, and for the error."""
+"""Adds detail to the reason why a wait is stuck. It is called for each report and for the error."""
 _REPORT_EVERY = 30
 _interrupted = threading.Event()
 

@@ -22,7 +22,7 @@ MOST_VALUES = 1_000_000
 MOST_REPEATED = 2_000_000
 """How many characters a text's aliases may add to it."""
 DEEPEST = 60
-# What a value counts beside its own characters, so that empty ones have a size too.
+# This is added to each value's size, so that empty values count too.
 _OVERHEAD = 8
 _TOO_DEEP = "is nested too deeply", "flatten it."
 _TOO_LARGE = f"is larger than {LARGEST_TEXT // 1_000_000} MB", "split it."

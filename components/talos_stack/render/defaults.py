@@ -1,4 +1,4 @@
-"""What Talos's own generator writes before any patch. A test holds this to the real `talosctl`."""
+"""What Talos's generator writes before any patch. A test compares it with the real `talosctl`."""
 
 from talos_stack.common.documents import merge, talos_document
 from talos_stack.render.merging import Outline

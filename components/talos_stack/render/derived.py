@@ -15,7 +15,7 @@ _IMAGES = [
     "machine.kubelet.image",
     *(f"cluster.{part}.image" for part in ("apiServer", "controllerManager", "proxy", "scheduler")),
 ]
-# Each with the setting to use instead.
+# Each derived field with its fix, which is usually the setting to use instead.
 FIXES = {
     "HostnameConfig.hostname": "set the node's name.",
     "cluster.clusterName": "set cluster.name.",
@@ -36,7 +36,7 @@ FIXES = {
     **dict.fromkeys(("machine.ca", "machine.token", "cluster.ca", "cluster.etcd.ca"), _KEYS),
     **dict.fromkeys(("cluster.id", "cluster.secret", "cluster.token"), _KEYS),
 }
-# The same values in another form, most of them in the documents of Talos 1.14.
+# Other fields that hold the same values. Most are in the documents of Talos 1.14.
 TWINS = {
     "machine.network.hostname": "HostnameConfig.hostname",
     "DiscoveryIdentityConfig.clusterID": "cluster.id",
@@ -73,12 +73,12 @@ class Derived:
         }
         self._values = {field: dig(ours, field, implied.get(field)) for field in FIXES}
         if self._values["machine.install.diskSelector"]:
-            # The selector wins, so a disk beside it would be lost.
+            # The selector wins, so Talos would ignore a disk that is set beside it.
             self._values["machine.install.disk"] = None
         self._optional = {field for field in FIXES if dig(ours, field) is None}
         self._optional |= {*_IMAGES[1:]}
         if "dns_domain" not in stack.cluster.model_fields_set:
-            # A patch could set it before there was a setting for it.
+            # Patches could set the domain before `cluster.dnsDomain` existed, and they still may.
             self._optional.add("cluster.network.dnsDomain")
         self._is_domain_free = "cluster.network.dnsDomain" in self._optional
 
@@ -90,13 +90,13 @@ class Derived:
                 yield field, FIXES[ours]
 
     def restated_twins(self, patch: Outline) -> Iterator[FieldPath]:
-        """Talos would refuse these beside our own form of them."""
+        """Yields the fields that repeat a derived value in another form. Talos refuses both."""
         for field, ours in TWINS.items():
             if (value := dig(patch, field)) is not None and self._is_ours(ours, value):
                 yield tuple(field.split("."))
 
     def lost_by(self, deletion: Deletion) -> str | None:
-        """The fix, where the deletion would take a derived value along."""
+        """The fix to suggest if the deletion would remove a derived value."""
         for field, value in self._values.items():
             is_inside = tuple(field.split("."))[: len(deletion.path)] == deletion.path
             if is_inside and value is not None and field not in self._optional:

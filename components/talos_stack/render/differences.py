@@ -31,16 +31,16 @@ _MODULES = re.compile(r"machine\.kernel|KernelModuleConfig")
 _KUBERNETES_IMAGE = re.compile(
     r"(machine\.kubelet|cluster\.(apiServer|controllerManager|proxy|scheduler))\.image"
 )
-# No reboot brings these about, or none is worth it.
-_LATER = {
+# These take effect later. A reboot either does not help or is not worth it.
+_DELAYED = {
     r"cluster\.(inline|extra)Manifests|Kube(Inline|External)ManifestConfig": (
         "creates new objects now, and changes existing ones only at the next Kubernetes upgrade"
     ),
     r"cluster\.etcd\.(advertised|listen)Subnets": "takes effect at the node's next reboot",
     r"VolumeConfig/(STATE|EPHEMERAL)\.provisioning": "takes effect only once the node is wiped",
 }
-# A running cluster cannot change these. Each with the setting that stands for it.
-_FOR_LIFE = {
+# A running cluster cannot change these fields. Each maps to the setting behind it.
+_UNCHANGEABLE = {
     r"cluster\.clusterName": "cluster.name",
     r"cluster\.controlPlane\.endpoint": "the API's endpoint",
     r"cluster\.network\.podSubnets": "cluster.podCidr",
@@ -59,12 +59,12 @@ class Difference:
 
     @property
     def is_network(self) -> bool:
-        """Whether it could cut the node off."""
+        """Whether the change could cut the node off from the network."""
         return bool(self.field.startswith("machine.network") or _NETWORK_KINDS.match(self.field))
 
     @property
     def is_inert(self) -> bool:
-        """Whether a node that is installed already does nothing with it."""
+        """Whether the change has no effect on a node that is already installed."""
         return self.field.startswith("machine.install.")
 
     @property
@@ -81,11 +81,15 @@ class Difference:
 
     @property
     def delay(self) -> str | None:
-        return next((when for one, when in _LATER.items() if re.match(one, self.field)), None)
+        return next(
+            (when for pattern, when in _DELAYED.items() if re.match(pattern, self.field)), None
+        )
 
     @property
     def unchangeable_setting(self) -> str | None:
-        return next((key for one, key in _FOR_LIFE.items() if re.match(one, self.field)), None)
+        return next(
+            (key for pattern, key in _UNCHANGEABLE.items() if re.match(pattern, self.field)), None
+        )
 
     def needs_reboot(self, talos: Capabilities) -> bool:
         if _MODULES.match(self.field):
@@ -99,12 +103,16 @@ class Difference:
 
 
 def differences(live: str, wanted: str) -> tuple[Difference, ...]:
-    return tuple(sorted(_between(_tree(live), _tree(wanted), "")))
+    return tuple(sorted(_differences_between(_tree(live), _tree(wanted), "")))
 
 
 def _tree(configuration: str) -> dict[str, Any]:
-    """With two facts of its own, each of which a configuration can spell in several ways."""
-    tree = {k: v for document in load_all(configuration) for k, v in outline_of(document).items()}
+    """The outline, plus keys for the pod network and encryption, which have several spellings."""
+    tree = {
+        key: value
+        for document in load_all(configuration)
+        for key, value in outline_of(document).items()
+    }
     tree["pod network"] = dig(tree, "cluster.network.cni.name", "flannel") == "flannel"
     for volume in ("STATE", "EPHEMERAL"):
         newer = dig(tree, (f"VolumeConfig/{volume}", "encryption"))
@@ -113,7 +121,7 @@ def _tree(configuration: str) -> dict[str, Any]:
     return tree
 
 
-def _between(before: Any, after: Any, field: str) -> Iterator[Difference]:
+def _differences_between(before: Any, after: Any, field: str) -> Iterator[Difference]:
     if before == after or (before in (None, [], {}) and after in (None, [], {})):
         return
     is_document = (
@@ -124,10 +132,14 @@ def _between(before: Any, after: Any, field: str) -> Iterator[Difference]:
     if are_mappings and (before or after) and not is_whole:
         for key in {*(before or ()), *(after or ())}:
             inner = f"{field}.{key}" if field else key
-            yield from _between(dig(before, [key]), dig(after, [key]), inner)
+            yield from _differences_between(dig(before, [key]), dig(after, [key]), inner)
     elif before in (None, [], {}) or after in (None, [], {}):
         yield Difference(field, "added" if before in (None, [], {}) else "removed")
-    elif isinstance(before, list) and isinstance(after, list) and all(i in after for i in before):
+    elif (
+        isinstance(before, list)
+        and isinstance(after, list)
+        and all(item in after for item in before)
+    ):
         yield Difference(field, "extended")
     else:
         yield Difference(field)
@@ -143,15 +155,18 @@ def with_network_of(live: str, wanted: str) -> str:
         return any(_NETWORK_KINDS.fullmatch(kind.value) for _, kind in entry(document, "kind"))
 
     def mappings(text: str) -> list[yaml.MappingNode]:
-        # As YAML nodes, so that every scalar stays as Talos wrote it.
+        # YAML nodes keep every scalar as Talos wrote it.
         nodes = compose_all(text)
-        return [one for one in nodes if isinstance(one, yaml.MappingNode)]
+        return [node for node in nodes if isinstance(node, yaml.MappingNode)]
 
     def machine(documents: list[yaml.MappingNode]) -> yaml.Node:
-        return next(section for one in documents for _, section in entry(one, "machine"))
+        return next(section for document in documents for _, section in entry(document, "machine"))
 
     before, after = mappings(live), mappings(wanted)
     old, new = machine(before), machine(after)
     old.value = [pair for pair in old.value if pair[0].value != "network"] + entry(new, "network")
-    documents = [*(one for one in before if not is_network(one)), *filter(is_network, after)]
+    documents = [
+        *(document for document in before if not is_network(document)),
+        *filter(is_network, after),
+    ]
     return str(yaml.serialize_all(documents, Dumper=yaml.CSafeDumper))

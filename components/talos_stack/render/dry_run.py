@@ -15,14 +15,14 @@ class DryRun:
     def __init__(
         self,
         rendering: Rendering,
-        known: Mapping[Reference, Any] | None = None,
+        resolved: Mapping[Reference, Any] | None = None,
         keys: str | None = None,
         generator: Generator | None = None,
     ) -> None:
-        """A reference that is not `known` gets its placeholder. With no `keys`, it makes some."""
+        """References missing from `resolved` get placeholders. The default keys are throw-away."""
         fixed = rendering.stack.address_plan.fixed
         self.known = {Reference("address", use): str(address) for use, address in fixed.items()}
-        self.known |= known or {}
+        self.known |= resolved or {}
         self._rendering, self._generator = rendering, generator or Generator()
         self._keys = keys or self._generator.throw_away_keys
         self._bases = in_parallel(self._base, rendering.roles)
@@ -48,5 +48,5 @@ class DryRun:
     def _texts(
         self, patches: Iterable[Document], facts: Mapping[Reference, Any] | None = None
     ) -> list[str]:
-        known = {**self.known, **(facts or {})}
-        return [dump(resolve(patch, known)) for patch in patches]
+        values = {**self.known, **(facts or {})}
+        return [dump(resolve(patch, values)) for patch in patches]

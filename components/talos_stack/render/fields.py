@@ -20,16 +20,16 @@ class Change(NamedTuple):
 
 
 def fields(patches: Iterable[Document]) -> dict[str, str]:
-    """What the patches set, by dotted path, fit to be shown to anyone."""
-    found: dict[str, list[str]] = {}
+    """The values that the patches set, by dotted path, with secrets masked."""
+    by_path: dict[str, list[str]] = {}
     for patch in patches:
         header = {key: patch[key] for key in ("kind", "name", "apiVersion") if key in patch}
         title = "/".join(str(header[key]) for key in ("kind", "name") if key in header)
         body = {key: value for key, value in patch.items() if key not in header}
         for path, value in _leaves(body or "present", title):
             # Talos appends to lists, and replaces other values.
-            found[path] = [*found.get(path, ()), value] if "[]" in path else [value]
-    return {path: _shown(path, ", ".join(values)) for path, values in found.items()}
+            by_path[path] = [*by_path.get(path, ()), value] if "[]" in path else [value]
+    return {path: _shown(path, ", ".join(values)) for path, values in by_path.items()}
 
 
 def _leaves(value: Any, path: str) -> Iterator[tuple[str, str]]:

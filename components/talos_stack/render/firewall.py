@@ -29,7 +29,7 @@ def groups(stack: StackSettings) -> dict[str, tuple[IpNetwork, ...]]:
     nodes = _node_networks(stack)
     has_ipv6 = stack.pod_cidr.v6 or any(network.version == 6 for network in nodes)
     anyone = _EVERYONE if has_ipv6 else _EVERYONE[:1]
-    # Where the site has a firewall, that alone keeps to `adminCidrs`, since it can be changed from
+    # If the site has a firewall, only that one enforces `adminCidrs`, since it can be changed from
     # anywhere. A node's own rule would lock out an administrator whose address has changed.
     admins = anyone if stack.site.has_firewall else stack.cluster.admin_cidrs or anyone
     return {"nodes": nodes, "pods": tuple(stack.pod_cidr), "admins": admins, "anyone": anyone}
@@ -54,10 +54,17 @@ def rules(stack: StackSettings, role: str) -> Iterator[Rule]:
         sources = named["anyone"] if port.source == "anyone" else cluster
         yield Rule(port.name, port.protocol, port.numbers, (*sources, *port.networks))
     for rule in stack.cluster.firewall.allow:
-        each = (named[one] if isinstance(one, str) else (one,) for one in rule.sources)
+        by_source = (
+            named[source] if isinstance(source, str) else (source,) for source in rule.sources
+        )
         # An add-on that the user turns on later must not take the place of this rule.
         name = f"{rule.name}-allowed" if rule.name in ports else rule.name
-        yield Rule(name, rule.protocol, rule.ports, tuple(one for some in each for one in some))
+        yield Rule(
+            name,
+            rule.protocol,
+            rule.ports,
+            tuple(network for networks in by_source for network in networks),
+        )
 
 
 def documents(allowed: Iterable[Rule]) -> list[Document]:
@@ -76,20 +83,22 @@ def documents(allowed: Iterable[Rule]) -> list[Document]:
 def _node_networks(stack: StackSettings) -> tuple[IpNetwork, ...]:
     """The nodes' subnets, and any other to which a patch moves the kubelet or etcd."""
     nodes = stack.nodes_and_pools
-    found = list(dict.fromkeys(one for node in nodes for one in stack.site.subnets(node)))
+    networks = list(dict.fromkeys(subnet for node in nodes for subnet in stack.site.subnets(node)))
     patches = {id(patch): patch for node in nodes for patch in stack.patches_of(node)}
     for chosen in (dig(patch, field) for patch in patches.values() for field in CHOSEN_SUBNETS):
         for text in chosen if isinstance(chosen, list) else ():
-            with suppress(ValueError):  # An exclusion, or what `talosctl` will refuse.
+            with suppress(ValueError):  # It is an exclusion, or `talosctl` will refuse it.
                 network = ip_network(str(text), strict=False)
-                found += [] if any(map(network.overlaps, found)) else [network]
-    return tuple(found)
+                networks += [] if any(map(network.overlaps, networks)) else [network]
+    return tuple(networks)
 
 
 def _outermost(networks: Sequence[IpNetwork]) -> list[IpNetwork]:
     unique = list(dict.fromkeys(networks))
     return [
-        one
-        for one in unique
-        if not any(one.prefixlen > other.prefixlen and one.overlaps(other) for other in unique)
+        network
+        for network in unique
+        if not any(
+            network.prefixlen > other.prefixlen and network.overlaps(other) for other in unique
+        )
     ]

@@ -15,7 +15,7 @@ from talos_stack.render.merging import HEADER, Deletion, FieldPath, Outline
 from talos_stack.settings.patches import Patch
 from talos_stack.settings.problems import Problem
 
-# Lists that make one choice, so that the user's takes the place of ours.
+# Each of these lists is a single choice, so the user's list replaces ours.
 _CHOICES = {
     *("ResolverConfig.nameservers", "machine.network.nameservers"),
     *("TimeSyncConfig.ntp.servers", "machine.time.servers"),
@@ -23,7 +23,7 @@ _CHOICES = {
     *("VolumeConfig.encryption.keys", "UserVolumeConfig.encryption.keys"),
     *("RegistryMirrorConfig.endpoints", "BondConfig.links"),
 }
-# Talos's merge takes each of these for a value that was left out.
+# Talos's merge treats each of these values as if it were left out.
 _ZEROS = ("", "0", "accept")
 _DERIVED = "is derived, and the rest of the stack relies on it"
 
@@ -41,23 +41,25 @@ class Fitting:
     patches: list[Document] = field(default_factory=list)
     problems: list[Problem] = field(default_factory=list)
     deletions: dict[tuple[str, str], bool] = field(default_factory=dict)
-    """Where each of the user's deletions stands and what it names, with whether that was there."""
+    """Whether each of the user's deletions found its field, by its location and that field."""
 
     def __post_init__(self) -> None:
         self.outline = self.ours
         self._trees = [merging.outline_of(patch.document) for patch in self.given]
-        for patch in _in_the_users_form(self.ours, self._trees):
+        for patch in _conversions_to_older_fields(self.ours, self._trees):
             self._send(patch)
         self._generated = self.outline
         for given, tree in zip(self.given, self._trees, strict=True):
             self._fit(given, tree)
 
     def origin(self, path: str | FieldPath) -> str | None:
-        """Where the last of the user's patches that sets or deletes this field stands."""
+        """The location of the last of the user's patches that sets or deletes this field."""
         steps = tuple(path.split(".")) if isinstance(path, str) else path
         for patch, tree in reversed(list(zip(self.given, self._trees, strict=True))):
-            deleted = (one.path for one in merging.deletions_in(tree))
-            if dig(tree, steps) is not None or any(one == steps[: len(one)] for one in deleted):
+            deleted = (deletion.path for deletion in merging.deletions_in(tree))
+            if dig(tree, steps) is not None or any(
+                prefix == steps[: len(prefix)] for prefix in deleted
+            ):
                 return _where(patch, steps)
         return None
 
@@ -75,14 +77,16 @@ class Fitting:
         for path in list(self.derived.restated_twins(rest)):
             rest = _without(rest, path)
         if rest:
-            self._send(merging.document_of(self._over(rest, self.outline, self._generated, ())))
+            self._send(
+                merging.document_of(self._fit_value(rest, self.outline, self._generated, ()))
+            )
 
     def _delete(self, patch: Patch, deletion: Deletion) -> None:
         where, name = _where(patch, deletion.path), ".".join(deletion.path)
         is_there = deletion.finds_something_in(self.outline)
         # Deleting what the stack has deleted already only restates it.
         self.deletions[where, name] = is_there or deletion.finds_something_in(self.defaults)
-        restates_hostname = any(dig(one, "machine.network.hostname") for one in self._trees)
+        restates_hostname = any(dig(tree, "machine.network.hostname") for tree in self._trees)
         if not is_there or (name == "HostnameConfig" and restates_hostname):
             return
         if not deletion.item and (fix := self.derived.lost_by(deletion)):
@@ -91,8 +95,8 @@ class Fitting:
         else:
             self._send(deletion.as_patch(self.outline))
 
-    def _over(self, theirs: Any, now: Any, generated: Any, path: FieldPath | None) -> Any:
-        """The user's value, less what it restates. Whatever is in its way is deleted.
+    def _fit_value(self, theirs: Any, now: Any, generated: Any, path: FieldPath | None) -> Any:
+        """The user's value without what it restates. Conflicting values are deleted first.
 
         `path` is None inside a list, where Talos can delete nothing.
         """
@@ -101,15 +105,15 @@ class Fitting:
             for key, value in theirs.items():
                 inner = None if path is None else (*path, key)
                 if key not in merging.REPLACED or isinstance(value, str):
-                    fitted[key] = self._over(value, now.get(key), dig(generated, [key]), inner)
+                    fitted[key] = self._fit_value(value, now.get(key), dig(generated, [key]), inner)
             return fitted
         if isinstance(theirs, list) and isinstance(now, list) and isinstance(generated, list):
-            return self._over_list(theirs, now, generated, path)
+            return self._fit_list(theirs, now, generated, path)
         if path and theirs in _ZEROS and now is not None and str(now) != theirs:
             self._send(Deletion(path).as_patch(self.outline))
         return theirs
 
-    def _over_list(
+    def _fit_list(
         self, theirs: list[Any], now: list[Any], generated: list[Any], path: FieldPath | None
     ) -> list[Any]:
         name = path[-1] if path else ""
@@ -120,10 +124,10 @@ class Fitting:
             return theirs
         kept = []
         for item in theirs:
-            ours, index = (merging.position_of(item, one, name) for one in (generated, now))
+            ours, index = (merging.position_of(item, items, name) for items in (generated, now))
             if index is not None:
                 below = None if ours is None else generated[ours]
-                kept.append(self._over(item, now[index], below, None))
+                kept.append(self._fit_value(item, now[index], below, None))
             elif not any(merging.means_the_same(item, other) for other in now):
                 kept.append(item)
         return kept
@@ -134,18 +138,18 @@ def _where(patch: Patch, path: Sequence[str]) -> str:
 
 
 def _without(tree: Outline, path: FieldPath) -> Outline:
-    """Also without the mappings, and the document, that held nothing else."""
+    """The tree without this field, and without any mapping or document that this leaves empty."""
     rest = Deletion(path).applied_to(tree)
     parent = dig(rest, path[:-1]) if len(path) > 1 else None
     is_empty = parent is not None and parent.keys() <= set(HEADER)
     return _without(rest, path[:-1]) if is_empty else rest
 
 
-def _in_the_users_form(ours: Outline, theirs: Sequence[Outline]) -> Iterator[Document]:
-    """Where a patch uses an older field, our document goes, and its values take that form too."""
+def _conversions_to_older_fields(ours: Outline, theirs: Sequence[Outline]) -> Iterator[Document]:
+    """If a patch uses an older field, deletes our document and moves its values to that form."""
 
     def uses(*fields: str | FieldPath) -> bool:
-        return any(dig(tree, one) is not None for tree in theirs for one in fields)
+        return any(dig(tree, path) is not None for tree in theirs for path in fields)
 
     def gives_way(title: str, *older: str | FieldPath) -> bool:
         is_named = any(title in tree for tree in theirs)
@@ -154,7 +158,7 @@ def _in_the_users_form(ours: Outline, theirs: Sequence[Outline]) -> Iterator[Doc
     network = ("nameservers", "searchDomains", "disableSearchDomain")
     if gives_way("ResolverConfig", *(f"machine.network.{name}" for name in network)):
         yield Deletion(("ResolverConfig",)).as_patch(ours)
-        servers = [one["address"] for one in ours["ResolverConfig"].get("nameservers", ())]
+        servers = [server["address"] for server in ours["ResolverConfig"].get("nameservers", ())]
         yield nest(
             ("machine", "network"), without_empty(nameservers=servers, disableSearchDomain=True)
         )

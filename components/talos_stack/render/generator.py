@@ -19,13 +19,13 @@ from talos_stack.settings.stack import StackSettings
 
 Made = TypeVar("Made")
 
-# Each node's patches name its own image. The default would differ with each `talosctl`, so the base
-# keeps the one that the states of earlier releases hold.
+# Each node's patches name its own image. The default image differs between `talosctl` releases, so
+# the base keeps the image that the states of earlier talos-stack releases hold.
 _STOCK_INSTALLER = "ghcr.io/siderolabs/installer:v1.13.0"
 
 
 class Generator:
-    """Threads may share one. Its methods raise `CallFailed` for what `talosctl` refuses."""
+    """Threads may share a generator. Its methods raise `CallFailed` if `talosctl` refuses."""
 
     def __init__(
         self, saved: Mapping[str, str] | None = None, sent: Mapping[str, str] | None = None
@@ -61,7 +61,9 @@ class Generator:
             # Another release of Talos may have spelt the same base in another way.
             return sent if sent and not differences(sent, text) else text
 
-        return self._keep([stack.name, endpoint, role, load_all(keys), patches, options], generate)
+        return self._saved_or_made(
+            [stack.name, endpoint, role, load_all(keys), patches, options], generate
+        )
 
     def configuration(self, base: str, patches: Sequence[str]) -> str:
         """A node's whole configuration."""
@@ -72,25 +74,25 @@ class Generator:
         def assemble() -> Template:
             return Template.of(base, patches, offline.assemble(base, patches))
 
-        while misfits := (template := self._once(likeness, assemble)).misfits(values):
-            # The node is distinct after all, and shares only with those that have these values.
+        while misfits := (template := self._make_once(likeness, assemble)).misfits(values):
+            # The template does not fit, so the node shares one only with nodes of equal values.
             likeness = likeness, *misfits.items()
         return template.filled(values)
 
     def saved_configuration(self, base: str, patches: Sequence[str]) -> str:
-        """The same for one that is a resource's input, and so must keep its very text."""
-        return self._keep([base, patches], partial(self.configuration, base, patches))
+        """Like `configuration`, for a resource's input, whose text must stay exactly the same."""
+        return self._saved_or_made([base, patches], partial(self.configuration, base, patches))
 
     def to_save(self, texts: Collection[str]) -> dict[str, str]:
         """These bases and saved configurations, each by a digest of all that it was made from."""
         return {digest: text for digest, text in sorted(self._kept.items()) if text in texts}
 
-    def _keep(self, sources: object, make: Callable[[], str]) -> str:
+    def _saved_or_made(self, sources: object, make: Callable[[], str]) -> str:
         digest = hashlib.sha256(json.dumps(sources, sort_keys=True).encode()).hexdigest()
-        text = self._kept[digest] = self._saved.get(digest) or self._once(digest, make)
+        text = self._kept[digest] = self._saved.get(digest) or self._make_once(digest, make)
         return text
 
-    def _once(self, key: Hashable, make: Callable[[], Made]) -> Made:
+    def _make_once(self, key: Hashable, make: Callable[[], Made]) -> Made:
         with self._locks.setdefault(key, threading.Lock()):
             if key not in self._made:
                 self._made[key] = make()

@@ -19,14 +19,14 @@ from talos_stack.settings.problems import join_names
 
 KINDS = ("NetworkRuleConfig", "NetworkDefaultActionConfig")
 CILIUM_TUNNEL = "cilium-tunnel"
-"""The name of the rule that the stack generates for it."""
+"""The name of the rule that the stack generates for Cilium's tunnel."""
 
 
 class Peer(NamedTuple):
     name: str
     is_control_plane: bool
     sources: tuple[IpNetwork, ...]
-    """Its address or, while that is not known, the networks in which it may lie."""
+    """The peer's address or, while that is not known, the networks in which it may lie."""
 
 
 class Flow(NamedTuple):
@@ -43,7 +43,7 @@ class IngressRule:
     ports: tuple[range, ...]
     subnets: tuple[IpNetwork, ...]
     exceptions: tuple[IpNetwork, ...]
-    """Each applies to all of the rule's subnets, whichever one it is written beside."""
+    """Each exception applies to all of the rule's subnets, whichever one it is written beside."""
 
     @classmethod
     def of(cls, title: str, document: Document) -> "IngressRule":
@@ -77,7 +77,7 @@ class Ingress:
 
     @classmethod
     def of(cls, outline: Mapping[str, Any], is_control_plane: bool) -> "Ingress | None":
-        """None where a value is not known yet, or is one that Talos will refuse."""
+        """Returns None if a value is not known yet, or if Talos will refuse it."""
         rules = documents_of(dict(outline), "NetworkRuleConfig").items()
         kubespan = "machine.network.kubespan.enabled", "KubeSpanConfig.enabled"
         try:
@@ -103,7 +103,7 @@ class Ingress:
         return [rule for rule in rules if any(port in ports for ports in rule.ports)]
 
     def blocked(self, peers: Sequence[Peer], tunnel_ports: Iterable[int]) -> list[Flow]:
-        """The needed flows that get in from none of their peer's possible addresses."""
+        """The needed flows that are blocked for every possible address of their peer."""
         verdicts: dict[object, bool] = {}
 
         def gets_in(flow: Flow) -> bool:
@@ -111,18 +111,20 @@ class Ingress:
                 verdicts[key] = self._admits(flow)
             return verdicts[key]
 
-        return [flow for flow in self._needed(peers, tunnel_ports) if not gets_in(flow)]
+        return [flow for flow in self._needed_flows(peers, tunnel_ports) if not gets_in(flow)]
 
-    def _needed(self, peers: Sequence[Peer], tunnel_ports: Iterable[int]) -> Iterator[Flow]:
+    def _needed_flows(self, peers: Sequence[Peer], tunnel_ports: Iterable[int]) -> Iterator[Flow]:
         # Talos trusts KubeSpan's link, over which the nodes then reach each other.
         nodes = [] if self.has_kubespan else [peer for peer in peers if peer.sources]
         yield from (Flow("apid", "tcp", TALOS_PORT, peer) for peer in nodes)
         if self.is_control_plane:
             pods = [Peer("the pods", False, self.pods)] if self.pods else []
             members = [peer for peer in nodes if peer.is_control_plane]
-            yield from (Flow("the API server", "tcp", self.api_port, it) for it in nodes + pods)
+            yield from (Flow("the API server", "tcp", self.api_port, peer) for peer in nodes + pods)
             yield from (Flow("trustd", "tcp", 50001, peer) for peer in nodes)
-            yield from (Flow("etcd", "tcp", port, it) for port in (2380, 2379) for it in members)
+            yield from (
+                Flow("etcd", "tcp", port, peer) for port in (2380, 2379) for peer in members
+            )
         yield from (Flow("the kubelet", "tcp", 10250, peer) for peer in nodes)
         for port in tunnel_ports:
             yield from (Flow("the pod network's tunnel", "udp", port, peer) for peer in nodes)
@@ -153,7 +155,7 @@ def networks(texts: Iterable[object]) -> tuple[IpNetwork, ...]:
 
 
 def host(address: str) -> tuple[IpNetwork, ...]:
-    """Nothing for an address that is not known, or that is a name."""
+    """The address as a one-host network. The result is empty for an unknown address or a name."""
     try:
         return (ip_network(ip_address(address)),)
     except ValueError:

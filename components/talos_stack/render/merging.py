@@ -1,4 +1,4 @@
-"""What Talos's merge makes of patches, closely enough to reason about them with no `talosctl`.
+"""A model of how Talos merges patches, close enough to reason about them with no `talosctl`.
 
 It also tells `templates` where each node's own values go.
 
@@ -27,15 +27,15 @@ class Deletion(NamedTuple):
     """For an item of the list at that path: the key and the value by which Talos finds it."""
 
     def finds_something_in(self, outline: Outline) -> bool:
-        found = dig(outline, self.path)
-        return any(map(self._matches, mappings_of(found))) if self.item else found is not None
+        target = dig(outline, self.path)
+        return any(map(self._matches, mappings_of(target))) if self.item else target is not None
 
     def applied_to(self, outline: Outline) -> Outline:
         key, *rest = self.path
         if rest:
             return outline | {key: self._replace(path=tuple(rest)).applied_to(outline[key])}
         if self.item:
-            return outline | {key: [one for one in outline[key] if not self._matches(one)]}
+            return outline | {key: [item for item in outline[key] if not self._matches(item)]}
         return {other: value for other, value in outline.items() if other != key}
 
     def as_patch(self, outline: Outline) -> Document:
@@ -47,7 +47,9 @@ class Deletion(NamedTuple):
         return {**header, **nest(self.path[1:], mark)}
 
     def _matches(self, candidate: Any) -> bool:
-        return all(means_the_same(dig(candidate, [k]), v) for k, v in (self.item or {}).items())
+        return all(
+            means_the_same(dig(candidate, [key]), value) for key, value in (self.item or {}).items()
+        )
 
 
 def is_title(key: str) -> bool:
@@ -70,7 +72,7 @@ def document_of(outline: Outline) -> Document:
 
 
 def documents_of(outline: Outline, *kinds: str) -> dict[str, Document]:
-    return {title: one for title, one in outline.items() if kind_of(title) in kinds}
+    return {title: document for title, document in outline.items() if kind_of(title) in kinds}
 
 
 def mappings_of(items: Any) -> list[Document]:
@@ -90,7 +92,7 @@ def deletions_in(tree: Any, path: FieldPath = ()) -> Iterator[Deletion]:
 
 
 def without_deletions(tree: Any) -> Any:
-    """None where nothing else is left. Those that Talos cannot read stay, for it to refuse."""
+    """Returns None if nothing is left. Malformed deletions stay, so that Talos refuses them."""
     if _is_deletion(tree):
         return None
     if isinstance(tree, list) and tree:
@@ -129,7 +131,7 @@ def merged(left: Any, right: Any, field: str = "") -> Any:
 
 
 def position_of(item: Any, items: list[Any], field: str) -> int | None:
-    """Where the item that it merges into stands, in the lists whose items Talos matches."""
+    """The index of the item that Talos would merge this one into, if it matches items by key."""
     key = [_ITEM_KEYS.get(field, "")]
     if (name := dig(item, key)) is None:
         return None
@@ -145,11 +147,13 @@ def patched(outline: Outline, patches: Iterable[Document]) -> Outline:
     return outline
 
 
-def means_the_same(one: Any, other: Any) -> bool:
-    if isinstance(one, dict) and isinstance(other, dict):
-        return one.keys() == other.keys() and all(means_the_same(one[k], other[k]) for k in one)
-    if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(means_the_same, one, other))
-    if isinstance(one, bool) or isinstance(other, bool):
-        return is_on(one) == is_on(other)
-    return str(one).replace(" ", "") == str(other).replace(" ", "")
+def means_the_same(left: Any, right: Any) -> bool:
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(
+            means_the_same(left[key], right[key]) for key in left
+        )
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(means_the_same, left, right))
+    if isinstance(left, bool) or isinstance(right, bool):
+        return is_on(left) == is_on(right)
+    return str(left).replace(" ", "") == str(right).replace(" ", "")

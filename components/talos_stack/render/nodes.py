@@ -1,9 +1,9 @@
 """Each node's Talos configuration as a plain value. `check`, `render` and `up` all start here.
 
-What is not known yet stands in it as a `Reference`.
+A value that is not known yet is a `Reference`.
 """
 
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -20,7 +20,7 @@ from talos_stack.settings.stack import StackSettings
 
 
 class RoleRendering:
-    """What all nodes of a role share. Talos's generator takes it, and makes their base."""
+    """What all nodes of a role share. Talos's generator makes their base from it."""
 
     def __init__(self, stack: StackSettings, name: str) -> None:
         self.name = name
@@ -67,15 +67,16 @@ class Rendering:
     def secrets(self) -> list[Reference]:
         """The stack's secrets that the nodes' configurations hold."""
         references = references_in([rendered.patches for rendered in self.nodes.values()])
-        return [one for one in dict.fromkeys(references) if one.kind == "secret"]
+        return [reference for reference in dict.fromkeys(references) if reference.kind == "secret"]
 
     @cached_property
     def alike(self) -> list[list[NodeRendering]]:
         """The nodes in groups that differ only in values which the settings have checked."""
-        groups: dict[object, list[NodeRendering]] = {}
+        groups: dict[Hashable, list[NodeRendering]] = {}
         for rendered in (*self.nodes.values(), *self.nameless_pools.values()):
             node = rendered.node
-            likeness = node.pool_name, repr(node.entry.patches), _shape(rendered.generated)
+            own_patches = tuple(_hashable(patch.document) for patch in node.entry.patches)
+            likeness = node.pool_name, own_patches, _shape(rendered.generated)
             groups.setdefault(likeness, []).append(rendered)
         return list(groups.values())
 
@@ -84,7 +85,16 @@ class Rendering:
         return NodeRendering(self.stack, node, self.roles[node.pool.role], generated, given)
 
 
-def _shape(value: Any) -> object:
+def _hashable(value: Any) -> Hashable:
+    """A key that is equal for equal patches. It keeps types, since Talos tells `1` from `"1"`."""
+    if isinstance(value, dict):
+        return dict, *((key, _hashable(inner)) for key, inner in value.items())
+    if isinstance(value, list):
+        return list, *map(_hashable, value)
+    return type(value), value
+
+
+def _shape(value: Any) -> Hashable:
     """The fields and the documents' names, without other values and without labels."""
     if isinstance(value, dict):
         fields = ((key, _shape(inner)) for key, inner in value.items() if key != "nodeLabels")

@@ -15,8 +15,8 @@ def for_role(stack: StackSettings, role: str) -> list[Document]:
     """What all nodes of a role share."""
     cluster = stack.cluster
     network = without_empty(
-        podSubnets=[str(one) for one in stack.pod_cidr],
-        serviceSubnets=[str(one) for one in stack.service_cidr],
+        podSubnets=[str(cidr) for cidr in stack.pod_cidr],
+        serviceSubnets=[str(cidr) for cidr in stack.service_cidr],
         dnsDomain=cluster.dns_domain,
         cni={"name": stack.cni} if stack.cni in ("none", "custom") else None,
     )
@@ -45,7 +45,7 @@ def for_node(stack: StackSettings, node: Node) -> list[Document]:
 
 
 def for_nameless(stack: StackSettings, node: Node) -> list[Document]:
-    """The same for a node that takes its name from its platform."""
+    """Like `for_node`, for a node that takes its name from its platform."""
     disk = stack.install_disk(node)
     install = without_empty(
         image=stack.image_of(node).installer,
@@ -79,7 +79,7 @@ def _ephemeral_size(node: Node) -> Iterator[Document]:
 
 
 def _own_addresses(stack: StackSettings, node: Node) -> Iterator[Document]:
-    """Which of its addresses a node tells the others."""
+    """Chooses which of its addresses a node advertises to the others."""
     subnets = {network.version: str(network) for network in stack.site.subnets(node)}
     if not subnets:
         return
@@ -97,7 +97,7 @@ def _labels_and_taints(node: Node) -> Iterator[Document]:
     if node.labels:
         yield {"machine": {"nodeLabels": node.labels}}
     if taints := node.pool.taints:
-        # Not `nodeTaints`: Kubernetes lets a node set its taints only as it registers.
+        # `nodeTaints` would fail, since Kubernetes lets a node set taints only as it registers.
         at_start = {"registerWithTaints": [taint._asdict() for taint in taints]}
         yield {"machine": {"kubelet": {"extraConfig": at_start}}}
 

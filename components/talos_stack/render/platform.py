@@ -17,7 +17,7 @@ from talos_stack.settings.stack import StackSettings, setting_of
 class Route(NamedTuple):
     document: Document
     after: tuple[str, ...]
-    """The add-ons that it waits for."""
+    """The add-ons that the route waits for."""
 
 
 class PlatformRendering:
@@ -33,7 +33,7 @@ class PlatformRendering:
 
     @property
     def routes(self) -> Iterator[Route]:
-        """They are apart from the add-ons, so that no add-on has to wait for the Gateway."""
+        """Routes are separate from the add-ons, so that no add-on has to wait for the Gateway."""
         for key, install in self.installs.items():
             for wanted in self.stack.needs[key].endpoints:
                 if endpoint := self.stack.endpoints.get(wanted.name):
@@ -42,7 +42,7 @@ class PlatformRendering:
                         yield Route(document, after)
 
     def objects(self) -> Iterator[Document]:
-        """All but those of charts and release manifests."""
+        """Every object except those of charts and release manifests."""
         yield from (document for _, document in self.own_objects())
         for step in self.steps:
             yield from step.objects if isinstance(step, Manifests) else ()
@@ -54,13 +54,13 @@ class PlatformRendering:
         for entry in entries:
             for document in entry.objects:
                 ref = Ref.of(document)
-                if found := ours.get(ref.within(entry.namespace).identity) or ours.get(
+                if own_object := ours.get(ref.within(entry.namespace).identity) or ours.get(
                     ref.identity
                 ):
-                    yield from overlap(entry.name, document, *found)
+                    yield from overlap(entry.name, document, *own_object)
 
     def own_objects(self) -> Iterator[tuple[str, Document]]:
-        """Each with the setting that makes it."""
+        """Each object that the stack itself makes, with the setting that causes it."""
         for name, level in self.stack.namespaces.items():
             labels = pod_security_labels(level)
             yield "the stack", manifest(Ref("v1", "Namespace", name), labels=labels)
@@ -75,18 +75,18 @@ class PlatformRendering:
                         yield setting_of(key), manifest(ref, **fields)
         yield from ((setting_of(route.after[0]), route.document) for route in self.routes)
 
-    def files(self, known: Mapping[Reference, Any]) -> dict[str, str]:
+    def files(self, resolved: Mapping[Reference, Any]) -> dict[str, str]:
         """The text of each release's values and of each object, by its path."""
         files = {}
         for release in (step for step in self.steps if isinstance(step, Release)):
             chart, values = release.chart, merge(release.values, release.overrides)
             origin = " ".join(filter(None, (chart.repository, chart.name, chart.version)))
             path = f"releases/{release.namespace}/{release.name}.yaml"
-            files[path] = f"# {origin}\n{dump(resolve(values, known))}"
+            files[path] = f"# {origin}\n{dump(resolve(values, resolved))}"
         objects: dict[str, Document] = {}
         for document in self.objects():
             ref = Ref.of(document)
             path = f"objects/{ref.namespace or '_cluster'}/{ref.kind}.{ref.name}.yaml"
             # A user's manifest may amend an object of the stack's.
-            objects[path] = merge(objects.get(path, {}), resolve(document, known))
+            objects[path] = merge(objects.get(path, {}), resolve(document, resolved))
         return files | {path: dump(document) for path, document in objects.items()}

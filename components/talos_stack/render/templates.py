@@ -1,12 +1,12 @@
-"""One node's configuration, as `talosctl` wrote it, as the template for nodes that are like it.
+"""Uses one node's configuration, as `talosctl` wrote it, as the template for similar nodes.
 
 Nodes are alike if their patches differ only in plain values such as a host name or an address. Our
-own merge says where each of those values ends up, and counts only where `talosctl` has put it there
-too. All other text stays as `talosctl` wrote it. A property test holds the result to `talosctl`'s.
+own merge predicts where each of those values ends up, and is trusted only where `talosctl` agrees.
+All other text stays as `talosctl` wrote it. A property test compares the result with `talosctl`'s.
 """
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_interface
 from typing import Any, NamedTuple
@@ -31,25 +31,25 @@ _YAML_WORDS = ("true", "false", "null", "yes", "no", "on", "off", "y", "n")
 
 
 class _Value(str):
-    """A value that may differ between like nodes. It keeps its identity through our merge."""
+    """A value that may differ between similar nodes. It keeps its identity through our merge."""
 
 
 class Parsed(NamedTuple):
     """One patch."""
 
     documents: list[Document]
-    shape: str
+    shape: tuple[Hashable, ...]
     """All of the patch but its `values`."""
     values: list[str]
 
 
 def parse(patch: str) -> Parsed:
-    shape: list[object] = []
+    shape: list[Hashable] = []
     values: list[str] = []
 
     def read(node: yaml.Node, field: str) -> Any:
         if isinstance(node, yaml.MappingNode):
-            shape.append([key.value for key, _ in node.value])
+            shape.append(tuple(key.value for key, _ in node.value))
             return {key.value: read(inner, f"{field}.{key.value}") for key, inner in node.value}
         if isinstance(node, yaml.SequenceNode):
             shape.append(len(node.value))
@@ -63,7 +63,7 @@ def parse(patch: str) -> Parsed:
         return None if node.tag == f"{TAG}null" else node.value
 
     documents = [read(root, _header(root).get("kind", "")) for root in compose_all(patch)]
-    return Parsed([tree for tree in documents if isinstance(tree, dict)], repr(shape), values)
+    return Parsed([tree for tree in documents if isinstance(tree, dict)], tuple(shape), values)
 
 
 @dataclass(frozen=True)
@@ -71,7 +71,7 @@ class Template:
     text: str
     values: Sequence[str]
     places: dict[int, slice]
-    """Where values stand in the text, by their number, from its start to its end."""
+    """Each value's position in the text, by the value's number, in the order of the text."""
 
     @classmethod
     def of(cls, base: str, patches: Sequence[str], text: str) -> "Template":
@@ -84,11 +84,11 @@ class Template:
             return cls(text, values, {})
         numbers = {id(value): number for number, value in enumerate(values)}
         ours = merging.patched({}, [*load_all(base), *documents])
-        found = sorted(_agreed_places(ours, text), key=lambda pair: pair[1].start)
-        return cls(text, values, {numbers[id(value)]: place for value, place in found})
+        agreed = sorted(_agreed_places(ours, text), key=lambda pair: pair[1].start)
+        return cls(text, values, {numbers[id(value)]: place for value, place in agreed})
 
     def misfits(self, values: Sequence[str]) -> dict[int, str]:
-        """Those of a like node's values that differ from the template's, and have no place."""
+        """A similar node's values that differ from the template's and have no place in its text."""
         return {
             number: value
             for number, value in enumerate(values)
@@ -104,19 +104,21 @@ class Template:
 
 
 def _agreed_places(ours: merging.Outline, text: str) -> Iterator[tuple[_Value, slice]]:
-    """Each value that stands in `talosctl`'s text just where our merge has put it."""
+    """Yields each value that `talosctl`'s text has exactly where our merge has put it."""
     theirs: dict[str, yaml.Node] = {}
     for root in compose_all(text):
         header = _header(root)
         theirs |= dict.fromkeys(merging.outline_of(header), root) if header else _entries(root)
     for (top, *path), value in leaves(ours):
-        if isinstance(value, _Value) and (node := _at(theirs.get(str(top)), ours[str(top)], path)):
+        if isinstance(value, _Value) and (
+            node := _node_at(theirs.get(str(top)), ours[str(top)], path)
+        ):
             place = slice(node.start_mark.index, node.end_mark.index)
             if text[place] == _spelled(value):
                 yield value, place
 
 
-def _at(node: yaml.Node | None, ours: Any, path: Sequence[Step]) -> yaml.Node | None:
+def _node_at(node: yaml.Node | None, ours: Any, path: Sequence[Step]) -> yaml.Node | None:
     for step in path:
         if isinstance(step, str):
             node = _entries(node).get(step)
@@ -159,7 +161,7 @@ def _is_canonical(address: str, has_prefix: bool) -> bool:
 
 
 def _spelled(text: str) -> str:
-    """As Talos writes this text in YAML. Empty where we cannot be sure of that."""
+    """The text as Talos writes it in YAML, or an empty string if we cannot be sure of that."""
     if re.fullmatch(r"[0-9]{1,15}", text):
         return f'"{text}"'
     is_plain = re.fullmatch(r"[A-Za-z0-9/(][ -~]*", text) and not re.search(r": | #|[: ]$", text)

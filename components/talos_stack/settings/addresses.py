@@ -24,7 +24,7 @@ class ServiceRef(NamedTuple):
     namespace: str
     name: str
     labels: tuple[tuple[str, str], ...] = ()
-    """What a chart's Service is known by, to an announcer that cannot select one by its name."""
+    """The labels of a chart's Service, for an announcer that cannot select it by name."""
 
 
 class Claim(NamedTuple):
@@ -32,7 +32,7 @@ class Claim(NamedTuple):
 
     key: str
     realm: str
-    """Where it must be unique."""
+    """The scope in which the value must be unique."""
     value: str | AddressRange
     fix: str
 
@@ -44,7 +44,7 @@ class AddressPlan:
     fixed: Mapping[str, IPv4Address] = field(default_factory=dict)
     """The addresses that the settings decide. The site reserves the others."""
     shared: tuple[AddressRange, ...] = ()
-    """What is left for any other Service."""
+    """The ranges that are left for any other Service."""
     delegated: tuple[str, ...] = ()
     """Purposes whose Service gets its address from the site's own controller."""
     has_api: bool = True
@@ -52,8 +52,12 @@ class AddressPlan:
 
     @property
     def pooled(self) -> dict[str, ServiceRef]:
-        """Those whose Service gets it from the announcer."""
-        return {use: one for use, one in self.services.items() if use not in self.delegated}
+        """The purposes whose Service gets its address from the announcer."""
+        return {
+            purpose: service
+            for purpose, service in self.services.items()
+            if purpose not in self.delegated
+        }
 
     @property
     def purposes(self) -> list[str]:

@@ -32,7 +32,7 @@ class Unreadable(Exception):
 
 
 def while_valid(find: Callable[..., Iterable[Found]], *arguments: Any) -> Iterator[Found]:
-    """What `find` yields until it needs an invalid value, which has been reported already."""
+    """Yields from `find` until it needs an invalid value, which has been reported already."""
     try:
         yield from find(*arguments)
     except Unreadable:
@@ -54,7 +54,7 @@ class Secret:
     example: str = "{}"
     """A value that fits the pattern once 64 hexadecimal digits are put into it."""
     parse: Callable[[str], object] = str
-    """Raises a `StackError` for a value that fits the pattern, and is still of no use."""
+    """Raises a `StackError` for a value that fits the pattern but is still unusable."""
 
     def fits(self, value: str) -> bool:
         try:
@@ -80,7 +80,7 @@ class Settings(BaseModel):
         validate_by_name=True,
     )
 
-    # A slot, since a field or a private attribute would count in comparisons.
+    # This is a slot, since a field or a private attribute would count in comparisons.
     __slots__ = ("_arguments",)
 
     switches: ClassVar[tuple[str, ...]] = ()
@@ -99,8 +99,8 @@ class Settings(BaseModel):
     @classmethod
     @cache
     def meanings(cls) -> dict[str, str]:
-        """Each field's docstring. On demand, where pydantic would parse them at every start."""
-        found = {}
+        """Each field's docstring, parsed on demand. Pydantic would parse them at every start."""
+        docstrings = {}
         for owner in reversed(cls.__mro__[: cls.__mro__.index(Settings)]):
             # A model that was made at run time has no source.
             with suppress(OSError, TypeError):
@@ -108,8 +108,8 @@ class Settings(BaseModel):
                 for field, text in pairwise(getattr(definition, "body", ())):
                     if isinstance(field, ast.AnnAssign) and isinstance(text, ast.Expr):
                         meaning = ast.literal_eval(text.value)
-                        found[ast.unparse(field.target)] = " ".join(meaning.split())
-        return found
+                        docstrings[ast.unparse(field.target)] = " ".join(meaning.split())
+        return docstrings
 
     @model_validator(mode="wrap")
     @classmethod
@@ -119,11 +119,11 @@ class Settings(BaseModel):
         data = cls.expand(data)
         if not isinstance(data, dict):
             return handler(data)
-        known = cls.fields_by_key()
+        fields = cls.fields_by_key()
         data = {
             key: value
             for key, value in data.items()
-            if key not in known or not (value is None or (value is False and key in cls.switches))
+            if key not in fields or not (value is None or (value is False and key in cls.switches))
         }
         try:
             model = handler(data)
@@ -135,7 +135,7 @@ class Settings(BaseModel):
         return model
 
     def as_given(self) -> dict[str, Any]:
-        """What it was made from. A copy has only the values that were read from that."""
+        """The arguments that the model was made from. A copy has only their parsed values."""
         with suppress(AttributeError):
             return dict(object.__getattribute__(self, "_arguments"))
         return {name: getattr(self, name) for name in self.model_fields_set}

@@ -1,4 +1,4 @@
-"""What differs between the series of Talos, each under a name. Nothing else asks for a series."""
+"""The differences between Talos series, by name. No other module tests for a series."""
 
 from dataclasses import dataclass
 
@@ -10,7 +10,7 @@ KUBERNETES_SUPPORT: dict[Series, tuple[Series, Series]] = {
     (1, 13): ((1, 31), (1, 36)),
     (1, 14): ((1, 32), (1, 37)),
 }
-# What a running node takes under `machine`, beside all of `cluster` and every other document.
+# The fields of `machine` that apply with no reboot, like all of `cluster` and all other documents.
 _LIVE_FIELDS = (
     *("ca", "acceptedCAs", "time", "certSANs", "install", "network", "sysfs", "sysctls"),
     *("logging", "controlPlane", "kubelet", "kernel", "registries", "pods", "seccompProfiles"),
@@ -23,7 +23,7 @@ _LIVE_SINCE_1_14 = ("udev", "baseRuntimeSpecOverrides")
 
 @dataclass(frozen=True)
 class Capabilities:
-    """Of a node, or of `talosctl`."""
+    """What a node or a `talosctl` of one series can do."""
 
     series: Series
 
@@ -33,7 +33,7 @@ class Capabilities:
 
     @property
     def reads_link_documents(self) -> bool:
-        """Every configuration that the stack generates has documents of this age."""
+        """Every generated configuration has documents that need Talos 1.12 or newer."""
         return self.series >= (1, 12)
 
     @property
@@ -57,7 +57,7 @@ class Capabilities:
     def applies_live(self, field: str) -> bool:
         """Whether a field of `machine` takes effect with no reboot.
 
-        Up to 1.13, Talos refuses the others or reboots. From 1.14 it accepts them in silence.
+        Up to 1.13, Talos refuses the others or reboots. From 1.14 it accepts them silently.
         """
         live = (*_LIVE_FIELDS, *(_LIVE_SINCE_1_14 if self.series >= (1, 14) else ()))
         return any(f"{field}.".startswith(f"machine.{name}.") for name in live)

@@ -57,7 +57,7 @@ def _encryption(value: object) -> object:
 
 class ClusterSettings(Settings):
     name: Name | None = None
-    """The cluster's name, for life. The default is the stack's name."""
+    """The cluster's name, which cannot be changed later. The default is the stack's name."""
     talos_version: FullVersion = Field(examples=["v1.13.9"])
     """The Talos release that every node runs."""
     kubernetes_version: FullVersion = Field(examples=["v1.35.4"])
@@ -71,19 +71,22 @@ class ClusterSettings(Settings):
     kernel_args: Many[Word] = ()
     """Extra kernel arguments. They are built into the image."""
     admin_cidrs: Many[AnyNetwork] = ()
-    """Who may reach the Talos and Kubernetes APIs. Required on a public site; else anyone."""
+    """Who may reach the Talos and Kubernetes APIs. A public site requires it. On other sites the
+    default is anyone."""
     firewall: Firewall = Field(default_factory=Firewall)
     """Talos's firewall, which lets in only what the stack needs. `false` turns it off."""
     cni: Annotated[Literal["cilium", "flannel", "custom", "none"], LOWER_CASE] | None = None
-    """The pod network, for life. The stack installs `cilium`, the default, and Talos installs
-    `flannel` or the `custom` URLs of a patch. With `none`, someone else installs one."""
+    """The pod network, which cannot be changed later. The stack installs `cilium`, the default.
+    Talos installs `flannel`, or the `custom` URLs of a patch. With `none`, someone else installs
+    one."""
     pod_cidr: Networks | None = None
-    """The pods' range, a /24 for each node, for life. With an IPv6 range beside it, the cluster is
-    dual stack. The default depends on the site."""
+    """The pods' range, of which each node gets a /24. It cannot be changed later. Adding an IPv6
+    range makes the cluster dual stack. The default depends on the site."""
     service_cidr: Networks | None = None
-    """The services' range, in the same families, for life. The default depends on the site."""
+    """The services' range, in the same address families as the pods'. It cannot be changed later.
+    The default depends on the site."""
     dns_domain: Domain = "cluster.local"
-    """The domain of the services' names inside the cluster, for life."""
+    """The domain of the services' names inside the cluster. It cannot be changed later."""
     cert_sans: Many[Annotated[str, from_text(_subject_name)]] = ()
     """More names and addresses for the certificates of the Kubernetes and Talos APIs."""
     disk_encryption: Annotated[Literal["off", "nodeId", "tpm"], BeforeValidator(_encryption)] = (
@@ -97,7 +100,8 @@ class ClusterSettings(Settings):
     control_planes_run_workloads: bool | None = None
     """The default is `true` unless there is a worker that is neither tainted nor autoscaled."""
     default_storage_class: Name | None = None
-    """The default is the first there is of `longhorn`, `ceph-block`, `nfs` and the site's own."""
+    """The default is the first that exists of `longhorn`, `ceph-block`, `nfs` and the site's own
+    class."""
     ca_generation: Whole = Field(default=1, ge=1)
     """Raise it to [rotate](access.md#rotate-the-certificate-authorities) the Talos and Kubernetes
     certificate authorities, which revokes every `talosconfig` and `kubeconfig`."""
@@ -121,8 +125,8 @@ class ClusterSettings(Settings):
     def problems(self) -> Iterator[Problem]:
         talos = self.talos_version
         if not Capabilities(talos.series).is_supported:
-            known = ", ".join(map(_series, KUBERNETES_SUPPORT))
-            fix = f"use a release of Talos {known}."
+            supported = ", ".join(map(_series, KUBERNETES_SUPPORT))
+            fix = f"use a release of Talos {supported}."
             yield Problem("cluster.talosVersion", talos, "is not a supported series", fix)
             return
         if CONTRACTS[self.talos_contract] > talos.series:

@@ -20,7 +20,7 @@ _TYPES = {
     "sd": 'disk.transport == "mmc"',
 }
 VOLUME_NAMES = {"longhorn": "longhorn", "localPath": "local-path"}
-"""What Talos calls each add-on's volume. It mounts it under /var/mnt by that name."""
+"""The name of each add-on's volume in Talos, which mounts it under /var/mnt by that name."""
 
 DevicePath = Annotated[
     str,
@@ -33,7 +33,7 @@ def size_in_bytes(number: str, unit: str) -> int:
     return int(float(number) * base ** "bkmgtp".index(unit[0].lower()))
 
 
-def _size(text: str) -> str:
+def _parse_size(text: str) -> str:
     if match := SIZE.fullmatch(text):
         unit = match[3].upper().replace("I", "i").removesuffix("B")
         return f"{match[1] or '=='} {match[2]}{unit}B"
@@ -41,7 +41,7 @@ def _size(text: str) -> str:
 
 
 def bytes_in(size: str) -> int:
-    """Of a size that the settings have read."""
+    """The number of bytes in a size that the settings have already validated."""
     match = SIZE.fullmatch(size)
     assert match, "the settings refuse any other"
     return size_in_bytes(match[2], match[3])
@@ -55,7 +55,7 @@ def _at_least(smallest: str) -> PlainValidator:
             raise Invalid("is too small", f"use {smallest} or more.")
         if bytes_in(text) > bytes_in("1PiB"):
             raise Invalid("is larger than any disk", "check its unit.")
-        return _size(text).removeprefix("== ")
+        return _parse_size(text).removeprefix("== ")
 
     return from_text(parse)
 
@@ -72,7 +72,7 @@ class Disk(Settings):
     """The serial number."""
     model: Text | None = None
     """The model."""
-    size: Annotated[str, from_text(_size)] | None = None
+    size: Annotated[str, from_text(_parse_size)] | None = None
     """A comparison such as `">= 500GB"`."""
     type: Annotated[Literal["ssd", "hdd", "nvme", "sd"], LOWER_CASE] | None = None
     """The kind of disk."""
@@ -83,7 +83,7 @@ class Disk(Settings):
     modalias: Text | None = None
     """The kernel's module alias."""
     bus_path: Text | None = None
-    """Where it is plugged in."""
+    """The path of the bus that the disk is attached to."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:
@@ -103,13 +103,13 @@ class Disk(Settings):
 
     @property
     def selector(self) -> dict[str, str]:
-        """As `machine.install.diskSelector` takes it."""
+        """The selector in the form that `machine.install.diskSelector` takes."""
         keys = Disk.fields_by_key().items()
         return without_empty(**{key: getattr(self, name) for key, name in keys if key != "path"})
 
     @property
     def conditions(self) -> list[str]:
-        """As a volume's selector takes them: in CEL, where a JSON string is a string too."""
+        """The conditions in CEL, for a volume's selector. A JSON string is valid in CEL too."""
         terms = []
         if self.path:
             path = json.dumps(self.path)
@@ -194,18 +194,18 @@ class Disks(Settings):
 
     @property
     def volumes(self) -> dict[str, DataDisk]:
-        """Those on which Talos makes a file system, by the key of their add-on."""
+        """The disks and partitions that Talos formats, by the key of their add-on."""
         return without_empty(longhorn=self.longhorn, localPath=self.local_path)
 
     @property
     def partitions(self) -> dict[str, str]:
-        """The size of each that lies on the install disk."""
-        return {use: one.partition for use, one in self.volumes.items() if one.partition}
+        """The size of each volume that is a partition of the install disk."""
+        return {use: disk.partition for use, disk in self.volumes.items() if disk.partition}
 
     def uses(self) -> Iterator[tuple[str, Disk]]:
-        """The whole disks."""
+        """Yields each whole disk with its use."""
         if self.install:
             yield "install", self.install
-        yield from ((use, one) for use, one in self.volumes.items() if not one.partition)
+        yield from ((use, volume) for use, volume in self.volumes.items() if not volume.partition)
         for disk in self.ceph:
             yield "ceph", disk

@@ -1,4 +1,4 @@
-"""`talos-stack:dns`: the cluster's domain, and what any provider of it must tell."""
+"""`talos-stack:dns`: the cluster's domain, and the interface of a DNS provider."""
 
 from abc import abstractmethod
 from collections.abc import Iterator, Mapping
@@ -13,7 +13,7 @@ from talos_stack.settings.problems import Problem
 from talos_stack.settings.values import Domain, Many, Whole, Word
 
 API_HOST = "k8s"
-# Room for a node's name and our ownership marker in front of it.
+# This leaves room for a node's name and our ownership marker in front of the domain.
 _LONGEST_DOMAIN = 170
 
 
@@ -23,7 +23,7 @@ class DnsSettings(Settings):
 
     provider: str
     domain: Domain = Field(examples=["example.com"])
-    """The cluster's names lie under it: `k8s`, the wildcard and one for each node."""
+    """The domain of the cluster's names: `k8s`, the wildcard and a name for each node."""
     zone: Domain | None = None
     """The zone that holds the domain. The default is the domain itself."""
     ttl: Whole = Field(default=300, ge=1, le=604800)
@@ -34,7 +34,7 @@ class DnsSettings(Settings):
         return self.zone or self.domain
 
     def name_of(self, host: str) -> str:
-        """A host with a final dot is a whole name. Any other lies in the domain."""
+        """A host with a final dot is fully qualified. Any other host is relative to the domain."""
         return host[:-1] if host.endswith(".") else f"{host}.{self.domain}"
 
     def writes(self, host: str) -> bool:
@@ -61,7 +61,7 @@ class ZoneClient(Protocol):
     """Writes address records, and touches none that the stack did not make."""
 
     def put(self, name: str, address: str, ttl: int, overwrite: bool = False) -> None:
-        """Raises `ForeignRecord` where someone else has the name, unless it may overwrite."""
+        """Raises `ForeignRecord` if someone else owns the name, unless `overwrite` is set."""
 
     def delete(self, name: str, address: str) -> None: ...
 
@@ -83,7 +83,7 @@ class ManagedDns(DnsSettings):
     secret_key: ClassVar[str]
     """The secret with which records are written."""
     setup: ClassVar[str | None] = None
-    """As `module:name`: a function that makes what the zone needs first, and returns the secret."""
+    """A function, as `module:name`, that prepares the zone and returns the secret."""
 
     overwrite: Many[Word] = ()
     """Existing records that the stack may take over, as in `k8s`, `"*"` or `example.com.`."""

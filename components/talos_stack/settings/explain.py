@@ -29,7 +29,7 @@ _WORDING = {
 }
 
 
-# Keys that other tools have.
+# Users may expect these keys, since other tools have them.
 _EXPECTED = {
     "enabled": "remove it. Naming an add-on turns it on, and `NAME: false` turns it off.",
     "proxied": "remove it. Only the records of addons.cloudflareTunnel are proxied.",
@@ -108,5 +108,5 @@ def _type_at(model: type[Settings], location: Location) -> Any:
 def bare(annotation: Any) -> Any:
     """The type inside `Annotated` and `| None`."""
     while get_origin(annotation) in (Annotated, Union, UnionType):
-        annotation = next(one for one in get_args(annotation) if one is not NoneType)
+        annotation = next(member for member in get_args(annotation) if member is not NoneType)
     return annotation

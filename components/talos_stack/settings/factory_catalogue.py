@@ -14,24 +14,24 @@ def _catalogue() -> Document:
     return load_all(files(__package__).joinpath("factory_catalogue.yaml").read_text())[0]
 
 
-def _since(lists: Mapping[str, str]) -> dict[str, Version]:
+def _first_versions(lists: Mapping[str, str]) -> dict[str, Version]:
     return {name: Version.parse(first) for first, names in lists.items() for name in names.split()}
 
 
 @cache
 def _extensions() -> dict[str, Version]:
-    return _since(_catalogue()["extensions"])
+    return _first_versions(_catalogue()["extensions"])
 
 
 @cache
 def _overlays() -> dict[str, Version]:
     by_image = _catalogue()["overlays"].values()
-    return {name: first for lists in by_image for name, first in _since(lists).items()}
+    return {name: first for lists in by_image for name, first in _first_versions(lists).items()}
 
 
 def overlay_image(name: str) -> str | None:
     images = _catalogue()["overlays"].items()
-    return next((image for image, lists in images if name in _since(lists)), None)
+    return next((image for image, lists in images if name in _first_versions(lists)), None)
 
 
 def extension_problems(key: str, name: str, talos: Version) -> Iterator[Problem]:
@@ -52,12 +52,12 @@ def _problems(
             what = f"is an {kind} of Talos {offered[name]} and newer"
             yield Problem(key, name, what, "raise cluster.talosVersion first.")
         return
-    # Those that were renamed have mostly gained or lost a last word.
-    related = [one for one in offered if name.startswith(f"{one}-") or one.startswith(name)]
+    # Most renamed extensions and overlays have only gained or lost a last word.
+    related = [other for other in offered if name.startswith(f"{other}-") or other.startswith(name)]
     meant = nearest(name, related, cutoff=0) or nearest(name, offered, cutoff=0.6)
     fix = f"did you mean `{meant}`?" if meant else "see the list at https://factory.talos.dev."
     checked = map(Version.parse, _catalogue()["checked"])
-    # A release that is newer than our list may well have more.
-    is_listed = any(talos.series == one.series and talos <= one for one in checked)
+    # A release that is newer than our list may offer more.
+    is_listed = any(talos.series == release.series and talos <= release for release in checked)
     what = f"is not an {kind} of Talos {talos}" if is_listed else f"is not a known {kind}"
     yield Problem(key, name, what, fix, warning=not is_listed)

@@ -21,7 +21,7 @@ SWITCHES = {
     for word in words
     for spelling in (word, word.title(), word.upper())
 }
-"""The words that are switches to Helm, and text to Pulumi."""
+"""The words that Helm reads as booleans and Pulumi reads as text."""
 
 _WORDS: dict[str, Any] = {
     **SWITCHES,
@@ -47,7 +47,7 @@ _UNTAGGED = "?"
 
 
 class _Resolver(yaml.resolver.BaseResolver):
-    """Leaves the type of each plain scalar open, so that it differs from one with a tag."""
+    """Leaves each plain scalar untagged, so that it can be told from one with an explicit tag."""
 
     def resolve(self, kind: object, value: object, implicit: object) -> str:
         return _UNTAGGED
@@ -56,7 +56,7 @@ class _Resolver(yaml.resolver.BaseResolver):
 class ValuesFile(NamedTuple):
     values: Document
     has_more_documents: bool
-    """Helm 3 reads only the first."""
+    """Helm 3 reads only the first document."""
 
 
 @lru_cache(maxsize=64)
@@ -129,15 +129,15 @@ def _scalar(node: yaml.Node) -> Any:
             encoded = node.value.replace("\n", "")
             return base64.b64decode(encoded, validate=True).decode(errors="replace")
     elif node.tag == _UNTAGGED:
-        return _plain(node.value)
+        return _plain_scalar(node.value)
     elif node.tag not in _TAGGED_TYPES:
         return node.value
-    elif type(value := _plain(node.value)) in _TAGGED_TYPES[node.tag]:
+    elif type(value := _plain_scalar(node.value)) in _TAGGED_TYPES[node.tag]:
         return value
     raise _refusal(node, "a value that does not fit its tag", "remove the tag.")
 
 
-def _plain(text: str) -> Any:
+def _plain_scalar(text: str) -> Any:
     if text in _WORDS:
         return _WORDS[text]
     # After a leading dot, Go allows an underscore only between digits.

@@ -70,7 +70,8 @@ class Overlay(Settings):
 
 
 class ImageSettings(Settings):
-    """Extensions and kernel arguments add up from cluster to node. Else the node's value wins."""
+    """Extensions and kernel arguments add up from cluster to node. For the other keys, the node's
+    value wins."""
 
     extensions: Many[Extension] = ()
     """Official Talos system extensions."""
@@ -88,9 +89,9 @@ class ImageSettings(Settings):
         Annotated[str | Document, PlainValidator(_schematic, json_schema_input_type=str | Document)]
         | None
     ) = None
-    """A schematic's ID, or a whole schematic. It is taken as it is: nothing is added to it."""
+    """A schematic's ID, or a whole schematic. It is used unchanged: nothing is added to it."""
     installer: Installer | None = None
-    """An installer of your own, taken as it is. With no tag, it gets the Talos version."""
+    """An installer image of your own, used unchanged. The default tag is the Talos version."""
 
     def overridden_by(self, other: "ImageSettings") -> "ImageSettings":
         update = {name: getattr(other, name) for name in other.model_fields_set}
@@ -109,7 +110,7 @@ class TalosImage:
 
     version: Version
     schematic_id: str
-    """Beside an installer of the user's own, only the boot image has this schematic."""
+    """If the user gives their own installer, only the boot image has this schematic."""
     schematic: Document | None
     """None where the user gave only its ID."""
     arch: str = "amd64"
@@ -148,5 +149,5 @@ class TalosImage:
 
 def schematic_in(installer: str) -> str | None:
     """The schematic's ID, where the installer comes from an Image Factory."""
-    found = re.search(rf"/({_ID})(?=[:@]|$)", installer)
-    return found[1] if found else None
+    match = re.search(rf"/({_ID})(?=[:@]|$)", installer)
+    return match[1] if match else None

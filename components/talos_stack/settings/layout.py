@@ -35,10 +35,10 @@ class Layout(Settings):
         nodes = (node for name, pool in self.pools.items() for node in pool.nodes_of(name))
         return [
             replace(node, registers_with_fqdn=True) if self._uses_fqdn(node) else node
-            for node in (map(self._with_its_patches, nodes) if self._node_patches else nodes)
+            for node in (map(self._with_added_patches, nodes) if self._node_patches else nodes)
         ]
 
-    def _with_its_patches(self, node: Node) -> Node:
+    def _with_added_patches(self, node: Node) -> Node:
         patches = *node.entry.patches, *self._node_patches.get(node.hostname, ())
         return replace(node, entry=node.entry.model_copy(update={"patches": patches}))
 
@@ -48,7 +48,7 @@ class Layout(Settings):
 
     @cached_property
     def nodes_and_pools(self) -> list[Node]:
-        """Every node, and one that stands for each pool whose nodes an autoscaler makes."""
+        """Every node, plus a representative node for each autoscaled pool."""
         scaled = (pool.anyone(name) for name, pool in self.pools.items() if pool.is_autoscaled)
         return [*self.nodes, *scaled]
 
@@ -60,7 +60,7 @@ class Layout(Settings):
     def control_planes_run_workloads(self) -> bool:
         chosen = self.cluster.control_planes_run_workloads
         workers = (node for node in self.nodes if not node.is_control_plane)
-        return all(one.pool.repels_pods for one in workers) if chosen is None else chosen
+        return all(worker.pool.repels_pods for worker in workers) if chosen is None else chosen
 
     @cached_property
     def workload_nodes(self) -> list[Node]:
@@ -69,11 +69,11 @@ class Layout(Settings):
 
     def patches_of(self, node: Node) -> list[Document]:
         """The user's patches for a node, in the order in which they are applied."""
-        every = (*self.cluster.patches, *node.pool.patches, *node.entry.patches)
-        return [patch.document for patch in every]
+        patches = (*self.cluster.patches, *node.pool.patches, *node.entry.patches)
+        return [patch.document for patch in patches]
 
     def patched_value(self, node: Node, path: str) -> Any:
-        """What the last of the user's patches that has this field sets it to."""
+        """The field's value in the last of the user's patches that sets it."""
         values = (dig(patch, path) for patch in reversed(self.patches_of(node)))
         return next((value for value in values if value is not None), None)
 
@@ -85,7 +85,7 @@ class Layout(Settings):
 
     def with_patches(self, by_hostname: Mapping[str, tuple[Patch, ...]]) -> Self:
         """A copy in which some nodes have more patches, after their own."""
-        # Not `model_copy`, which would keep all that was derived from the former patches.
+        # `model_copy` would keep the cached values that were derived from the former patches.
         fields = {name: getattr(self, name) for name in type(self).model_fields}
         copy = self.model_construct(self.model_fields_set, **fields)
         copy._given_secrets, copy._node_patches = self._given_secrets, by_hostname

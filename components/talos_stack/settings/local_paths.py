@@ -14,7 +14,7 @@ def existing_path(given: object) -> Path:
     folder = given.file.parent if isinstance(given, Typed) else Path()
     path = folder / path_in(text)
     if len(text) > 255 or not path.exists():
-        meant = nearest(path.name, (one.name for one in path.parent.glob("[!.]*")))
+        meant = nearest(path.name, (sibling.name for sibling in path.parent.glob("[!.]*")))
         fix = f"did you mean `{meant}`?" if meant else "give its path from the stack file's folder."
         raise Invalid("does not exist", fix)
     return path
@@ -25,7 +25,9 @@ def path_in(text: str) -> str:
 
 
 def files_in(path: Path) -> list[Path]:
-    """Returns the file itself, or all that lie below the folder and are not hidden."""
-    found = sorted(path.rglob("*")) if path.is_dir() else [path]
-    shown = (one for one in found if "/." not in f"/{one.relative_to(path)}".removesuffix("/."))
-    return [one for one in shown if one.is_file()]
+    """Returns the file itself or, for a folder, all files below it that are not hidden."""
+    paths = sorted(path.rglob("*")) if path.is_dir() else [path]
+    visible = (
+        file for file in paths if "/." not in f"/{file.relative_to(path)}".removesuffix("/.")
+    )
+    return [file for file in visible if file.is_file()]

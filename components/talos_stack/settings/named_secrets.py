@@ -14,7 +14,8 @@ from talos_stack.settings.values_files import merged_layers
 
 SECRET_NAME = r"(?!(cluster|site|pools|dns|addons|releases|manifests)$)[A-Za-z][\w-]{0,63}"
 _USE = re.compile(r"(\$?\$\{secret:[^}]*\}?)")
-# Talos checks the form of some fields. By the field's name: a placeholder, and a rehearsal's value.
+# Talos checks the format of some fields. This maps their names to a placeholder and to a value for
+# rehearsals.
 _FORMS = {
     r"(private|public|preshared)Key|key|crt|cert|ca": ("{:0<42.42}A=", "{:.42}A="),
     r"ip|gateway|nameservers|address": ("198.18.0.1", "198.19.251.253"),
@@ -25,7 +26,7 @@ _FORMS = {
 
 
 def with_secrets(text: str, field: str) -> str:
-    """The text itself where it names no secret. `$${secret:` stands for those very characters."""
+    """Turns each `${secret:NAME}` into a reference. `$${secret:` is a literal `${secret:`."""
     if "${secret:" not in text:
         return text
     parts: list[str | Reference] = []

@@ -23,9 +23,9 @@ class Port:
     numbers: tuple[int | str, ...]
     source: Literal["anyone", "cluster"] = "cluster"
     networks: tuple[IpNetwork, ...] = ()
-    """More networks that it admits."""
+    """Further networks that may reach these ports."""
     settings: tuple[tuple[str, int], ...] = ()
-    """Each setting that chooses one of its numbers, with that number. No two may share one."""
+    """Each setting that chooses a port number, with that number. No two may choose the same."""
 
 
 FLANNEL_TUNNEL = Port("flannel", "udp", (4789,))
@@ -36,7 +36,7 @@ class Endpoint:
     """A Service that the Gateway serves under a host name."""
 
     name: str
-    """Its key in the output `urls`, and in the login add-on's `protect`."""
+    """The endpoint's key in the output `urls`, and in the login add-on's `protect`."""
     host: str
     """A name in the stack's domain or, with a final dot, a whole name."""
     service: ServiceRef
@@ -46,14 +46,14 @@ class Endpoint:
     `machines`, its callers are programs, which could not get past a login page."""
     protected: bool = False
     key: str = ""
-    """The setting that chose the host, where the user did."""
+    """The setting that holds the host, if the user chose the host."""
     optional: bool = False
     """Whether its add-on also works in a stack that cannot serve it."""
     private: bool = False
     """Whether the private Gateway serves it, where the stack has one. It also serves every
     endpoint with no login."""
     other_names: tuple[str, ...] = ()
-    """More names by which `protect` covers it. Unlike `name`, they depend on no order."""
+    """Further names by which `protect` selects it. Unlike `name`, they do not depend on order."""
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -61,7 +61,7 @@ class Endpoint:
 
     @property
     def purpose(self) -> str:
-        """That of its Gateway's address."""
+        """The purpose of its Gateway's address."""
         return PRIVATE_INGRESS if self.private else INGRESS
 
 
@@ -72,17 +72,17 @@ class Needs:
     requires: Mapping[str, str] = field(default_factory=dict)
     """Add-ons that the user must name too, each with the reason."""
     foundation: bool = False
-    """Every other add-on waits for it, since no pod can start without it."""
+    """Every other add-on waits for this one, since no pod can start without it."""
     volumes: bool = False
-    """It claims volumes of the default StorageClass."""
+    """The add-on claims volumes of the default StorageClass."""
     domain: bool = False
-    """It works only in a stack that has `dns`."""
+    """The add-on works only in a stack that has `dns`."""
     namespaces: Mapping[str, PodSecurity | None] = field(default_factory=dict)
     secrets: tuple[Secret, ...] = ()
     addresses: Mapping[str, ServiceRef] = field(default_factory=dict)
     endpoints: tuple[Endpoint, ...] = ()
     protects: tuple[str, ...] = ()
-    """The endpoints, by name, that it puts behind its login."""
+    """The endpoints, by name, that the add-on puts behind its login."""
     takes_over: tuple[str, ...] = ()
     """The add-ons, by key, that the stack installs once and then leaves to this one."""
     records: Mapping[str, str] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What the stacks of one project would take from each other."""
+"""Finds what two stacks of one project both claim, such as an address or a domain."""
 
 from collections.abc import Iterator
 from contextlib import suppress
@@ -16,10 +16,10 @@ def collisions(stack: StackSettings, path: Path) -> Iterator[Problem]:
     ours = _claims(stack)
     for name in stack_file.stacks_in(path.parent):
         other = stack_file.path_of(name, path.parent)
-        # Another stack's own problems are for its own check.
+        # Another stack's problems are reported when that stack is checked.
         with suppress(SettingsError):
             if other != path and (partial := stack_file.read_file(other).partial):
-                yield from _shared(ours, _claims(partial), other.name)
+                yield from _shared_claims(ours, _claims(partial), other.name)
 
 
 def _claims(stack: StackSettings) -> list[Claim]:
@@ -27,26 +27,28 @@ def _claims(stack: StackSettings) -> list[Claim]:
     return [*domain, *while_valid(lambda: stack.site.claims(stack))]
 
 
-def _shared(ours: list[Claim], theirs: list[Claim], file: str) -> Iterator[Problem]:
-    exact = {(one.realm, one.value): one for one in theirs}
-    ranges = [one for one in theirs if _is_wide(one)]
+def _shared_claims(ours: list[Claim], theirs: list[Claim], file: str) -> Iterator[Problem]:
+    exact = {(their_claim.realm, their_claim.value): their_claim for their_claim in theirs}
+    ranges = [their_claim for their_claim in theirs if _spans_several_addresses(their_claim)]
     for claim in ours:
         overlapping = (
-            one for one in (theirs if _is_wide(claim) else ranges) if _overlap(claim, one)
+            their_claim
+            for their_claim in (theirs if _spans_several_addresses(claim) else ranges)
+            if _overlap(claim, their_claim)
         )
         if other := exact.get((claim.realm, claim.value)) or next(overlapping, None):
             shown = str(claim.value).removesuffix("/32")
             yield Problem(claim.key, shown, f"is also claimed by {other.key} of {file}", claim.fix)
 
 
-def _is_wide(claim: Claim) -> bool:
+def _spans_several_addresses(claim: Claim) -> bool:
     return isinstance(claim.value, AddressRange) and claim.value.first != claim.value.last
 
 
-def _overlap(one: Claim, other: Claim) -> bool:
+def _overlap(claim: Claim, other: Claim) -> bool:
     return (
-        one.realm == other.realm
-        and isinstance(one.value, AddressRange)
+        claim.realm == other.realm
+        and isinstance(claim.value, AddressRange)
         and isinstance(other.value, AddressRange)
-        and one.value.overlaps(other.value)
+        and claim.value.overlaps(other.value)
     )

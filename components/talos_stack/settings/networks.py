@@ -69,7 +69,7 @@ def parse_any_network(text: str) -> IpNetwork:
     return interface.network
 
 
-def _with_prefix(text: str) -> IPv4Interface | IPv6Interface:
+def _parse_address_with_prefix(text: str) -> IPv4Interface | IPv6Interface:
     fix = "write the address and its network's prefix, as in 198.51.100.11/24."
     if "/" not in text:
         raise Invalid("has no prefix", fix)
@@ -94,7 +94,7 @@ def _one_of_each_family(parse: Callable[[str], Any]) -> PlainValidator:
 
 
 Addresses = Annotated[AddressPair, _one_of_each_family(parse_any_address)]
-AddressWithPrefix = Annotated[IPv4Interface | IPv6Interface, from_text(_with_prefix)]
+AddressWithPrefix = Annotated[IPv4Interface | IPv6Interface, from_text(_parse_address_with_prefix)]
 AnyAddress = Annotated[IpAddress, from_text(parse_any_address)]
 AnyNetwork = Annotated[IpNetwork, from_text(parse_any_network)]
 Networks = Annotated[NetworkPair, _one_of_each_family(parse_any_network)]

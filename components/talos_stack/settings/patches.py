@@ -29,7 +29,7 @@ _SECTIONS = ("machine", "cluster", "debug", "persist", "version")
 
 @dataclass(frozen=True)
 class Patch:
-    """One YAML document of a patch, and where it stands."""
+    """One YAML document of a patch, and where it was written."""
 
     document: Document
     node: yaml.Node
@@ -37,7 +37,7 @@ class Patch:
     first_line: int = 1
     """The line of the file on which the node's text starts."""
     key: str = ""
-    """The setting that holds it."""
+    """The setting that holds the patch."""
 
     def where(self, path: Sequence[Step] = ()) -> str:
         """The setting, file and line of the field at this path, or of its nearest parent."""
@@ -46,13 +46,13 @@ class Patch:
         node, mark = self.node, self.node.start_mark
         for step in path:
             if isinstance(node, yaml.MappingNode):
-                found = [pair for pair in pairs(node) if pair[0].value == step]
+                matches = [pair for pair in pairs(node) if pair[0].value == step]
             else:
                 items = node.value if isinstance(node, yaml.SequenceNode) else ()
-                found = [(item, item) for index, item in enumerate(items) if index == step]
-            if not found:
+                matches = [(item, item) for index, item in enumerate(items) if index == step]
+            if not matches:
                 break
-            mark, node = found[-1][0].start_mark, found[-1][1]
+            mark, node = matches[-1][0].start_mark, matches[-1][1]
         return f"{self.key} ({self.file}, line {self.first_line + mark.line})"
 
     def field(self, path: Sequence[Step]) -> str:
@@ -84,7 +84,7 @@ def _read(given: Any) -> list[Patch]:
 
 def _text_of(path: Path) -> bytes:
     if not path.is_file():
-        meant = nearest(path.name, (one.name for one in path.parent.glob("*.y*ml")))
+        meant = nearest(path.name, (sibling.name for sibling in path.parent.glob("*.y*ml")))
         fix = f"did you mean `{meant}`?" if meant else "give its path from the stack file's folder."
         raise Invalid("names a file that does not exist", fix)
     if path.stat().st_size > LARGEST_FILE:

@@ -10,7 +10,7 @@ from typing import Literal, Self
 
 
 def numbers_in(version: str) -> tuple[int, ...]:
-    """For comparing versions. A pre-release counts as its release."""
+    """The version's numbers, for comparisons. A pre-release counts as its release."""
     return tuple(map(int, re.findall(r"\d+", version)[:3]))
 
 
@@ -20,7 +20,7 @@ class Pin:
     version: str
 
     def at(self, version: str | None) -> Self:
-        """The user's version, with or without a `v` as this project writes it."""
+        """The pin at the user's version, with a leading `v` only if the pinned version has one."""
         prefix = "v" if self.version.startswith("v") else ""
         return replace(self, version=prefix + (version or self.version).lstrip("vV"))
 
@@ -68,7 +68,7 @@ class Manifest(Pin):
 
 @dataclass(frozen=True)
 class UpgradeRule:
-    """A project that goes one minor version at a time, and how far it may go back."""
+    """A project that upgrades one minor version at a time, and how far it may be downgraded."""
 
     project: str
     goes_back: Literal["never", "patch", "minor"]

@@ -46,10 +46,10 @@ def _taint_list(taints: object) -> object:
         return [f"{key}{'=' if ':' in str(rest) else ':'}{rest}" for key, rest in taints.items()]
     if isinstance(taints, list):
         return [
-            f"{one.get('key')}={_label_text(one.get('value'))}:{one.get('effect')}"
-            if isinstance(one, dict) and one.keys() <= set(Taint._fields)
-            else one
-            for one in taints
+            f"{taint.get('key')}={_label_text(taint.get('value'))}:{taint.get('effect')}"
+            if isinstance(taint, dict) and taint.keys() <= set(Taint._fields)
+            else taint
+            for taint in taints
         ]
     return taints
 
@@ -72,7 +72,7 @@ class NodeEntry(Settings):
     """A node's name, or a mapping."""
 
     name: HostName = Field(examples=["cp1"])
-    """The host name. Of a full one, Kubernetes and the stack use the first label."""
+    """The host name. If it is fully qualified, Kubernetes and the stack use its first label."""
     image: ImageSettings = Field(default_factory=ImageSettings)
     """What differs from the pool's image."""
     labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
@@ -89,7 +89,7 @@ class NodeEntry(Settings):
 
 class Pool(Settings):
     role: Annotated[Literal["controlplane", "worker"], BeforeValidator(_role)]
-    """What the pool's nodes are, for life."""
+    """The role of the pool's nodes. It cannot be changed later."""
     nodes: Many[NodeEntry] = ()
     """The pool's nodes."""
     labels: dict[LabelKey, LabelValue] = Field(default_factory=dict)
@@ -105,11 +105,11 @@ class Pool(Settings):
     patches: Patches = ()
     """Talos patches for this pool, applied after the cluster's."""
     max_unavailable: Whole = Field(default=1, ge=1)
-    """How many of its workers a rollout takes at once. Control planes go one at a time."""
+    """How many of the pool's workers a rollout updates at once. Control planes go one at a time."""
 
     @property
     def is_autoscaled(self) -> bool:
-        """Whether something else makes its nodes, so that the stack knows none by name."""
+        """Whether an autoscaler makes the pool's nodes, so that the stack knows none by name."""
         return False
 
     @property
@@ -127,7 +127,7 @@ class Pool(Settings):
         ]
 
     def anyone(self, name: str) -> "Node":
-        """Stands for the nodes of a pool that something else makes."""
+        """A node that represents all nodes of an autoscaled pool."""
         return Node(f"pools.{name}.nodes", name, self, NodeEntry.model_construct(name=name))
 
 
@@ -169,7 +169,7 @@ class Node:
 
     @property
     def name(self) -> str:
-        """The name by which Kubernetes knows it."""
+        """The name by which Kubernetes knows the node."""
         return self.hostname if self.registers_with_fqdn else self.short_name
 
     @property
@@ -183,7 +183,7 @@ class Node:
         return f"{self.key if on_node else f'pools.{self.pool_name}'}.image.{setting}".rstrip(".")
 
     def patches(self, shared: Sequence[Patch]) -> list[Patch]:
-        """The cluster's, then the pool's, then the node's own. Each has its whole key."""
+        """The cluster's patches, then the pool's, then the node's. Each has its full key."""
         owners = {
             "cluster": shared,
             f"pools.{self.pool_name}": self.pool.patches,

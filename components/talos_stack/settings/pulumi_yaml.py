@@ -23,7 +23,7 @@ _PATCH = re.compile(r"(cluster|pools\.[^.]+(\.nodes(\[\d+\])?)?)\.patches(\[\d+\
 _CHART = re.compile(r"releases\.[^.]+\.chart")
 _MANIFEST = re.compile(r"manifests\.[^.]+(\.path)?(\[\d+\])?")
 # Most values lie below none of these keys, and need no closer look.
-_HOLDERS = {"patches", "chart", "manifests", f"{NAMESPACE}:manifests"}
+_PARENT_KEYS = {"patches", "chart", "manifests", f"{NAMESPACE}:manifests"}
 _PATCH_TAG, _PATCH_TAGS = f"{TAG}patch", (f"{TAG}map", f"{TAG}str")
 _PLAIN_SCALARS = {
     "null": r"~|null|Null|NULL|",
@@ -33,8 +33,8 @@ _PLAIN_SCALARS = {
     "timestamp": r"[0-9]{4}-[0-9]{1,2}-[0-9]{1,2}([Tt ][0-9:.]+(Z|[-+][0-9:]+)?)?",
     "merge": r"<<",
 }
-# What may stand behind an explicit tag.
-_FITTING = {
+# The text that may follow each explicit tag.
+_TAGGED_PATTERNS = {
     "bool": _PLAIN_SCALARS["bool"],
     **dict.fromkeys(("int", "float"), f"{_PLAIN_SCALARS['int']}|{_PLAIN_SCALARS['float']}"),
 }
@@ -54,9 +54,9 @@ class PulumiConstructor(SafeConstructor):
         self.file = file
 
     def construct_patch(self, node: yaml.Node) -> Typed:
-        """What Pulumi makes of it, with the node from which Talos's own reading is taken."""
+        """The value as Pulumi reads it, plus its YAML node, for reading it as Talos does."""
         is_mapping = isinstance(node, yaml.MappingNode)
-        # A copy, since constructing a mapping flattens its `<<`.
+        # The node is copied, since constructing a mapping flattens its `<<`.
         plain = copy.copy(node)
         plain.tag, plain.value = TAG + ("map" if is_mapping else "str"), copy.copy(node.value)
         value = self.construct_object(plain, deep=True)
@@ -116,13 +116,13 @@ def ambiguous_switches(root: yaml.Node) -> Iterator[Problem]:
 
 def mark_patches(root: yaml.Node) -> None:
     """Tags each patch and path, so that it is constructed together with its node and file."""
-    for node in (*_found(root, _PATCH, _PATCH_TAGS), *local_paths(root)):
+    for node in (*_nodes_with_key(root, _PATCH, _PATCH_TAGS), *local_paths(root)):
         node.tag = _PATCH_TAG
 
 
 def local_paths(root: yaml.Node) -> Iterator[yaml.Node]:
-    yield from _found(root, _MANIFEST, [f"{TAG}str"])
-    charts = _found(root, _CHART, [f"{TAG}str"])
+    yield from _nodes_with_key(root, _MANIFEST, [f"{TAG}str"])
+    charts = _nodes_with_key(root, _CHART, [f"{TAG}str"])
     yield from (node for node in charts if re.match(r"\s*\.{0,2}[/\\]", node.value))
     for path, node in _texts_in_values(root):
         is_layer = len(path) == 3 or (len(path) == 4 and isinstance(path[3], int))
@@ -131,7 +131,7 @@ def local_paths(root: yaml.Node) -> Iterator[yaml.Node]:
 
 
 def _texts_in_values(root: yaml.Node) -> Iterator[tuple[tuple[Step, ...], yaml.Node]]:
-    """Each path starts with the name of its section."""
+    """Yields each string in Helm values with its path, which starts with the section's name."""
     for path, node in _walk(root):
         if node.tag == f"{TAG}str" and len(path) > 3 and path[0] == "config":
             setting = (str(path[1]).removeprefix(f"{NAMESPACE}:"), *path[2:])
@@ -139,9 +139,11 @@ def _texts_in_values(root: yaml.Node) -> Iterator[tuple[tuple[Step, ...], yaml.N
                 yield setting, node
 
 
-def _found(root: yaml.Node, key: re.Pattern[str], tags: Sequence[str]) -> Iterator[yaml.Node]:
+def _nodes_with_key(
+    root: yaml.Node, key: re.Pattern[str], tags: Sequence[str]
+) -> Iterator[yaml.Node]:
     for path, node in _walk(root):
-        if not _HOLDERS.isdisjoint(path) and key.fullmatch(_key(path)) and node.tag in tags:
+        if not _PARENT_KEYS.isdisjoint(path) and key.fullmatch(_key(path)) and node.tag in tags:
             yield node
 
 
@@ -178,7 +180,7 @@ def _changed_scalar(key: str, node: yaml.Node) -> Problem | None:
     kind, text = node.tag.removeprefix(TAG), node.value
     if kind not in (*_PLAIN_SCALARS, "str"):
         raise Invalid(f"has the tag {node.tag} at {key}", "remove the tag, or quote the value.")
-    if kind in _FITTING and not re.fullmatch(_FITTING[kind], text):
+    if kind in _TAGGED_PATTERNS and not re.fullmatch(_TAGGED_PATTERNS[kind], text):
         raise Invalid(f"has a wrong tag at {key}", "remove the tag.")
     if kind == "timestamp":
         return Problem(key, text, "is a date to Pulumi, which rewrites it", "put it in quotes.")

@@ -33,12 +33,12 @@ class StackConfig:
 
     stack: str
     values: Mapping[str, Any]
-    """What is stored in clear text, by full key."""
+    """The values that are stored in clear text, by full key."""
     secret_keys: frozenset[str] = frozenset()
     """The full keys that are, or that contain, an encrypted value."""
     has_file: bool = True
     is_recorded: bool = False
-    """It comes from the state, where a settings object's keys may be in snake_case."""
+    """Whether it comes from the state, where a settings object's keys may be in snake_case."""
 
     @property
     def file_name(self) -> str:
@@ -50,11 +50,13 @@ class Reading:
     source: str
     problems: list[Problem] = field(default_factory=list)
     partial: StackSettings | None = None
-    """All that was valid. Asking it for anything else raises `Unreadable`."""
+    """The valid part of the settings. Reading an invalid field raises `Unreadable`."""
 
     def add(self, problems: Iterable[Problem]) -> None:
-        """Each once, since a pool's mistake is found for each of its nodes."""
-        self.problems = list({str(one): one for one in (*self.problems, *problems)}.values())
+        """Adds each problem only once, since a pool's mistake is found for each of its nodes."""
+        self.problems = list(
+            {str(problem): problem for problem in (*self.problems, *problems)}.values()
+        )
 
     @property
     def is_valid(self) -> bool:
@@ -63,7 +65,9 @@ class Reading:
     @property
     def settings(self) -> StackSettings:
         if self.partial is None or not self.is_valid:
-            raise SettingsError(self.source, sorted(self.problems, key=lambda one: one.warning))
+            raise SettingsError(
+                self.source, sorted(self.problems, key=lambda problem: problem.warning)
+            )
         return self.partial
 
 
@@ -93,13 +97,13 @@ def read(config: StackConfig) -> Reading:
     try:
         stack = model.model_validate(sections, by_name=config.is_recorded)
     except ValidationError as failure:
-        problems += [one for one in explain(model, failure) if one.key not in reported]
+        problems += [problem for problem in explain(model, failure) if problem.key not in reported]
         stack = model.model_validate(sections, by_name=False, context=SALVAGE)
     for section, provider in {"site": site, "pools": site, "dns": dns}.items():
         if not provider and (section in sections or section != "dns"):
             stack.__dict__.pop(section, None)
-    problems += [*_top_level(config, stack.secrets()), *broken_rules(stack)]
-    problems += while_valid(_turned_off, sections, stack)
+    problems += [*_top_level_problems(config, stack.secrets()), *broken_rules(stack)]
+    problems += while_valid(_needed_addons_turned_off, sections, stack)
     problems += unread_documents(sections)
     if not config.has_file:
         stack = stack.with_written(as_written(given))
@@ -110,7 +114,7 @@ def read(config: StackConfig) -> Reading:
 
 @cache
 def addons_model() -> type[Addons]:
-    """With a field for each add-on of the registry."""
+    """The model of `addons`, with a field for each add-on of the registry."""
     fields: dict[str, Any] = {
         to_snake(key): (kind | None, Field(None, alias=key))
         for key, kind in ADDONS.items()
@@ -121,12 +125,14 @@ def addons_model() -> type[Addons]:
 
 @cache
 def stack_model(site: type[SiteSettings] | None, dns: type[DnsSettings] | None) -> type[Any]:
-    """The settings of a stack with these providers. What an unknown one decides is not read."""
+    """The model of a stack with these providers. An unknown provider's sections are not read."""
     types: dict[str, Any] = {
         "site": site or Any,
         "pools": dict[Name, site.pool_model] if site else Any,  # type: ignore[name-defined]
         "dns": dns or Any,
-        **{key: GenericAlias(dict, (Name, resolve_name(one))) for key, one in ENTRIES.items()},
+        **{
+            key: GenericAlias(dict, (Name, resolve_name(target))) for key, target in ENTRIES.items()
+        },
     }
     fields: dict[str, Any] = {
         name: (annotation, StackSettings.model_fields[name]) for name, annotation in types.items()
@@ -155,7 +161,9 @@ def _unknown_providers(sections: Mapping[str, Any]) -> Iterator[Problem]:
             yield Problem(key, provider, "is not a provider", suggest(str(provider), providers))
 
 
-def _turned_off(sections: Mapping[str, Any], stack: StackSettings) -> Iterator[Problem]:
+def _needed_addons_turned_off(
+    sections: Mapping[str, Any], stack: StackSettings
+) -> Iterator[Problem]:
     for key in stack.platform:
         if dig(sections, ("addons", key)) is False and key in stack.addons.fields_by_key():
             fix = "remove this line, or remove what needs it. For a pod network, set cluster.cni."
@@ -164,7 +172,7 @@ def _turned_off(sections: Mapping[str, Any], stack: StackSettings) -> Iterator[P
             )
 
 
-def _top_level(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[Problem]:
+def _top_level_problems(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[Problem]:
     sections = [full_key(name) for name in StackSettings.fields_by_key()]
     given = sorted({*config.values, *config.secret_keys})
     unset = [key for key in [*sections, *secrets] if key not in given]
@@ -184,8 +192,10 @@ def _top_level(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[P
         elif key in sections or key in secrets:
             continue
         elif namespace == NAMESPACE:
-            meant = nearest(name, (one.partition(":")[2] for one in unset), cutoff=0.75)
-            foreign = nearest(name, (one for one in unset if not one.startswith(NAMESPACE)))
+            meant = nearest(name, (unset_key.partition(":")[2] for unset_key in unset), cutoff=0.75)
+            foreign = nearest(
+                name, (unset_key for unset_key in unset if not unset_key.startswith(NAMESPACE))
+            )
             if foreign and not meant:
                 fix = f"did you mean `{foreign}`? Run `{set_command(config, foreign)}`."
                 yield Problem(key, NO_VALUE, "is not a setting", fix)
@@ -193,9 +203,10 @@ def _top_level(config: StackConfig, secrets: Mapping[str, Secret]) -> Iterator[P
                 fix = f"run `pulumi config rm {key} -s {config.stack}`."
                 fix = fix if config.has_file else "leave it out of `secrets`."
                 fix = f"did you mean `{meant}`? If not, {fix}" if meant else fix
-                # Only a slip of the keys is an error. A like name may be left from an old patch.
-                is_slip = bool(meant and nearest(name, [meant], cutoff=0.88))
-                yield Problem(key, NO_VALUE, "is a secret that nothing uses", fix, not is_slip)
+                # Only a typo is an error. A name that is merely similar may be left from an old
+                # patch.
+                is_typo = bool(meant and nearest(name, [meant], cutoff=0.88))
+                yield Problem(key, NO_VALUE, "is a secret that nothing uses", fix, not is_typo)
             else:
                 fix = suggest(name, [meant] if meant else StackSettings.fields_by_key())
                 # Text at this level is most likely a secret.

@@ -44,21 +44,22 @@ def markdown() -> str:
 
 
 def _tables(title: str, model: type[Settings], seen: dict[type[Settings], str]) -> Iterator[str]:
-    """A model's table, less what its base's has told, and then the tables of its parts."""
+    """A model's table without the rows that its base has, then the tables of its nested models."""
     seen[model] = title
     base = next(
-        (one for one in model.__mro__[1:] if one in (Pool, NodeEntry, DnsSettings)), Settings
+        (parent for parent in model.__mro__[1:] if parent in (Pool, NodeEntry, DnsSettings)),
+        Settings,
     )
     rows: list[str] = []
     below: list[str] = []
     for key, name in model.fields_by_key().items():
-        field, told = model.model_fields[name], base.model_fields.get(name)
+        field, inherited = model.model_fields[name], base.model_fields.get(name)
         inner = _model_in(field.annotation)
-        if name == "provider" or (told and inner is _model_in(told.annotation)):
+        if name == "provider" or (inherited and inner is _model_in(inherited.annotation)):
             continue
         meaning = model.meanings().get(name, "")
         if get_origin(choices := bare(field.annotation)) is Literal:
-            meaning += f" One of {', '.join(f'`{one}`' for one in get_args(choices))}."
+            meaning += f" One of {', '.join(f'`{choice}`' for choice in get_args(choices))}."
         if inner and inner in seen:
             meaning += f" As `{seen[inner]}`."
         elif inner:
@@ -102,8 +103,8 @@ def json_schema() -> Document:
     def one_of(*choices: type[Settings]) -> Document:
         return {"anyOf": [refs[model, "validation"] for model in choices]}
 
-    def by_name(each: Document) -> Document:
-        return {"type": "object", "additionalProperties": each}
+    def by_name(schema: Document) -> Document:
+        return {"type": "object", "additionalProperties": schema}
 
     _allow_short_forms(shared["$defs"])
     sections = {
@@ -114,7 +115,10 @@ def json_schema() -> Document:
         "addons": one_of(addons_model()),
         **{section: by_name(one_of(entry)) for section, entry in entries.items()},
     }
-    config = {"type": "object", "properties": {full_key(key): one for key, one in sections.items()}}
+    config = {
+        "type": "object",
+        "properties": {full_key(key): schema for key, schema in sections.items()},
+    }
     return {
         "$schema": "https://json-schema.org/draft/2020-12/schema",
         "title": "A talos-stack stack file",

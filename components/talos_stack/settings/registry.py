@@ -15,13 +15,13 @@ class Registry(Mapping[str, Any]):
     """Each key of a stack file with its settings class, which is imported on first use."""
 
     group: str
-    """The group of entry points that extends it."""
+    """The group of entry points that extends the registry."""
     built_in: Mapping[str, str]
 
     @cached_property
     def _targets(self) -> dict[str, str]:
         targets = {key: f"{self.group}.{target}" for key, target in self.built_in.items()}
-        for point in sorted(_entry_points().select(group=self.group), key=lambda one: one.name):
+        for point in sorted(_entry_points().select(group=self.group), key=lambda entry: entry.name):
             if (first := targets.setdefault(point.name, point.value)) != point.value:
                 raise StackError(
                     f"Both {first} and {point.value} are registered as `{point.name}` in "
@@ -49,7 +49,7 @@ class Registry(Mapping[str, Any]):
 _entry_points, _resolve = cache(entry_points), cache(resolve_name)
 
 
-# In the order in which their Talos patches are applied, and their storage is preferred.
+# The order decides how the add-ons' Talos patches are applied, and whose storage is preferred.
 ADDONS = Registry(
     "talos_stack.addons",
     {

@@ -23,11 +23,11 @@ class Peering:
 @dataclass(frozen=True)
 class Bgp:
     peering: Peering | Pending
-    """A reference, where only the running machines can tell."""
+    """This is a reference if only the running machines know the peering."""
     password: Pending | None
     """None where it is known from the start that the sessions have none."""
     peer_count: int
-    """Known from the start, since an announcer may take a resource for each peer."""
+    """This must be known from the start, since an announcer may need a resource for each peer."""
 
 
 @dataclass(frozen=True)

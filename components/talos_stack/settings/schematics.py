@@ -36,7 +36,7 @@ _NOT_TEXT = re.compile(
 def schematic(
     extensions: Iterable[str], kernel_args: Iterable[str], overlay: Document | None = None
 ) -> Document:
-    # The factory's ID depends on their order, and a new ID means an upgrade.
+    # The schematic's ID depends on the extensions' order, and a new ID means an upgrade.
     official = [f"siderolabs/{name}" for name in sorted(set(extensions))]
     customization = without_empty(
         extraKernelArgs=list(kernel_args),
@@ -46,7 +46,7 @@ def schematic(
 
 
 def normalised(given: Any, shape: Any = _FIELDS, path: str = "") -> Any:
-    """As the factory keeps it: its fields in its order, and no empty ones."""
+    """The schematic as the factory stores it: in the factory's order, with no empty fields."""
     kind = type(shape) if isinstance(shape, dict | list) else shape
     if not isinstance(given, kind):
         fix = "put it in quotes." if kind is str else "see the Image Factory's documentation."
@@ -97,7 +97,7 @@ def _lines(block: Document | list[Any], indent: int, is_sorted: bool) -> Iterato
 
 def _scalar(value: Any) -> str:
     is_quoted = isinstance(value, str) and ("\n" in value or _NOT_TEXT.fullmatch(value))
-    # Both put single quotes around what only YAML 1.1 misreads, though PyYAML forgets these.
+    # Go and PyYAML both single-quote text that only YAML 1.1 misreads, but PyYAML misses these.
     style = '"' if is_quoted else "'" if value in ("y", "Y", "n", "N") else None
     text = yaml.safe_dump(value, default_style=style, allow_unicode=True, width=1 << 30)
     return text.removesuffix("...\n").removesuffix("\n")

@@ -1,4 +1,4 @@
-"""What the settings of every site tell the rest of the program."""
+"""The interface that the settings of every site implement."""
 
 from abc import abstractmethod
 from collections.abc import Iterable, Mapping
@@ -20,11 +20,11 @@ from talos_stack.settings.values import AddressRange
 
 class SiteSettings(Settings):
     resources: ClassVar[str]
-    """Its subclass of `Site`, as `module:name`. Only `pulumi up` imports that, and its SDK."""
+    """The site's subclass of `Site`, as `module:name`. Only `pulumi up` imports it and its SDK."""
     extra: ClassVar[str | None] = None
     """The extra of talos-stack that installs that SDK."""
     rules: ClassVar[tuple[str, ...]] = ()
-    """Its lists of rules, each as `module:name`. They may look at the whole stack."""
+    """The site's lists of rules, each as `module:name`. They may look at the whole stack."""
     pool_model: ClassVar[type[Pool]] = Pool
     default_pod_cidr: ClassVar[IPv4Network] = IPv4Network("10.244.0.0/16")
     default_service_cidr: ClassVar[IPv4Network] = IPv4Network("10.96.0.0/12")
@@ -48,9 +48,9 @@ class SiteSettings(Settings):
     """Whether the program makes the machines, and gives them to `Cluster`."""
 
     steps: ClassVar[Mapping[str, list[str]]] = {"addresses": [], "machines": ["Talos image"]}
-    """For `talos-stack graph`: what the site does, each with what it waits for."""
+    """For `talos-stack graph`: the site's steps, each with the steps that it waits for."""
     metadata_addresses: ClassVar[tuple[str, ...]] = ()
-    """Where a machine can read its own user data. Pods are kept from these."""
+    """The addresses at which a machine can read its user data. Pods are blocked from them."""
 
     provider: str
 
@@ -83,22 +83,23 @@ class SiteSettings(Settings):
         return Pending("https://", address_of(API), f":{API_PORT}")
 
     def api_clients(self) -> tuple[IpNetwork, ...]:
-        """Who reaches the Kubernetes API on behalf of others."""
+        """The networks of proxies that reach the Kubernetes API on behalf of others."""
         return ()
 
     def architecture(self, node: Node) -> str | None:
-        """None where the user's `image` decides."""
+        """The node's architecture, or None if the user's `image` decides it."""
         return None
 
     def ipv6_address(self, node: Node) -> str | None:
         return None
 
     def addresses_of(self, node: Node) -> tuple[str, str]:
-        """Where a node answers, and where it does until it is configured. Empty until made."""
+        """A node's address, and its address before it is configured. Both are empty until the
+        machine exists."""
         return "", ""
 
     def cards(self, node: Node) -> Iterable[Document]:
-        """A selector for each card that the node's configuration names."""
+        """A selector for each network card that the node's configuration names."""
         return ()
 
     def routing(self, stack: Layout) -> Routing:
@@ -127,11 +128,11 @@ class SiteSettings(Settings):
         return AddressPlan(services)
 
     def fixed(self, stack: Layout) -> dict[str, str]:
-        """What only a new cluster can change, by key."""
+        """The values that only a new cluster can change, by key."""
         return {}
 
     def hardware(self, node: Node) -> dict[str, str]:
-        """What only a new machine can change, by key."""
+        """The values that only a new machine can change, by key."""
         return {}
 
     def claims(self, stack: Layout) -> Iterable[Claim]:

@@ -40,7 +40,7 @@ class AddonSettings(Settings):
 
     provides: ClassVar[tuple[Service, ...]] = ()
     has_settings: ClassVar[bool] = True
-    """With False, it has no key under `addons`, and only `is_implied` turns it on."""
+    """If False, the add-on has no key under `addons`, and only `is_implied` turns it on."""
     works_with: ClassVar[tuple[WorksWith, ...]] = ()
     """The versions of Kubernetes, Talos and other add-ons that it needs."""
 
@@ -65,12 +65,12 @@ class AddonSettings(Settings):
 
     @property
     def storage_classes(self) -> tuple[str, ...]:
-        """The classes that it offers as the default one."""
+        """The StorageClasses that the add-on offers as the default."""
         return ()
 
     @property
     def kept_data(self) -> str | None:
-        """What would be lost with it, unless the user has given that up."""
+        """The data that removing the add-on would lose, unless the user has accepted the loss."""
         return None
 
     @property
@@ -79,11 +79,11 @@ class AddonSettings(Settings):
         return False
 
     def node_entries(self, stack: "StackSettings") -> Mapping[str, Mapping[str, Any]]:
-        """By node, its entry in a storage add-on's own list of nodes and their disks."""
+        """Each node's entry in a storage add-on's own list of nodes and their disks."""
         return {}
 
     def brings(self, stack: "StackSettings") -> tuple[str, ...]:
-        """Add-ons that come with it, and before it, whether the user names them or not."""
+        """Add-ons that are installed before this one, whether the user names them or not."""
         return ()
 
     def needs(self, stack: "StackSettings") -> Needs:
@@ -227,12 +227,12 @@ class StackSettings(Layout):
         return platform | dict(cast(Mapping[str, AddonSettings], self.site.addons(self))) | entries
 
     def setting_of(self, key: str) -> str:
-        """Where a part of the platform stands in the stack file, also one of the site's own."""
+        """The stack file's key for a part of the platform, including the site's own add-ons."""
         return setting_of(key) if key in ADDONS or "." in key else f"site.{key}"
 
     @cached_property
     def given_values(self) -> dict[str, dict[str, Document]]:
-        """For each add-on and release: the settings that hold the user's values, with those."""
+        """The user's Helm values for each add-on and release, by the setting that holds them."""
         named = {key: addon for key in ADDONS if (addon := self.addons.named(key))}
         releases = {f"releases.{name}": entry for name, entry in self.releases.items()}
         return {
@@ -247,7 +247,7 @@ class StackSettings(Layout):
 
     def addon(self, kind: type[Kind]) -> Kind | None:
         """The settings of an add-on, where the stack has it."""
-        return next((one for one in self.platform.values() if isinstance(one, kind)), None)
+        return next((addon for addon in self.platform.values() if isinstance(addon, kind)), None)
 
     @cached_property
     def needs(self) -> dict[str, Needs]:
@@ -255,7 +255,7 @@ class StackSettings(Layout):
 
     @cached_property
     def install_order(self) -> dict[str, list[str]]:
-        """Each add-on with those that come before it."""
+        """Each add-on with the add-ons that are installed before it."""
         foundation = [key for key, need in self.needs.items() if need.foundation]
         storage = self.storage_classes.get(self.default_storage_class or "")
         before = {}
@@ -266,7 +266,7 @@ class StackSettings(Layout):
                 *self.platform[key].brings(self),
                 storage if need.volumes else None,
             ]
-            before[key] = [one for one in dict.fromkeys(wanted) if one and one in self.needs]
+            before[key] = [dep for dep in dict.fromkeys(wanted) if dep and dep in self.needs]
         return {key: before[key] for key in TopologicalSorter(before).static_order()}
 
     @cached_property
@@ -275,7 +275,7 @@ class StackSettings(Layout):
 
     @cached_property
     def namespaces(self) -> dict[str, PodSecurity]:
-        """Each with the strictest level that admits everything in it."""
+        """Each namespace with the strictest Pod Security level that admits everything in it."""
         asked: dict[str, list[PodSecurity]] = {}
         for need in self.needs.values():
             for name, level in need.namespaces.items():
@@ -287,8 +287,8 @@ class StackSettings(Layout):
 
     @cached_property
     def storage_classes(self) -> dict[str, str]:
-        """Each with the add-on that makes it."""
-        return {name: key for key, one in self.platform.items() for name in one.storage_classes}
+        """Each StorageClass with the add-on that makes it."""
+        return {name: key for key, addon in self.platform.items() for name in addon.storage_classes}
 
     @property
     def default_storage_class(self) -> str | None:
@@ -308,14 +308,14 @@ class StackSettings(Layout):
         protect = {name for need in self.needs.values() for name in need.protects}
         has_private = PRIVATE_INGRESS in self.address_plan.services
         return {
-            one.name: replace(
-                one,
-                protected=one.protected or not protect.isdisjoint(one.names),
-                private=has_private and (one.private or one.login == "none"),
+            endpoint.name: replace(
+                endpoint,
+                protected=endpoint.protected or not protect.isdisjoint(endpoint.names),
+                private=has_private and (endpoint.private or endpoint.login == "none"),
             )
             for need in self.needs.values()
-            for one in need.endpoints
-            if one.login != "none" or not protect.isdisjoint(one.names)
+            for endpoint in need.endpoints
+            if endpoint.login != "none" or not protect.isdisjoint(endpoint.names)
         }
 
     @cached_property
@@ -323,7 +323,7 @@ class StackSettings(Layout):
         """Each host that is not a node, with the purpose of its address."""
         own = {host: use for need in self.needs.values() for host, use in need.records.items()}
         hosts = {API_HOST: API, "*": INGRESS, **own}
-        served = {one.host: one.purpose for one in self.endpoints.values()}
+        served = {endpoint.host: endpoint.purpose for endpoint in self.endpoints.values()}
         hosts |= {host: use for host, use in served.items() if use != INGRESS or host[-1] == "."}
         # A wildcard does not answer for a name that has records below it.
         names = [self.name_of(host) for host in hosts] if served else []
@@ -354,7 +354,7 @@ class StackSettings(Layout):
     @cached_property
     def address_plan(self) -> AddressPlan:
         wanted = [need.addresses for need in self.needs.values()]
-        services = {key: ref for each in wanted for key, ref in each.items()}
+        services = {key: ref for addresses in wanted for key, ref in addresses.items()}
         return self.site.address_plan(self, services)
 
     def secrets(self) -> dict[str, Secret]:
@@ -366,13 +366,16 @@ class StackSettings(Layout):
             lambda: self.dns.secrets() if self.dns else (),
             *(partial(self._secrets_of, key) for key in while_valid(lambda: self.platform)),
         ]
-        found = [secret for source in sources for secret in while_valid(source)]
-        required = {secret.key for secret in found if secret.required}
-        return {full_key(one.key): replace(one, required=one.key in required) for one in found}
+        used = [secret for source in sources for secret in while_valid(source)]
+        required = {secret.key for secret in used if secret.required}
+        return {
+            full_key(secret.key): replace(secret, required=secret.key in required)
+            for secret in used
+        }
 
     def _secrets_of_pools(self) -> Iterator[Secret]:
         for pool in self.pools.values():
-            patches = (*pool.patches, *(one for entry in pool.nodes for one in entry.patches))
+            patches = (*pool.patches, *(patch for entry in pool.nodes for patch in entry.patches))
             yield from secrets_in([patch.document for patch in patches])
 
     def _secrets_of(self, key: str) -> Iterable[Secret]:
@@ -385,7 +388,7 @@ def providers_of(service: Service) -> list[str]:
 
 
 def setting_of(key: str) -> str:
-    """Where a part of the platform stands in the stack file."""
+    """The stack file's key for a part of the platform."""
     return key if "." in key else f"addons.{key}"
 
 

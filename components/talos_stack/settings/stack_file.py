@@ -36,7 +36,7 @@ def stacks_in(folder: Path) -> list[str]:
 
 
 def settings_of(stack: str) -> StackSettings:
-    """From the current folder. Raises with every problem."""
+    """Reads the stack's file in the current folder. Raises one error with every problem."""
     return read_file(path_of(stack, Path())).settings
 
 
@@ -64,7 +64,7 @@ def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
         fix = "indent it below `config:`." if ":" in key else suggest(key, _FILE_KEYS)
         problems.append(Problem(key, NO_VALUE, "is not a key of a stack file", fix))
     entries = {full_key(key): value for key, value in document["config"].items()}
-    secret_keys = frozenset(key for key, one in entries.items() if _holds_secret(one))
+    secret_keys = frozenset(key for key, entry in entries.items() if _holds_secret(entry))
     values = {key: value for key, value in entries.items() if key not in secret_keys}
     problems += _too_large_to_pass(entries)
     return StackConfig(_stack_name(path), values, secret_keys), problems
@@ -94,7 +94,10 @@ def _stack_name(path: Path) -> str:
 
 
 def _holds_secret(value: Any) -> bool:
-    return any(len(one) == 1 and isinstance(one.get("secure"), str) for one in mappings_in(value))
+    return any(
+        len(mapping) == 1 and isinstance(mapping.get("secure"), str)
+        for mapping in mappings_in(value)
+    )
 
 
 def _too_large_to_pass(entries: dict[str, Any]) -> Iterator[Problem]:

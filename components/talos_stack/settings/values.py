@@ -65,7 +65,10 @@ class AddressRange:
 
     def without(self, taken: set[IPv4Address]) -> Iterator["AddressRange"]:
         start = int(self.first)
-        for stop in [*sorted(int(one) for one in taken if one in self), int(self.last) + 1]:
+        for stop in [
+            *sorted(int(address) for address in taken if address in self),
+            int(self.last) + 1,
+        ]:
             if start < stop:
                 yield AddressRange(IPv4Address(start), IPv4Address(stop - 1))
             start = stop + 1
@@ -99,7 +102,7 @@ def from_text(parse: Callable[[str], object]) -> PlainValidator:
                 "is a switch, where text belongs", "write the name or value that you mean."
             )
         if isinstance(value, int | float):
-            # The parser's own complaint is the better one: `1.13` is short of a number.
+            # The parser's error is more useful, if it has one: `1.13` lacks a third number.
             parse(str(value).lower())
             raise Invalid("is not text to YAML, which may change it", "put it in quotes.")
         raise Invalid("must be a single value", "write one value, not a list or a mapping.")
@@ -174,7 +177,7 @@ def _served_host(text: str) -> str:
     if not text.endswith("."):
         fix = f"leave the stack's domain out, or end a whole name with a dot: `{name}.`"
         raise Invalid("has a dot inside, and none at its end", fix)
-    # The names of its record's marker and of its Secret are a little longer.
+    # The limit leaves room for the longer names of the record's marker and of the Secret.
     if "." not in name or len(name) > 230:
         fix = "write two labels or more, of up to 230 characters in all, as in `example.com.`"
         raise Invalid("is not a whole name", fix)
@@ -207,7 +210,7 @@ def _not_a_switch(value: Any) -> Any:
     return value
 
 
-def _listed(value: Any) -> Any:
+def _as_list(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
@@ -232,4 +235,4 @@ Whole = Annotated[int, BeforeValidator(_not_a_switch)]
 Word = Annotated[str, matching(r"[!-~]+", "is not one word", "write it with no spaces.")]
 
 # A list, whose brackets may be left out around a single item.
-Many = Annotated[tuple[Item, ...], BeforeValidator(_listed)]
+Many = Annotated[tuple[Item, ...], BeforeValidator(_as_list)]

@@ -34,7 +34,7 @@ def merged_layers(given: Any) -> Document:
 
 
 def unread_documents(sections: Mapping[str, Any]) -> Iterator[Problem]:
-    """Warns of what Helm 3 drops without a word."""
+    """Warns of the YAML documents that Helm 3 silently ignores."""
     what = "has several YAML documents, of which Helm 3 reads only the first"
     fix = "remove the `---` between them, or list each as a file of its own."
     for key, given in _settings_with_values(sections):

@@ -26,7 +26,7 @@ class WorksWith:
     warning: bool = False
     """Other versions are untested, and not known to fail."""
     when: Callable[[Any], bool] = lambda _: True
-    """Takes the stack, where this holds only in some stacks."""
+    """Tells whether the constraint applies to a given stack."""
 
     def holds_for(self, own_version: str) -> bool:
         return _is_between(own_version, self.since, self.until)

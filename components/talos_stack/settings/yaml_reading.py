@@ -41,7 +41,7 @@ def unreadable(error: Exception, first_line: int = 1) -> Invalid:
 
 
 def pairs(node: yaml.MappingNode, first_line: int = 1) -> Iterator[tuple[yaml.Node, yaml.Node]]:
-    """Yields each key with its value. Those that `<<` merges in come first, so that others win."""
+    """Yields each key with its value. Keys merged by `<<` come first, so that the others win."""
     seen = set()
     for key, value in sorted(node.value, key=lambda pair: pair[0].tag != f"{TAG}merge"):
         line = first_line + key.start_mark.line

@@ -15,7 +15,7 @@ from talos_stack.common.waiting import NotYet
 
 
 class Refused(StackError):
-    """The API will not do it, however long one waits."""
+    """The API refuses the request, and waiting will not help."""
 
 
 class NotFound(Refused):
@@ -39,7 +39,7 @@ class UntrustedServer(NotYet):
 
 
 class KubernetesApi:
-    """Paths come from the server's own discovery. `connection` holds options of httpx's client."""
+    """A client that finds paths by the server's discovery. `connection` holds options for httpx."""
 
     def __init__(self, kubeconfig: str, **connection: Any) -> None:
         self.kubeconfig = kubeconfig
@@ -139,7 +139,7 @@ class KubernetesApi:
         if answer.is_success:
             return decoded
         message = dig(decoded, "message", f"{path} answered {answer.status_code}")
-        # An apply of a field that the kind lacks is answered as an error of the server's own.
+        # The API answers with a server error if an apply has a field that the kind lacks.
         is_misfit = "failed to create typed patch object" in message
         if (answer.status_code >= 500 and not is_misfit) or answer.status_code == 429:
             raise NotYet(message)

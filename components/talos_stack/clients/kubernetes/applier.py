@@ -36,23 +36,23 @@ _FIRST = (CRD, "Namespace")
 class Applier:
     api: KubernetesApi
     owner: str
-    """What marks its objects."""
+    """The value of the annotation that marks this applier's objects."""
     manager: str
-    """The name under which Kubernetes keeps track of its fields."""
+    """The field manager under which Kubernetes tracks this applier's fields."""
     seconds: float
 
     def apply(
         self, objects: Sequence[Document], namespace: str = "", earlier: Collection[Ref] = ()
     ) -> list[Document]:
         """Applies CRDs first and then namespaces. Returns each object as the API has it."""
-        known, applied = {ref.identity for ref in earlier}, []
+        applied_before, applied = {ref.identity for ref in earlier}, []
         for given in sorted(
-            objects, key=lambda found: (*_FIRST, found["kind"]).index(found["kind"])
+            objects, key=lambda document: (*_FIRST, document["kind"]).index(document["kind"])
         ):
             ref = Ref.of(given)
             # The API drops the namespace of a kind that has none.
             placed = merge(given, {"metadata": {"namespace": ref.namespace or namespace}})
-            attempt = partial(self._apply, _with_secret_data(placed), known)
+            attempt = partial(self._apply, _with_secret_data(placed), applied_before)
             try:
                 applied.append(wait_for(f"the API to take {ref}", attempt, self.seconds))
             except Refused as refusal:
@@ -65,11 +65,11 @@ class Applier:
         # An object stays the same under another apiVersion, and under another group's name too.
         uids = {live["metadata"]["uid"] for live in kept}
         for ref in reversed([ref for ref in earlier if ref.kind != CRD]):
-            wait_for(f"{ref} to be deleted", partial(self._give_up, ref, uids), self.seconds)
+            wait_for(f"{ref} to be deleted", partial(self._release, ref, uids), self.seconds)
 
-    def _apply(self, document: Document, known: Collection[object]) -> Document:
+    def _apply(self, document: Document, applied_before: Collection[object]) -> Document:
         live = self.api.get(Ref.of(document))
-        was_applied = live is not None and Ref.of(live).identity in known
+        was_applied = live is not None and Ref.of(live).identity in applied_before
         if live and standing(live, self.manager, was_applied) is not Standing.MADE:
             return self._amend(merge(document, _marked(AMENDED_BY, self.owner)), live)
         document = merge(document, _marked(MADE_BY, self.owner), _marked(CREATED, "true"))
@@ -88,7 +88,7 @@ class Applier:
             displaced.save(self.api, live, document)
         return self.api.apply(document, self.manager)
 
-    def _give_up(self, ref: Ref, kept: Collection[str]) -> None:
+    def _release(self, ref: Ref, kept: Collection[str]) -> None:
         with suppress(NotFound, UnknownKind):
             live = self.api.get(ref)
             if not live or live["metadata"]["uid"] in kept:
@@ -104,7 +104,7 @@ class Applier:
                     self.api.apply(manifest(Ref.of(live)), self.manager)
 
     def _delete(self, live: Document) -> None:
-        # It may be moving to another entry's files in this very run.
+        # The object may be moving to another entry's files in this same run.
         unchanged = {"resourceVersion": live["metadata"]["resourceVersion"]}
         options = {"preconditions": unchanged, "propagationPolicy": "Background"}
         try:
@@ -114,7 +114,7 @@ class Applier:
 
 
 def fingerprint(live: Document, manager: str) -> str:
-    """Of the fields that are the manager's. It loses one to anyone who changes or removes it."""
+    """A digest of the manager's fields. It loses a field when anyone else changes or removes it."""
     entries = dig(live, "metadata.managedFields", ())
     fields = [entry.get("fieldsV1") for entry in entries if entry["manager"] == manager]
     # Kubernetes itself fills in the rules of such a role.
@@ -127,7 +127,7 @@ def _marked(mark: str, owner: str) -> Document:
 
 
 def _with_secret_data(document: Document) -> Document:
-    """Kubernetes keeps no track of who set which key of `stringData`, and so would remove none."""
+    """Moves `stringData` to `data`, since Kubernetes tracks and prunes only the keys of `data`."""
     texts = document.get("stringData") if document["kind"] == "Secret" else None
     if not isinstance(texts, dict) or not all(isinstance(text, str) for text in texts.values()):
         return document

@@ -11,7 +11,7 @@ _MAGIC, _IS_BRANCH = 0xED0CDAED, 1
 
 
 def entries(database: bytes, bucket: bytes) -> Iterator[tuple[bytes, bytes]]:
-    """Its keys and values, in the order of the keys. Raises `ValueError` for any other file."""
+    """Yields the bucket's keys and values in key order. Raises `ValueError` for an invalid file."""
     try:
         magic, _, page_size, *_ = _META.unpack_from(database, _PAGE.size)
         if magic != _MAGIC:

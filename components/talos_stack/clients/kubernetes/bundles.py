@@ -21,14 +21,16 @@ def load(source: str) -> list[Document]:
         objects = load_all(text)
     except (httpx2.HTTPError, OSError, UnicodeError, yaml.YAMLError) as error:
         raise StackError(f"Cannot read {source}: {str(error).splitlines()[0]}") from None
-    if not objects or not all(isinstance(one, dict) and "metadata" in one for one in objects):
+    if not objects or not all(
+        isinstance(document, dict) and "metadata" in document for document in objects
+    ):
         raise StackError(f"{source} is not a list of Kubernetes objects.")
     return objects
 
 
 def patched(objects: Sequence[Document], patches: Sequence[Document]) -> list[Document]:
-    """With each patch laid over its object, and without Namespaces, which the stack owns."""
-    by_ref = {Ref.of(one): one for one in objects if one["kind"] != "Namespace"}
+    """The objects with their patches applied, and without Namespaces, which the stack owns."""
+    by_ref = {Ref.of(document): document for document in objects if document["kind"] != "Namespace"}
     for patch in patches:
         if (ref := Ref.of(patch)) not in by_ref:
             raise StackError(f"The release manifest has no {ref}, which the stack must adjust.")

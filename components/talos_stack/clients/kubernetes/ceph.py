@@ -1,4 +1,4 @@
-"""What Rook says of Ceph, and taking OSDs out of it.
+"""Reads Ceph's state from Rook, and takes OSDs out of Ceph.
 
 Every function may be called again after an interruption, and raises `NotYet` while unfinished.
 """
@@ -14,7 +14,7 @@ from talos_stack.common.manifests import Ref
 from talos_stack.common.namespaces import CEPH_NAMESPACE
 from talos_stack.common.waiting import NotYet
 
-# On the CephCluster, with an `Evacuation` for each node.
+# This annotation of the CephCluster holds an `Evacuation` for each node.
 _MARK = "talos-stack/emptying"
 _OSDS, _MONITORS = "app=rook-ceph-osd", "app=rook-ceph-mon,!mon_canary"
 _HOSTNAME = "kubernetes.io/hostname"
@@ -35,19 +35,19 @@ class Daemon:
 
 @dataclass(frozen=True)
 class Evacuation:
-    """What is needed to finish it or to take it back, once the Deployments are gone."""
+    """What is needed to finish or undo an evacuation after the OSDs' Deployments are gone."""
 
     osds: list[str]
     crush_host: str
     entry: Document | None
-    """The node's own in `spec.storage.nodes`."""
+    """The node's entry in `spec.storage.nodes`."""
     pools: dict[str, Document] = field(default_factory=dict)
-    """The pools that were lowered, as they were."""
+    """The former specs of the pools whose number of copies was lowered."""
     is_empty: bool = False
     devices: list[str] = field(default_factory=list)
-    """The disk of each OSD, where the node goes on with others."""
+    """The disk of each OSD, if the node stays in Ceph with other disks."""
     identities: dict[str, str] = field(default_factory=dict)
-    """By path, what tells apart each of those disks whose OSD was running."""
+    """The identity of each of those disks whose OSD was running, by its path."""
 
 
 @dataclass(frozen=True)
@@ -60,9 +60,9 @@ class Ceph:
     emptying: frozenset[str]
     """The nodes whose OSDs we have taken out."""
     entries: Mapping[str, Document] = field(default_factory=dict)
-    """Each node's in `spec.storage.nodes`, as it was before any evacuation."""
+    """Each node's entry in `spec.storage.nodes`, as it was before any evacuation."""
     dropping: Mapping[str, Evacuation] = field(default_factory=dict)
-    """The evacuations of the nodes that go on with other disks."""
+    """The evacuations of the nodes that stay in Ceph with other disks."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +70,11 @@ class Chosen:
     """Some of a node's OSDs."""
 
     devices: Mapping[str, str]
-    """The disk of each, by its ID."""
+    """The disk of each OSD, by the OSD's ID."""
     awaited: Sequence[str]
     """The disks that must have an OSD before these are emptied."""
     identities: Mapping[str, str]
-    """By path, what tells each of the machine's disks from the others."""
+    """The identity of each of the machine's disks, by its path."""
     wipe: Callable[[str, bool], None]
     """Takes a disk's path, and whether that is still known to be the old OSD's disk."""
 
@@ -86,10 +86,10 @@ def ask(api: KubernetesApi) -> Ceph | None:
     former = {node: begun.entry for node, begun in evacuations.items() if begun.entry}
     return Ceph(
         health=status.get("health", "not up"),
-        details="; ".join(one["message"] for one in dig(status, "details", {}).values()),
+        details="; ".join(check["message"] for check in dig(status, "details", {}).values()),
         last_checked=status.get("lastChecked", ""),
-        osds=tuple(_daemon("osd", one) for one in _deployments(api, _OSDS)),
-        monitors=tuple(_daemon("mon", one) for one in _deployments(api, _MONITORS)),
+        osds=tuple(_daemon("osd", deployment) for deployment in _deployments(api, _OSDS)),
+        monitors=tuple(_daemon("mon", deployment) for deployment in _deployments(api, _MONITORS)),
         emptying=frozenset(evacuations),
         entries={entry["name"]: entry for entry in _entries(cluster)} | former,
         dropping={node: begun for node, begun in evacuations.items() if begun.devices},
@@ -99,12 +99,12 @@ def ask(api: KubernetesApi) -> Ceph | None:
 def evacuate(
     api: KubernetesApi, node: str, holders: Sequence[Document], replicas: int, force: bool
 ) -> None:
-    """`holders` is the wanted `spec.storage.nodes`, which Helm brings only after the roster."""
+    """`holders` is the wanted `spec.storage.nodes`, which Helm applies only after the roster."""
     if (cluster := _cluster(api)) is None:
         return
     osds = _deployments(api, _OSDS)
-    own = [one for one in osds if _node_of(one) == node]
-    staying = next((one for one in holders if one["name"] == node), None)
+    own = [osd for osd in osds if _node_of(osd) == node]
+    staying = next((holder for holder in holders if holder["name"] == node), None)
     evacuation = _evacuations(cluster).get(node)
     if evacuation is None and not own:
         _save(api, cluster, node, None, staying)
@@ -121,7 +121,9 @@ def evacuate(
         larger = ceph_pools.larger_than(api, replicas)
         evacuation = replace(evacuation, pools=larger | evacuation.pools)
         _save(api, cluster, node, evacuation, evacuation.entry)
-        _add_holders(api, cluster, [one for one in holders if one["name"] != node], osds, force)
+        _add_holders(
+            api, cluster, [holder for holder in holders if holder["name"] != node], osds, force
+        )
         ceph_pools.lower(api, larger, replicas)
         script = [*ceph_pools.lowering(replicas), *ceph_scripts.emptying(evacuation.osds, force)]
         ceph_jobs.run(api, cluster, node, f"move its data off {node}", *script)
@@ -133,7 +135,7 @@ def evacuate(
 
 
 def drop_osds(api: KubernetesApi, entry: Document, chosen: Chosen, force: bool) -> None:
-    """`entry` is the node's wanted one in `spec.storage.nodes`."""
+    """`entry` is the node's wanted entry in `spec.storage.nodes`."""
     if (cluster := _cluster(api)) is None:
         return
     node = entry["name"]
@@ -141,19 +143,29 @@ def drop_osds(api: KubernetesApi, entry: Document, chosen: Chosen, force: bool) 
     evacuation = _evacuations(cluster).get(node)
     if evacuation is None or not evacuation.is_empty:
         daemons = [_daemon("osd", osd) for osd in own]
-        running = {d.number: d.device for d in daemons if d.is_up and d.number in chosen.devices}
+        running = {
+            daemon.number: daemon.device
+            for daemon in daemons
+            if daemon.is_up and daemon.number in chosen.devices
+        }
         evacuation = Evacuation(
             list(chosen.devices),
             _crush_host(own[0]) if own else "",
             evacuation.entry if evacuation else _entry(cluster, node),
             devices=list(chosen.devices.values()),
             identities={
-                p: chosen.identities[p] for p in running.values() if p in chosen.identities
+                device: chosen.identities[device]
+                for device in running.values()
+                if device in chosen.identities
             },
         )
         # Rook makes the new OSDs, and leaves those running whose disks the entry has lost.
         _save(api, cluster, node, evacuation, entry)
-        made = {d.device for d in daemons if d.is_up and d.number not in chosen.devices}
+        made = {
+            daemon.device
+            for daemon in daemons
+            if daemon.is_up and daemon.number not in chosen.devices
+        }
         for path in (path for path in chosen.awaited if path not in made):
             raise NotYet(f"Rook has made no OSD on {path} of {node}. It takes only empty disks")
         script = [*ceph_scripts.checking(running), *ceph_scripts.emptying(evacuation.osds, force)]
@@ -163,14 +175,14 @@ def drop_osds(api: KubernetesApi, entry: Document, chosen: Chosen, force: bool) 
 
     _purge(api, cluster, node, evacuation)
     for path in evacuation.devices:
-        known = evacuation.identities.get(path)
-        chosen.wipe(path, known is not None and known == chosen.identities.get(path))
+        identity = evacuation.identities.get(path)
+        chosen.wipe(path, identity is not None and identity == chosen.identities.get(path))
     _save(api, cluster, node, None, evacuation.entry)
     ceph_jobs.clear(api, node)
 
 
 def delete_osds_of(api: KubernetesApi, nodes: Sequence[str]) -> None:
-    """Only their Deployments, and their entries. Ceph may have given their IDs to other OSDs."""
+    """Deletes only the Deployments and the nodes' entries, since Ceph may have reused the IDs."""
     if cluster := _cluster(api):
         for node in nodes:
             _save(api, cluster, node, None, None)
@@ -215,9 +227,9 @@ def _add_holders(
     osds: Sequence[Document],
     force: bool,
 ) -> None:
-    if new := [one for one in holders if _entry(cluster, one["name"]) is None]:
+    if new := [holder for holder in holders if _entry(cluster, holder["name"]) is None]:
         _patch(api, cluster, {"spec": {"storage": {"nodes": [*_entries(cluster), *new]}}})
-    with_osd = {_node_of(one) for one in osds}
+    with_osd = {_node_of(osd) for osd in osds}
     for holder in () if force else holders:
         if holder["name"] not in with_osd:
             raise NotYet(
@@ -236,11 +248,13 @@ def _save(
     recorded = _evacuations(cluster)
     if (recorded.get(node), _entry(cluster, node)) == (evacuation, entry):
         return
-    wanted = {name: asdict(one) for name, one in (recorded | {node: evacuation}).items() if one}
-    entries = {one["name"]: one for one in _entries(cluster)} | {node: entry}
+    wanted = {
+        name: asdict(begun) for name, begun in (recorded | {node: evacuation}).items() if begun
+    }
+    entries = {item["name"]: item for item in _entries(cluster)} | {node: entry}
     changes = {
         "metadata": {"annotations": {_MARK: json.dumps(wanted) if wanted else None}},
-        "spec": {"storage": {"nodes": [one for one in entries.values() if one]}},
+        "spec": {"storage": {"nodes": [item for item in entries.values() if item]}},
     }
     _patch(api, cluster, changes)
 
@@ -260,7 +274,7 @@ def _entries(cluster: Document) -> list[Document]:
 
 
 def _entry(cluster: Document, node: str) -> Document | None:
-    return next((one for one in _entries(cluster) if one["name"] == node), None)
+    return next((entry for entry in _entries(cluster) if entry["name"] == node), None)
 
 
 def _cluster(api: KubernetesApi) -> Document | None:
@@ -276,7 +290,14 @@ def _daemon(kind: str, deployment: Document) -> Daemon:
     is_up = dig(deployment, "status.readyReplicas", 0) > 0
     containers = dig(deployment, "spec.template.spec.containers", ())
     variables = (variable for container in containers for variable in container.get("env", ()))
-    device = next((v.get("value", "") for v in variables if v["name"] == "ROOK_BLOCK_PATH"), "")
+    device = next(
+        (
+            variable.get("value", "")
+            for variable in variables
+            if variable["name"] == "ROOK_BLOCK_PATH"
+        ),
+        "",
+    )
     return Daemon(f"{kind}.{name}", _node_of(deployment), is_up, device)
 
 

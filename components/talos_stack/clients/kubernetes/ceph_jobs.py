@@ -27,11 +27,15 @@ def run(api: KubernetesApi, cluster: Document, node: str, purpose: str, *lines: 
         spec = {"backoffLimit": 2, "template": {"spec": _pod(api, cluster, script)}}
         job = api.apply(manifest(ref, labels={_FOR_NODE: node}, spec=spec), "talos-stack")
     ends = {
-        one["type"]: one for one in dig(job, "status.conditions", ()) if one["status"] == "True"
+        condition["type"]: condition
+        for condition in dig(job, "status.conditions", ())
+        if condition["status"] == "True"
     }
     if "Failed" in ends:
-        cause = _last_words(api, job) or ends["Failed"].get("message", "no cause was given")
-        # So that the next run tries again.
+        cause = _termination_message(api, job) or ends["Failed"].get(
+            "message", "no cause was given"
+        )
+        # The Job is deleted, so that the next run tries again.
         clear(api, node)
         raise StackError(f"Ceph could not {purpose}: {cause}")
     if "Complete" not in ends:
@@ -44,7 +48,7 @@ def clear(api: KubernetesApi, node: str) -> None:
         api.delete(Ref.of(job), propagationPolicy="Background")
 
 
-def _last_words(api: KubernetesApi, job: Document) -> str:
+def _termination_message(api: KubernetesApi, job: Document) -> str:
     selector = f"batch.kubernetes.io/controller-uid={job['metadata']['uid']}"
     for pod in api.list(Ref("v1", "Pod", "", CEPH_NAMESPACE), labelSelector=selector):
         for container in dig(pod, "status.containerStatuses", ()):
@@ -70,7 +74,9 @@ def _pod(api: KubernetesApi, cluster: Document, script: str) -> Document:
         "image": operator["containers"][0]["image"],
         "command": ["bash", "-c", script],
         "env": [{"name": "ROOK_CEPH_USERNAME", "valueFrom": user}],
-        "volumeMounts": [{"name": one["name"], "mountPath": at} for at, one in mounted.items()],
+        "volumeMounts": [
+            {"name": volume["name"], "mountPath": path} for path, volume in mounted.items()
+        ],
         "terminationMessagePolicy": "FallbackToLogsOnError",
     }
     return {

@@ -16,17 +16,17 @@ _PARTS = "replicated", "metadataPool", "dataPool", "dataPools"
 def larger_than(api: KubernetesApi, size: int) -> dict[str, Document]:
     """By `Kind/name`, the part of each resource's spec that describes its pools."""
     return {
-        f"{kind}/{Ref.of(one).name}": {
-            key: one["spec"][key] for key in _PARTS if key in one["spec"]
+        f"{kind}/{Ref.of(resource).name}": {
+            key: resource["spec"][key] for key in _PARTS if key in resource["spec"]
         }
         for kind in _KINDS
-        for one in api.list(_ref(kind))
-        if _largest(one["spec"]) > size
+        for resource in api.list(_ref(kind))
+        if _largest(resource["spec"]) > size
     }
 
 
 def lower(api: KubernetesApi, pools: Mapping[str, Document], size: int) -> None:
-    """Otherwise the operator would raise the pools again."""
+    """Lowers the size in Rook's resources, or the operator would raise the pools again."""
     lowered = copy.deepcopy(dict(pools))
     for replicated in _replicated(lowered):
         if replicated["size"] > size:
@@ -60,12 +60,12 @@ def _write(api: KubernetesApi, pools: Mapping[str, Document]) -> None:
 
 
 def _replicated(spec: Document) -> Iterator[Document]:
-    found = (one["replicated"] for one in mappings_in(spec) if "replicated" in one)
-    return (one for one in found if one.get("size"))
+    sections = (pool["replicated"] for pool in mappings_in(spec) if "replicated" in pool)
+    return (section for section in sections if section.get("size"))
 
 
 def _largest(spec: Document) -> int:
-    return int(max((one["size"] for one in _replicated(spec)), default=0))
+    return int(max((replicated["size"] for replicated in _replicated(spec)), default=0))
 
 
 def _ref(kind: str, name: str = "") -> Ref:

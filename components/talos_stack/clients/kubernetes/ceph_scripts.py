@@ -2,12 +2,12 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 
-# In Ceph's own key-value store, where an OSD's weight outlives the Job that read it.
+# A key prefix in Ceph's key-value store, where an OSD's weight outlives the Job that read it.
 _WEIGHT = "talos-stack/weight/osd."
 
 
 def checking(devices: Mapping[str, str]) -> Iterator[str]:
-    """Fails unless each OSD is on its disk. The kernel may have renamed that since Rook saw it."""
+    """Fails unless each OSD is on its disk, which the kernel may have renamed since Rook saw it."""
     for osd, path in devices.items():
         fault = (
             f"osd.{osd} is no longer on {path}. Fix: delete the Deployment of each OSD on that "
@@ -19,7 +19,7 @@ def checking(devices: Mapping[str, str]) -> Iterator[str]:
 
 
 def emptying(osds: Sequence[str], force: bool) -> Iterator[str]:
-    """An OSD that is only `out` still counts in its host's weight.
+    """Sets each OSD's weight to 0, since one that is only `out` still counts in its host's weight.
 
     With few hosts, CRUSH then keeps choosing that host, and some placement groups never move.
     """

@@ -1,6 +1,6 @@
 """The values that an amendment has overwritten in someone else's object, kept to be put back.
 
-They lie in a Secret, since the object may be one, and a failed run saves nothing to the state.
+They are kept in a Secret, since the object may be a Secret, and a failed run saves no state.
 """
 
 import json
@@ -12,12 +12,12 @@ from talos_stack.common.documents import Document, dig, merge
 from talos_stack.common.manifests import Ref, manifest
 from talos_stack.common.namespaces import SYSTEM
 
-# Fields that have no manager are overwritten with no conflict, and go with their last sibling.
+# A field with no manager is overwritten with no conflict, and is removed with its last sibling.
 _KEEPER = "talos-stack-kept"
 
 
 def keep_secret_keys(api: KubernetesApi, live: Document) -> None:
-    """Kubernetes notes no manager for the keys that a Secret got through `stringData`."""
+    """Gives a manager to the keys that a Secret got through `stringData`, which have none."""
     entries = dig(live, "metadata.managedFields", ())
     managed = merge(*(entry["fieldsV1"] for entry in entries if entry["manager"] != _KEEPER))
     data = live.get("data", {}) if live["kind"] == "Secret" else {}
@@ -26,7 +26,7 @@ def keep_secret_keys(api: KubernetesApi, live: Document) -> None:
 
 
 def save(api: KubernetesApi, live: Document, amendment: Document) -> None:
-    """A value that was saved before is the older one, and stays."""
+    """Saves the values that the amendment overwrites. A value that was saved earlier is kept."""
     _write(api, live, merge(_overwritten(live, amendment), _read(api, live)))
 
 
@@ -59,14 +59,14 @@ def _write(api: KubernetesApi, live: Document, values: Document) -> None:
 
 def _overwritten(live: Document, amendment: Document) -> Document:
     """The live values in the places where the amendment has others. A list is taken whole."""
-    found = {}
+    overwritten = {}
     for key in amendment.keys() & live.keys():
         if isinstance(live[key], dict) and isinstance(amendment[key], dict):
             if inner := _overwritten(live[key], amendment[key]):
-                found[key] = inner
+                overwritten[key] = inner
         elif live[key] != amendment[key]:
-            found[key] = live[key]
-    return found
+            overwritten[key] = live[key]
+    return overwritten
 
 
 def _split(saved: Document, amendment: Document) -> tuple[Document, Document]:

@@ -20,7 +20,7 @@ _SHORT_LIVED = ("Job", "Pod")
 class HandEdit:
     ref: Ref
     release: str
-    """As `namespace/name`."""
+    """The Helm release, as `namespace/name`."""
     wanted: Document = field(repr=False)
     """The fields to put back, or the whole object where that is gone."""
     is_deleted: bool
@@ -64,24 +64,26 @@ def undo(api: KubernetesApi, edit: HandEdit) -> None:
 def edited_fields(wanted: Document, live: Document) -> Document:
     """The wanted values of the fields that a person has set to something else."""
     entries = dig(live, "metadata.managedFields", ())
-    set_by_hand = merge(*(e["fieldsV1"] for e in entries if e["manager"].startswith(_BY_HAND)))
+    set_by_hand = merge(
+        *(entry["fieldsV1"] for entry in entries if entry["manager"].startswith(_BY_HAND))
+    )
     return _differing(wanted, live, set_by_hand)
 
 
 def _differing(wanted: Document, live: Document, owned: Document) -> Document:
-    found: Document = {}
+    differing: Document = {}
     for key, value in wanted.items():
         if (below := owned.get(f"f:{key}")) is None:
             continue
         if below and isinstance(value, dict) and isinstance(live.get(key), dict):
-            found |= {key: inner} if (inner := _differing(value, live[key], below)) else {}
+            differing |= {key: inner} if (inner := _differing(value, live[key], below)) else {}
         elif not _holds(live.get(key), value):
-            found[key] = value
-    return found
+            differing[key] = value
+    return differing
 
 
 def _holds(live: Any, wanted: Any) -> bool:
-    """The API adds defaults, leaves out what is empty, and gives a quantity as text."""
+    """Compares loosely: the API adds defaults, drops empty values and gives quantities as text."""
     if isinstance(wanted, dict) and isinstance(live, dict):
         return all(_holds(live.get(key), value) for key, value in wanted.items())
     if isinstance(wanted, list) and isinstance(live, list):

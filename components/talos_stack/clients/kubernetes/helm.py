@@ -22,13 +22,13 @@ _IN_CRDS = re.compile(r"[^/]+(/charts/[^/]+)*/crds/")
 class Rendered(NamedTuple):
     objects: list[Document]
     crds: list[Document]
-    """Those of the chart's `crds/`, which Helm installs once and never upgrades."""
+    """The objects in the chart's `crds/`, which Helm installs once and never upgrades."""
 
 
 def render_upgrade(
     api: KubernetesApi, path: str, chart: Chart, values: Document, kinds: Iterable[str]
 ) -> Rendered:
-    """As the cluster is now, since a template may look at it. `path` is `namespace/name`."""
+    """Renders against the live cluster, which a template may query. `path` is `namespace/name`."""
     namespace, name = path.split("/")
     groups = api.request("GET", "/apis")["groups"]
     versions = [version["groupVersion"] for group in groups for version in group["versions"]]
@@ -66,9 +66,13 @@ def _run(*arguments: str, values: Document) -> str:
     except subprocess.TimeoutExpired:
         raise StackError(f"`helm {arguments[0]}` took more than {_SECONDS} s") from None
     if done.returncode:
-        said = done.stderr.rpartition("Error: ")[2].partition("\n\nUse --debug")[0]
+        message = done.stderr.rpartition("Error: ")[2].partition("\n\nUse --debug")[0]
         # A template's error may quote a value, and any value may be a secret.
         for _, value in leaves(values):
-            said = said.replace(value, "[value]") if isinstance(value, str) and value[5:] else said
-        raise StackError(f"`helm {arguments[0]}` failed: {' '.join(said.split())}")
+            message = (
+                message.replace(value, "[value]")
+                if isinstance(value, str) and value[5:]
+                else message
+            )
+        raise StackError(f"`helm {arguments[0]}` failed: {' '.join(message.split())}")
     return done.stdout

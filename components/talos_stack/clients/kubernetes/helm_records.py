@@ -1,4 +1,4 @@
-"""What Helm has written down about a release, in one Secret for each revision."""
+"""Helm's records of a release, which it keeps in one Secret for each revision."""
 
 import gzip
 import json
@@ -64,18 +64,18 @@ class Revision:
 
 
 def revisions(api: KubernetesApi, release: str) -> list[Revision]:
-    """Of the release `namespace/name`, the oldest first."""
+    """The revisions of the release `namespace/name`, the oldest first."""
     namespace, name = release.split("/")
-    found = api.list(Ref("v1", "Secret", "", namespace), labelSelector=f"owner=helm,name={name}")
-    return sorted(map(Revision, found), key=lambda revision: revision.number)
+    secrets = api.list(Ref("v1", "Secret", "", namespace), labelSelector=f"owner=helm,name={name}")
+    return sorted(map(Revision, secrets), key=lambda revision: revision.number)
 
 
 def deployed_everywhere(api: KubernetesApi) -> dict[str, Revision]:
-    """By `namespace/name`."""
-    found = api.list(Ref("v1", "Secret"), labelSelector="owner=helm,status=deployed")
+    """The deployed revision of every release, by `namespace/name`."""
+    secrets = api.list(Ref("v1", "Secret"), labelSelector="owner=helm,status=deployed")
     return {
         f"{Ref.of(secret).namespace}/{secret['metadata']['labels']['name']}": Revision(secret)
-        for secret in found
+        for secret in secrets
     }
 
 
@@ -84,18 +84,24 @@ def newest_revision(api: KubernetesApi, release: str) -> int:
 
 
 def deployed(history: list[Revision]) -> Revision | None:
-    return next((found for found in reversed(history) if found.status == "deployed"), None)
+    return next((revision for revision in reversed(history) if revision.status == "deployed"), None)
 
 
 def reached(history: list[Revision]) -> list[Document]:
     """The objects that may be in the cluster, also where upgrades have stopped halfway."""
     since = running.number if (running := deployed(history)) else 0
     later = (revision for revision in history if revision.number >= since)
-    return list({Ref.of(one).identity: one for each in later for one in each.objects}.values())
+    return list(
+        {
+            Ref.of(document).identity: document
+            for revision in later
+            for document in revision.objects
+        }.values()
+    )
 
 
 def resume(api: KubernetesApi, release: str) -> None:
-    """Has the next upgrade start from where the last one stopped.
+    """Makes the next upgrade start from where the last one stopped.
 
     Helm would refuse to run after a kill. After a failure it would compare with the last good
     revision, and so never remove what the failed one has added.
@@ -108,12 +114,12 @@ def resume(api: KubernetesApi, release: str) -> None:
 
 
 def objects_in(rendered: str) -> list[Document]:
-    """With each `List` unpacked, and without the hooks that only Helm gives a name."""
+    """The rendered objects, with each `List` unpacked, and without hooks that have no name yet."""
     try:
         documents = load_all(rendered)
     except YAMLError as error:
         raise StackError(
             f"a chart's objects cannot be read: {getattr(error, 'problem', '')}"
         ) from None
-    listed = (item for found in documents for item in found.get("items") or [found])
+    listed = (item for parent in documents for item in parent.get("items") or [parent])
     return [document for document in listed if dig(document, "metadata.name")]

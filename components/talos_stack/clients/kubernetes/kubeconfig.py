@@ -33,4 +33,4 @@ def server_and_tls(kubeconfig: str) -> tuple[str, ssl.SSLContext]:
 
 
 def _entry(config: Document, kind: str, name: str) -> Document:
-    return dict(next(one[kind] for one in config[f"{kind}s"] if one["name"] == name))
+    return dict(next(entry[kind] for entry in config[f"{kind}s"] if entry["name"] == name))

@@ -12,7 +12,7 @@ _FIELDS = (2, 2, 3, 1), (2, 2, 20, 1), (2, 4, 2), (2, 4, 3), (2, 9, 1, 1, 1, 3)
 
 def claims(api: KubernetesApi, folder: str) -> dict[str, tuple[str, ...]]:
     """By node: each volume in that folder, as its claim's `namespace/name`."""
-    found: dict[str, tuple[str, ...]] = {}
+    by_node: dict[str, tuple[str, ...]] = {}
     for volume in api.list(Ref("v1", "PersistentVolume")):
         spec = volume["spec"]
         path = dig(spec, "hostPath.path") or dig(spec, "local.path", "")
@@ -24,15 +24,15 @@ def claims(api: KubernetesApi, folder: str) -> dict[str, tuple[str, ...]]:
         name = f"{claim['namespace']}/{claim['name']}" if claim else Ref.of(volume).name
         for term in mappings_in(spec.get("nodeAffinity")):
             for node in term.get("values", ()):
-                found[node] = (*found.get(node, ()), name)
-    return found
+                by_node[node] = (*by_node.get(node, ()), name)
+    return by_node
 
 
 def claims_in(snapshot: Snapshot, folder: str) -> dict[str, tuple[str, ...]]:
-    """As `claims`, with no cluster."""
-    found: dict[str, tuple[str, ...]] = {}
+    """Like `claims`, but reads a snapshot instead of a cluster."""
+    by_node: dict[str, tuple[str, ...]] = {}
     for volume, fields in snapshot.texts("persistentvolumes", *_FIELDS).items():
         host_path, local, namespace, claim, node = fields
         if (host_path or local).startswith(f"{folder}/"):
-            found[node] = (*found.get(node, ()), f"{namespace}/{claim}" if claim else volume)
-    return found
+            by_node[node] = (*by_node.get(node, ()), f"{namespace}/{claim}" if claim else volume)
+    return by_node

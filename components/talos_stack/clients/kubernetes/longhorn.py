@@ -17,7 +17,7 @@ from talos_stack.common.manifests import Ref
 from talos_stack.common.namespaces import LONGHORN_NAMESPACE
 from talos_stack.common.waiting import NotYet
 
-# On Longhorn's own Node. It marks the eviction as ours, and holds what is needed to take it back.
+# This annotation of Longhorn's Node marks the eviction as ours, and holds what undoes it.
 _MARK = "talos-stack/evicting"
 _CHANGED = "DiskFilesystemChanged"
 
@@ -32,13 +32,13 @@ class Volume:
     robustness: str
     """A detached volume is `unknown`, however few of its copies are left."""
     attaching_to: frozenset[str] = frozenset()
-    """The nodes that have asked for it, and do not have it."""
+    """The nodes that have asked to attach the volume, and do not have it yet."""
     awaits_its_pod: bool = False
-    """It is detached, and a pod that is to use it has not started."""
+    """Whether the volume is detached while a pod that needs it has not started."""
 
 
 def volumes(api: KubernetesApi) -> tuple[Volume, ...]:
-    if not (found := api.every(longhorn_ref("Volume"))):
+    if not (documents := api.every(longhorn_ref("Volume"))):
         return ()
     # A detached volume's replica still looks healthy after its node or its disk has died.
     nodes = Nodes(api).every()
@@ -61,16 +61,16 @@ def volumes(api: KubernetesApi) -> tuple[Volume, ...]:
     }
     return tuple(
         Volume(
-            name := _name(one),
-            dig(one, "spec.numberOfReplicas", 1),
+            name := _name(volume),
+            dig(volume, "spec.numberOfReplicas", 1),
             frozenset(placed[name]),
             frozenset(healthy[name]),
-            dig(one, "status.robustness") or "unknown",
-            _attaching_to(one, asked.get(name)),
-            _awaits_its_pod(one),
+            dig(volume, "status.robustness") or "unknown",
+            _attaching_to(volume, asked.get(name)),
+            _awaits_its_pod(volume),
         )
-        for one in found
-        if not _is_being_deleted(one)
+        for volume in documents
+        if not _is_being_deleted(volume)
     )
 
 
@@ -107,16 +107,16 @@ def disk_faults(api: KubernetesApi, path: str) -> tuple[frozenset[str], frozense
 def give_up_disk(api: KubernetesApi, node: str, path: str) -> None:
     """Deletes the copies on a disk that is gone. Each volume must have one elsewhere."""
     holder = api.find(longhorn_ref("Node", node))
-    known = {
+    disk_ids = {
         dig(holder, ("status", "diskStatus", disk, "diskUUID")) for disk in _disks(holder, path)
     }
     for replica in _on_node(api, "Replica", node):
-        if dig(replica, "spec.diskID") in known:
+        if dig(replica, "spec.diskID") in disk_ids:
             api.delete(Ref.of(replica))
 
 
 def use_new_disk(api: KubernetesApi, node: str, path: str) -> None:
-    """Longhorn knows a disk by an ID in its file system, and takes another only as a new disk."""
+    """Adds the disk anew, since Longhorn knows a disk by an ID in its file system."""
     holder = api.find(longhorn_ref("Node", node))
     for name, disk in _disks(holder, path).items():
         condition = _readiness(holder, name)
@@ -148,7 +148,7 @@ def check_has_noticed(api: KubernetesApi, node: str, old_id: str) -> None:
 
 
 def drop_lost_replica(api: KubernetesApi, name: str) -> None:
-    """Longhorn keeps the last replica that it takes for healthy, so it is told otherwise first."""
+    """Marks the replica as failed first, since Longhorn keeps the last one that looks healthy."""
     ref, now = longhorn_ref("Replica", name), f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%SZ}"
     with suppress(NotFound):
         api.patch(ref, {"spec": {"failedAt": now, "lastFailedAt": now}})
@@ -170,22 +170,24 @@ def _readiness(holder: Document | None, disk: str) -> Document:
 
 def evicting(api: KubernetesApi) -> frozenset[str]:
     """The nodes whose eviction we requested, and not someone in Longhorn's dashboard."""
-    return frozenset(_name(one) for one in api.every(longhorn_ref("Node")) if _mark_of(one))
+    return frozenset(
+        _name(holder) for holder in api.every(longhorn_ref("Node")) if _mark_of(holder)
+    )
 
 
 def evict(api: KubernetesApi, node: str, most_copies: int | None, is_alive: bool) -> None:
     """For a dead node, the caller has checked that each volume has a copy elsewhere."""
     if (holder := api.find(longhorn_ref("Node", node))) is None:
         return
-    here = [one for one in volumes(api) if node in one.nodes]
+    here = [volume for volume in volumes(api) if node in volume.nodes]
     too_many = {
-        one.name: one.wanted_copies
-        for one in here
-        if most_copies is not None and one.wanted_copies > most_copies
+        volume.name: volume.wanted_copies
+        for volume in here
+        if most_copies is not None and volume.wanted_copies > most_copies
     }
     mark = _mark_of(holder) or {"allowScheduling": dig(holder, "spec.allowScheduling", False)}
     mark["copies"] = too_many | mark.get("copies", {})
-    # The request comes first, so that the copy that a lower count gives up is this node's.
+    # Eviction is requested first, so that a lower count drops this node's copy and no other.
     if mark != _mark_of(holder) or not dig(holder, "spec.evictionRequested"):
         _change(api, node, mark, allowScheduling=False, evictionRequested=True)
     for name in too_many:
@@ -197,7 +199,7 @@ def evict(api: KubernetesApi, node: str, most_copies: int | None, is_alive: bool
         for replica in left:
             api.delete(Ref.of(replica))
     elif left:
-        names = sorted({one["spec"]["volumeName"] for one in left})
+        names = sorted({replica["spec"]["volumeName"] for replica in left})
         others = f" and {len(names) - 1} more" if len(names) > 1 else ""
         raise NotYet(f"{node} still has a copy of the Longhorn volume {names[0]}{others}")
 
@@ -250,8 +252,8 @@ def _is_healthy(replica: Document) -> bool:
     return bool(is_whole and spec.get("active")) and not _is_being_deleted(replica)
 
 
-def _is_being_deleted(thing: Document) -> bool:
-    return "deletionTimestamp" in thing["metadata"]
+def _is_being_deleted(document: Document) -> bool:
+    return "deletionTimestamp" in document["metadata"]
 
 
 def _mark_of(holder: Document | None) -> Document | None:
@@ -260,12 +262,16 @@ def _mark_of(holder: Document | None) -> Document | None:
 
 
 def _on_node(api: KubernetesApi, kind: str, node: str) -> list[Document]:
-    here = (one for one in api.every(longhorn_ref(kind)) if dig(one, "spec.nodeID") == node)
-    return [one for one in here if not _is_being_deleted(one)]
+    here = (
+        document
+        for document in api.every(longhorn_ref(kind))
+        if dig(document, "spec.nodeID") == node
+    )
+    return [document for document in here if not _is_being_deleted(document)]
 
 
-def _name(thing: Document) -> str:
-    return Ref.of(thing).name
+def _name(document: Document) -> str:
+    return Ref.of(document).name
 
 
 def longhorn_ref(kind: str, name: str = "") -> Ref:

@@ -19,7 +19,7 @@ class BucketUnreachable(NotYet):
 
 @dataclass(frozen=True)
 class Backup:
-    """The newest one of a volume."""
+    """The newest backup of a volume."""
 
     volume: str
     url: str
@@ -33,13 +33,13 @@ class Backup:
 
 
 def request_sync(api: KubernetesApi) -> None:
-    """Longhorn reads a bucket again if asked later than it last did, by its own clock."""
+    """Requests a sync. Longhorn acts only on a time later than its last sync, by its own clock."""
     for kind in ("BackupVolume", "BackupTarget"):
-        for found in api.every(longhorn_ref(kind)):
-            if last := moment(found, "status.lastSyncedAt"):
+        for resource in api.every(longhorn_ref(kind)):
+            if last := moment(resource, "status.lastSyncedAt"):
                 later = f"{last + timedelta(seconds=1):%Y-%m-%dT%H:%M:%SZ}"
                 with suppress(NotFound):
-                    api.patch(Ref.of(found), {"spec": {"syncRequestedAt": later}})
+                    api.patch(Ref.of(resource), {"spec": {"syncRequestedAt": later}})
 
 
 def newest(api: KubernetesApi) -> tuple[Backup, ...]:
@@ -48,8 +48,10 @@ def newest(api: KubernetesApi) -> tuple[Backup, ...]:
         if not (url := dig(target, "spec.backupTargetURL")):
             continue
         if not dig(target, "status.available"):
-            said = [found.get("message") for found in dig(target, "status.conditions", ())]
-            reason = "; ".join(filter(None, said)) or "it gives no reason"
+            messages = [
+                condition.get("message") for condition in dig(target, "status.conditions", ())
+            ]
+            reason = "; ".join(filter(None, messages)) or "it gives no reason"
             raise BucketUnreachable(f"Longhorn cannot read {url} ({reason})")
         if not _is_synced(target):
             raise NotYet(f"Longhorn has not read {url} again")
@@ -85,7 +87,7 @@ def _newest(api: KubernetesApi) -> Iterator[Backup]:
 
 
 def bound_claim(status: Document) -> str:
-    """From a volume's `kubernetesStatus`. With `lastPVCRefAt`, that names a claim that is gone."""
+    """The claim in a volume's `kubernetesStatus`. If `lastPVCRefAt` is set, that claim is gone."""
     is_bound = status.get("pvcName") and not status.get("lastPVCRefAt")
     return f"{status['namespace']}/{status['pvcName']}" if is_bound else ""
 
@@ -95,6 +97,6 @@ def moment(document: Document, path: str) -> datetime | None:
     return datetime.fromisoformat(text) if text else None
 
 
-def _is_synced(found: Document) -> bool:
-    last, asked = moment(found, "status.lastSyncedAt"), moment(found, "spec.syncRequestedAt")
+def _is_synced(resource: Document) -> bool:
+    last, asked = moment(resource, "status.lastSyncedAt"), moment(resource, "spec.syncRequestedAt")
     return last is not None and (asked is None or asked <= last)

@@ -15,7 +15,7 @@ _ACCESS_MODES = {"rwo": "ReadWriteOnce", "rwx": "ReadWriteMany", "rwop": "ReadWr
 
 
 def successor(old: Document, backup: Backup | None, copies: int, notes: Document) -> Document:
-    """The labels name its recurring jobs and their groups."""
+    """The volume that replaces `old`. It keeps the labels, which name recurring jobs and groups."""
     spec = {key: value for key, value in old["spec"].items() if key not in _NOT_CARRIED_OVER}
     spec["numberOfReplicas"] = copies
     if backup:
@@ -32,13 +32,13 @@ def successor(old: Document, backup: Backup | None, copies: int, notes: Document
 
 
 def as_it_is(volume: Document) -> Document:
-    """A volume that stays. There is no backup to wait for."""
+    """The manifest of a volume that is kept, and so has no backup to wait for."""
     spec = {key: value for key, value in volume["spec"].items() if key not in _NOT_CARRIED_OVER}
     return manifest(Ref.of(volume), annotations=dig(volume, "metadata.annotations"), spec=spec)
 
 
 def made_again(persistent: Document) -> Document:
-    """Its `claimRef` holds the claim's UID, by which Kubernetes binds the two again."""
+    """A copy of a PersistentVolume. Kubernetes binds it again by the claim's UID in `claimRef`."""
     kept = {key: persistent["metadata"].get(key) for key in ("labels", "annotations")}
     return manifest(Ref.of(persistent), **kept, spec=persistent["spec"])
 
@@ -65,7 +65,7 @@ def from_backup(backup: Backup, parameters: Document, copies: int, notes: Docume
 
 
 def reserved(backup: Backup, storage_class: Document) -> Document:
-    """A `claimRef` with no UID keeps it for the next claim of that name."""
+    """A PersistentVolume whose `claimRef` has no UID, so the next claim of that name gets it."""
     namespace, name = backup.claim.split("/")
     given = dig(storage_class, "parameters", {})
     parameters = {key: value for key, value in given.items() if "csi.storage.k8s.io/" not in key}

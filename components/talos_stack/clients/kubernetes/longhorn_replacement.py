@@ -33,7 +33,7 @@ class Replacement:
     volume: Document
     persistent_volumes: list[Document]
     old_uid: str = ""
-    """That of the volume which has lost its data, and has the same name."""
+    """The UID of the old volume, which has the same name and has lost its data."""
 
     @property
     def name(self) -> str:
@@ -57,10 +57,11 @@ def withdraw(api: KubernetesApi, replacement: Replacement) -> None:
         return
     for persistent in map(Ref.of, replacement.persistent_volumes):
         with suppress(NotFound):
-            # Else its provisioner would delete the volume, and Longhorn the claim.
+            # Otherwise its provisioner would delete the volume, and Longhorn would delete the
+            # claim.
             api.patch(persistent, {"spec": {"persistentVolumeReclaimPolicy": "Retain"}})
         _delete_at_once(api, persistent)
-        # Kubernetes would take the new volume for attached, and never ask Longhorn for it.
+        # Kubernetes would consider the new volume attached, and never ask Longhorn to attach it.
         for attachment in api.list(Ref("storage.k8s.io/v1", "VolumeAttachment")):
             if dig(attachment, "spec.source.persistentVolumeName") == persistent.name:
                 _delete_at_once(api, Ref.of(attachment))
@@ -99,10 +100,10 @@ def hand_over(api: KubernetesApi, replacement: Replacement) -> None:
         except Refused as refusal:
             raise NotYet(f"Longhorn does not expand {ref.name}: {refusal}") from None
     for persistent in replacement.persistent_volumes:
-        if dig(found := api.get(Ref.of(persistent)), "metadata.deletionTimestamp"):
+        if dig(live := api.get(Ref.of(persistent)), "metadata.deletionTimestamp"):
             _delete_at_once(api, Ref.of(persistent))
             raise NotYet(f"the old {Ref.of(persistent)} is still being deleted")
-        if found is None:
+        if live is None:
             api.request("POST", api.path(Ref("v1", "PersistentVolume")), persistent)
     api.delete(replacement.record)
 
@@ -122,7 +123,7 @@ def _check_restored(replacement: Replacement, status: Document) -> None:
 
 
 def _delete_at_once(api: KubernetesApi, ref: Ref) -> None:
-    """Its finalizers wait for a claim that stays, or to detach a volume that is gone."""
+    """Also removes the finalizers, which wait for a claim that stays or a volume that is gone."""
     api.delete(ref)
     with suppress(NotFound):
         api.patch(ref, {"metadata": {"finalizers": None}})

@@ -14,8 +14,8 @@ INSTALLER = "talos-stack/installer"
 _CORDONED = "talos-stack/cordoned"
 
 
-def readiness(thing: Document | None) -> Document:
-    return condition(thing, "Ready")
+def readiness(document: Document | None) -> Document:
+    return condition(document, "Ready")
 
 
 @dataclass(frozen=True)
@@ -34,11 +34,11 @@ class Nodes:
     def unready(
         self, names: Collection[str], nodes: dict[str, Document] | None = None
     ) -> dict[str, str]:
-        """Each with the reason. `nodes` is what `every` has just answered."""
+        """Each node that is not ready, with the reason. `nodes` is a fresh result of `every`."""
         nodes, reasons = self.every() if nodes is None else nodes, {}
         conditions = {name: readiness(node) for name, node in nodes.items()}
-        # Before the pod network is installed, no node can be any readier.
-        too_early = not any(one.get("status") == "True" for one in conditions.values())
+        # No node can become ready before the pod network is installed.
+        too_early = not any(ready.get("status") == "True" for ready in conditions.values())
         for name in names:
             message = dig(conditions, (name, "message"), "")
             if name not in nodes:
@@ -84,24 +84,26 @@ class Nodes:
     def drain(self, name: str, seconds: float) -> None:
         if (node := self.get(name)) and not dig(node, "spec.unschedulable"):
             self._cordon(name, True)
-        # Only these: a pod that tolerates the cordon may well come back.
+        # Only the pods that are there now count, since one that tolerates the cordon may come back.
         present = {pod["metadata"]["uid"] for pod in self._pods_on(name) if _has_to_move(pod)}
         wait_for(f"{name} to be drained", lambda: self._evict(name, present), seconds)
 
     def uncordon(self, name: str) -> None:
-        """Only what we cordoned ourselves, in this run or in one that was stopped."""
+        """Uncordons the node only if we cordoned it, in this run or in one that was stopped."""
         if is_ours_to_uncordon(self.get(name)):
             self._cordon(name, None)
 
     def retaint(self, name: str, before: Collection[str], after: Collection[str]) -> None:
-        """A kubelet sets its taints only as it first registers."""
+        """Changes the Node's taints, since a kubelet sets them only as it first registers."""
         if not (node := self.get(name)):
             return
-        ours = {(one.key, one.effect) for one in map(Taint.parse, {*before, *after})}
+        ours = {(taint.key, taint.effect) for taint in map(Taint.parse, {*before, *after})}
         taints = [
-            one for one in dig(node, "spec.taints", ()) if (one["key"], one["effect"]) not in ours
+            taint
+            for taint in dig(node, "spec.taints", ())
+            if (taint["key"], taint["effect"]) not in ours
         ]
-        taints += [Taint.parse(one)._asdict() for one in after]
+        taints += [Taint.parse(text)._asdict() for text in after]
         self.api.patch(Ref.of(node), {"spec": {"taints": taints}})
 
     def _cordon(self, name: str, cordoned: bool | None) -> None:
@@ -118,7 +120,7 @@ class Nodes:
 
     def _evict(self, name: str, pods: Collection[str]) -> None:
         waiting = []
-        for pod in (one for one in self._pods_on(name) if one["metadata"]["uid"] in pods):
+        for pod in (pod for pod in self._pods_on(name) if pod["metadata"]["uid"] in pods):
             ref = Ref.of(pod)
             eviction = manifest(ref._replace(api_version="policy/v1", kind="Eviction"))
             try:

@@ -1,4 +1,4 @@
-"""Whose an object is, by the marks that we, Pulumi, Helm and Flux leave on it."""
+"""Tells who owns an object, by the marks that we, Pulumi, Helm and Flux leave on it."""
 
 from enum import Enum, auto
 
@@ -42,7 +42,7 @@ def standing(live: Document, manager: str, was_applied: bool) -> Standing:
 
 
 def is_anothers(live: Document, owner: str) -> bool:
-    """Whether Flux, a chart's templates, or another of our appliers keeps it up."""
+    """Whether Flux, a chart's templates, or another of our appliers manages the object."""
     marks = dig(live, "metadata.annotations", {})
     managers = {entry["manager"] for entry in dig(live, "metadata.managedFields", ())}
     unmarked = "a release manifest" if MANAGER in managers else owner

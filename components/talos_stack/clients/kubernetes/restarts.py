@@ -26,16 +26,16 @@ _CEPH_DAEMONS = ("mon", "osd", "mds", "rgw", "nfs")
 def restart_api_clients(
     api: KubernetesApi, authority: str, seconds: float, restore: str = ""
 ) -> None:
-    """As `kubectl rollout restart` does, but only once for each CA, in PEM, and each restore."""
+    """Restarts workloads like `kubectl rollout restart`, once for each CA (in PEM) and restore."""
     mark = hashlib.sha256((authority + restore).encode()).hexdigest()[:16]
     wait_for("the new CA in every namespace", partial(_is_published, api, authority), seconds)
     workloads = wait_for("the workloads", lambda: list(_workloads(api)), seconds)
-    first = [one for one in workloads if _is_pod_network(one)]
+    first = [workload for workload in workloads if _is_pod_network(workload)]
     for workload in first:
         wait_for(str(Ref.of(workload)), partial(_restart, api, workload, mark), seconds)
     # No other pod starts on a node whose network cannot reach the API.
     wait_for("the pod network to restart", partial(_have_restarted, api, first, mark), seconds)
-    for workload in (one for one in workloads if not _is_pod_network(one)):
+    for workload in (workload for workload in workloads if not _is_pod_network(workload)):
         wait_for(str(Ref.of(workload)), partial(_restart, api, workload, mark), seconds)
     if left := wait_for("the pods", lambda: list(_unmanaged(api)), seconds):
         stale = "miss changes after the restore" if restore else "hold the old Kubernetes CA"
@@ -46,12 +46,12 @@ def restart_api_clients(
 
 
 def _is_published(api: KubernetesApi, authority: str) -> None:
-    for one in api.list(Ref("v1", "ConfigMap"), fieldSelector=f"metadata.name={_PUBLISHED}"):
-        is_stale = authority.strip() not in dig(one, ("data", "ca.crt"), "")
+    for config_map in api.list(Ref("v1", "ConfigMap"), fieldSelector=f"metadata.name={_PUBLISHED}"):
+        is_stale = authority.strip() not in dig(config_map, ("data", "ca.crt"), "")
         # Kubernetes no longer writes to a namespace that is being deleted.
-        namespace = Ref("v1", "Namespace", Ref.of(one).namespace)
+        namespace = Ref("v1", "Namespace", Ref.of(config_map).namespace)
         if is_stale and dig(api.get(namespace), "status.phase") == "Active":
-            raise NotYet(f"{Ref.of(one)} still holds the old one")
+            raise NotYet(f"{Ref.of(config_map)} still holds the old one")
 
 
 def _workloads(api: KubernetesApi) -> Iterator[Document]:
@@ -64,7 +64,9 @@ def _workloads(api: KubernetesApi) -> Iterator[Document]:
 def _may_use_the_api(pod: Document) -> bool:
     """Every pod gets a token, but one that needs the API has a service account of its own."""
     spec = pod["spec"]
-    is_projected = any("serviceAccountToken" in one for one in mappings_in(spec.get("volumes")))
+    is_projected = any(
+        "serviceAccountToken" in source for source in mappings_in(spec.get("volumes"))
+    )
     return (
         spec.get("serviceAccountName", "default") != "default"
         and (spec.get("automountServiceAccountToken") is not False or is_projected)
@@ -95,14 +97,18 @@ def _restart(api: KubernetesApi, workload: Document, mark: str) -> None:
 
 
 def _have_restarted(api: KubernetesApi, daemon_sets: list[Document], mark: str) -> None:
-    if any(readiness(one).get("status") != "True" for one in api.list(Ref("v1", "Node"))):
+    if any(readiness(node).get("status") != "True" for node in api.list(Ref("v1", "Node"))):
         # A rollout may stand still until that node is repaired or removed, which comes later.
         return
-    now = (api.get(Ref.of(one)) for one in daemon_sets)
+    live = (api.get(Ref.of(daemon_set)) for daemon_set in daemon_sets)
     path = "metadata", "annotations", RESTARTED_FOR
-    owners = {one["metadata"]["uid"] for one in now if one and dig(one["spec"]["template"], path)}
+    owners = {
+        daemon_set["metadata"]["uid"]
+        for daemon_set in live
+        if daemon_set and dig(daemon_set["spec"]["template"], path)
+    }
     for pod in api.list(Ref("v1", "Pod", "", "kube-system")):
-        if any(one["uid"] in owners for one in dig(pod, "metadata.ownerReferences", ())):
+        if any(owner["uid"] in owners for owner in dig(pod, "metadata.ownerReferences", ())):
             if dig(pod, path) != mark:
                 raise NotYet(f"{Ref.of(pod)} has not been replaced yet")
             if readiness(pod).get("status") != "True":
@@ -110,8 +116,8 @@ def _have_restarted(api: KubernetesApi, daemon_sets: list[Document], mark: str) 
 
 
 def _unmanaged(api: KubernetesApi) -> Iterator[str]:
-    """Such as a database's, or a virtual machine's, which an operator makes one by one."""
+    """The API's clients that no rollout restarts, such as an operator's database or VM pods."""
     for pod in api.list(Ref("v1", "Pod"), fieldSelector="status.phase=Running"):
-        owners = {one["kind"] for one in dig(pod, "metadata.ownerReferences", ())}
+        owners = {owner["kind"] for owner in dig(pod, "metadata.ownerReferences", ())}
         if _may_use_the_api(pod) and owners.isdisjoint({*_KINDS, "ReplicaSet", "Job", "Node"}):
             yield f"{Ref.of(pod).namespace}/{Ref.of(pod).name}"

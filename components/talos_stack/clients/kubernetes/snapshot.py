@@ -29,7 +29,7 @@ _RENEWAL_SECONDS = 2, 4, 1
 
 class Snapshot:
     def __init__(self, name: str, content: bytes) -> None:
-        """Raises unless it is whole, and of a Kubernetes cluster."""
+        """Raises unless the snapshot is complete and holds a Kubernetes cluster."""
         self.name, self.content = name, content
         database, checksum = content[:-_CHECKSUM_BYTES], content[-_CHECKSUM_BYTES:]
         if hashlib.sha256(database).digest() != checksum:
@@ -53,7 +53,7 @@ class Snapshot:
             raise StackError(f"{name} holds no Kubernetes cluster.")
 
     def names(self, resource: str) -> list[str]:
-        """Such as those of `secrets`, or of `longhorn.io/volumes`, each as `namespace/name`."""
+        """The `namespace/name` of each object of a resource such as `longhorn.io/volumes`."""
         return sorted(self._under(resource))
 
     def custom_objects(self, resource: str) -> list[Document]:
@@ -73,7 +73,7 @@ class Snapshot:
 
     @cached_property
     def counts(self) -> Counter[str]:
-        """By resource. Custom ones count under their group."""
+        """The number of objects of each resource. Custom resources count under their group."""
         return Counter(key.split("/")[2] for key in self._values)
 
     @property
@@ -82,13 +82,13 @@ class Snapshot:
 
     @property
     def kubernetes(self) -> Version | None:
-        """That of the oldest kubelet."""
-        found = self._fields("minions", _KUBELET_VERSION)
-        return min((Version.parse(version.decode()) for version in found), default=None)
+        """The version of the oldest kubelet."""
+        versions = self._fields("minions", _KUBELET_VERSION)
+        return min((Version.parse(version.decode()) for version in versions), default=None)
 
     @cached_property
     def taken_at(self) -> datetime | None:
-        """The API servers and the kubelets renew their leases every few seconds."""
+        """The newest lease renewal. API servers and kubelets renew theirs every few seconds."""
         newest = max(self._fields("leases", _RENEWAL_SECONDS), default=None)
         return datetime.fromtimestamp(newest, UTC) if newest else None
 
@@ -99,8 +99,8 @@ class Snapshot:
 
     def _fields(self, resource: str, path: tuple[int, ...]) -> list[Any]:
         values = (value for value in self._under(resource).values() if value.startswith(_PROTOBUF))
-        found = (_field(value.removeprefix(_PROTOBUF), _OBJECT, *path) for value in values)
-        return list(filter(None, found))
+        fields = (_field(value.removeprefix(_PROTOBUF), _OBJECT, *path) for value in values)
+        return list(filter(None, fields))
 
 
 def _field(message: Any, *path: int) -> Any:

@@ -1,4 +1,4 @@
-"""The data that would go along with some objects, if those were deleted."""
+"""Finds the data that would be lost if some objects were deleted."""
 
 from collections.abc import Iterable, Iterator
 from functools import cache, cached_property
@@ -19,12 +19,12 @@ _ARE_DATA = {
     "postgresql.cnpg.io": ("Cluster",),
     "snapshot.storage.k8s.io": ("VolumeSnapshot", "VolumeSnapshotContent"),
 }
-# Uninstalling one of these takes every object of these kinds along.
+# Uninstalling one of these operators deletes every object of the listed kinds.
 _RUNS = {("kubevirt.io", "KubeVirt"): _MACHINES, ("cdi.kubevirt.io", "CDI"): (_DISK_IMAGE,)}
 
 
 class Stakes:
-    """It asks for each object once, and so describes the cluster at one moment."""
+    """Asks for each object only once, and so describes the cluster at one moment."""
 
     def __init__(self, api: KubernetesApi) -> None:
         self._find, self._every = cache(api.find), cache(api.every)
@@ -33,7 +33,7 @@ class Stakes:
         return [live for ref in refs if (live := self._find(ref))]
 
     def going_with(self, objects: Iterable[Document], spared: Iterable[Document] = ()) -> list[Ref]:
-        """`spared` are other objects that go in the same run, and are judged by themselves."""
+        """The data lost with `objects`. `spared` are deleted in the same run, and judged apart."""
         if not (doomed := {_uid(live): live for live in objects}):
             return []
         lost = [live for live in doomed.values() if is_data(live)]
@@ -49,7 +49,7 @@ class Stakes:
         return sorted(set(map(Ref.of, lost)))
 
     def claims_beyond(self, stateful_set: Ref, replicas: int) -> list[Ref]:
-        """Those of the pods that a StatefulSet has, and would not have with so few replicas."""
+        """The claims of the pods that scaling a StatefulSet down to `replicas` would remove."""
         if not (live := self._find(stateful_set)):
             return []
         first = dig(live, "spec.ordinals.start", 0)
@@ -77,14 +77,14 @@ class Stakes:
 
     def _lineage(self, live: Document) -> Iterator[Document]:
         """The object, its owners, and theirs."""
-        found, namespace = {_uid(live): live}, Ref.of(live).namespace
+        seen, namespace = {_uid(live): live}, Ref.of(live).namespace
         pending = [live]
         for child in pending:
             yield child
             for owner in dig(child, "metadata.ownerReferences", ()):
                 ref = Ref(owner["apiVersion"], owner["kind"], owner["name"], namespace)
-                if owner["uid"] not in found and (parent := self._find(ref)):
-                    found[owner["uid"]] = parent
+                if owner["uid"] not in seen and (parent := self._find(ref)):
+                    seen[owner["uid"]] = parent
                     pending.append(parent)
 
 

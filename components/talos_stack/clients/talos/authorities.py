@@ -28,8 +28,10 @@ class Rotation:
     new: Authorities = field(repr=False)
 
     def stage_of(self, configuration: str) -> Stage:
-        machine = next(one["machine"] for one in load_all(configuration) if "machine" in one)
-        accepted = {one["crt"] for one in dig(machine, "acceptedCAs", ())}
+        machine = next(
+            document["machine"] for document in load_all(configuration) if "machine" in document
+        )
+        accepted = {authority["crt"] for authority in dig(machine, "acceptedCAs", ())}
         old, new = self.old["os"]["cert"], self.new["os"]["cert"]
         if dig(machine, "ca.crt") == new:
             return Stage.ISSUES_NEW if old in accepted else Stage.NEW
@@ -37,10 +39,10 @@ class Rotation:
 
     def at(self, stage: Stage, configuration: str) -> str:
         """The configuration with the CAs of that stage. CAs that a patch accepts stay accepted."""
-        # As nodes, so that every scalar stays as Talos wrote it.
+        # YAML nodes keep every scalar as Talos wrote it.
         composed = compose_all(configuration)
-        documents = [one for one in composed if isinstance(one, yaml.MappingNode)]
-        main = next(one for one in documents if _get(one, "machine"))
+        documents = [document for document in composed if isinstance(document, yaml.MappingNode)]
+        main = next(document for document in documents if _get(document, "machine"))
         (machine,) = _get(main, "machine")
         is_worker = _get(machine, "type")[0].value == "worker"
         for use, name in SECTIONS.items():

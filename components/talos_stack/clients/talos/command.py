@@ -41,7 +41,7 @@ def talosctl(
                     encoding="utf-8",
                     timeout=timeout,
                     pass_fds=descriptors,
-                    # It would spend a fifth of a short call on collecting garbage.
+                    # By default, `talosctl` spends a fifth of a short call on collecting garbage.
                     env={"GOGC": "400", **os.environ},
                 )
         except FileNotFoundError:

@@ -12,8 +12,8 @@ from talos_stack.common.documents import dig
 from talos_stack.common.masking import masked_log
 from talos_stack.common.waiting import in_parallel
 
-_PATIENCE = 10
-_LONGEST = 600
+_TIMEOUT = 10
+_LONGEST_FAULT = 600
 _CONTROL_PLANE = ("kube-apiserver", "kube-controller-manager", "kube-scheduler")
 # Talos reboots after a failed installation, and keeps neither the configuration nor the log.
 _BLANK = "it has no configuration. If it had taken one, its console says why it could not install"
@@ -24,7 +24,7 @@ _LOG_PREFIX = re.compile(r"^\S+: (\S+ std(out|err) [FP] ?)?")
 @dataclass(frozen=True)
 class Diagnosis:
     stage: str
-    """Such as `booting`, `running` or `maintenance`. It is empty where the node does not answer."""
+    """A stage such as `booting`, `running` or `maintenance`. Empty if the node does not answer."""
     faults: tuple[str, ...] = ()
 
     @property
@@ -37,24 +37,24 @@ class Diagnosis:
 
 
 def diagnose(talosctl: Talosctl, address: str, secrets: Collection[str] = ()) -> Diagnosis:
-    """It never raises, since it is asked when something has gone wrong already."""
+    """Never raises, since it is called when something has gone wrong already."""
 
     def ask(*arguments: str) -> str:
-        return talosctl.run(address, *arguments, timeout=_PATIENCE).stdout
+        return talosctl.run(address, *arguments, timeout=_TIMEOUT).stdout
 
     try:
-        stage = dig(talosctl.get(address, "machinestatus", timeout=_PATIENCE), "machine.stage", "")
+        stage = dig(talosctl.get(address, "machinestatus", timeout=_TIMEOUT), "machine.stage", "")
     except CallFailed as failure:
-        # A machine in maintenance mode has a certificate of its own making.
+        # A machine in maintenance mode has a self-signed certificate.
         is_blank = isinstance(failure, UntrustedNode) and talosctl.in_maintenance(address)
         return Diagnosis("maintenance", (_BLANK,)) if is_blank else Diagnosis("")
     faults: list[str] = []
     # Until there is a system disk, Talos calls its own volumes failed.
     volumes = () if stage == "installing" else _volumes(talosctl, address)
-    for found in (_services(ask), volumes, _containers(ask)):
+    for source in (_services(ask), volumes, _containers(ask)):
         with suppress(CallFailed):
-            faults.extend(found)
-    return Diagnosis(stage, tuple(masked_log(fault, secrets)[:_LONGEST] for fault in faults))
+            faults.extend(source)
+    return Diagnosis(stage, tuple(masked_log(fault, secrets)[:_LONGEST_FAULT] for fault in faults))
 
 
 def explained(
@@ -64,10 +64,12 @@ def explained(
     secrets: Collection[str],
     named: Collection[str] = (),
 ) -> str:
-    """Why a wait is stuck, with a report on each of these nodes that is unwell or `named`."""
-    found = in_parallel(lambda name: diagnose(talosctl, addresses[name], secrets), addresses)
-    told = (name for name in addresses if name in named or not found[name].is_well)
-    return "\n  ".join([reason, *(line for name in told for line in found[name].lines(name))])
+    """Why a wait is stuck, with a report on each of these nodes that is unhealthy or `named`."""
+    diagnoses = in_parallel(lambda name: diagnose(talosctl, addresses[name], secrets), addresses)
+    reported = (name for name in addresses if name in named or not diagnoses[name].is_well)
+    return "\n  ".join(
+        [reason, *(line for name in reported for line in diagnoses[name].lines(name))]
+    )
 
 
 def _services(ask: Callable[..., str]) -> Iterator[str]:
@@ -84,13 +86,13 @@ def _services(ask: Callable[..., str]) -> Iterator[str]:
 
 
 def _last_crash(ask: Callable[..., str], service: str) -> str:
-    """A service that keeps crashing is starting for most of the time, and looks innocent then."""
+    """The crash before the current start. A service in a crash loop mostly shows as starting."""
     events = re.findall(r"(?m)^(?:EVENTS)? +\[\w+\]: (.*) \(\S+ ago\)$", ask("service", service))
-    return next((one for one in events[1:2] if "going to restart" in one), "")
+    return next((event for event in events[1:2] if "going to restart" in event), "")
 
 
 def _volumes(talosctl: Talosctl, address: str) -> Iterator[str]:
-    for name, volume in talosctl.get(address, "volumestatus", timeout=_PATIENCE).items():
+    for name, volume in talosctl.get(address, "volumestatus", timeout=_TIMEOUT).items():
         # Talos lists some volumes that a node need not have as missing, with no error.
         if error := volume.get("errorMessage"):
             yield f"the volume {name} is {volume['phase']} ({error})"
@@ -113,7 +115,10 @@ def _containers(ask: Callable[..., str]) -> Iterator[str]:
 
 def _last_line(ask: Callable[..., str], *source: str) -> str:
     with suppress(CallFailed):
-        lines = [_LOG_PREFIX.sub("", one) for one in ask("logs", "--tail=5", *source).splitlines()]
+        lines = [
+            _LOG_PREFIX.sub("", raw_line)
+            for raw_line in ask("logs", "--tail=5", *source).splitlines()
+        ]
         for line in filter(None, map(str.strip, reversed(lines))):
             return f", and its log ends in: {line}"
     return ""

@@ -27,7 +27,7 @@ class NoSuchFile(NotFound):
 
 
 class AlreadyExists(CallFailed):
-    """It was done before, as with a second bootstrap."""
+    """The operation was done before, as with a second bootstrap."""
 
 
 class InvalidArgument(CallFailed):
@@ -84,7 +84,7 @@ _BY_WORDING: dict[str, type[CallFailed]] = {
     "certificate signed by unknown authority": ForeignAuthority,
     "x509: |failed to verify certificate": UntrustedNode,
     # In TLS 1.3 the refusal follows the handshake, and races the greetings that open HTTP/2.
-    # Its wording varies, so the step that failed tells: a preface, or the write between the two.
+    # Its wording varies, so we match the step that failed: either preface, or the write between.
     "certificate required|(client|server) preface|desc = write tcp": ClientRejected,
 }
 
@@ -96,8 +96,8 @@ def failure_of(said: str) -> CallFailed:
     kind = next(filter(None, statuses), CallFailed)
     # A description may quote the user's own words, so it can only narrow what the status says.
     narrower = (
-        found
-        for wording, found in _BY_WORDING.items()
-        if issubclass(found, kind) and re.search(wording, line)
+        error_type
+        for wording, error_type in _BY_WORDING.items()
+        if issubclass(error_type, kind) and re.search(wording, line)
     )
     return next(narrower, kind)(said)

@@ -23,7 +23,7 @@ class Card:
     bus_path: str
     is_up: bool
     addresses: tuple[str, ...]
-    """Each with its prefix length. Link-local ones are left out."""
+    """The card's addresses, each with its prefix length. Link-local ones are left out."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +35,7 @@ class Disk:
     serial: str
     wwid: str
     type: str
-    """As Talos's install selector has it: `nvme`, `sd`, `hdd` or `ssd`."""
+    """The type as Talos's install selector names it: `nvme`, `sd`, `hdd` or `ssd`."""
     bus_path: str
     transport: str
     uuid: str = ""
@@ -52,7 +52,7 @@ class Inventory:
     cards: tuple[Card, ...]
     disks: tuple[Disk, ...]
     gateways: tuple[str, ...]
-    """Those of its default routes."""
+    """The gateways of the machine's default routes."""
     system_disk: str | None
     """The path of the disk on which Talos is installed."""
     secure_boot: bool
@@ -105,15 +105,15 @@ class Inventory:
 
 def _arch_from_signs(get: _Get) -> str | None:
     """In maintenance mode, Talos 1.12 refuses the one call that names the architecture."""
-    if any("console=ttyAMA" in one["cmdline"] for one in get("cmdline").values()):
+    if any("console=ttyAMA" in spec["cmdline"] for spec in get("cmdline").values()):
         return "arm64"
-    names = (f"{one.get('manufacturer')} {one.get('productName')}" for one in get("cpus").values())
+    names = (f"{cpu.get('manufacturer')} {cpu.get('productName')}" for cpu in get("cpus").values())
     x86 = re.compile(r"Intel|AMD|Advanced Micro|pc-(q35|i440fx)")
     return "amd64" if any(map(x86.search, names)) else None
 
 
 def _cards(get: _Get) -> tuple[Card, ...]:
-    addresses = [one for one in get("addresses").values() if one["scope"] == "global"]
+    addresses = [address for address in get("addresses").values() if address["scope"] == "global"]
     return tuple(
         Card(
             name,
@@ -121,7 +121,7 @@ def _cards(get: _Get) -> tuple[Card, ...]:
             link.get("driver", ""),
             link.get("busPath", ""),
             link["linkState"],
-            tuple(one["address"] for one in addresses if one["linkName"] == name),
+            tuple(address["address"] for address in addresses if address["linkName"] == name),
         )
         for name, link in get("links").items()
         if link["type"] == "ether" and not link["kind"]

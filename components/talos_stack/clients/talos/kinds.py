@@ -25,7 +25,9 @@ _KINDS = {
         RAIDArray SecurityProfile Sysctl Sysfs UdevRules UnattendedInstall Veth
     """,
 }
-FIRST_SERIES = {f"{name}Config": one for one, names in _KINDS.items() for name in names.split()}
+FIRST_SERIES = {
+    f"{name}Config": series for series, names in _KINDS.items() for name in names.split()
+}
 OLDEST_SERIES = min(_KINDS)
 
 # Talos refuses each of these documents while the older field that it replaces is set.

@@ -17,7 +17,7 @@ def throw_away_secrets() -> str:
 def generate(
     name: str, endpoint: str, role: str, secrets: str, patches: Sequence[str], **options: object
 ) -> str:
-    """A role's base."""
+    """Generates a role's base configuration."""
     flag = f"--config-patch-{role.replace('controlplane', 'control-plane')}=@"
     return talosctl(
         *("gen", "config", name, endpoint, File("--with-secrets=", secrets)),

@@ -27,7 +27,7 @@ _CLOCK_SKEW = timedelta(hours=1)
 
 
 def for_any_stage(rotation: Rotation) -> Talosctl:
-    """Its certificate is the new CA's, with a chain that also leads to the old one."""
+    """A client whose certificate is issued by the new CA, with a chain to the old one too."""
     new = _certificate(rotation.new)
     is_authority = x509.BasicConstraints(ca=True, path_length=0)
     identity = new.extensions.get_extension_for_class(x509.SubjectKeyIdentifier).value
@@ -36,7 +36,7 @@ def for_any_stage(rotation: Rotation) -> Talosctl:
 
 
 def of_one(rotation: Rotation, issuer: Authorities) -> Talosctl:
-    """It trusts the nodes that have the new CA, and shows whether they accept this issuer."""
+    """A client that trusts only the new CA, to test whether nodes accept this issuer."""
     return _client(issuer, [rotation.new])
 
 
@@ -45,7 +45,9 @@ def _client(issuer: Authorities, trusted: Sequence[Authorities], chain: bytes = 
     # apid refuses a certificate with any other extended key usage, and one with none.
     usage = x509.ExtendedKeyUsage([ExtendedKeyUsageOID.CLIENT_AUTH])
     parts = {
-        "ca": b"".join(_certificate(one).public_bytes(Encoding.PEM) for one in trusted),
+        "ca": b"".join(
+            _certificate(authorities).public_bytes(Encoding.PEM) for authorities in trusted
+        ),
         "crt": _issue(issuer, _ADMIN, key.public_key(), usage) + chain,
         "key": key.private_bytes(Encoding.PEM, PrivateFormat.PKCS8, NoEncryption()),
     }
@@ -67,9 +69,9 @@ def _issue(
     )
     # Every Talos CA has the same name, so only this tells them apart.
     signers = [
-        x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(one.value)
-        for one in authority.extensions
-        if isinstance(one.value, x509.SubjectKeyIdentifier)
+        x509.AuthorityKeyIdentifier.from_issuer_subject_key_identifier(extension.value)
+        for extension in authority.extensions
+        if isinstance(extension.value, x509.SubjectKeyIdentifier)
     ]
     for extension in (*extensions, *signers):
         draft = draft.add_extension(extension, isinstance(extension, x509.BasicConstraints))

@@ -19,7 +19,7 @@ def is_encrypted(path: str) -> bool:
 
 @cache
 def read_secrets_file(path: str) -> str:
-    """Through the user's `sops`, where that has encrypted it."""
+    """Reads the file, and decrypts it with the user's `sops` if it is encrypted."""
     subject = f"cluster.importSecrets = {path}"
     if not Path(path).is_file():
         fix = "give its path from the project's folder."
@@ -38,11 +38,15 @@ def read_secrets_file(path: str) -> str:
 
 
 def from_provider(machine_secrets: Document) -> str:
-    """From the outputs of the provider's `Secrets`."""
+    """Makes a `secrets.yaml` from the outputs of the Talos provider's `Secrets`."""
 
     def renamed(value: Any) -> Any:
         if not isinstance(value, dict):
             return value
-        return {"crt" if k == "cert" else k.lower(): renamed(v) for k, v in value.items() if v}
+        return {
+            "crt" if key == "cert" else key.lower(): renamed(inner)
+            for key, inner in value.items()
+            if inner
+        }
 
     return dump(renamed(machine_secrets))

@@ -22,8 +22,8 @@ def rows(output: str, *columns: str) -> list[Row]:
             f"`talosctl` printed a table with no column {missing[0]}. "
             "Fix: put the `talosctl` of the cluster's Talos version on PATH."
         )
-    found = (_cells(line, list(starts.values())) for line in lines)
-    return [dict(zip(starts, cells, strict=True)) for cells in found if cells]
+    split_lines = (_cells(line, list(starts.values())) for line in lines)
+    return [dict(zip(starts, cells, strict=True)) for cells in split_lines if cells]
 
 
 def file_names(output: str) -> list[str]:
@@ -34,7 +34,7 @@ def file_names(output: str) -> list[str]:
 
 
 def _cells(line: str, starts: Sequence[int]) -> list[str]:
-    """Empty for a line that only continues the last cell of the row above."""
+    """A line's cells, or none if the line only continues the last cell of the row above."""
     *padded, last = (
         line[start:end] for start, end in zip(starts, [*starts[1:], None], strict=True)
     )

@@ -30,7 +30,7 @@ Answer = TypeVar("Answer")
 ETCD_FOLDER, ETCD_PARTITION = "/var/lib/etcd", "ETCD"
 # From Talos 1.14 on, each of the last four may have a partition of its own.
 _SYSTEM_VOLUMES = ("STATE", "EPHEMERAL", ETCD_PARTITION, "CRI", "KUBELET", "LOG")
-_OPERATION = 1800
+_LONG_TIMEOUT = 1800
 # `talosctl get` asks one node after another, so a node that hangs holds up those of its call.
 _NODES_PER_CALL = 25
 
@@ -45,7 +45,7 @@ class EtcdMember(NamedTuple):
 class LiveConfiguration(NamedTuple):
     active: str
     saved: str | None
-    """What the node would boot with. Talos shows it only once it has taken an apply since."""
+    """What the node would boot with. Talos shows it only after an apply since the last boot."""
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Talosctl:
         ]
 
     def leads_etcd(self, address: str) -> bool:
-        """Raises unless this node's member is healthy."""
+        """Whether this node's etcd member is the leader. Raises unless the member is healthy."""
         for row in rows(self.run(address, "etcd", "status").stdout, "MEMBER", "LEADER", "ERRORS"):
             if row["ERRORS"] or not row["LEADER"].strip("0"):
                 raise CallFailed(row["ERRORS"] or "it has no leader")
@@ -90,7 +90,7 @@ class Talosctl:
         raise CallFailed("it gave no status")
 
     def etcd_state(self, address: str) -> str:
-        """That of its service, which is `Preparing` for as long as it has no data."""
+        """The state of the etcd service, which is `Preparing` for as long as etcd has no data."""
         services = rows(self.run(address, "service").stdout, "SERVICE", "STATE")
         return next((row["STATE"] for row in services if row["SERVICE"] == "etcd"), "Waiting")
 
@@ -109,12 +109,14 @@ class Talosctl:
     ) -> dict[str, Any]:
         """Each resource's `spec` by its ID."""
         output = self.run(address, "get", kind, "--output=json", *flags, timeout=timeout).stdout
-        return {str(found["metadata"]["id"]): found["spec"] for found in _resources_in(output)}
+        return {
+            str(resource["metadata"]["id"]): resource["spec"] for resource in _resources_in(output)
+        }
 
     def get_from_many(
         self, through: str, addresses: Sequence[str], kind: str
     ) -> dict[str, dict[str, Any]]:
-        """`get` by address, passed on by a control plane. A node with no answer is left out."""
+        """`get` for many nodes, proxied by a control plane. A node with no answer is left out."""
 
         def ask(start: int) -> str:
             # `talosctl` looks the kind up on the first node, and gives up if that one is down.
@@ -127,17 +129,26 @@ class Talosctl:
 
         answers: dict[str, dict[str, Any]] = {}
         for output in in_parallel(ask, range(0, len(addresses), _NODES_PER_CALL)).values():
-            for found in _resources_in(output):
-                answers.setdefault(found["node"], {})[str(found["metadata"]["id"])] = found["spec"]
+            for resource in _resources_in(output):
+                answers.setdefault(resource["node"], {})[str(resource["metadata"]["id"])] = (
+                    resource["spec"]
+                )
         return answers
 
     def hostname(self, address: str) -> str:
         return str(dig(self.get(address, "hostname"), "hostname.hostname", ""))
 
     def schematic(self, address: str) -> str:
-        """Empty for an image that comes from no Image Factory."""
-        found = (one["metadata"] for one in self.get(address, "extensions").values())
-        return next((str(one["version"]) for one in found if one["name"] == "schematic"), "")
+        """The ID of the node's schematic, or empty if its image is not from an Image Factory."""
+        extensions = (spec["metadata"] for spec in self.get(address, "extensions").values())
+        return next(
+            (
+                str(extension["version"])
+                for extension in extensions
+                if extension["name"] == "schematic"
+            ),
+            "",
+        )
 
     def static_pod_versions(self, address: str) -> dict[str, dict[str, str]]:
         """For each pod of the control plane, the annotations by which its newest form is known."""
@@ -155,40 +166,42 @@ class Talosctl:
         return self.run(address, "kubeconfig", "-").stdout
 
     def configuration(self, address: str) -> LiveConfiguration:
-        found = self.get(address, "machineconfig")
-        return LiveConfiguration(found["v1alpha1"], found.get("persistent"))
+        specs = self.get(address, "machineconfig")
+        return LiveConfiguration(specs["v1alpha1"], specs.get("persistent"))
 
     def install(self, address: str, configuration: str) -> None:
-        """For a machine in maintenance mode, which has no certificate of ours yet."""
+        """Configures a machine in maintenance mode, which has no certificate of ours yet."""
         self._apply(address, configuration, "--insecure")
 
     def validate(self, address: str, configuration: str) -> None:
         self._apply(address, configuration, "--mode=staged", "--dry-run")
 
     def configure(self, address: str, configuration: str, mode: str, *flags: str) -> None:
-        """Never in the mode `auto`, in which some releases reboot with no drain, others never."""
+        """Never pass the mode `auto`: some releases then reboot with no drain, others never do."""
         self._apply(address, configuration, f"--mode={mode}", *flags)
 
     def _apply(self, address: str, configuration: str, *flags: str) -> None:
         try:
             self.run(address, "apply-config", File("--file=", configuration), *flags, timeout=60)
         except CallFailed as failure:
-            # A refusal goes on with the difference, secrets and all.
+            # A refusal ends with a diff of the configuration, which includes secrets.
             raise failure_of(failure.said.partition("diff:")[0]) from None
 
     def pull(self, address: str, installer: str) -> None:
-        self.run(address, "image", "pull", "--namespace=system", installer, timeout=_OPERATION)
+        self.run(address, "image", "pull", "--namespace=system", installer, timeout=_LONG_TIMEOUT)
 
     def upgrade(self, address: str, installer: str) -> None:
         # We drain and wait ourselves, with etcd checked.
         own_drain = ["--drain=false"] if _client().drains_by_itself else []
         flags = f"--image={installer}", "--wait=false", *own_drain
-        self.run(address, "upgrade", *flags, timeout=_OPERATION)
+        self.run(address, "upgrade", *flags, timeout=_LONG_TIMEOUT)
 
     def upgrade_kubernetes(self, address: str, version: Version) -> None:
         flags = ["--with-docs=false", "--with-examples=false"]
         flags += ["--manifests-no-prune"] if _client().prunes_manifests else []
-        self.run(address, "upgrade-k8s", f"--to={str(version)[1:]}", *flags, timeout=4 * _OPERATION)
+        self.run(
+            address, "upgrade-k8s", f"--to={str(version)[1:]}", *flags, timeout=4 * _LONG_TIMEOUT
+        )
 
     def reboot(self, address: str) -> None:
         self.run(address, "reboot", "--wait=false")
@@ -206,18 +219,18 @@ class Talosctl:
         self.run(through, "etcd", "remove-member", member.id)
 
     def snapshot(self, address: str, file: Path) -> None:
-        self.run(address, "etcd", "snapshot", str(file), timeout=_OPERATION)
+        self.run(address, "etcd", "snapshot", str(file), timeout=_LONG_TIMEOUT)
 
     def recover(self, address: str, snapshot: bytes) -> None:
-        self.run(address, "bootstrap", File("--recover-from=", snapshot), timeout=_OPERATION)
+        self.run(address, "bootstrap", File("--recover-from=", snapshot), timeout=_LONG_TIMEOUT)
 
     def system_partitions(self, address: str) -> list[str]:
-        """The labels of those that hold something of the cluster."""
+        """The labels of the system partitions that hold the cluster's data."""
         statuses = self.get(address, "volumestatuses")
         return [label for label in _SYSTEM_VOLUMES if dig(statuses, (label, "location"))]
 
     def reset(self, address: str) -> None:
-        """Back to maintenance mode. Data disks and the installed system stay."""
+        """Returns the node to maintenance mode. Data disks and the installed system stay."""
         self.wipe(address, self.system_partitions(address))
 
     def wipe(self, address: str, partitions: Sequence[str]) -> None:
@@ -237,7 +250,7 @@ class Talosctl:
 
     @contextmanager
     def _talosconfig(self) -> Iterator[str]:
-        # Not a file descriptor: `talosctl` may read this twice, and macOS shares their offset.
+        # A descriptor would fail: `talosctl` may read this twice, and macOS shares the offset.
         with (
             tempfile.TemporaryDirectory() as folder,
             served(Path(folder, "talosconfig"), self.talosconfig) as pipe,

@@ -23,7 +23,7 @@ class Layout:
     """The path of the system disk."""
     size: int
     partitions: tuple[Partition, ...]
-    """Those of every disk."""
+    """The partitions of every disk."""
     faults: Mapping[str, str] = field(default_factory=dict)
     """Why Talos has not made an add-on's volume ready, by the add-on's key."""
     vanished: frozenset[str] = frozenset()
@@ -31,17 +31,19 @@ class Layout:
 
     @classmethod
     def ask(cls, talosctl: Talosctl, address: str) -> "Layout":
-        """Of a node that runs. Raises `CallFailed`."""
+        """Reads the layout of a running node. Raises `CallFailed`."""
         statuses = talosctl.get(address, "volumestatuses")
-        found = talosctl.get(address, "discoveredvolumes")
+        discovered = talosctl.get(address, "discoveredvolumes")
         disk = statuses.get("META", {}).get("parentLocation", "")
-        size = next((one["size"] for one in found.values() if one["dev_path"] == disk), 0)
+        size = next(
+            (volume["size"] for volume in discovered.values() if volume["dev_path"] == disk), 0
+        )
         faults = {
             use: fault
             for use in VOLUME_NAMES
             if label_of(use) in statuses and (fault := fault_in(statuses, use))
         }
-        partitions = partitions_in(found)
+        partitions = partitions_in(discovered)
         labels = {partition.label for partition in partitions}
         ready = (use for use in VOLUME_NAMES if not fault_in(statuses, use))
         vanished = frozenset(use for use in ready if label_of(use) not in labels)
@@ -49,12 +51,12 @@ class Layout:
         return cls(disk, size, partitions, faults, vanished)
 
     def labelled(self, label: str) -> Partition | None:
-        return next((one for one in self.partitions if one.label == label), None)
+        return next((partition for partition in self.partitions if partition.label == label), None)
 
     @property
     def gaps(self) -> list[int]:
         """The size of each stretch of the system disk that no partition has."""
-        own = sorted((one.offset, one.size) for one in self.partitions if one.disk == self.disk)
+        own = sorted((part.offset, part.size) for part in self.partitions if part.disk == self.disk)
         ends = [0, *(offset + size for offset, size in own)]
         starts = [*(offset for offset, _ in own), self.size]
         return [start - end for end, start in zip(ends, starts, strict=True)]
@@ -68,14 +70,14 @@ def label_of(use: str) -> str:
 def partitions_in(discovered: Mapping[str, Document]) -> tuple[Partition, ...]:
     return tuple(
         Partition(
-            one["dev_path"],
-            one["parent_dev_path"],
-            one.get("partition_label", ""),
-            one["offset"],
-            one["size"],
+            volume["dev_path"],
+            volume["parent_dev_path"],
+            volume.get("partition_label", ""),
+            volume["offset"],
+            volume["size"],
         )
-        for one in discovered.values()
-        if one.get("parent_dev_path")
+        for volume in discovered.values()
+        if volume.get("parent_dev_path")
     )
 
 

@@ -1,4 +1,4 @@
-"""Runs every rule on a stack, also on one of which only a part was valid."""
+"""Runs every rule on a stack, even if only a part of the stack is valid."""
 
 from collections.abc import Iterator
 from pkgutil import resolve_name
@@ -31,8 +31,10 @@ def broken_rules(stack: StackSettings) -> list[Problem]:
         *(kind.stack_problems for kind in ADDONS.values()),
         *(addon.problems for addon in while_valid(lambda: stack.platform.values())),
     ]
-    # Each once, since a pool's mistake is found for each of its nodes.
-    return list({str(one): one for rule in rules for one in while_valid(rule, stack)}.values())
+    # Each problem is kept only once, since a pool's mistake is found for each of its nodes.
+    return list(
+        {str(problem): problem for rule in rules for problem in while_valid(rule, stack)}.values()
+    )
 
 
 def _pools(stack: StackSettings) -> Iterator[Problem]:

@@ -1,4 +1,4 @@
-"""A rule looks at several sections of a stack. One about a single section stands in its model."""
+"""Rules that span several sections of a stack. A rule for one section belongs in its model."""
 
 from collections.abc import Callable, Iterable, Iterator
 
@@ -11,7 +11,7 @@ Rule = Callable[[StackSettings], Iterable[Problem]]
 
 
 def for_each_node(rule: Callable[[StackSettings, Node], Iterable[Problem]]) -> Rule:
-    """An invalid value on one node then hides no problem of the others."""
+    """Runs a rule for each node, so that an invalid value on one hides no problem of the others."""
 
     def for_all(stack: StackSettings) -> Iterator[Problem]:
         for node in stack.nodes:

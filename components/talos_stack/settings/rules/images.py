@@ -17,7 +17,7 @@ from talos_stack.settings.stack import StackSettings
 _BUILT_IN = {"extensions": "extensions", "kernelArgs": "kernel_args", "overlay": "overlay"}
 
 
-def _given(stack: StackSettings) -> Iterator[tuple[str, ImageSettings]]:
+def _image_settings(stack: StackSettings) -> Iterator[tuple[str, ImageSettings]]:
     for name, pool in stack.pools.items():
         yield f"pools.{name}.image", pool.image
     for node in stack.nodes:
@@ -29,7 +29,7 @@ def _unknown_parts(stack: StackSettings) -> Iterator[Problem]:
     talos = stack.cluster.talos_version
     for name in stack.cluster.extensions:
         yield from extension_problems("cluster.extensions", name, talos)
-    for key, image in _given(stack):
+    for key, image in _image_settings(stack):
         for name in image.extensions:
             yield from extension_problems(f"{key}.extensions", name, talos)
         if board := image.overlay:
@@ -48,7 +48,7 @@ def _unknown_parts(stack: StackSettings) -> Iterator[Problem]:
 
 def _installer_tags(stack: StackSettings) -> Iterator[Problem]:
     talos = stack.cluster.talos_version
-    for key, image in _given(stack):
+    for key, image in _image_settings(stack):
         tag = re.search(r":(v\d+\.\d+\.\d+)", image.installer or "")
         if tag and tag[1] != str(talos):
             what = f"is Talos {tag[1]}, and cluster.talosVersion is {talos}"
@@ -56,7 +56,7 @@ def _installer_tags(stack: StackSettings) -> Iterator[Problem]:
 
 
 def _lost_parts(stack: StackSettings) -> Iterator[Problem]:
-    """What stands beside or below a `schematic` would never reach the image."""
+    """Finds settings that never reach the image, because a `schematic` or `installer` is given."""
     for node in stack.nodes_and_pools:
         pool, entry = (f"pools.{node.pool_name}.image", node.pool.image), node.entry.image
         levels = [(f"{node.key}.image", entry)] if entry.model_fields_set else []
@@ -99,8 +99,8 @@ def _unfit_images(stack: StackSettings) -> Iterator[Problem]:
 def _tpm_without_secure_boot(stack: StackSettings) -> Iterator[Problem]:
     if stack.cluster.disk_encryption != "tpm":
         return
-    unsigned = [one for one in stack.nodes_and_pools if not stack.image_of(one).secure_boot]
-    if pools := ", ".join(dict.fromkeys(f"pools.{one.pool_name}" for one in unsigned)):
+    unsigned = [node for node in stack.nodes_and_pools if not stack.image_of(node).secure_boot]
+    if pools := ", ".join(dict.fromkeys(f"pools.{node.pool_name}" for node in unsigned)):
         fix = "use `true`."
         if stack.site.boots_any_image:
             fix = f"set `image: {{secureBoot: true}}` on {pools}, or use `true`, which needs none."
@@ -110,7 +110,7 @@ def _tpm_without_secure_boot(stack: StackSettings) -> Iterator[Problem]:
 def _not_for_this_site(stack: StackSettings) -> Iterator[Problem]:
     if stack.site.boots_any_image:
         return
-    for key, image in _given(stack):
+    for key, image in _image_settings(stack):
         parts = {"overlay": image.overlay, "secureBoot": image.secure_boot}
         for part, value in (parts | {"platform": image.platform}).items():
             if value:

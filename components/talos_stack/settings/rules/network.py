@@ -39,29 +39,29 @@ def _admin_ranges(stack: StackSettings) -> Iterator[Problem]:
         yield Problem(key, ranges, "has no IPv4 range, and the stack reaches nodes by IPv4", fix)
 
 
-def _overlap(one: IpNetwork | AddressRange, other: IpNetwork | AddressRange) -> bool:
+def _overlap(left: IpNetwork | AddressRange, right: IpNetwork | AddressRange) -> bool:
     first, second = (
-        AddressRange.of(each) if isinstance(each, IPv4Network) else each for each in (one, other)
+        AddressRange.of(side) if isinstance(side, IPv4Network) else side for side in (left, right)
     )
     return type(first) is type(second) and first.overlaps(second)  # type: ignore[arg-type]
 
 
 def _overlapping_ranges(stack: StackSettings) -> Iterator[Problem]:
-    ours = [(key, one) for key, both in stack.cluster_ranges.items() for one in both]
+    ours = [(key, network) for key, both in stack.cluster_ranges.items() for network in both]
     pairs: list[tuple[tuple[str, IpNetwork], tuple[str, IpNetwork | AddressRange]]]
     pairs = list(combinations(ours, 2))
     theirs = dict.fromkeys(while_valid(lambda: stack.site.ranges(stack)))
-    pairs += [(one, other) for one in ours for other in theirs]
-    for (key, one), (other_key, other) in pairs:
-        if _overlap(one, other):
+    pairs += [(network, other) for network in ours for other in theirs]
+    for (key, network), (other_key, other) in pairs:
+        if _overlap(network, other):
             what = f"overlaps {other_key} ({other})"
-            yield Problem(key, one, what, "choose ranges that share no address.")
+            yield Problem(key, network, what, "choose ranges that share no address.")
 
 
 def _families(stack: StackSettings) -> Iterator[Problem]:
     pods, services = stack.pod_cidr, stack.service_cidr
-    lacking = [one.name for one in stack.nodes if pods.v6 and not stack.site.ipv6_address(one)]
-    if [one.version for one in pods] != [one.version for one in services]:
+    lacking = [node.name for node in stack.nodes if pods.v6 and not stack.site.ipv6_address(node)]
+    if [cidr.version for cidr in pods] != [cidr.version for cidr in services]:
         what = f"does not have the families of cluster.podCidr ({pods}), in the same order"
         fix = "for dual stack, give both an IPv4 and an IPv6 range."
         yield Problem("cluster.serviceCidr", services, what, fix)
@@ -86,7 +86,9 @@ def _service_range_size(stack: StackSettings) -> Iterator[Problem]:
 
 def _pod_range_size(stack: StackSettings) -> Iterator[Problem]:
     def argument(name: str) -> str:
-        values = (stack.patched_value(one, f"{_ARGUMENTS}.{name}") for one in stack.control_planes)
+        values = (
+            stack.patched_value(node, f"{_ARGUMENTS}.{name}") for node in stack.control_planes
+        )
         return str(next(filter(None, values), ""))
 
     if argument("allocate-node-cidrs").lower() == "false":
@@ -94,12 +96,12 @@ def _pod_range_size(stack: StackSettings) -> Iterator[Problem]:
     for network in stack.pod_cidr:
         chosen = argument(f"node-cidr-mask-size-ipv{network.version}")
         chosen = chosen or ("" if stack.pod_cidr.v6 else argument("node-cidr-mask-size"))
-        each = int(chosen) if chosen.isdecimal() else _NODE_PREFIXES[network.version]
-        if not each - _MOST_BITS <= network.prefixlen <= each:
-            fix = f"use a prefix from /{each - _MOST_BITS} to /{each}."
+        node_prefix = int(chosen) if chosen.isdecimal() else _NODE_PREFIXES[network.version]
+        if not node_prefix - _MOST_BITS <= network.prefixlen <= node_prefix:
+            fix = f"use a prefix from /{node_prefix - _MOST_BITS} to /{node_prefix}."
             yield Problem("cluster.podCidr", network, "is not a size that Kubernetes can use", fix)
-        elif (room := 2 ** (each - network.prefixlen)) < len(stack.nodes):
-            what = f"has a /{each} for only {room} of the {len(stack.nodes)} nodes"
+        elif (room := 2 ** (node_prefix - network.prefixlen)) < len(stack.nodes):
+            what = f"has a /{node_prefix} for only {room} of the {len(stack.nodes)} nodes"
             fix = "widen it now; it cannot change on a live cluster."
             yield Problem("cluster.podCidr", network, what, fix)
 
@@ -134,7 +136,7 @@ def _allowed_ports(stack: StackSettings) -> Iterator[Problem]:
             yield Problem(f"{key}.name", rule.name, "is another rule's name", "choose another.")
         seen.add(rule.name)
         ranges = sorted(map(port_range, rule.ports), key=lambda ports: ports.start)
-        if any(one.stop > other.start for one, other in pairwise(ranges)):
+        if any(lower.stop > higher.start for lower, higher in pairwise(ranges)):
             yield Problem(f"{key}.ports", rule.ports, "has a port twice", "list each once.")
 
 

@@ -16,8 +16,10 @@ def _unmet_needs(stack: StackSettings) -> Iterator[Problem]:
                 what = f"needs addons.{other}, since {reason}"
                 yield Problem(setting_of(key), NO_VALUE, what, f"add `{other}: {{}}` to addons.")
         if need.volumes and not stack.default_storage_class:
-            *some, last = providers_of("storage")
-            fix = f"add {', '.join(some)} or {last}, or name yours in cluster.defaultStorageClass."
+            *others, last = providers_of("storage")
+            fix = (
+                f"add {', '.join(others)} or {last}, or name yours in cluster.defaultStorageClass."
+            )
             yield Problem(setting_of(key), NO_VALUE, "needs storage, and the stack has none", fix)
 
 
@@ -35,7 +37,7 @@ def _cycles(stack: StackSettings) -> Iterator[Problem]:
         _ = stack.install_order
     except CycleError as error:
         keys = error.args[1][:0:-1]
-        # Only an entry has `dependsOn`, so the cycle is told from one.
+        # Only an entry has `dependsOn`, so the reported cycle starts at an entry.
         start = next((index for index, key in enumerate(keys) if "." in key), 0)
         keys = [*keys[start:], *keys[: start + 1]]
         circle = " -> ".join(key.rpartition(".")[2] for key in keys)
@@ -53,7 +55,11 @@ def _host_names(stack: StackSettings) -> Iterator[Problem]:
             yield Problem(node.key, node.hostname, what, "rename one of the two.")
     urls: dict[str, str] = {}
     for key, need in stack.needs.items():
-        claims = [(one.host, one.key) for one in need.endpoints if one.name in stack.endpoints]
+        claims = [
+            (endpoint.host, endpoint.key)
+            for endpoint in need.endpoints
+            if endpoint.name in stack.endpoints
+        ]
         claims += [(host, "") for host in need.records if host not in dict(claims)]
         for host, setting in claims:
             if (name := stack.name_of(host)) in owners:

@@ -1,4 +1,4 @@
-"""Rules for the values of every add-on. One about a single chart stands beside its add-on."""
+"""Rules for the values of all add-ons. A rule for a single chart belongs beside its add-on."""
 
 from collections.abc import Iterator
 

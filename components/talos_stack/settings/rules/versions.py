@@ -1,4 +1,4 @@
-"""Holds each add-on's version against those of Kubernetes, Talos and the other add-ons."""
+"""Checks each add-on's version against those of Kubernetes, Talos and the other add-ons."""
 
 from collections.abc import Iterator
 
@@ -33,7 +33,9 @@ def _version_of(stack: StackSettings, part: str) -> tuple[str, str | None]:
         return "cluster.talosVersion", str(cluster.talos_version)
     if part == KUBERNETES:
         # A version that Talos cannot run has been reported already.
-        is_reported = any(found.key == "cluster.kubernetesVersion" for found in cluster.problems())
+        is_reported = any(
+            problem.key == "cluster.kubernetesVersion" for problem in cluster.problems()
+        )
         return "cluster.kubernetesVersion", None if is_reported else str(cluster.kubernetes_version)
     addon = stack.platform.get(part)
     return f"{stack.setting_of(part)}.version", addon.installed_version if addon else None
