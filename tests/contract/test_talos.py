@@ -29,7 +29,7 @@ ONLY_STRANGERS = talos_document(
 # These have no test of their own, since the program calls them in the tests of its journey.
 IN_THE_JOURNEY = {
     *("reboot", "upgrade", "upgrade_kubernetes", "recover", "snapshot", "leave_etcd"),
-    *("forfeit_leadership", "run"),
+    *("forfeit_leadership", "run", "wipe", "restart_kubelet"),
 }
 
 
@@ -79,6 +79,8 @@ def test_a_running_node_answers_every_question(cluster):
     assert member[1:] == ("cp1", address, False)
     assert talosctl.leads_etcd(address)
     assert talosctl.etcd_state(address) == "Running"
+    assert talosctl.holds_etcd_data(address)
+    assert talosctl.system_partitions(address) == ["STATE", "EPHEMERAL"]
     versions = talosctl.static_pod_versions(address)
     assert versions.keys() == PODS
     assert all("talos.dev/config-version" in one for one in versions.values())

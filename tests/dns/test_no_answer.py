@@ -17,7 +17,7 @@ from talos_stack.rehearsal.dns.updates import UpdateServer
 from talos_stack.rehearsal.dns.zones import Key, Zone, Zones
 from talos_stack.rehearsal.network.web import Web
 from talos_stack.rehearsal.steps import Steps
-from talos_stack.runtime import dns_run as this_run
+from talos_stack.runtime import dns_run
 from talos_stack.runtime.dns_providers import RecordProvider, UpdateKeyProvider, ZoneProvider
 
 RECORD = {"name": "k8s.a.example", "host": "k8s", "address": "192.0.2.1", "zone": "a.example"}
@@ -34,7 +34,7 @@ WEB_FAULTS = {
 @pytest.fixture(autouse=True)
 def impatient(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(this_run, "_wanted", [])
+    monkeypatch.setattr(dns_run, "_wanted", [])
     monkeypatch.setattr(updates, "_TIMEOUT", 0.2)
     request = httpx2.request
     monkeypatch.setattr(

@@ -13,7 +13,7 @@ from talos_stack.rehearsal.dns.updates import UpdateServer
 from talos_stack.rehearsal.dns.zones import Zone, Zones
 from talos_stack.rehearsal.network.web import Web
 from talos_stack.rehearsal.steps import Fault, Steps
-from talos_stack.runtime import dns_run as this_run
+from talos_stack.runtime import dns_run
 from talos_stack.runtime.dns_providers import RecordProvider, UpdateKeyProvider, ZoneProvider
 
 ZONES, KEYS, RECORDS = ZoneProvider(), UpdateKeyProvider(), RecordProvider()
@@ -28,7 +28,7 @@ OTHER = {"name": "other.a.example", "host": "other"}
 def ours(monkeypatch):
     """A zone, a key and a record that an earlier run has made."""
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(this_run, "_wanted", [])
+    monkeypatch.setattr(dns_run, "_wanted", [])
     zones, steps = Zones(), Steps()
     with closing(Web()) as web, closing(UpdateServer(zones, steps)) as updates:
         api = {"apiUrl": f"http://127.0.0.1:{web.port}", "apiKey": "api-key"}
@@ -68,7 +68,7 @@ def test_a_rotated_api_key_deletes_what_the_old_one_made(ours):
 
 
 def test_a_stack_that_drops_powerdns_deletes_with_the_configurations_key(ours, monkeypatch):
-    monkeypatch.setattr(this_run, "configured", {"pdnsApiKey": "api-key"})
+    monkeypatch.setattr(dns_run, "configured", {"pdnsApiKey": "api-key"})
     revoked = {"apiKey": "revoked"}
     KEYS.delete("", ours.key | revoked)
     RECORDS.delete("", ours.record | revoked)
@@ -78,7 +78,7 @@ def test_a_stack_that_drops_powerdns_deletes_with_the_configurations_key(ours, m
 
 def test_a_rotated_token_deletes_what_the_old_one_made(monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    monkeypatch.setattr(this_run, "_wanted", [])
+    monkeypatch.setattr(dns_run, "_wanted", [])
     with closing(Web()) as web:
         server = CloudflareStandIn("a.example", Zone(), "old", Steps())
         web.serve(url := f"http://127.0.0.1:{web.port}", server)

@@ -193,7 +193,7 @@ def test_a_kubernetes_upgrade_recycles_only_the_autoscaled_servers_that_cannot_r
     lab.cluster.kubelets.report()
     lab.site.cloud.rate_limited = 2
     output = lab.up({"cluster.kubernetesVersion": "v1.35.4"})
-    assert f"{old}: drain and delete this old server of the autoscaler's." in output
+    assert f"{old}: drain and delete this outdated autoscaled server." in output
     assert len(lab.happened("rate-limited")) == 2
     order = lab.happened("release-machine", "upgrade-k8s")
     assert order[0] == f"release-machine {old.removeprefix('test-')}"

@@ -42,7 +42,7 @@ def test_every_server_is_deleted(lab):
     lose(lab)
     said = restore(lab)
     assert "- Make the Server cp1, cp2, cp3, workers-1." in said
-    assert "cannot be had again" not in said
+    assert "is lost for good" not in said
     assert_is_back(lab)
     assert_nodes_name_their_servers(lab)
     assert set(before["nodes"].values()).isdisjoint(lab.outputs()["nodes"].values())
@@ -101,8 +101,8 @@ def test_the_addresses_and_the_network_are_deleted_too(lab):
 
     lose(lab)
     said = restore(lab)
-    assert f"The api address {before['api']} cannot be had again." in said
-    assert f"The ingress address {before['ingress']} cannot be had again." in said
+    assert f"The api address {before['api']} is lost for good." in said
+    assert f"The ingress address {before['ingress']} is lost for good." in said
     assert_is_back(lab)
     after = lab.outputs()
     server = load_all(after["kubeconfig"])[0]["clusters"][0]["cluster"]["server"]

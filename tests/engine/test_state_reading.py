@@ -22,12 +22,12 @@ PASSPHRASE, SECRET = "correct horse", "the-cluster-key"
 PROMPT = b"Enter your passphrase"
 PROGRAM = f"""
 import json, os, pathlib, pulumi
-from talos_stack.runtime import history as state_reading
+from talos_stack.runtime import history
 
 if os.environ.get("ENGINE_LACKS_IT"):
-    state_reading._READ_RESOURCES += "Gone"
+    history._READ_RESOURCES += "Gone"
 os.environ["PATH"] = os.environ.get("PROGRAM_PATH", os.environ["PATH"])
-pathlib.Path("seen.json").write_text(json.dumps(state_reading.outputs_in_this_stack()))
+pathlib.Path("seen.json").write_text(json.dumps(history.history_of_this_stack().resources))
 
 part = pulumi.ComponentResource("test:index:Part", "part")
 secret = pulumi.Output.secret({{"plaintext": {SECRET!r}, "other": 1}})

@@ -29,8 +29,8 @@ import sys
 sys.modules.update(dict.fromkeys(sys.argv[1:]))
 import talos_stack
 
-for name, module in talos_stack.__all__.items():
-    if not module.startswith(("talos_stack.sites.equinix", "talos_stack.sites.hetzner")):
+for name in talos_stack.__all__:
+    if not name.lower().startswith(("equinix", "hetzner")):
         assert getattr(talos_stack, name)
 print(talos_stack.Cluster.__name__ == "Cluster")
 """

@@ -28,7 +28,8 @@ def test_a_lost_address_is_said_first_and_values_are_not_shown():
     steps = [step("update", "Release", "web", *values), step("replace", "ReservedIpBlock", "api")]
     assert summarise({"steps": steps}) == (
         "### Stack `prod`: 1 to replace, 1 to update\n\n#### What follows\n\n"
-        "- **The address `api` would be replaced, and cannot be had back.**\n\n#### Resources\n\n"
+        "- **The address `api` would be replaced, and is then lost for good.**\n\n#### "
+        "Resources\n\n"
         "- Replace `ReservedIpBlock` `api`\n- Update `Release` `web`: `values.auth.pin`\n"
     )
 

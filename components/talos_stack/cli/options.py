@@ -8,6 +8,6 @@ SelectedStack = Annotated[
     str | None, typer.Option("--stack", "-s", help="The default is Pulumi's selected stack.")
 ]
 ClusterName = Annotated[
-    str | None, typer.Option("--cluster", help="Its `cluster.name`, where the stack has several.")
+    str | None, typer.Option("--cluster", help="The `cluster.name`, if the stack has several.")
 ]
 Stack = Annotated[str, typer.Option("--stack", "-s", help="The NAME of Pulumi.NAME.yaml.")]

@@ -331,7 +331,7 @@ class AwaitVolumes(Operation):
 @dataclass(frozen=True)
 class Recycle(Operation):
     def action(self) -> str:
-        return "drain and delete this old server of the autoscaler's"
+        return "drain and delete this outdated autoscaled server"
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from contextlib import suppress
 from talos_stack.clients.kubernetes.restarts import restart_api_clients
 from talos_stack.clients.talos.authorities import Stage
 from talos_stack.clients.talos.errors import CallFailed, Unavailable
-from talos_stack.clients.talos.rotation_clients import of_one
+from talos_stack.clients.talos.rotation_clients import client_with_issuer
 from talos_stack.common.documents import dig
 from talos_stack.common.errors import StackError
 from talos_stack.common.waiting import NotYet, wait_for
@@ -98,7 +98,7 @@ def rotate(clients: Clients, operation: op.Rotate, node: NodeState) -> None:
 
     def has_dropped() -> None:
         """A worker's apid follows only once trustd has answered it."""
-        new, old = (of_one(rotation, issuer) for issuer in (rotation.new, rotation.old))
+        new, old = (client_with_issuer(rotation, issuer) for issuer in (rotation.new, rotation.old))
         if old.answers(node.address):
             raise NotYet("it still accepts a client of the old one")
         new.version(node.address)

@@ -85,7 +85,7 @@ class Rendering:
         return NodeRendering(self.stack, node, self.roles[node.pool.role], generated, given)
 
 
-def _hashable(value: Any) -> Hashable:
+def _hashable(value: Any) -> tuple[Any, ...]:
     """A key that is equal for equal patches. It keeps types, since Talos tells `1` from `"1"`."""
     if isinstance(value, dict):
         return dict, *((key, _hashable(inner)) for key, inner in value.items())

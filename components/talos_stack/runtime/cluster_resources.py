@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, ClassVar
 
 import pulumi
 
-from talos_stack.clients.kubernetes.ownership import MANAGER, is_anothers
+from talos_stack.clients.kubernetes.ownership import MANAGER, is_managed_by_another
 from talos_stack.common.documents import Document, dump, load_all, without_empty
 from talos_stack.common.errors import StackError
 from talos_stack.common.manifests import Ref, as_lines, from_lines
@@ -180,7 +180,9 @@ class ChartCrdsProvider(AppliedProvider):
         with connected(props) as api:
             existing = in_parallel(api.find, [Ref.of(crd) for crd in definitions])
         owner = self.owner(props["name"])
-        held = [ref for ref, live in existing.items() if live and is_anothers(live, owner)]
+        held = [
+            ref for ref, live in existing.items() if live and is_managed_by_another(live, owner)
+        ]
         for ref in held:
             progress(f"{ref} is left as it is, since something else has installed it.")
         return [crd for crd in definitions if Ref.of(crd) not in held]

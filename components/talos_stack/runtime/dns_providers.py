@@ -22,7 +22,7 @@ from talos_stack.dns.access import (
     zone_of,
 )
 from talos_stack.dns.ownership import ForeignRecord, NoAccess
-from talos_stack.runtime import dns_run as this_run
+from talos_stack.runtime import dns_run
 from talos_stack.runtime.dynamic import Props, Provider, Resource
 
 if TYPE_CHECKING:
@@ -66,10 +66,10 @@ def _delete(
 
 def _delete_by_api(what: str, props: Props, delete: Callable[["PowerDnsApi"], None]) -> None:
     url = props["apiUrl"]
-    rotated = (access["apiKey"] for access in with_rotated_secrets(props, this_run.configured.get))
-    keys = dict.fromkeys([*this_run.api_keys(url), props["apiKey"], *rotated])
+    rotated = (access["apiKey"] for access in with_rotated_secrets(props, dns_run.configured.get))
+    keys = dict.fromkeys([*dns_run.api_keys(url), props["apiKey"], *rotated])
     attempts = (partial(delete, api_of(props | {"apiKey": key})) for key in keys)
-    _delete(what, props, attempts, this_run.has_left(url))
+    _delete(what, props, attempts, dns_run.has_left(url))
 
 
 def _delete_record(access: Props, record: Props) -> None:
@@ -98,7 +98,7 @@ class _DnsProvider(Provider):
     """What a refresh records when it gets no usable answer. It counts as drift."""
 
     def check(self, _olds: Props, _news: Props) -> dynamic.CheckResult:
-        this_run.note(_news)
+        dns_run.note(_news)
         return super().check(_olds, _news)
 
     def create(self, props: Props) -> dynamic.CreateResult:
@@ -148,7 +148,7 @@ class ZoneProvider(_DnsProvider):
 
     def remove(self, props: Props) -> None:
         name, owner = props["name"], props["owner"]
-        is_in_use = any(record["zone"] == name for record in this_run.records(owner))
+        is_in_use = any(record["zone"] == name for record in dns_run.records(owner))
 
         def delete(api: "PowerDnsApi") -> None:
             if (foreign := api.delete_zone(name, owner)) and not is_in_use:
@@ -194,7 +194,7 @@ class UpdateKeyProvider(_DnsProvider):
         # With the provider `rfc2136`, the user may have taken over the key that the stack made.
         users = [
             (record["zone"], record["name"], record["address"], record["owner"])
-            for record in this_run.records()
+            for record in dns_run.records()
             if record.get("keyName") == props["name"] and "apiUrl" not in record
         ]
 
@@ -230,7 +230,7 @@ class RecordProvider(_DnsProvider):
 
     def remove(self, props: Props) -> None:
         name, address, zone = props["name"], props["address"], props["zone"]
-        wanted = this_run.records(props["owner"])
+        wanted = dns_run.records(props["owner"])
         if any(
             _is_same_record(record, props) and record["host"] != props["host"] for record in wanted
         ):
@@ -242,7 +242,7 @@ class RecordProvider(_DnsProvider):
             zone_of(wanted[0]).read(wanted[0]["name"])
         current = [record for record in wanted[:1] if _server(record) == _server(props)]
         accesses = [props, *(record | {"zone": zone} for record in current)]
-        accesses += with_rotated_secrets(props, this_run.configured.get)
+        accesses += with_rotated_secrets(props, dns_run.configured.get)
         attempts: list[Callable[[], None]] = [
             *(partial(_delete_record, access, props) for access in accesses),
             *(

@@ -9,7 +9,7 @@ import json
 from collections.abc import Iterable
 from typing import Any
 
-from talos_stack.clients import pulumi_cli as engine
+from talos_stack.clients import pulumi_cli
 from talos_stack.clients.pulumi_errors import StateUnreadable, UnknownFunction, failure_of
 from talos_stack.common.documents import Document, dig
 from talos_stack.common.errors import StackError
@@ -97,7 +97,7 @@ def _is_mocked() -> bool:
 
 def _export(stack: str, *flags: str) -> list[Document]:
     try:
-        exported = json.loads(engine.pulumi("stack", "export", "--stack", stack, *flags))
+        exported = json.loads(pulumi_cli.pulumi("stack", "export", "--stack", stack, *flags))
         return list((exported["deployment"] or {}).get("resources") or ())
     except (ValueError, KeyError):
         raise StackError("`pulumi stack export` printed no state.") from None

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import pulumi
 
-from talos_stack.runtime import dns_run as this_run
+from talos_stack.runtime import dns_run
 from talos_stack.runtime.component import part
 from talos_stack.runtime.dynamic import Props, Provider, Resource
 
@@ -55,7 +55,7 @@ class DataGuardProvider(Provider):
     def check(self, _olds: Props, _news: Props) -> pulumi.dynamic.CheckResult:
         """A deletion has no inputs, so its secrets come this way. They stay out of the state."""
         inputs = dict(_news)
-        this_run.configured.update(inputs.pop("dnsSecrets", {}))
+        dns_run.configured.update(inputs.pop("dnsSecrets", {}))
         return super().check(_olds, inputs)
 
 

@@ -142,8 +142,8 @@ def _losses(live: LiveStack, surveyed: Survey, recovery: Recovery) -> Iterator[s
     for purpose in surveyed.lost_addresses:
         clients = " Every kubeconfig has to be fetched again." if purpose == API else ""
         yield (
-            f"The {purpose} address {live.outputs['addresses'].get(purpose, '')} cannot be had "
-            f"again. The stack's own DNS records follow the new one, and no others do.{clients}"
+            f"The {purpose} address {live.outputs['addresses'].get(purpose, '')} is lost for "
+            f"good. The stack's own DNS records follow the new one, and no others do.{clients}"
         )
     if moved := [name for name, address in surveyed.addresses.items() if not address]:
         yield f"{join_names(moved)}: the new machines have other addresses."

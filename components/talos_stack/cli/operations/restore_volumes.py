@@ -37,7 +37,8 @@ def bring_back(before: LiveStack, snapshot: Snapshot, rebuilt: frozenset[str]) -
     """Restores the volumes, and returns what became of each one that was damaged."""
     if not (kinds := kinds_of(before.settings)):
         return []
-    with LiveStack.locked(before.name, "restore") as live, live.forecast().observer() as observer:
+    locked = LiveStack.locked(before.name, "restore", before.settings.name)
+    with locked as live, live.forecast().observer() as observer:
         secrets = list(live.history.roster.get("secrets", {}).values())
         clients = Clients(observer, live.talosctl, _no_configuration, None, secrets)
         loss = Loss(snapshot, observer.wanted, rebuilt)

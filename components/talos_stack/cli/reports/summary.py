@@ -20,7 +20,7 @@ _OPERATIONS = ("replace", "delete", "create", "update", "import")
 _BOOKKEEPING = ("Intent", "DataGuard", "Safeguard", "ServedKinds")
 _ADDRESSES = ("ReservedIpBlock", "FloatingIp", "LoadBalancer")
 _LOSSES = {
-    **dict.fromkeys(_ADDRESSES, "The address {} would be {}, and cannot be had back."),
+    **dict.fromkeys(_ADDRESSES, "The address {} would be {}, and is then lost for good."),
     **dict.fromkeys(("Device", "Server"), "The machine {} would be {}, with all on its disks."),
     "Secrets": "The cluster's certificate authorities ({}) would be {}.",
     "Release": "The chart {} would be {}.",

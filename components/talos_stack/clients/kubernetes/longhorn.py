@@ -139,7 +139,7 @@ def is_another_disk(holder: Document | None, disk: str) -> bool:
     return _readiness(holder, disk).get("reason") == _CHANGED
 
 
-def check_has_noticed(api: KubernetesApi, node: str, old_id: str) -> None:
+def check_noticed_new_disk(api: KubernetesApi, node: str, old_id: str) -> None:
     """After a restore of etcd, a disk that is gone looks ready until its node has reported."""
     holder = api.find(longhorn_ref("Node", node))
     for disk, status in dig(holder, "status.diskStatus", {}).items():

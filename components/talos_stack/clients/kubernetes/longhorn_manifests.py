@@ -31,13 +31,13 @@ def successor(old: Document, backup: Backup | None, copies: int, notes: Document
     return manifest(Ref.of(old), labels=labels, annotations=annotations, spec=spec)
 
 
-def as_it_is(volume: Document) -> Document:
+def kept_volume(volume: Document) -> Document:
     """The manifest of a volume that is kept, and so has no backup to wait for."""
     spec = {key: value for key, value in volume["spec"].items() if key not in _NOT_CARRIED_OVER}
     return manifest(Ref.of(volume), annotations=dig(volume, "metadata.annotations"), spec=spec)
 
 
-def made_again(persistent: Document) -> Document:
+def recreated_persistent_volume(persistent: Document) -> Document:
     """A copy of a PersistentVolume. Kubernetes binds it again by the claim's UID in `claimRef`."""
     kept = {key: persistent["metadata"].get(key) for key in ("labels", "annotations")}
     return manifest(Ref.of(persistent), **kept, spec=persistent["spec"])

@@ -41,7 +41,7 @@ def standing(live: Document, manager: str, was_applied: bool) -> Standing:
     return Standing.AMENDED if is_shared else Standing.MADE
 
 
-def is_anothers(live: Document, owner: str) -> bool:
+def is_managed_by_another(live: Document, owner: str) -> bool:
     """Whether Flux, a chart's templates, or another of our appliers manages the object."""
     marks = dig(live, "metadata.annotations", {})
     managers = {entry["manager"] for entry in dig(live, "metadata.managedFields", ())}

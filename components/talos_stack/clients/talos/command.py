@@ -13,7 +13,7 @@ from talos_stack.clients.talos.errors import CallFailed, NotInstalled, failure_o
 from talos_stack.common.waiting import reporting
 from talos_stack.settings.values import Version
 
-QUESTION = 20
+QUERY_TIMEOUT = 20
 
 
 class File(NamedTuple):

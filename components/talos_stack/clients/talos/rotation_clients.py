@@ -35,7 +35,7 @@ def for_any_stage(rotation: Rotation) -> Talosctl:
     return _client(rotation.new, [rotation.old, rotation.new], cross_signed)
 
 
-def of_one(rotation: Rotation, issuer: Authorities) -> Talosctl:
+def client_with_issuer(rotation: Rotation, issuer: Authorities) -> Talosctl:
     """A client that trusts only the new CA, to test whether nodes accept this issuer."""
     return _client(issuer, [rotation.new])
 

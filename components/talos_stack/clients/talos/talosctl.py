@@ -11,7 +11,7 @@ from typing import Any, NamedTuple, TypeVar
 from urllib.parse import urlsplit
 
 from talos_stack.clients.talos.command import (
-    QUESTION,
+    QUERY_TIMEOUT,
     File,
     client_version,
     last_version_in,
@@ -105,7 +105,7 @@ class Talosctl:
             self.run(address, "bootstrap")
 
     def get(
-        self, address: str, kind: str, *flags: str, timeout: float = QUESTION
+        self, address: str, kind: str, *flags: str, timeout: float = QUERY_TIMEOUT
     ) -> dict[str, Any]:
         """Each resource's `spec` by its ID."""
         output = self.run(address, "get", kind, "--output=json", *flags, timeout=timeout).stdout
@@ -124,7 +124,9 @@ class Talosctl:
             with suppress(CallFailed), self._talosconfig() as flag:
                 target = flag, "-e", through, "-n", ",".join(nodes)
                 arguments = "get", kind, "--output=json", *target
-                return talosctl(*arguments, timeout=QUESTION, address=through, check=False).stdout
+                return talosctl(
+                    *arguments, timeout=QUERY_TIMEOUT, address=through, check=False
+                ).stdout
             return ""
 
         answers: dict[str, dict[str, Any]] = {}
@@ -241,7 +243,7 @@ class Talosctl:
         self.run(address, "reset", "--graceful=false", "--reboot", "--wait=false", wipe)
 
     def run(
-        self, address: str, *arguments: str | File, timeout: float = QUESTION
+        self, address: str, *arguments: str | File, timeout: float = QUERY_TIMEOUT
     ) -> "subprocess.CompletedProcess[str]":
         """Ask the node itself, never through another that may be the one in trouble."""
         with self._talosconfig() as flag:

@@ -153,7 +153,7 @@ class CephStorage(Storage):
             if not now.wanted.stores[self.key].destroy_data:
                 yield from _before_losing_a_monitor(node, cluster)
             if not operation.is_replaced and self.holds_data_on(node.name):
-                yield f"{node.name} still has OSDs of Ceph's"
+                yield f"{node.name} still has Ceph OSDs"
 
     def is_emptying_in_vain(self, node: NodeState, now: Circumstances) -> bool:
         if not self.cluster or node.name not in self.cluster.emptying:

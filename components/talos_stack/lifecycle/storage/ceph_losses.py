@@ -35,8 +35,8 @@ def losses(loss: Loss) -> Iterator[str]:
     if rebuilt and len(rebuilt) >= size:
         part = "All" if osds <= loss.rebuilt else "Some"
         yield (
-            f"{part} of Ceph's data had no copy but on {join_names(rebuilt)}. It cannot be had "
-            f"again{unless}, since the stack makes no backup of Ceph."
+            f"{part} of Ceph's data had no copy but on {join_names(rebuilt)}. It cannot be "
+            f"recovered{unless}, since the stack makes no backup of Ceph."
         )
     elif rebuilt:
         yield f"Ceph rebuilds the copies that were on {join_names(rebuilt)}{unless}."

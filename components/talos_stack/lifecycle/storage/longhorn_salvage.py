@@ -62,7 +62,9 @@ class _Planner:
     def _judge(self, name: str, volume: Document) -> None:
         if (begun := self.replacements.get(name)) and begun.old_uid == volume["metadata"]["uid"]:
             # A run was stopped before it deleted this volume, and a disk may have come back since.
-            self.replacements[name] = replace(begun, volume=manifests.as_it_is(volume), old_uid="")
+            self.replacements[name] = replace(
+                begun, volume=manifests.kept_volume(volume), old_uid=""
+            )
         copies = self.remains.copies.get(name, [])
         gone = [copy for copy in copies if self._is_gone(copy)]
         silent = [copy for copy in copies if self._fault_of(copy.node)]
@@ -156,7 +158,11 @@ class _Planner:
         """A run that was stopped may have changed or deleted them."""
         if begun := self.replacements.get(name):
             return begun.persistent_volumes
-        return list(map(manifests.made_again, self.remains.persistent_volumes.get(name, ())))
+        return list(
+            map(
+                manifests.recreated_persistent_volume, self.remains.persistent_volumes.get(name, ())
+            )
+        )
 
     def _claim(self, name: str) -> str:
         claims = (dig(volume, "spec.claimRef") for volume in self._persistent_volumes(name))

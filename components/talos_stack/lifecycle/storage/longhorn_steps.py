@@ -79,7 +79,7 @@ class TakeNewDisk(Step):
         return f"have Longhorn take the new disk at {self.path} of {self.names}"
 
     def carry_out(self, api: KubernetesApi) -> None:
-        longhorn.check_has_noticed(api, self.nodes[0].name, self.old_id)
+        longhorn.check_noticed_new_disk(api, self.nodes[0].name, self.old_id)
         longhorn.use_new_disk(api, self.nodes[0].name, self.path)
 
 

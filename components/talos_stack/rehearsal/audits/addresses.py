@@ -38,7 +38,7 @@ def problems(lab: Lab, outputs: Document) -> Iterator[str]:
             yield from (f"the pool {pool.name} holds the API's address" for pool in holding)
         elif purpose in opaque and address not in taken:
             lab.coverage.note(
-                f"address {purpose}", "unchecked", "its chart was could not be downloaded"
+                f"address {purpose}", "unchecked", "its chart could not be downloaded"
             )
         elif (owner := taken.get(address)) is None:
             yield f"no service asks for the {purpose} address {address}, or may have it"
@@ -58,7 +58,7 @@ def _open_to_the_internet(lab: Lab, service: Document) -> Iterator[str]:
     if strangers := admitted - set(map(str, stack.cluster.admin_cidrs)):
         yield f"{Ref.of(service)} admits {', '.join(sorted(strangers))}, beyond adminCidrs"
     if any("nodePort" in port for port in spec["ports"]):
-        yield f"{Ref.of(service)} has a node port, for which no source range holds"
+        yield f"{Ref.of(service)} has a node port, which bypasses its source ranges"
 
 
 def _open_to_others(pools: list[Pool], owner: Document, services: list[Document]) -> Iterator[str]:

@@ -59,5 +59,5 @@ def misfits(entries: list[Document], schema: Document) -> Iterator[str]:
         for value in fields.values():
             for item in value if isinstance(value, list) else [value]:
                 if isinstance(item, Tagged) and item.tag == "!KeyOf" and item.value not in earlier:
-                    yield f"{entry['model']} names {item.value}, which no earlier entry is"
+                    yield f"{entry['model']} names {item.value}, which no earlier entry defines"
         earlier.add(entry.get("id"))

@@ -26,7 +26,7 @@ def dangling(lab: Lab, _: Document) -> Iterator[str]:
             problem, target = reference.problem(cluster.api), reference.target
             is_unknown = target.kind == "Service" and cluster.releases.is_opaque(target.namespace)
             if problem and is_unknown:
-                lab.coverage.note(str(target), "unchecked", "its chart was could not be downloaded")
+                lab.coverage.note(str(target), "unchecked", "its chart could not be downloaded")
             elif problem:
                 yield f"{owner} {problem}"
 
