@@ -255,7 +255,7 @@ def plan():
     wanted = state_of(edited(before, {"cluster.talosVersion": "v1.13.10"}))
     state, wanted = map(with_addresses, (state, wanted))
     seen, change = healthy(state, wanted), (Difference("machine.env.A", "added"),)
-    machines = {key: replace(one, differences=change) for key, one in seen.machines.items()}
+    machines = {key: replace(machine, differences=change) for key, machine in seen.machines.items()}
     seen = replace(seen, machines=machines)
 
     def work():
@@ -334,7 +334,9 @@ def main(names):
     missed = False
     usual = (up, restore, preview, large_preview, drift, size, check, render, plan, upgrade)
     usual += (rehearsal, verify, tests)
-    for measure in [one for one in (*usual, serial) if one.__name__ in names] or usual:
+    for measure in [
+        candidate for candidate in (*usual, serial) if candidate.__name__ in names
+    ] or usual:
         for title, ours, base, unit, target in measure():
             missed |= bool(target and ours / base > target)
             figures = f"{ours:.2f} {unit} / {base:.2f} {unit} | {ours / base:.2f}"

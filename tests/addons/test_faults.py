@@ -23,12 +23,12 @@ def install(key, sections):
 
 
 def values(key, sections):
-    return [one for one in install(key, sections).steps if isinstance(one, Release)][-1].values
+    return [step for step in install(key, sections).steps if isinstance(step, Release)][-1].values
 
 
 def objects(key, sections):
-    found = (one.document for one in install(key, sections).steps if isinstance(one, Object))
-    return {one["metadata"]["name"]: one for one in found}
+    found = (step.document for step in install(key, sections).steps if isinstance(step, Object))
+    return {document["metadata"]["name"]: document for document in found}
 
 
 @pytest.mark.parametrize(
@@ -78,13 +78,17 @@ def test_a_backup_job_has_a_deadline_and_reaches_any_s3_server(version, tag, pat
 )
 def test_a_strangers_tunnel_neither_gets_nor_sets_the_domains_cookies(tunneld, is_sandboxed):
     _, tunnels = install("tunneld", sharing_io({"addons.tunneld": tunneld})).routes
-    filters = {key: one[key] for one in tunnels["spec"]["rules"][0]["filters"] for key in one}
+    filters = {
+        key: rule_filter[key]
+        for rule_filter in tunnels["spec"]["rules"][0]["filters"]
+        for key in rule_filter
+    }
     answer = filters.get("responseHeaderModifier", {"add": [], "remove": []})
     assert ("Cookie" in filters["requestHeaderModifier"]["remove"]) == is_sandboxed
     assert ("Set-Cookie" in answer["remove"]) == is_sandboxed
-    policies = [one["value"].split() for one in answer["add"]]
+    policies = [header["value"].split() for header in answer["add"]]
     assert (
-        any(one[0] == "sandbox" and "allow-same-origin" not in one for one in policies)
+        any(policy[0] == "sandbox" and "allow-same-origin" not in policy for policy in policies)
         == is_sandboxed
     )
 
@@ -154,7 +158,7 @@ def test_status_shows_the_newest_backups_age_and_objects_to_an_old_one(schedule,
     newest = hours and (NOW - timedelta(hours=hours), "a.age")
     job = {"metadata": {"creationTimestamp": ago(days=9)}}
     faults = backups.BackupJob("etcd", CRON_JOB, schedule).overdue(newest and newest[0], job, NOW)
-    assert [backups.age(newest, NOW), *(one.partition(". ")[0] for one in faults)] == said
+    assert [backups.age(newest, NOW), *(fault.partition(". ")[0] for fault in faults)] == said
 
 
 def test_status_names_a_backup_job_that_failed():

@@ -35,7 +35,10 @@ def write(tmp_path, monkeypatch):
 
 
 def objects(sections):
-    return {str(Ref.of(one)): one for one in PlatformRendering(settings(sections)).objects()}
+    return {
+        str(Ref.of(document)): document
+        for document in PlatformRendering(settings(sections)).objects()
+    }
 
 
 @pytest.mark.parametrize(
@@ -146,11 +149,18 @@ def test_a_secret_reaches_every_kind_of_values_as_text_and_stays_secret():
     changes = {"addons.multus": {}, "addons.etcdBackup.bucket": "etcd", "releases.web": PODINFO}
     changes |= {f"{path}.values": named for path in paths}
     graph = Graph(homelab(changes), secrets={"word": tricky})
-    holders = [one for one in graph.resources.values() if "#${secret:c}" in str(one.inputs)]
-    assert sorted(one.kind for one in holders) == ["Bundle", "CronJob", "Release", "Release"]
-    for one in holders:
-        (key,) = (key for key, value in one.inputs.items() if "#${secret:c}" in str(value))
-        assert key in one.secret_inputs
+    holders = [
+        resource for resource in graph.resources.values() if "#${secret:c}" in str(resource.inputs)
+    ]
+    assert sorted(resource.kind for resource in holders) == [
+        "Bundle",
+        "CronJob",
+        "Release",
+        "Release",
+    ]
+    for holder in holders:
+        (key,) = (key for key, value in holder.inputs.items() if "#${secret:c}" in str(value))
+        assert key in holder.secret_inputs
     assert graph.values("web") == {"note": f"is {tricky}"}
 
 
@@ -182,8 +192,10 @@ def test_flux_skips_what_bootstrap_wrote_and_nothing_else(write):
     write({"all.yaml": dump(*bootstrap, *awaited, *own), "kustomization.yaml": dump(kustomization)})
     built = load_all(subprocess.check_output(["kubectl", "kustomize"], text=True))
     mark = "kustomize.toolkit.fluxcd.io/ssa"
-    marked = {Ref.of(one): dig(one, ("metadata", "annotations", mark)) for one in built}
-    assert [marked[Ref.of(one)] for one in (*bootstrap, *awaited, *own)] == [
+    marked = {
+        Ref.of(document): dig(document, ("metadata", "annotations", mark)) for document in built
+    }
+    assert [marked[Ref.of(document)] for document in (*bootstrap, *awaited, *own)] == [
         *["Ignore"] * len(bootstrap),
         *("Override", "IfNotPresent"),
         *[None] * len(own),
@@ -192,9 +204,11 @@ def test_flux_skips_what_bootstrap_wrote_and_nothing_else(write):
 
 def test_each_group_is_bound_under_a_prefix_and_a_misspelt_role_is_named():
     binding = objects(sharing_io(PEOPLE))["ClusterRoleBinding authentik:cluster-admin"]
-    assert [one["name"] for one in binding["subjects"]] == ["authentik:Ops team"]
+    assert [subject["name"] for subject in binding["subjects"]] == ["authentik:Ops team"]
     told = problems(sharing_io({"addons.authentik.kubernetes.groups.a": "clusteradmin"}))
-    assert any("groups.a = clusteradmin: is not a role that Kubernetes" in one for one in told)
+    assert any(
+        "groups.a = clusteradmin: is not a role that Kubernetes" in problem for problem in told
+    )
 
 
 def test_a_second_way_to_log_in_is_refused_and_an_argument_of_ours_can_be_changed(tmp_path):
@@ -205,9 +219,9 @@ def test_a_second_way_to_log_in_is_refused_and_an_argument_of_ours_can_be_change
     said = cli("check", "-s", "test", cwd=arguments({"authentication-config": "/a"})).stdout
     assert "cannot stand beside the `oidc-` arguments" in said
     cli("render", "-s", "test", "--to", "out", cwd=arguments({"oidc-username-claim": "sub"}))
-    texts = (one.read_text() for one in (tmp_path / "out/nodes").iterdir())
+    texts = (file.read_text() for file in (tmp_path / "out/nodes").iterdir())
     clusters = (next(yaml.safe_load_all(text))["cluster"] for text in texts)
-    flags = [one["apiServer"]["extraArgs"] for one in clusters if "apiServer" in one]
-    assert {(one["oidc-client-id"], one["oidc-username-claim"]) for one in flags} == {
-        ("kubernetes", "sub")
-    }
+    flags = [cluster["apiServer"]["extraArgs"] for cluster in clusters if "apiServer" in cluster]
+    assert {
+        (api_flags["oidc-client-id"], api_flags["oidc-username-claim"]) for api_flags in flags
+    } == {("kubernetes", "sub")}

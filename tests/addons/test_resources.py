@@ -64,15 +64,19 @@ def test_add_ons_that_need_nothing_of_each_other_run_side_by_side(graph):
 
 
 def test_a_workload_gets_only_its_own_secrets(graph):
-    keys = {one.name: sorted(one.inputs["stringData"]) for one in graph.of_kind("Secret")}
+    keys = {secret.name: sorted(secret.inputs["stringData"]) for secret in graph.of_kind("Secret")}
     assert keys["authentik/authentik-env"] == [
         "AUTHENTIK_BOOTSTRAP_PASSWORD",
         "AUTHENTIK_BOOTSTRAP_TOKEN",
         "AUTHENTIK_SECRET_KEY",
     ]
     assert keys["powerdns/powerdns"] == ["PDNS_AUTH_API_KEY"]
-    inside = [one for one in graph.resources.values() if one.request.type.startswith("kubernetes:")]
-    assert "the equinix-metal:authToken" not in json.dumps([one.inputs for one in inside])
+    inside = [
+        resource
+        for resource in graph.resources.values()
+        if resource.request.type.startswith("kubernetes:")
+    ]
+    assert "the equinix-metal:authToken" not in json.dumps([resource.inputs for resource in inside])
 
 
 def test_the_wildcard_is_copied_to_named_namespaces_only(graph):
@@ -128,9 +132,11 @@ def test_the_webhooks_url_is_the_one_that_flux_derives():
 def test_another_pod_network_keeps_each_known_namespace_from_the_metadata_service():
     graph = Graph(sharing_io({"cluster.cni": "none", "addons.metallb": {}, "addons.istio": {}}))
     fenced = {
-        one.name.partition("/")[0] for one in graph.of_kind("NetworkPolicy") if "deny" in one.name
+        policy.name.partition("/")[0]
+        for policy in graph.of_kind("NetworkPolicy")
+        if "deny" in policy.name
     }
-    assert fenced == {one.name for one in graph.of_kind("NamespacePatch")} - {"kube-system"} | {
+    assert fenced == {patch.name for patch in graph.of_kind("NamespacePatch")} - {"kube-system"} | {
         "default"
     }
 
@@ -171,7 +177,7 @@ def entries_of_blueprint():
 
 def verdict_of(policy, status, state, user="goauthentik.io/sources/github"):
     """Runs a policy as Authentik would. Returns its verdict, and what it asked GitHub."""
-    (entry,) = (one for one in entries_of_blueprint() if one.get("id") == policy)
+    (entry,) = (candidate for candidate in entries_of_blueprint() if candidate.get("id") == policy)
     connection, asked = SimpleNamespace(access_token="theirs"), []
 
     def get(url, headers, timeout):
@@ -204,9 +210,13 @@ def test_only_an_active_member_gets_in(policy, status, state, admitted):
 
 def test_each_protected_url_checks_the_membership_again_but_for_local_users():
     entries = entries_of_blueprint()
-    applications = {one["id"] for one in entries if one["model"] == "authentik_core.application"}
-    bound = [one["identifiers"] for one in entries if one["model"].endswith(".policybinding")]
-    guarded = {one["target"].value for one in bound if one["policy"].value == "still-a-member"}
+    applications = {
+        entry["id"] for entry in entries if entry["model"] == "authentik_core.application"
+    }
+    bound = [entry["identifiers"] for entry in entries if entry["model"].endswith(".policybinding")]
+    guarded = {
+        binding["target"].value for binding in bound if binding["policy"].value == "still-a-member"
+    }
     assert guarded == applications != set()
     assert verdict_of("still-a-member", 404, "", user="users") == (True, [])
 

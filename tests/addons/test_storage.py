@@ -31,13 +31,15 @@ def one_disk(changes=None):
 
 def steps(key, kind, changes=None):
     install = PlatformRendering(settings(one_disk(changes))).installs[key]
-    return [one for one in install.steps if isinstance(one, kind)]
+    return [step for step in install.steps if isinstance(step, kind)]
 
 
 def test_talos_takes_one_encrypted_disk_in_three_parts():
     config = configure(one_disk({"cluster.diskEncryption": True}), "cp1")
-    volumes = {one["name"]: one for one in config.of_kind("VolumeConfig", "UserVolumeConfig")}
-    assert {one["encryption"]["provider"] for one in volumes.values()} == {"luks2"}
+    volumes = {
+        volume["name"]: volume for volume in config.of_kind("VolumeConfig", "UserVolumeConfig")
+    }
+    assert {volume["encryption"]["provider"] for volume in volumes.values()} == {"luks2"}
     assert volumes["EPHEMERAL"]["provisioning"] == {"maxSize": "100GiB"}
     for name, size in (("longhorn", "500GiB"), ("local-path", "100GiB")):
         wanted = {"diskSelector": {"match": "system_disk"}, "minSize": size, "maxSize": size}
@@ -149,5 +151,5 @@ def test_longhorn_backs_every_volume_up_with_the_stacks_keys():
     job = steps("longhorn", Object, {f"{BACKUP}.keep": 7})[-1]
     wanted = {"task": "backup", "cron": "0 3 * * *", "retain": 7, "groups": ["default"]}
     assert wanted.items() <= job.document["spec"].items()
-    assert [type(one) for one in job.after] == [Release]
+    assert [type(dependency) for dependency in job.after] == [Release]
     assert settings(one_disk()).secrets()["talos-stack:backupAccessKeyId"].required

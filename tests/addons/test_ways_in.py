@@ -35,14 +35,17 @@ def exposing(*hosts, **more):
 
 
 def objects(sections):
-    return {str(Ref.of(one)): one for one in PlatformRendering(settings(sections)).objects()}
+    return {
+        str(Ref.of(document)): document
+        for document in PlatformRendering(settings(sections)).objects()
+    }
 
 
 def parents(made):
     return {
-        one["spec"]["hostnames"][0]: one["spec"]["parentRefs"][0]["name"]
-        for one in made.values()
-        if one["kind"] == "HTTPRoute" and "hostnames" in one["spec"]
+        route["spec"]["hostnames"][0]: route["spec"]["parentRefs"][0]["name"]
+        for route in made.values()
+        if route["kind"] == "HTTPRoute" and "hostnames" in route["spec"]
     }
 
 
@@ -91,7 +94,9 @@ def test_a_mistake_is_one_error(sections, message):
 
 def test_an_open_private_gateway_is_refused_even_with_no_firewall():
     told = problems(sharing_io(PRIVATE | {"cluster.firewall": False, "cluster.adminCidrs": GONE}))
-    assert any(one.startswith("error: cluster.adminCidrs: has no IPv4 range") for one in told)
+    assert any(
+        problem.startswith("error: cluster.adminCidrs: has no IPv4 range") for problem in told
+    )
 
 
 def test_dashboards_move_to_the_private_gateway_and_their_records_follow():
@@ -99,7 +104,9 @@ def test_dashboards_move_to_the_private_gateway_and_their_records_follow():
     private = {host for host, name in parents(objects(sections)).items() if name == "private"}
     assert private == {f"{host}.sharing.io" for host in ("longhorn", "ceph", "grafana")}
     records = settings(sections).records
-    assert {f"{one}.sharing.io" for one in records if records[one] == "private-ingress"} == private
+    assert {
+        f"{name}.sharing.io" for name in records if records[name] == "private-ingress"
+    } == private
     assert set(parents(objects(sharing_io())).values()) == {"public"}
 
 
@@ -129,7 +136,7 @@ def test_a_private_host_that_cannot_be_proven_is_self_signed_and_the_user_is_tol
 def test_a_whole_name_gets_a_record_in_the_zone_and_a_line_outside_it():
     hosts = "web", "example.com.", "Shop.example.org.", "notexample.com.", "a.web.lab.example.com."
     graph = Graph(homelab({"dns.zone": "example.com"} | exposing(*hosts)))
-    written = {one.inputs["name"] for one in graph.of_kind("DnsRecord")}
+    written = {record.inputs["name"] for record in graph.of_kind("DnsRecord")}
     outside = ["shop.example.org", "notexample.com"]
     # The record below `web` hides it from the wildcard.
     assert {"example.com", "a.web.lab.example.com", "web.lab.example.com"} <= written
@@ -147,13 +154,15 @@ def test_the_tunnel_takes_the_public_records_and_leaves_the_others():
     hosts = exposing("example.com.", "inside")
     sections = homelab(TUNNEL | PRIVATE | hosts | {"releases.web.expose.1.gateway": "private"})
     graph = Graph(sections, secrets={"cloudflareTunnelToken": TOKEN})
-    records = {one.inputs["name"]: one for one in graph.of_kind("DnsRecord")}
-    aliases = {name for name, one in records.items() if one.inputs.get("type") == "CNAME"}
+    records = {record.inputs["name"]: record for record in graph.of_kind("DnsRecord")}
+    aliases = {name for name, record in records.items() if record.inputs.get("type") == "CNAME"}
     assert aliases == {"*.example.com", "example.com"}
     assert records["example.com"].inputs["address"] == f"{TUNNEL_ID}.cfargotunnel.com"
     assert "address" not in records["example.com"].secret_inputs
     assert records["inside.example.com"].inputs["address"] == "203.0.113.243"
-    holders = [label for label, one in graph.resources.items() if TOKEN in str(one.inputs)]
+    holders = [
+        label for label, resource in graph.resources.items() if TOKEN in str(resource.inputs)
+    ]
     assert holders == ["Secret cloudflare-tunnel/cloudflared"]
 
 
@@ -161,7 +170,7 @@ def test_the_tunnel_checks_the_gateways_certificate_wherever_one_is_trusted():
     def checks(changes):
         rules = tunnel_rules(exposing("web", "example.org.") | changes)
         assert rules.pop() == {"service": "http_status:404"}
-        return {one["hostname"]: "noTLSVerify" not in one["originRequest"] for one in rules}
+        return {rule["hostname"]: "noTLSVerify" not in rule["originRequest"] for rule in rules}
 
     assert checks({}) == {"example.org": False, "*.example.com": True}
     assert not any(checks({"addons.certManager.staging": True}).values())

@@ -113,7 +113,7 @@ def test_each_boot_image_is_printed_with_its_nodes(tmp_path):
     vanilla = "376567988ad370138ad8b2698212367b8edcb69b5fd68c80be1f2ec7d603b4ba"
     board = "ee21ef4a5ef808a9b7484cc0dda0f25075021691c8c09a276591eedb638ea1f9"
     first, second = (
-        lines.index(f"The boot image of {one}:") for one in ("cp1, cp2, cp3", "w1, w2")
+        lines.index(f"The boot image of {names}:") for names in ("cp1, cp2, cp3", "w1, w2")
     )
     assert lines[first + 1] == f"{factory}/{vanilla}/v1.13.9/metal-amd64-secureboot.iso"
     assert lines[second + 1] == f"{factory}/{board}/v1.13.9/metal-arm64.raw.xz"
@@ -127,7 +127,7 @@ def test_render_replaces_its_own_files_and_no_others(tmp_path):
     assert render({}).returncode == 0
     (nodes / "w3.yaml").write_text("mine")
     assert render({"pools.workers": GONE}).returncode == 0
-    assert sorted(one.stem for one in nodes.iterdir()) == ["cp1", "cp2", "cp3", "w3"]
+    assert sorted(file.stem for file in nodes.iterdir()) == ["cp1", "cp2", "cp3", "w3"]
     done = render({"pools.workers.nodes.0.name": "w3"})
     assert "w3.yaml was not written by `render`" in done.stderr
     assert (nodes / "w3.yaml").read_text() == "mine"

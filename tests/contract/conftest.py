@@ -38,10 +38,10 @@ def on_real_machines(folder, addresses):
         entries, sites, versions = zip(*map(describe, addresses), strict=True)
     except StackError as error:
         pytest.exit(f"Every machine must answer in maintenance mode. {error}", 2)
-    disks = ", ".join(f"{one['disks']['install']} of {one['address']}" for one in entries)
+    disks = ", ".join(f"{entry['disks']['install']} of {entry['address']}" for entry in entries)
     if input(f"\nThis wipes {disks}. Type `wipe` to go on: ").strip() != "wipe":
         pytest.exit("Nothing was touched.", 2)
-    site = sites[0] | ({"apiAddress": one} if (one := os.getenv("API_ADDRESS")) else {})
+    site = sites[0] | ({"apiAddress": address} if (address := os.getenv("API_ADDRESS")) else {})
     sections = stack_of(entries, site, versions[0], own_address(addresses[0]))
     if file := os.getenv("SETTINGS"):
         sections = edited(sections, yaml.safe_load(Path(file).read_text()))

@@ -35,7 +35,7 @@ IN_THE_JOURNEY = {
 
 def patched(cluster, *patches):
     live = cluster.talosctl.configuration(cluster.first).active
-    return offline.assemble(live, [dump(one) for one in patches])
+    return offline.assemble(live, [dump(patch) for patch in patches])
 
 
 def live(cluster, path):
@@ -48,7 +48,7 @@ def node_names(cluster):
 
 
 def test_every_call_of_the_client_is_made_here():
-    calls = {name for name, one in vars(Talosctl).items() if callable(one) and name[0] != "_"}
+    calls = {name for name, member in vars(Talosctl).items() if callable(member) and name[0] != "_"}
     made = set(re.findall(r"talosctl\.(\w+)", Path(__file__).read_text()))
     assert calls - made == IN_THE_JOURNEY - made
 
@@ -59,7 +59,9 @@ def test_a_first_up_sets_links_address_and_firewall_and_starts_etcd(cluster):
     assert (talosctl.hostname(address), node_names(cluster)) == ("cp1", ["cp1"])
     card = cluster.entries[0]["interface"]["name"]
     addresses = talosctl.get(address, "addresses").values()
-    assert (card, address) in [(one["linkName"], one["address"].split("/")[0]) for one in addresses]
+    assert (card, address) in [
+        (assigned["linkName"], assigned["address"].split("/")[0]) for assigned in addresses
+    ]
     assert (
         lab.outputs()["apiEndpoint"] == f"https://{lab.setting('site.apiAddress') or address}:6443"
     )
@@ -83,11 +85,13 @@ def test_a_running_node_answers_every_question(cluster):
     assert talosctl.system_partitions(address) == ["STATE", "EPHEMERAL"]
     versions = talosctl.static_pod_versions(address)
     assert versions.keys() == PODS
-    assert all("talos.dev/config-version" in one for one in versions.values())
+    assert all(
+        "talos.dev/config-version" in pod_annotations for pod_annotations in versions.values()
+    )
     with KubernetesApi(talosctl.kubeconfig(address)) as api:
         cluster.until("the pods", lambda: not Nodes(api).unready(["cp1"]))
-        for name, one in versions.items():
-            Nodes(api).check_static_pod(f"{name}-cp1", one)
+        for name, annotations in versions.items():
+            Nodes(api).check_static_pod(f"{name}-cp1", annotations)
     assert Inventory.ask(address, talosctl).system_disk == cluster.entries[0]["disks"]["install"]
     cluster.until("a healthy node", lambda: diagnose(talosctl, address).is_well)
 
@@ -202,22 +206,24 @@ def test_a_worker_comes_is_rebuilt_and_goes(cluster):
 
 def test_control_planes_come_one_at_a_time_and_go(cluster):
     entries = cluster.needs_machines(3)
-    nodes = [one | {"name": f"cp{number}"} for number, one in enumerate(entries, 1)]
+    nodes = [entry | {"name": f"cp{number}"} for number, entry in enumerate(entries, 1)]
     for count in (2, 3):
         cluster.up({"pools.control.nodes": nodes[:count]})
         with cluster.kubernetes() as api:
             assert api.get(Ref("v1", "Pod", f"kube-apiserver-cp{count}", "kube-system"))
     talosctl = cluster.talosctl
-    members = {one.name: one for one in talosctl.etcd_members(cluster.first)}
-    assert {name: one.is_learner for name, one in members.items()} == dict.fromkeys(members, False)
-    assert sum(talosctl.leads_etcd(one["address"]) for one in nodes) == 1
+    members = {member.name: member for member in talosctl.etcd_members(cluster.first)}
+    assert {name: member.is_learner for name, member in members.items()} == dict.fromkeys(
+        members, False
+    )
+    assert sum(talosctl.leads_etcd(control_plane["address"]) for control_plane in nodes) == 1
 
     talosctl.remove_member(cluster.first, members["cp3"])
-    assert sorted(one.name for one in talosctl.etcd_members(cluster.first)) == ["cp1", "cp2"]
+    assert sorted(member.name for member in talosctl.etcd_members(cluster.first)) == ["cp1", "cp2"]
     cluster.up({"pools.control.nodes": nodes[:1]})
-    assert [one.name for one in talosctl.etcd_members(cluster.first)] == ["cp1"]
-    for one in nodes[1:]:
-        cluster.await_blank(one["address"])
+    assert [member.name for member in talosctl.etcd_members(cluster.first)] == ["cp1"]
+    for node in nodes[1:]:
+        cluster.await_blank(node["address"])
 
 
 @pytest.mark.parametrize(
@@ -259,11 +265,11 @@ def test_a_rotation_revokes_the_old_clients(cluster):
     assert node_names(cluster) == ["cp1"]
 
     # The old clients are given the new servers' authorities, so that it is the servers that refuse.
-    stale, fresh = (load_all(one["talosconfig"])[0] for one in (old, new))
+    stale, fresh = (load_all(outputs["talosconfig"])[0] for outputs in (old, new))
     stale["contexts"]["test"]["ca"] = fresh["contexts"]["test"]["ca"]
     with pytest.raises(CallFailed, match="code = Unavailable"):
         Talosctl(dump(stale)).version(address)
-    stale, fresh = (load_all(one["kubeconfig"])[0] for one in (old, new))
+    stale, fresh = (load_all(outputs["kubeconfig"])[0] for outputs in (old, new))
     with (
         KubernetesApi(dump(stale | {"clusters": fresh["clusters"]})) as api,
         pytest.raises(Refused, match="Unauthorized"),

@@ -96,9 +96,13 @@ def test_both_records_replace_an_alias_at_once(ours):
     name = ours.name("k8s")
     ours.by_hand("add", "k8s", 300, "CNAME", "elsewhere.example.")
     with ThreadPoolExecutor() as pool:
-        list(pool.map(lambda one: ours.zone.put(name, one, 300, overwrite=True), BOTH.values()))
+        list(
+            pool.map(
+                lambda address: ours.zone.put(name, address, 300, overwrite=True), BOTH.values()
+            )
+        )
         assert {kind: ours.zone.read(name, kind)[0][0] for kind in BOTH} == BOTH
-        list(pool.map(lambda one: ours.zone.delete(name, one), BOTH.values()))
+        list(pool.map(lambda address: ours.zone.delete(name, address), BOTH.values()))
     assert ours.api.delete_zone(ours.zone.name, "us") == []
 
 

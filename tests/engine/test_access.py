@@ -69,7 +69,11 @@ def deploy(lab, ref, account):
 
 def restarted(lab):
     found = {ref.name: lab.cluster.api.get(ref) for ref in (OPERATOR, WEB)}
-    return [name for name, one in found.items() if dig(one, "spec.template.metadata.annotations")]
+    return [
+        name
+        for name, workload in found.items()
+        if dig(workload, "spec.template.metadata.annotations")
+    ]
 
 
 def ask_talos(lab, talosconfig, address):
@@ -106,14 +110,14 @@ def test_halfway_it_cannot_be_taken_back_and_status_says_what_is_left(lab):
 
 def test_the_old_clients_are_refused_even_if_they_trust_the_new_servers(lab):
     now = lab.outputs()
-    old, new = (load_all(one["talosconfig"])[0] for one in (lab.first, now))
+    old, new = (load_all(outputs["talosconfig"])[0] for outputs in (lab.first, now))
     old["contexts"]["test"]["ca"] = new["contexts"]["test"]["ca"]
     for address in now["nodes"].values():
         assert ask_talos(lab, now["talosconfig"], address).returncode == 0
         assert "unknown authority" in ask_talos(lab, lab.first["talosconfig"], address).stderr
         assert "code = Unavailable" in ask_talos(lab, dump(old), address).stderr
 
-    old, new = (load_all(one["kubeconfig"])[0] for one in (lab.first, now))
+    old, new = (load_all(outputs["kubeconfig"])[0] for outputs in (lab.first, now))
     with (
         KubernetesApi(dump(old | {"clusters": new["clusters"]}), proxy=lab.proxy.url) as api,
         pytest.raises(Refused, match="Unauthorized"),

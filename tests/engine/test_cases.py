@@ -25,7 +25,7 @@ def passes(*command, cwd):
     return done.stdout
 
 
-@pytest.mark.parametrize("case", sorted(one.name for one in CASES.glob("talconfigs/*")))
+@pytest.mark.parametrize("case", sorted(folder.name for folder in CASES.glob("talconfigs/*")))
 @pytest.mark.long
 def test_a_talhelper_cluster_imports_and_comes_up(case, tmp_path):
     passes("import", CASES / "talconfigs" / case / "talconfig.yaml", "-s", "home", cwd=tmp_path)

@@ -25,22 +25,22 @@ NOT_OF_COMPONENTS = ("Chart", "Needs", "TalosImage")
 
 
 def blocks(page):
-    return [one for one in MarkdownIt().parse(page.read_text()) if one.type == "fence"]
+    return [token for token in MarkdownIt().parse(page.read_text()) if token.type == "fence"]
 
 
 def script(info, *pages):
-    return "".join(one.content for page in pages for one in blocks(page) if one.info == info)
+    return "".join(block.content for page in pages for block in blocks(page) if block.info == info)
 
 
 def test_every_block_is_tested_somehow():
-    kinds = {one.info for page in PAGES for one in blocks(page)}
+    kinds = {block.info for page in PAGES for block in blocks(page)}
     commands = {"sh", "sh lab", "sh make", "sh online", "mermaid"}
     commands |= {"sh tutorial", "sh tutorial lab", "sh recovery", "text"}
     assert all(kind.startswith("yaml ") for kind in kinds - commands)
 
 
 @pytest.mark.parametrize(
-    "page", [one for one in PAGES if script("sh", one)], ids=lambda one: one.name
+    "page", [page for page in PAGES if script("sh", page)], ids=lambda page: page.name
 )
 def test_commands_run_in_an_empty_folder(page, tmp_path):
     environment = os.environ | {"PATH": f"{Path(TALOS_STACK).parent}:{os.environ['PATH']}"}
@@ -102,7 +102,7 @@ def test_the_page_on_components_has_every_argument():
     for name in talos_stack.__all__:
         if is_dataclass(kind := getattr(talos_stack, name)) and name not in NOT_OF_COMPONENTS:
             cells = " ".join(re.findall(r"(?m)^\| (`.*?) \|", sections[name]))
-            assert set(re.findall(r"\w+", cells)) == {one.name for one in fields(kind)}, name
+            assert set(re.findall(r"\w+", cells)) == {field.name for field in fields(kind)}, name
 
 
 def test_make_knows_its_targets_and_the_tools_land_on_path():
@@ -116,18 +116,20 @@ def test_a_command_that_needs_the_world_has_its_options(line):
     _, command, *arguments = shlex.split(line, comments=True)
     described = cli(command, "--help").stdout
     assert described
-    assert [one for one in arguments if one.startswith("-") and one not in described] == []
+    assert [
+        argument for argument in arguments if argument.startswith("-") and argument not in described
+    ] == []
 
 
 @pytest.mark.parametrize(
     "block",
-    [one for page in PAGES for one in blocks(page) if one.info.startswith("yaml ")],
-    ids=lambda one: one.info,
+    [block for page in PAGES for block in blocks(page) if block.info.startswith("yaml ")],
+    ids=lambda block: block.info,
 )
 def test_settings_are_valid_on_top_of_their_example(block, tmp_path):
     """Any further words name the manifests that the settings expect."""
     _, stack, *files = block.info.split()
-    shown = {key.partition(":")[2]: one for key, one in yaml.safe_load(block.content).items()}
+    shown = {key.partition(":")[2]: value for key, value in yaml.safe_load(block.content).items()}
     folder = project(tmp_path, merge(example(stack), shown))
     for number, name in enumerate(files):
         manifest = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": f"n{number}"}}
@@ -136,7 +138,7 @@ def test_settings_are_valid_on_top_of_their_example(block, tmp_path):
     assert findings(folder / "Pulumi.test.yaml") == []
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda one: one.name)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     def exists(link):
         file, _, anchor = link.partition("#")
@@ -144,9 +146,9 @@ def test_links_lead_somewhere(page):
         titles = re.findall(r"^#+ (.*)", target.read_text(), re.M) if target.is_file() else None
         return titles is not None and anchor in [
             "",
-            *(re.sub(r"[^\w -]", "", one).lower().replace(" ", "-") for one in titles),
+            *(re.sub(r"[^\w -]", "", title).lower().replace(" ", "-") for title in titles),
         ]
 
     assert [
-        one for one in re.findall(r"\]\((?!http)(.+?)\)", page.read_text()) if not exists(one)
+        link for link in re.findall(r"\]\((?!http)(.+?)\)", page.read_text()) if not exists(link)
     ] == []

@@ -43,7 +43,7 @@ def test_sharing_io_is_composed_by_hand(tmp_path):
             "adminCidr": lab.setting("cluster.adminCidrs")[0],
             "allowLocalState": "true",
         }
-        use(lab, "by_hand", **{f"sharing:{key}": one for key, one in config.items()})
+        use(lab, "by_hand", **{f"sharing:{key}": value for key, value in config.items()})
         program = lab.project.folder / "__main__.py"
         today = program.read_text()
         # Up to release 0.2.3, it gave the cluster its machines, and the cluster built the nodes.
@@ -59,7 +59,9 @@ def test_sharing_io_is_composed_by_hand(tmp_path):
             *("cert-manager/cert-manager", "flux-system/flux", "metallb-system/metallb")
         ]
         assert lab.cluster.api.get(Ref("v1", "Secret", "rfc2136", "cert-manager"))
-        peers = [one["spec"] for one in lab.cluster.every("metallb.io/v1beta2", "BGPPeer")]
+        peers = [
+            resource["spec"] for resource in lab.cluster.every("metallb.io/v1beta2", "BGPPeer")
+        ]
         assert len(peers) == 2
         for machine in lab.fleet.machines:
             assert lab.site.holds(machine, lab.outputs()["addresses"]["api"])
@@ -103,12 +105,12 @@ def test_two_clusters_share_one_program(tmp_path):
 def test_a_cluster_that_gets_a_name_keeps_all_that_it_has(tmp_path):
     with DrivenLab(tmp_path, single_node()) as lab:
         lab.up()
-        before = {one["urn"] for one in lab.resources()}
+        before = {resource["urn"] for resource in lab.resources()}
         program = 'import talos_stack as ts\nts.Cluster("prod", ts.load_stack()).export()\n'
         (lab.project.folder / "__main__.py").write_text(program)
         lab.up()
-        changed = before ^ {one["urn"] for one in lab.resources()}
-        assert sorted(one.rpartition(":index:")[2] for one in changed) == [
+        changed = before ^ {resource["urn"] for resource in lab.resources()}
+        assert sorted(urn.rpartition(":index:")[2] for urn in changed) == [
             *("Cluster::cluster", "Cluster::prod")
         ]
         assert lab.touched() == []

@@ -57,8 +57,10 @@ def test_a_run_says_when_its_machines_would_queue(empty):
 
 def test_one_up_brings_it_up(lab):
     assert lab.problems() == []
-    assert [one.subject for one in lab.steps.events("bootstrap")] == ["node1"]
-    assert all(one.detail.endswith("closed to strangers") for one in lab.steps.events("machine"))
+    assert [event.subject for event in lab.steps.events("bootstrap")] == ["node1"]
+    assert all(
+        event.detail.endswith("closed to strangers") for event in lab.steps.events("machine")
+    )
 
 
 def test_the_outputs_are_as_promised(lab):
@@ -112,9 +114,9 @@ def test_a_lowered_chart_version_is_warned_of(lab):
 
 
 def test_a_refused_destroy_deletes_nothing(lab):
-    before = [one["urn"] for one in lab.resources()]
+    before = [resource["urn"] for resource in lab.resources()]
     assert "cannot be deleted because it is protected" in lab.fails("destroy")
-    assert [one["urn"] for one in lab.resources()] == before
+    assert [resource["urn"] for resource in lab.resources()] == before
     assert lab.happened("uninstall", "dns-record", "release-machine") == []
 
 

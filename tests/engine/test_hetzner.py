@@ -36,7 +36,7 @@ NUMBERS = count(4)
 
 def server_of(lab, node):
     servers = lab.site.cloud.of("server").items()
-    (identity,) = (key for key, one in servers if one["name"] == f"test-{node}")
+    (identity,) = (key for key, server in servers if server["name"] == f"test-{node}")
     return identity
 
 
@@ -45,9 +45,9 @@ def scale_to(lab, servers):
     lab.site.autoscaler.demand["test-burst"] = servers
 
     def ready():
-        made = [one["name"] for one in lab.site.autoscaler.servers().values()]
+        made = [server["name"] for server in lab.site.autoscaler.servers().values()]
         nodes = [lab.node(name) or {"spec": {}} for name in made]
-        return sum("providerID" in one["spec"] for one in nodes) == servers and made
+        return sum("providerID" in node["spec"] for node in nodes) == servers and made
 
     return until(ready)
 
@@ -89,7 +89,7 @@ def test_it_comes_up_after_all_that_hetzner_can_refuse_and_goes_with_nothing_lef
         lab.up()
         assert lab.problems() == []
         assert all(
-            one.detail.endswith("closed to strangers") for one in lab.steps.events("machine")
+            event.detail.endswith("closed to strangers") for event in lab.steps.events("machine")
         )
         (balancer,) = cloud.of("load balancer").values()
         assert balancer["deleteProtection"]
@@ -109,8 +109,8 @@ def test_snapshots_go_without_a_write_and_a_placement_group_stays_while_it_has_a
 
         def groups_after(nodes, *flags):
             lab.up({WORKERS: nodes}, *flags)
-            held = [one["needs"] for one in lab.site.cloud.of("server").values()]
-            return sorted(sum(key in one for one in held) for key in lab.site.cloud.of("group"))
+            held = [server["needs"] for server in lab.site.cloud.of("server").values()]
+            return sorted(sum(key in needs for needs in held) for key in lab.site.cloud.of("group"))
 
         assert groups_after(names[:6], "--skip-preview") == [1, 1, 5]
         assert groups_after(names[1:6], "--skip-preview") == [1, 1, 4]
@@ -153,7 +153,7 @@ def test_a_control_plane_is_replaced_by_name_and_an_upgrade_writes_no_disk_again
     lab.site.cloud.sold_out = {"cax21"}
     lab.up({"cluster.talosVersion": "v1.12.6", CONTROL: [*staying, f"cp{next(NUMBERS)}"]})
     lab.site.cloud.sold_out = set()
-    written = {one.removeprefix("write-image ") for one in lab.happened("write-image")}
+    written = {event.removeprefix("write-image ") for event in lab.happened("write-image")}
     assert written.isdisjoint([*staying, *lab.setting(WORKERS)])
     assert lab.happened("leave-etcd", "upgrade") == [
         f"leave-etcd {old}",

@@ -36,7 +36,7 @@ def test_a_wheel_and_a_git_url_install_the_same_working_package(tmp_path):
 
     def contents():
         (package,) = venv.glob("lib/*/site-packages/talos_stack")
-        return {one: one.read_bytes() for one in package.rglob("*.*") if one.suffix != ".pyc"}
+        return {file: file.read_bytes() for file in package.rglob("*.*") if file.suffix != ".pyc"}
 
     run(*pip, "wheel", "--no-deps", source, cwd=tmp_path)
     run(

@@ -41,8 +41,8 @@ def test_a_first_up_survives_a_failure_at_every_step(tmp_path):
         lab.up()
         assert lab.problems() == []
         made = Counter(
-            (one.step, one.subject)
-            for one in lab.steps.events("address", "machine", "install", "bootstrap", "release")
+            (event.step, event.subject)
+            for event in lab.steps.events("address", "machine", "install", "bootstrap", "release")
         )
         assert set(made.values()) == {1}
 
@@ -53,7 +53,7 @@ def test_ctrl_c_just_after_the_bootstrap_does_not_bootstrap_again(tmp_path):
         command = "pulumi", "up", "--yes", "--skip-preview", "--non-interactive"
         up = lab.start(*command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT)
         bootstrapped = threading.Event()
-        lab.steps.watchers.append(lambda one: one.step == "bootstrap" and bootstrapped.set())
+        lab.steps.watchers.append(lambda event: event.step == "bootstrap" and bootstrapped.set())
         assert bootstrapped.wait(120)
         # The first Ctrl-C would let the roster finish. The second ends it where it is.
         for _ in range(2):
@@ -62,7 +62,7 @@ def test_ctrl_c_just_after_the_bootstrap_does_not_bootstrap_again(tmp_path):
                 up.communicate(timeout=2)
         up.communicate()
         assert up.returncode != 0
-        assert not any(one["type"].endswith(":Roster") for one in lab.resources())
+        assert not any(resource["type"].endswith(":Roster") for resource in lab.resources())
         lab.steps.heal()
         lab.pulumi("cancel", "--yes")
         lab.up()

@@ -20,7 +20,7 @@ def lab(tmp_path_factory):
 
 def take_pods(lab):
     nodes = lab.cluster.every("v1", "Node")
-    return [one["metadata"]["name"] for one in nodes if not dig(one, "spec.taints")]
+    return [node["metadata"]["name"] for node in nodes if not dig(node, "spec.taints")]
 
 
 def test_a_removal_that_is_taken_back_halfway_brings_the_member_back(lab):
@@ -43,7 +43,7 @@ def test_a_dead_worker_blocks_only_what_needs_it_and_catches_up(lab):
     assert "w2 does not answer. It gets its configuration in the first `up` after it" in output
     steps = ["leave-etcd cp1", "configure cp1", "configure w1"]
     assert lab.happened("leave-etcd", "configure") == steps
-    assert sorted(one.name for one in lab.fleet.etcd.up) == ["cp1", "cp2", "cp3"]
+    assert sorted(member.name for member in lab.fleet.etcd.up) == ["cp1", "cp2", "cp3"]
 
     output = lab.refused({"cluster.kubernetesVersion": "v1.34.3"}, "up")
     assert "needs every node, and there is no answer from w2" in output
@@ -58,7 +58,7 @@ def test_a_dead_worker_blocks_only_what_needs_it_and_catches_up(lab):
 
 def test_control_planes_take_pods_while_no_untainted_worker_does(lab):
     workers, seen = lab.setting("pools.workers"), []
-    lab.steps.watchers.append(lambda one: one.step == "reset" and seen.append(take_pods(lab)))
+    lab.steps.watchers.append(lambda event: event.step == "reset" and seen.append(take_pods(lab)))
     lab.steps.fail(Fault("reset", "w2", after=True, times=1))
     assert "told to fail here" in lab.stopped({"pools.workers": GONE})
     lab.steps.watchers.pop()
@@ -66,7 +66,10 @@ def test_control_planes_take_pods_while_no_untainted_worker_does(lab):
 
     # The answer to that reset was lost.
     lab.up()
-    assert [one.label for one in lab.fleet.machines if not one.configuration] == ["w1", "w2"]
+    assert [machine.label for machine in lab.fleet.machines if not machine.configuration] == [
+        "w1",
+        "w2",
+    ]
     assert take_pods(lab) == ["cp1", "cp2", "cp3"]
 
     lab.give("w2", disks=["/dev/sda", "/dev/sdb"])

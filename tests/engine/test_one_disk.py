@@ -32,7 +32,7 @@ def test_partitions_are_made_and_added_and_never_wiped(tmp_path):
         lab.up({f"{DISKS}.localPath": {"partition": "50GiB"}})
         assert lab.happened("down", "reset", "release") == ["release local-path-provisioner"]
         sizes = [
-            volumes.partitions[one].size for one in ("EPHEMERAL", "u-longhorn", "u-local-path")
+            volumes.partitions[label].size for label in ("EPHEMERAL", "u-longhorn", "u-local-path")
         ]
         assert sizes == [100 * GIB, 200 * GIB, 50 * GIB]
         assert lab.cluster.storage.longhorn.copies() == ["cp1"]

@@ -83,7 +83,7 @@ def test_a_change_in_a_file_is_previewed_and_applied_and_what_has_gone_is_pruned
     write(folder, {"settings.yaml": bare(SETTINGS, date={})})
     assert "manifests.more: Kubernetes refuses ConfigMap settings" in lab.fails("up")
     lab.up({"manifests": GONE}, "--skip-preview")
-    assert [api.get(one) for one in (WIDGET, LOGIN, SETTINGS)] == [None] * 3
+    assert [api.get(ref) for ref in (WIDGET, LOGIN, SETTINGS)] == [None] * 3
     assert api.get(CRD)
     lab.every_secret()
     assert list(audits.secrecy.leaks(lab, {})) == []
@@ -132,7 +132,7 @@ def test_what_flux_takes_over_is_never_changed_or_uninstalled(lab):
 def test_the_api_server_takes_authentiks_tokens_and_no_others(lab):
     output = lab.pulumi("stack", "output", "userKubeconfig")
     (kubeconfig,) = load_all(output)
-    (user,) = (one["user"] for one in kubeconfig["users"])
+    (user,) = (entry["user"] for entry in kubeconfig["users"])
     assert list(user) == ["exec"]
     issuer = "https://sso.lab.example.com/application/o/kubernetes/"
     assert f"--oidc-issuer-url={issuer}" in user["exec"]["args"]

@@ -84,7 +84,7 @@ def test_no_finalizer_blocks_a_removal_and_destroy_leaves_nothing(lab, shared_la
     lab.fails("up")
     lab.up()
     assert lab.steps.events("upgrade") == []
-    order = [one.subject for one in lab.steps.events("uninstall")]
+    order = [event.subject for event in lab.steps.events("uninstall")]
     assert "longhorn" in order
     assert [name for name in order if "ceph" in name and " " not in name] == [
         "rook-ceph-cluster",

@@ -66,7 +66,7 @@ def test_a_bad_api_server_argument_reaches_one_control_plane_and_can_be_taken_ba
     crash = "cp1: the container kube-apiserver has exited, and its log ends in: Error: unknown flag"
     assert f"cp1 is in the stage `running` {crash}: --made-up" in output
     assert lab.happened("configure") == ["configure cp1"]
-    assert [lab.fleet.labelled(one).serves_kubernetes for one in CONTROL_PLANES] == [0, 1, 1]
+    assert [lab.fleet.labelled(name).serves_kubernetes for name in CONTROL_PLANES] == [0, 1, 1]
 
     assert "first since it is not healthy" in lab.up({PATCHES: good})
     assert lab.happened("configure") == ["configure cp1"]
@@ -91,7 +91,9 @@ def test_a_change_that_cuts_a_node_off_is_rolled_back_and_one_that_does_not_is_k
     output = lab.up({PATCHES: good, "cluster.adminCidrs": ["203.0.113.5/32"]})
     assert "The network changes are kept only if it still answers" in output
     tried = [
-        one.subject for one in lab.steps.events("configure", since=lab.mark) if one.detail == "try"
+        event.subject
+        for event in lab.steps.events("configure", since=lab.mark)
+        if event.detail == "try"
     ]
     assert (tried, lab.happened("rollback")) == ([*CONTROL_PLANES, "w1"], [])
     lab.assert_is_healthy()
@@ -152,12 +154,14 @@ def test_the_reboot_command_drains_and_takes_one_node_at_a_time(lab):
 
 
 def test_control_planes_renamed_in_place_are_refused_under_every_flag(lab):
-    nodes = [one | {"name": f"new-{one['name']}"} for one in lab.setting("pools.control.nodes")]
-    (roster,) = (one["urn"] for one in lab.resources() if one["urn"].endswith("::roster"))
-    before = sorted(one["urn"] for one in lab.resources())
+    nodes = [node | {"name": f"new-{node['name']}"} for node in lab.setting("pools.control.nodes")]
+    (roster,) = (
+        resource["urn"] for resource in lab.resources() if resource["urn"].endswith("::roster")
+    )
+    before = sorted(resource["urn"] for resource in lab.resources())
     for flags in ([], ["--continue-on-error"], ["--target", "**::new-cp1", "--target", roster]):
         output = lab.refused({"pools.control.nodes": nodes}, "up", "--skip-preview", *flags)
         assert "new-cp1 takes the address 192.0.2.11 of cp1, which is still running" in output
         assert "Nothing was changed." in output
         assert lab.touched() == []
-    assert sorted(one["urn"] for one in lab.resources()) == before
+    assert sorted(resource["urn"] for resource in lab.resources()) == before

@@ -83,5 +83,5 @@ def test_ctrl_c_leaves_no_process_and_no_folder(tmp_path):
         assert "Traceback" not in lab.stderr.read()
     assert lab.returncode == 130
     _, alive = psutil.wait_procs(children, timeout=10)
-    assert [one for one in alive if one.status() != psutil.STATUS_ZOMBIE] == []
+    assert [process for process in alive if process.status() != psutil.STATUS_ZOMBIE] == []
     assert not root.exists()

@@ -90,31 +90,47 @@ def up(lab):
     """What the preview and the run would do and did, each as `operation Kind name`."""
     lines = lab.succeeds("up", "--json").splitlines()
     events = (json.loads(line) for line in lines if line.startswith('{"'))
-    steps = [one["resourcePreEvent"]["metadata"] for one in events if "resourcePreEvent" in one]
+    steps = [
+        event["resourcePreEvent"]["metadata"] for event in events if "resourcePreEvent" in event
+    ]
     assert steps
     return {
-        f"{one['op']} {one['type'].rpartition(':')[2]} {one['urn'].split('::', 3)[3]}"
-        for one in steps
-        if one["op"] != "same"
+        f"{step['op']} {step['type'].rpartition(':')[2]} {step['urn'].split('::', 3)[3]}"
+        for step in steps
+        if step["op"] != "same"
     }
 
 
 def unexpected(changes, saved):
-    (keys,) = (one["outputs"] for one in saved.resources if one["type"].endswith(":Secrets"))
+    (keys,) = (
+        resource["outputs"] for resource in saved.resources if resource["type"].endswith(":Secrets")
+    )
     client = KeyPair.decode(keys["clientConfiguration"]["clientCertificate"], "")
-    later = (one for one in CHANGED_IN if Version.parse(one) > Version.parse(saved.release))
+    later = (
+        version for version in CHANGED_IN if Version.parse(version) > Version.parse(saved.release)
+    )
     allowed = [change for release in later for change in CHANGED_IN[release]]
     allowed += RENEWALS if client.days_left < 30 else []
-    return sorted(one for one in changes if not any(fnmatchcase(one, it) for it in allowed))
+    return sorted(
+        change for change in changes if not any(fnmatchcase(change, pattern) for pattern in allowed)
+    )
 
 
 @pytest.mark.parametrize("saved", long_but(states.released(), QUICK), ids=str)
 def test_up_reboots_and_replaces_nothing(saved, tmp_path):
     with replay.lab_of(saved, tmp_path) as lab:
-        before = [(one, one.config.text) for one in lab.fleet.machines if one.configuration]
+        before = [
+            (machine, machine.config.text)
+            for machine in lab.fleet.machines
+            if machine.configuration
+        ]
         assert unexpected(up(lab), saved) == []
         assert lab.happened(*DISRUPTIVE) == []
-        changed = {it.field for one, old in before for it in compare(old, one.config.text)}
+        changed = {
+            machine.field
+            for difference, old in before
+            for machine in compare(old, difference.config.text)
+        }
         assert changed == RECONFIGURED.get(str(saved), set())
         lab.assert_is_healthy()
         lab.succeeds("preview", "--expect-no-changes")
@@ -141,12 +157,14 @@ def test_an_upgrade_that_failed_after_its_first_node_goes_on_from_there(tmp_path
         until(lambda: first.works and version in str(lab.node("cp1")["status"]["nodeInfo"]))
         lab.up()
         assert lab.happened("down") == [f"down {name}" for name in ("cp2", "cp3", "w1", "w2")]
-        assert {one.image.version for one in lab.fleet.machines} == {version}
+        assert {machine.image.version for machine in lab.fleet.machines} == {version}
         lab.assert_is_healthy()
 
 
 @pytest.mark.parametrize("saved", states.released(), ids=str)
 def test_destroy_can_load_every_provider_that_the_state_names(saved):
-    pickles = {one.get("outputs", {}).get("__provider") for one in saved.resources} - {None}
+    pickles = {resource.get("outputs", {}).get("__provider") for resource in saved.resources} - {
+        None
+    }
     assert pickles
-    assert all(isinstance(dill.loads(b64decode(one)), Provider) for one in pickles)
+    assert all(isinstance(dill.loads(b64decode(pickled)), Provider) for pickled in pickles)

@@ -29,7 +29,11 @@ def lab(tmp_path_factory):
 
 
 def urn_of(lab, node):
-    (urn,) = (one["urn"] for one in lab.resources() if one["urn"].endswith(f"Device::{node}"))
+    (urn,) = (
+        resource["urn"]
+        for resource in lab.resources()
+        if resource["urn"].endswith(f"Device::{node}")
+    )
     return urn
 
 
@@ -46,12 +50,14 @@ def test_additions_come_first_and_no_flag_deletes_a_machine_before_its_removal(l
     lab.steps.fail(Fault("leave-etcd", first))
     lab.edit({NODES: [third, *new]})
     assert stops(lab.fails("up", "--continue-on-error", "--skip-preview"))
-    assert sorted(lab.happened("install", "release-machine")) == [f"install {one}" for one in new]
+    assert sorted(lab.happened("install", "release-machine")) == [f"install {name}" for name in new]
     lab.steps.heal()
 
     lab.up()
     steps = lab.happened("leave-etcd", "reset", "release-machine")
-    assert steps[:4] == [f"{do} {one}" for one in (first, second) for do in ("leave-etcd", "reset")]
+    assert steps[:4] == [
+        f"{do} {name}" for name in (first, second) for do in ("leave-etcd", "reset")
+    ]
     assert sorted(steps[4:]) == [f"release-machine {first}", f"release-machine {second}"]
     assert (f"{first}.sharing.io.", "A") not in lab.dns.zones.by_name["sharing.io."].records
     lab.assert_is_healthy()

@@ -44,7 +44,7 @@ def test_a_machine_that_was_off_is_checked_before_it_is_configured(tmp_path):
         machine = lab.fleet.labelled("cp1")
         lab.fleet.switch_off(machine)
         lab.give("cp1", disks=["/dev/vda"])
-        switch_on = lambda one: one.step == "schematic" and lab.fleet.reboot(machine)  # noqa: E731
+        switch_on = lambda event: event.step == "schematic" and lab.fleet.reboot(machine)  # noqa: E731
         lab.steps.watchers.append(switch_on)
         output = lab.stopped({"cluster.extensions": ["mdadm"]})
         assert "cp1: no answer yet, so cards and disks could not be checked." in output

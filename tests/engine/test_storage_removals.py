@@ -22,11 +22,11 @@ NUMBERS = count(1)
 
 def new_nodes(how_many):
     numbers = [next(NUMBERS) for _ in range(how_many)]
-    return [{"name": f"w{one:02}", "address": f"192.0.2.{20 + one}"} for one in numbers]
+    return [{"name": f"w{number:02}", "address": f"192.0.2.{20 + number}"} for number in numbers]
 
 
 def names(nodes):
-    return [one["name"] for one in nodes]
+    return [node["name"] for node in nodes]
 
 
 def for_both(key, value):
@@ -194,11 +194,11 @@ def test_all_nodes_with_disks_are_replaced_and_the_data_moves_first(lab):
     for name in old:
         before = order[: order.index(f"reset {name}")]
         assert {f"replica-deleted {name}", f"osd-purged {name}"} <= set(before)
-    assert [one for one in order if one.startswith(("reset", "failover"))][:5] == [
+    assert [event for event in order if event.startswith(("reset", "failover"))][:5] == [
         f"{step} {name}" for name in old for step in ("reset", "failover")
     ][:5]
     assert lab.happened("pool-lowered") == []
-    assert {one.name: one.wanted_copies for one in longhorn.volumes(api)} == {
+    assert {volume.name: volume.wanted_copies for volume in longhorn.volumes(api)} == {
         "example": 3,
         "single": 1,
     }

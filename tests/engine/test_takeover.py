@@ -19,7 +19,9 @@ def test_a_running_cluster_is_taken_over_from_its_secrets(tmp_path):
     with DrivenLab(tmp_path, lean(theirs, control_planes=1, workers=1)) as lab:
         lab.up(None, "--skip-preview")
         exported = json.loads(lab.pulumi("stack", "export", "--show-secrets"))["deployment"]
-        (secrets,) = (one for one in exported["resources"] if one["type"].endswith(":Secrets"))
+        (secrets,) = (
+            resource for resource in exported["resources"] if resource["type"].endswith(":Secrets")
+        )
         bundle = talos_secrets.to_file(revealed(secrets["outputs"]["machineSecrets"]))
         (lab.project.folder / "secrets.yaml").write_text(dump(bundle))
         lab.pulumi("stack", "rm", "--yes", "--force", "--preserve-config")

@@ -50,7 +50,7 @@ def test_an_upgrade_waits_for_the_storage_stops_at_a_lost_node_and_goes_on_from_
     output = lab.stopped({"cluster.talosVersion": new, "cluster.kubernetesVersion": kubernetes})
     assert f"cp1: upgrade Talos from {old} to {new}, with a drain and a reboot." in output
     assert "for a healthy cluster before cp1: Ceph is HEALTH_WARN" in output
-    assert sorted(lab.touched()) == [f"pull {one}" for one in ("cp1", "cp2", "cp3", "w1", "w2")]
+    assert sorted(lab.touched()) == [f"pull {name}" for name in ("cp1", "cp2", "cp3", "w1", "w2")]
     lab.tool("lab", "heal")
 
     pod = {"nodeName": "cp1", "containers": [{"name": "app", "image": "app"}]}

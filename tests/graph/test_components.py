@@ -23,8 +23,8 @@ def release(name, namespace, *level, opts=None):
 
 def levels(graph):
     return {
-        one.name: one.inputs["metadata"]["labels"]["pod-security.kubernetes.io/enforce"]
-        for one in graph.of_kind("NamespacePatch")
+        patch.name: patch.inputs["metadata"]["labels"]["pod-security.kubernetes.io/enforce"]
+        for patch in graph.of_kind("NamespacePatch")
     }
 
 
@@ -45,8 +45,8 @@ def refusal(program):
 )
 def test_releases_share_a_namespace_that_admits_them_all(asked, level):
     def program():
-        for name, one in zip("ab", asked, strict=True):
-            release(name, "apps", *one)
+        for name, arguments in zip("ab", asked, strict=True):
+            release(name, "apps", *arguments)
 
     graph = Graph(program=program)
     assert levels(graph) == {"apps": level}
@@ -71,8 +71,8 @@ def test_each_cluster_has_its_own_namespace_and_secrets_under_their_old_names_to
     assert "NamespacePatch west-apps" in graph.before("Secret west-apps/login")
     for label in ("NamespacePatch east-apps", "RandomPassword east-apps/login/password"):
         request = graph[label].request
-        aliases = [*request.aliasURNs, *(one.spec.name for one in request.aliases)]
-        assert label.partition("east-")[2] in [one.rpartition("::")[2] for one in aliases]
+        aliases = [*request.aliasURNs, *(alias.spec.name for alias in request.aliases)]
+        assert label.partition("east-")[2] in [alias.rpartition("::")[2] for alias in aliases]
 
 
 def test_a_secret_needs_its_namespace_in_its_name():
@@ -125,12 +125,16 @@ AUTOSCALED = {"pools.burst": {"role": "worker", "plan": "cax21", "min": 0, "max"
 def test_every_resource_of_a_named_cluster_has_its_name_in_front(sections):
     def program():
         stack = settings(sections)
-        secrets = {one.key: pulumi.Output.secret("x") for one in stack.secrets().values()}
+        secrets = {secret.key: pulumi.Output.secret("x") for secret in stack.secrets().values()}
         ts.Cluster("east", ts.ClusterSpec(stack, secrets))
 
-    names = {one.name for one in Graph(program=program)._by_urn.values() if one.kind != "Stack"}
+    names = {
+        resource.name
+        for resource in Graph(program=program)._by_urn.values()
+        if resource.kind != "Stack"
+    }
     assert len(names) > 30
-    assert [one for one in names if not one.startswith("east-")] == ["east"]
+    assert [name for name in names if not name.startswith("east-")] == ["east"]
 
 
 def test_a_program_has_two_talos_clusters():
@@ -139,11 +143,11 @@ def test_a_program_has_two_talos_clusters():
             ts.TalosCluster(name, ts.TalosClusterSettings(ts.build_stack(name, **lean(LOCAL))))
 
     graph = Graph(program=program)
-    assert {one.name: one.inputs["name"] for one in graph.of_kind("Roster")} == {
+    assert {roster.name: roster.inputs["name"] for roster in graph.of_kind("Roster")} == {
         "east-roster": "east",
         "west-roster": "west",
     }
-    assert [len(one.inputs["patches"]) for one in graph.of_kind("Roster")] == [5, 5]
+    assert [len(roster.inputs["patches"]) for roster in graph.of_kind("Roster")] == [5, 5]
 
 
 def test_a_stack_that_is_built_in_python_lists_all_its_problems():

@@ -47,7 +47,7 @@ def test_a_step_waits_for_what_it_needs(graph, first, then):
 
 
 @pytest.mark.parametrize(
-    ("one", "other"),
+    ("first", "other"),
     [
         ("Device node1", "Device node2"),
         ("DnsRecord node1", "Roster roster"),
@@ -55,9 +55,9 @@ def test_a_step_waits_for_what_it_needs(graph, first, then):
         ("ReservedIpBlock api", "Device node1"),
     ],
 )
-def test_independent_steps_run_side_by_side(graph, one, other):
-    assert one not in graph.before(other)
-    assert other not in graph.before(one)
+def test_independent_steps_run_side_by_side(graph, first, other):
+    assert first not in graph.before(other)
+    assert other not in graph.before(first)
 
 
 def test_the_safeguard_comes_after_everything(graph):
@@ -66,7 +66,7 @@ def test_the_safeguard_comes_after_everything(graph):
 
 
 def test_what_cannot_be_made_again_is_protected(graph):
-    assert {label for label, one in graph.resources.items() if one.request.protect} == {
+    assert {label for label, resource in graph.resources.items() if resource.request.protect} == {
         "Secrets secrets",
         "ReservedIpBlock api",
         "ReservedIpBlock ingress",
@@ -88,7 +88,9 @@ def test_removing_a_node_changes_no_other():
     before, after = Graph(homelab()), Graph(homelab({"pools.workers.nodes.0": GONE}))
     assert set(before.resources) - set(after.resources) == {"DnsRecord w1"}
     changed = {
-        label for label, one in after.resources.items() if one.inputs != before[label].inputs
+        label
+        for label, resource in after.resources.items()
+        if resource.inputs != before[label].inputs
     }
     assert changed == {"Roster roster", "Intent intent", "Safeguard deletion-protection"}
 
@@ -98,7 +100,7 @@ def test_boot_image_and_installer_share_a_version_and_a_schematic(graph):
     identity = re.fullmatch(
         r"https://pxe\.factory\.talos\.dev/pxe/(\w{64})/v1\.13\.9/equinixMetal-amd64", boot
     )[1]
-    assert "Schematic" in {one.split()[0] for one in graph.before("Device node1")}
+    assert "Schematic" in {label.split()[0] for label in graph.before("Device node1")}
     assert f"factory.talos.dev/installer/{identity}:v1.13.9" in str(patches_of(graph, "node1"))
     assert graph["Secrets secrets"].inputs["talosVersion"] == "v1.12"
     (schematic,) = graph.of_kind("Schematic")
@@ -108,9 +110,9 @@ def test_boot_image_and_installer_share_a_version_and_a_schematic(graph):
 
 def test_the_endpoint_is_a_url_of_the_address_that_the_vip_holds(graph):
     (bond,) = next(
-        one["machine"]["network"]["interfaces"]
-        for one in patches_of(graph, "node1")
-        if "network" in one.get("machine", {})
+        patch["machine"]["network"]["interfaces"]
+        for patch in patches_of(graph, "node1")
+        if "network" in patch.get("machine", {})
     )
     assert (
         graph.base()["cluster"]["controlPlane"]["endpoint"] == f"https://{bond['vip']['ip']}:6443"
@@ -176,8 +178,8 @@ def test_cilium_dials_the_port_that_kubeprism_listens_on(graph):
 
 def test_namespaces_are_patched_to_the_level_that_they_need(graph):
     levels = {
-        one.name: one.inputs["metadata"]["labels"]["pod-security.kubernetes.io/enforce"]
-        for one in graph.of_kind("NamespacePatch")
+        patch.name: patch.inputs["metadata"]["labels"]["pod-security.kubernetes.io/enforce"]
+        for patch in graph.of_kind("NamespacePatch")
     }
     assert levels == {
         "kube-system": "privileged",

@@ -42,7 +42,9 @@ def connect(url, trusted=AUTHORITY):
     config = {
         "clusters": [{"name": "test", "cluster": cluster}],
         "users": [user(name) for name in names],
-        "contexts": [{"name": one, "context": {"cluster": "test", "user": one}} for one in names],
+        "contexts": [
+            {"name": name, "context": {"cluster": "test", "user": name}} for name in names
+        ],
         "current-context": "admin",
     }
     return KubernetesApi(yaml.safe_dump(config), trust_env=False)

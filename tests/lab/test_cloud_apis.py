@@ -155,7 +155,7 @@ def test_equinix(serving):
             "ipxe_script_url": f"https://pxe.factory.talos.dev/pxe/{schematic}/v1.13.9/equinixMetal-amd64",
         }
         device = f"devices/{call(f'{project}/devices', 'POST', order)['id']}"
-        assert [one["public"] for one in call(device)["ip_addresses"]] == [True, False]
+        assert [address["public"] for address in call(device)["ip_addresses"]] == [True, False]
         assert call(f"{device}/bgp/neighbors") == {"bgp_neighbors": []}
         session = call(f"{device}/bgp/sessions", "POST", {"address_family": "ipv4"})
         site.with_neighbors.add(session["device"]["id"])

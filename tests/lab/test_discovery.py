@@ -59,7 +59,7 @@ def get(lab, address, *arguments):
 def test_a_running_machine_shows_its_schematic_and_configuration(lab):
     machine = lab.fleet.at(RUNNING)
     listed = load_all(get(lab, RUNNING, "extensions", "-o", "yaml").stdout)
-    extension, schematic = (one["spec"]["metadata"] for one in listed)
+    extension, schematic = (member["spec"]["metadata"] for member in listed)
     assert (extension["name"], schematic["name"]) == ("i915", "schematic")
     assert schematic["version"] == machine.image.schematic
     answer = json.loads(get(lab, RUNNING, "machineconfig", "v1alpha1", "-o", "json").stdout)
@@ -79,11 +79,11 @@ def test_an_inventory_has_only_real_cards_and_disks(lab, monkeypatch):
         monkeypatch.setenv(name, value)
     found = Inventory.ask(PLAIN)
     assert (found.version, found.arch, found.gateways) == ("v1.13.9", "amd64", ("192.0.2.1",))
-    assert [(one.name, one.is_up, one.addresses) for one in found.cards] == [
+    assert [(card.name, card.is_up, card.addresses) for card in found.cards] == [
         ("enp1s0", True, ("192.0.2.11/24",)),
         ("eth9", False, ()),
     ]
-    assert [(one.path, one.type) for one in found.disks] == [
+    assert [(disk.path, disk.type) for disk in found.disks] == [
         ("/dev/nvme0n1", "nvme"),
         ("/dev/sda", "ssd"),
         ("/dev/sdb", "hdd"),
@@ -107,7 +107,7 @@ def test_the_pool_can_be_pasted(lab):
     assert r"ACME\nrole: \x1b[2Jworker" in done.stdout
     control = {"pools.control.nodes": [{"name": "cp1", "address": "192.0.2.19"}]}
     stack = homelab({**control, "pools.workers": pool, "addons": {}})
-    assert [one for one in problems(stack) if "error" in one] == []
+    assert [problem for problem in problems(stack) if "error" in problem] == []
 
 
 def test_a_usb_disk_is_never_chosen_and_each_silent_machine_is_named(lab):

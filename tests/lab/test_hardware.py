@@ -29,7 +29,7 @@ def documents(*lines):
 
 
 def older(*devices):
-    return f"machine: {{network: {{interfaces: [{', '.join(f'{{{one}}}' for one in devices)}]}}}}"
+    return f"machine: {{network: {{interfaces: [{', '.join(f'{{{link}}}' for link in devices)}]}}}}"
 
 
 def alias(name, match):
@@ -38,9 +38,9 @@ def alias(name, match):
 
 def machine(hardware, lines, version="v1.13.9"):
     patches = documents(*lines)
-    main = next((one for one in patches if "kind" not in one), {"machine": {}})
+    main = next((patch for patch in patches if "kind" not in patch), {"machine": {}})
     main["machine"].setdefault("install", {"disk": "/dev/sda"})
-    text = dump(main, *(one for one in patches if "kind" in one))
+    text = dump(main, *(patch for patch in patches if "kind" in patch))
     return Machine("m", "192.0.2.11", hardware, Image(version), configuration=Configuration(text))
 
 
@@ -52,8 +52,8 @@ def racked(lines):
     return machine(Hardware(tuple(rack.cards), tuple(rack.drives), uplink=ANY_CARD), lines)
 
 
-def misfits(one):
-    return list(one.hardware.misfits(one.config, one.image.series))
+def misfits(host):
+    return list(host.hardware.misfits(host.config, host.image.series))
 
 
 VALID = {
@@ -98,9 +98,9 @@ VALID = {
 
 @pytest.mark.parametrize("lines", VALID.values(), ids=VALID)
 def test_a_valid_network_fits_the_cards_that_it_names(lines):
-    one = racked(lines)
-    assert misfits(one) == []
-    assert "192.0.2.11" in [str(address.ip) for address in one.interfaces]
+    host = racked(lines)
+    assert misfits(host) == []
+    assert "192.0.2.11" in [str(address.ip) for address in host.interfaces]
 
 
 @pytest.mark.parametrize(
@@ -161,10 +161,10 @@ def test_there_is_no_lease_unless_the_right_link_asks(lines):
 )
 @pytest.mark.parametrize(("vip", "is_held"), [("192.0.2.10", True), ("203.0.113.10", False)])
 def test_a_vip_is_held_only_in_the_network_of_its_link(lines, vip, is_held):
-    one = machine(
+    host = machine(
         TWO_CARDS, [line.replace("VIP,", f"{vip},").replace("VIP}", f"{vip}}}") for line in lines]
     )
-    assert one.network.holds_vip(vip) == is_held
+    assert host.network.holds_vip(vip) == is_held
 
 
 @pytest.mark.parametrize(
@@ -177,8 +177,8 @@ def test_a_vip_is_held_only_in_the_network_of_its_link(lines, vip, is_held):
     ],
 )
 def test_each_disk_selector_gets_its_disk(selector):
-    one = racked([f"machine: {{install: {{diskSelector: {{{selector}}}}}}}"])
-    assert one.hardware.install_disk(one.config).path != "/dev/sda"
+    host = racked([f"machine: {{install: {{diskSelector: {{{selector}}}}}}}"])
+    assert host.hardware.install_disk(host.config).path != "/dev/sda"
 
 
 def test_sizes_are_read_as_talos_reads_them():
@@ -201,5 +201,5 @@ def test_kubernetes_knows_the_first_label_unless_told_otherwise(in_full, name):
         f"machine: {{kubelet: {{registerWithFQDN: {in_full}}}}}",
         "kind: HostnameConfig, hostname: Node1.example.com",
     ]
-    one = machine(TWO_CARDS, lines)
-    assert (one.name, one.hostname) == (name, "Node1")
+    host = machine(TWO_CARDS, lines)
+    assert (host.name, host.hostname) == (name, "Node1")

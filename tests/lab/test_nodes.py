@@ -70,7 +70,7 @@ def apply(lab, patch, *flags, **where):
 
 def get(lab, kind):
     listed = load_all(talosctl(lab, "get", kind, "-o", "yaml").stdout)
-    return {one["metadata"]["id"]: one["spec"] for one in listed}
+    return {item["metadata"]["id"]: item["spec"] for item in listed}
 
 
 def test_what_needs_a_reboot_depends_on_the_version(lab):
@@ -142,7 +142,11 @@ def test_an_api_server_restarts_after_the_apply_and_never_with_an_unknown_flag(l
     rendered = {
         name: pod["metadata"]["annotations"] for name, pod in get(lab, "staticpods").items()
     }
-    assert [one["talos.dev/config-version"] for one in rendered.values()] == ["2", "1", "1"]
+    assert [annotations["talos.dev/config-version"] for annotations in rendered.values()] == [
+        "2",
+        "1",
+        "1",
+    ]
     until(lambda: lab.happened("fault"))
     assert mirror() == ("1", "True")
     lab.steps.heal()
@@ -158,7 +162,7 @@ def test_the_control_planes_taint_follows_its_configuration(lab):
     def taints():
         return dig(lab.cluster.api.get(Ref("v1", "Node", "cp1")), "spec.taints", [])
 
-    assert [one["key"] for one in taints()] == ["node-role.kubernetes.io/control-plane"]
+    assert [taint["key"] for taint in taints()] == ["node-role.kubernetes.io/control-plane"]
     apply(lab, {"cluster": {"allowSchedulingOnControlPlanes": True}})
     until(lambda: taints() == [])
     apply(lab, None)
@@ -225,7 +229,7 @@ def test_upgrade_k8s_asks_every_node_first_and_prunes_from_1_13(lab):
 def test_apid_refuses_a_client_certificate_that_is_not_marked_for_clients(lab, tmp_path):
     authority = lab.base.talos_trust.issuer
     with_use = authority.issue("", "os:admin")
-    signer, key = (load_pem_private_key(one.key, None) for one in (authority, with_use))
+    signer, key = (load_pem_private_key(pair.key, None) for pair in (authority, with_use))
     model = with_use.parsed
     unmarked = x509.CertificateBuilder(
         model.issuer,
@@ -234,7 +238,11 @@ def test_apid_refuses_a_client_certificate_that_is_not_marked_for_clients(lab, t
         1,
         model.not_valid_before_utc,
         model.not_valid_after_utc,
-        [one for one in model.extensions if not isinstance(one.value, x509.ExtendedKeyUsage)],
+        [
+            extension
+            for extension in model.extensions
+            if not isinstance(extension.value, x509.ExtendedKeyUsage)
+        ],
     ).sign(signer, None)
     answers = []
     for client in (with_use, KeyPair(unmarked.public_bytes(Encoding.PEM), with_use.key)):

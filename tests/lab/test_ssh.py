@@ -47,7 +47,7 @@ class Rescued:
 
     @property
     def written(self):
-        return [one.subject for one in self.cloud.steps.events("write-image")]
+        return [event.subject for event in self.cloud.steps.events("write-image")]
 
 
 @pytest.fixture

@@ -26,7 +26,7 @@ def lab(tmp_path_factory):
         "addons": {"longhorn": {}, "ceph": {}},
         "cluster.defaultStorageClass": "longhorn",
         "pools.control.nodes": [{"name": "cp1", "address": "192.0.2.11"}],
-        "pools.workers.nodes": [{"name": one, "address": f"192.0.2.2{one[1]}"} for one in NAMES],
+        "pools.workers.nodes": [{"name": name, "address": f"192.0.2.2{name[1]}"} for name in NAMES],
         "pools.workers.disks": {"install": "/dev/sda", "longhorn": "/dev/sdb", "ceph": "/dev/sdc"},
     }
     folder = tmp_path_factory.mktemp("storage")
@@ -41,11 +41,14 @@ def longhorn_ref(kind, name):
 
 
 def volume(lab, name="example"):
-    return next((one for one in longhorn.volumes(lab.cluster.api) if one.name == name), None)
+    return next(
+        (candidate for candidate in longhorn.volumes(lab.cluster.api) if candidate.name == name),
+        None,
+    )
 
 
 def holders(*names):
-    return [{"name": one, "devices": [{"name": "/dev/sdc"}]} for one in names]
+    return [{"name": name, "devices": [{"name": "/dev/sdc"}]} for name in names]
 
 
 def test_longhorn_gives_up_a_copy_only_with_a_lower_count_and_gets_it_back(lab):
@@ -101,7 +104,7 @@ def test_ceph_keeps_an_osd_whose_copies_have_nowhere_to_go(lab):
         evacuate()
     assert ceph.ask(api).emptying == {"w1"}
     finished(lambda: ceph.cancel_evacuation(api, "w1"))
-    assert all(one.is_in and one.has_data for one in inside.osds.values())
+    assert all(osd.is_in and osd.has_data for osd in inside.osds.values())
     assert (ceph.ask(api).emptying, lab.happened("pool-lowered")) == (set(), [])
 
 

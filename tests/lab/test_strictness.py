@@ -39,7 +39,7 @@ def configure(lab, label, *patches, link="enp1s0"):
         *patches,
     ]
     base = (lab.workspace.root / "controlplane.yaml").read_text()
-    text = patched(base, [dump(one) for one in documents], lab.workspace)
+    text = patched(base, [dump(document) for document in documents], lab.workspace)
     lab.fleet.configure(machine, Configuration.validated(text, lab.workspace))
     return machine
 

@@ -95,8 +95,8 @@ def test_lost_large_packets_and_broken_volumes_are_named_and_a_free_volume_is_le
 
 
 def test_a_cut_between_two_nodes_and_an_unknown_outside_name_are_named(lab):
-    one, other = (lab.node(name)["spec"]["podCIDR"] for name in ("cp1", "cp3"))
-    with router_drops(f"ip saddr {one} ip daddr {other}"):
+    source, other = (lab.node(name)["spec"]["podCIDR"] for name in ("cp1", "cp3"))
+    with router_drops(f"ip saddr {source} ip daddr {other}"):
         failures = lab.failures("--timeout=20", f"--outside-name=nothing.{OUTSIDE}")
     assert failures["traffic between nodes"].startswith(
         "Pods cannot connect from cp1 to cp3, cp3 to cp1. A firewall may block"
@@ -137,7 +137,9 @@ def test_a_wildcard_in_the_search_path_is_named(lab):
     )
 
 
-@pytest.mark.parametrize("interruption", [signal.SIGINT, signal.SIGTERM], ids=lambda one: one.name)
+@pytest.mark.parametrize(
+    "interruption", [signal.SIGINT, signal.SIGTERM], ids=lambda interruption: interruption.name
+)
 def test_an_interrupted_run_leaves_nothing_and_takes_along_what_a_killed_one_left(
     lab, interruption
 ):

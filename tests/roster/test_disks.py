@@ -148,9 +148,9 @@ def test_a_dead_osd_goes_once_a_new_disk_has_taken_its_name():
 
 
 def test_dead_osds_on_several_nodes_stay_until_ceph_has_rebuilt_their_data():
-    one = ceph(devices=("/dev/sdb", "/dev/sdc", "/dev/sdc"), down=[1]).cluster
+    cluster = ceph(devices=("/dev/sdb", "/dev/sdc", "/dev/sdc"), down=[1]).cluster
     more = Daemon("osd.8", "w2", False, "/dev/sdb"), Daemon("osd.9", "w2", True, "/dev/sdb")
-    both = replace(one, osds=(*one.osds, *more))
+    both = replace(cluster, osds=(*cluster.osds, *more))
     assert planned(CEPH, CEPH, CephStorage(both)).lines() == [
         "The dead OSDs of w1, w2 stay until Ceph is healthy. Then run `pulumi up --refresh`. If "
         "their data had no other copy, set addons.ceph.destroyData first."

@@ -33,7 +33,7 @@ def layout(*sizes, faults=None, wiped=()):
     for number, (label, size) in enumerate(parts.items(), 1):
         found.append(Partition(f"/dev/sda{number}", "/dev/sda", label, offset, size))
         offset += size
-    kept = tuple(one for one in found if one.label not in wiped)
+    kept = tuple(partition for partition in found if partition.label not in wiped)
     return Layout("/dev/sda", 500 * GIB, kept, faults or {})
 
 
@@ -41,7 +41,7 @@ def planned(before, after, disk=None, differences=(), **more):
     state, wanted = state_of(before), state_of(after)
     seen = healthy(state, wanted)
     machines = dict(seen.machines)
-    for node in (one for one in wanted.nodes if not one.is_control_plane):
+    for node in (candidate for candidate in wanted.nodes if not candidate.is_control_plane):
         machines[node.address] = replace(
             machines[node.address], layout=disk, differences=differences
         )

@@ -72,7 +72,7 @@ class Run:
         assert self.model.up >= set(self.wanted.by_name)
 
     def drop(self, name):
-        nodes = tuple(one for one in self.wanted.nodes if one.name != name)
+        nodes = tuple(other for other in self.wanted.nodes if other.name != name)
         self.wanted = replace(self.wanted, nodes=nodes)
 
 

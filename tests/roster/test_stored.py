@@ -26,7 +26,9 @@ def read(text):
 @pytest.mark.parametrize("saved", IN_FORMAT_2, ids=str)
 def test_a_released_state_opens_whole_and_is_written_as_it_was(saved):
     (text,) = (
-        one["outputs"]["state"] for one in saved.resources if one["type"].endswith(":Roster")
+        resource["outputs"]["state"]
+        for resource in saved.resources
+        if resource["type"].endswith(":Roster")
     )
     state = read(text)
     assert stored.as_text(state) == text

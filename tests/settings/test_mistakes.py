@@ -246,7 +246,7 @@ def test_a_secret_under_a_wrong_key_is_not_echoed():
 @pytest.mark.parametrize(("name", "level"), [("password", "warning"), ("bgpPasword", "error")])
 def test_a_secret_that_is_left_over_stops_nothing_but_a_misspelt_one_does(name, level):
     config = StackConfig("test", namespaced(homelab()), frozenset([f"talos-stack:{name}"]))
-    (problem,) = (" ".join(str(one).split()) for one in read(config).problems)
+    (problem,) = (" ".join(str(mistake).split()) for mistake in read(config).problems)
     assert problem == (
         f"{level}: talos-stack:{name}: is a secret that nothing uses. Fix: did you mean "
         f"`bgpPassword`? If not, run `pulumi config rm talos-stack:{name} -s test`."

@@ -49,15 +49,17 @@ def test_machines_come_up_side_by_side(sections, graph):
         for node in settings(sections).nodes[:2]
     )
     assert first and second
-    assert all(first.isdisjoint(graph.before(one)) for one in second)
-    assert all(second.isdisjoint(graph.before(one)) for one in first)
+    assert all(first.isdisjoint(graph.before(label)) for label in second)
+    assert all(second.isdisjoint(graph.before(label)) for label in first)
 
 
 def test_a_node_takes_at_most_six_resources_and_its_removal_changes_no_other(sections, graph):
     fewer = Graph(edited(sections, {"pools.control.nodes.0": GONE}))
     assert graph.count - fewer.count <= 6
     changed = {
-        one.kind for label, one in fewer.resources.items() if one.inputs != graph[label].inputs
+        resource.kind
+        for label, resource in fewer.resources.items()
+        if resource.inputs != graph[label].inputs
     }
     # The safeguard lists the user's own machines, for `destroy` to reach.
     assert changed <= {"Intent", "Roster", "Kubeconfig", "HetznerPreflight", "Release", "Safeguard"}

@@ -52,7 +52,10 @@ def test_a_ready_snapshot_needs_no_rescue():
     graph = Graph(hetzner({"site.snapshots.x86": 123, "pools.workers.plan": "CAX21"}))
     assert graph["Server cp1"].inputs["image"] == "123"
     assert "rescue" not in graph["Server cp1"].inputs
-    assert sorted(one.name for one in graph.of_kind("Command")) == ["workers-1", "workers-2"]
+    assert sorted(command.name for command in graph.of_kind("Command")) == [
+        "workers-1",
+        "workers-2",
+    ]
     assert "/hcloud-arm64.raw.xz" in graph["Command workers-1"].inputs["stdin"]
 
 
@@ -69,7 +72,11 @@ def test_manual_dns_gets_a_certificate_for_each_host_by_http():
 def test_two_stacks_share_no_name_in_a_project():
     def names(cluster):
         made = Graph(hetzner({"cluster.name": cluster, "releases": GONE})).resources.values()
-        return {one.inputs.get("name") for one in made if one.request.type.startswith("hcloud:")}
+        return {
+            resource.inputs.get("name")
+            for resource in made
+            if resource.request.type.startswith("hcloud:")
+        }
 
     assert names("staging") & names("production") == {None}
 

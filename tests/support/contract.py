@@ -51,7 +51,7 @@ class Target:
     def needs_machines(self, count):
         if len(self.entries) < count:
             pytest.skip(f"needs {count} machines")
-        return [copy.deepcopy(one) for one in self.entries[:count]]
+        return [copy.deepcopy(entry) for entry in self.entries[:count]]
 
     def up(self, changes=None, *flags):
         output = self.lab.up(changes, *flags)
@@ -84,10 +84,10 @@ class Target:
 
     def reset(self):
         """Leaves every machine in maintenance mode, whatever the tests left."""
-        if any(one["type"].endswith(":Intent") for one in self.lab.resources()):
+        if any(resource["type"].endswith(":Intent") for resource in self.lab.resources()):
             self.lab.pulumi("state", "unprotect", "--all", "--yes")
             self.lab.attempt("destroy", "--skip-preview")
-        for address in (one["address"] for one in self.entries):
+        for address in (entry["address"] for entry in self.entries):
             with suppress(CallFailed):
                 if self.talosconfig and self.talosctl.answers(address):
                     self.talosctl.reset(address)

@@ -131,11 +131,15 @@ class Graph:
 
         def build():
             stack = stacks.settings(sections)
-            given = {one.key: f"the {one.key}" for one in stack.secrets().values() if one.required}
+            given = {
+                secret.key: f"the {secret.key}"
+                for secret in stack.secrets().values()
+                if secret.required
+            }
             given |= secrets or {}
             self.cluster = Cluster(
                 stack,
-                {key: pulumi.Output.secret(one) for key, one in given.items()},
+                {key: pulumi.Output.secret(value) for key, value in given.items()},
                 machines=servers_for(stack.nodes) if stack.site.takes_machines else None,
             )
 
@@ -156,17 +160,23 @@ class Graph:
         self.calls = world.calls
         self._by_urn = monitor.registered
         self.count = len(self._by_urn)
-        self.resources = {one.label: one for one in self._by_urn.values() if one.request.custom}
+        self.resources = {
+            resource.label: resource
+            for resource in self._by_urn.values()
+            if resource.request.custom
+        }
 
     def __getitem__(self, label):
         return self.resources[label]
 
     def of_kind(self, kind):
-        return [one for one in self.resources.values() if one.kind == kind]
+        return [resource for resource in self.resources.values() if resource.kind == kind]
 
     def before_component(self, name):
         """The add-ons that any resource of this one waits for."""
-        (addon,) = (one for one in self._by_urn.values() if one.label == f"Addon {name}")
+        (addon,) = (
+            resource for resource in self._by_urn.values() if resource.label == f"Addon {name}"
+        )
         return self._before(addon)
 
     def before(self, label):

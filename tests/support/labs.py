@@ -46,7 +46,9 @@ class DrivenLab(Lab):
 
     def edit(self, changes):
         file = yaml.safe_load(self.project.file.read_text())
-        sections = {key.removeprefix("talos-stack:"): one for key, one in file["config"].items()}
+        sections = {
+            key.removeprefix("talos-stack:"): value for key, value in file["config"].items()
+        }
         file["config"] = stacks.namespaced(stacks.edited(sections, changes))
         self.project.file.write_text(yaml.safe_dump(file, sort_keys=False))
 
@@ -139,7 +141,7 @@ class DrivenLab(Lab):
 
     def assert_was_safe(self):
         """At no moment since the first quorum was a majority of etcd down, or anything unsafe."""
-        counts = [tuple(map(int, one.detail.split("/"))) for one in self.steps.events("etcd")]
+        counts = [tuple(map(int, event.detail.split("/"))) for event in self.steps.events("etcd")]
         assert [(up, nodes) for up, nodes in counts if up <= nodes / 2] == []
         assert self.steps.events("unsafe") == []
         assert len(self.steps.events("bootstrap")) == 1
@@ -162,8 +164,12 @@ class DrivenLab(Lab):
 
     def happened(self, *steps):
         """What the lab recorded during the last pulumi command, as `step subject`."""
-        return [f"{one.step} {one.subject}" for one in self.steps.events(*steps, since=self.mark)]
+        return [
+            f"{event.step} {event.subject}" for event in self.steps.events(*steps, since=self.mark)
+        ]
 
     def problems(self, which=audits.WHILE_UP):
         outputs = self.outputs() if which is audits.WHILE_UP else {}
-        return [problem for one in audits.audit(self, outputs, which) for problem in one.problems]
+        return [
+            problem for audit in audits.audit(self, outputs, which) for problem in audit.problems
+        ]

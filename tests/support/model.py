@@ -76,7 +76,7 @@ class Model:
     @property
     def healthy_members(self):
         hosts = self.hosts.values()
-        return self.members & {one.name for one in hosts if one.is_up and one.has_caught_up}
+        return self.members & {host.name for host in hosts if host.is_up and host.has_caught_up}
 
     @property
     def has_quorum(self):
@@ -104,13 +104,13 @@ class Model:
             host.has_caught_up = True
         if not self.has_quorum:
             return
-        for host in (one for one in running if not one.has_left):
+        for host in (candidate for candidate in running if not candidate.has_left):
             self.registered.add(host.name)
             if host.role == "controlplane" and self.healthy_members == self.members:
                 self.members.add(host.name)
             if "ceph" in host.stores and host.name not in self.emptying["ceph"]:
                 self.osds.add(host.name)
-        for data in (one for one in self.data.values() if self.readable(one)):
+        for data in (candidate for candidate in self.data.values() if self.readable(candidate)):
             data.stale -= self.up
             data.copies |= set(self._spare_hosts(data)[: max(0, data.wanted - len(data.copies))])
 
@@ -132,7 +132,7 @@ class Model:
             api_servers=frozenset({self.api_server}),
             storage=(
                 LonghornStorage(
-                    tuple(self._volume(n) for n, one in self.data.items() if one.store != "ceph"),
+                    tuple(self._volume(n) for n, data in self.data.items() if data.store != "ceph"),
                     frozenset(self.emptying["longhorn"]),
                 ),
                 CephStorage(self._ceph()),
@@ -176,8 +176,8 @@ class Model:
         steps = self._steps(operation, wanted)
         while True:
             had_quorum = self.has_quorum and len(self.members) > 1
-            stored = [name for name, one in self.data.items() if one.copies - one.stale]
-            served = [n for n, one in self.data.items() if self.readable(one) and one.wanted > 1]
+            stored = [name for name, data in self.data.items() if data.copies - data.stale]
+            served = [n for n, data in self.data.items() if self.readable(data) and data.wanted > 1]
             is_done = next(steps, "done") == "done"
             assert self.has_quorum or not had_quorum, f"etcd lost its majority by: {operation}"
             for name in stored:
@@ -236,7 +236,7 @@ class Model:
     def _evacuate(self, operation, wanted):
         name, store = operation.nodes[0].name, operation.store
         self.emptying[store].add(name)
-        for data in (one for one in self.data.values() if one.store == store):
+        for data in (data for data in self.data.values() if data.store == store):
             yield
             data.wanted = min(data.wanted, operation.most_copies or data.wanted)
             # Longhorn's copies on a dead node are just deleted. Ceph asks whether that is safe.

@@ -80,7 +80,7 @@ class Cluster:
     def wipe_as_told(self, notes):
         told = {note.split()[0] for note in notes if "wipe it before it starts again" in note}
         hosts = self.model.hosts.items()
-        self.model.hosts = {at: one for at, one in hosts if one.is_up or one.name not in told}
+        self.model.hosts = {at: host for at, host in hosts if host.is_up or host.name not in told}
 
     def up(self, steps=None):
         """What `pulumi up` does: the preflight, the intent, the provider, then the roster."""
@@ -90,7 +90,7 @@ class Cluster:
         if refused := planned.refusals or [
             *unchecked_changes(Situation(self.record, self.wanted, seen))
         ]:
-            assert all("Fix: " in one for one in refused)
+            assert all("Fix: " in refusal for refusal in refused)
             return f"refused: {refused[0]}"
         for node in self.wanted.nodes:
             if not self.record.node(node.name) and node not in self.record.attempted:

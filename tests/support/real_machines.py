@@ -56,17 +56,17 @@ def describe(address):
     """A node's entry in a stack file, with its subnet, its gateway and its version of Talos."""
     found = Inventory.ask(address)
     card, own = next(
-        (card, IPv4Interface(one))
+        (card, IPv4Interface(cidr))
         for card in found.cards
-        for one in card.addresses
-        if one.startswith(f"{address}/")
+        for cidr in card.addresses
+        if cidr.startswith(f"{address}/")
     )
     entry = {
         "address": address,
         "interface": {"name": card.name},
         "disks": {"install": found.system_disk or found.disks[0].path},
     }
-    gateway = next(one for one in found.gateways if ":" not in one)
+    gateway = next(candidate for candidate in found.gateways if ":" not in candidate)
     return entry, {"subnet": str(own.network), "gateway": gateway}, found.version
 
 

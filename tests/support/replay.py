@@ -40,7 +40,11 @@ class Replay:
     def __init__(self, lab, resources):
         self._lab, self._resources = lab, resources
         self._plugins = {name: make() for name, make in lab.site.plugins().items()}
-        rosters = (unpacked(one["outputs"]) for one in resources if one["type"].endswith(":Roster"))
+        rosters = (
+            unpacked(resource["outputs"])
+            for resource in resources
+            if resource["type"].endswith(":Roster")
+        )
         self._roster = next(rosters, None)
         self._configured = []
 
@@ -92,7 +96,10 @@ class Replay:
         if resource["id"] in site.blocks:
             site.blocks[resource["id"]] = outputs["network"]
         if machine := site.devices.get(resource["id"]):
-            networks = [IPv4Interface((one["address"], one["cidr"])) for one in outputs["networks"]]
+            networks = [
+                IPv4Interface((network["address"], network["cidr"]))
+                for network in outputs["networks"]
+            ]
             _move(machine, "bond0", networks)
 
     def _schematic(self, outputs):
@@ -123,13 +130,15 @@ class Replay:
         for node in json.loads(outputs.get("state", "{}")).get("nodes", ()):
             self._configure(node["name"], node["role"], node.get("boot_address"))
         until(lambda: all(machine.works for machine in self._configured))
-        lab.fleet.bootstrap(next(one for one in self._configured if one.is_control_plane))
+        lab.fleet.bootstrap(
+            next(machine for machine in self._configured if machine.is_control_plane)
+        )
         until(lambda: lab.cluster.control_plane.is_up)
         until(lambda: len(lab.cluster.every("v1", "Node")) == len(self._configured))
 
     def _zone(self, outputs):
         zone = self._lab.dns.zones.create(name := f"{outputs['name']}.", outputs["owner"])
-        servers = frozenset(f"{one}." for one in outputs["nameservers"])
+        servers = frozenset(f"{nameserver}." for nameserver in outputs["nameservers"])
         zone.records[name, "NS"] = RecordSet(3600, servers)
 
     def _key(self, outputs):
@@ -155,7 +164,12 @@ class Replay:
         objects = bundles.patched(load_all(text), load_all(outputs["patches"]))
         for document in objects:
             finished(partial(lab.cluster.api.apply, document, "talos-stack"))
-        kinds = [kind for one in objects if one["kind"] == CRD for kind in served_kinds(one)]
+        kinds = [
+            kind
+            for definition in objects
+            if definition["kind"] == CRD
+            for kind in served_kinds(definition)
+        ]
         finished(partial(lab.cluster.api.check_serves, kinds))
 
     def _served_kinds(self, outputs):

@@ -29,8 +29,8 @@ ROTATION = Rotation(authorities("old"), authorities("new"))
 
 def first_configuration(role):
     talos, kubernetes = (
-        {"crt": one["cert"], "key": one["key"] if role == "controlplane" else ""}
-        for one in ROTATION.old.values()
+        {"crt": authority["cert"], "key": authority["key"] if role == "controlplane" else ""}
+        for authority in ROTATION.old.values()
     )
     return dump({"machine": {"type": role, "ca": talos}, "cluster": {"ca": kubernetes}})
 
@@ -64,16 +64,16 @@ class RotatingModel(Model):
 
     def renew(self):
         running = {name: read(self.texts[name]) for name in sorted(self.up)}
-        planes = [one for one in running.values() if one.is_control_plane]
+        planes = [config for config in running.values() if config.is_control_plane]
         for name, own in running.items():
-            self.pki[name].renew_apid(own, [one.talos_trust for one in planes])
+            self.pki[name].renew_apid(own, [plane.talos_trust for plane in planes])
             self.pki[name].renew_kubelet(
-                own.kubernetes_trust, [one.kubernetes_trust for one in planes]
+                own.kubernetes_trust, [plane.kubernetes_trust for plane in planes]
             )
             assert self.pki[name].apid, f"{name} gets no certificate from trustd"
             is_heard = not self.pki[name].is_kubelet_shut_out
             # Talos renews a control plane's kubelet only as that very node drops the old CA.
-            is_dropping = any(b"old k8s" not in one.kubernetes_trust.accepted for one in planes)
+            is_dropping = any(b"old k8s" not in plane.kubernetes_trust.accepted for plane in planes)
             assert is_heard or (own.is_control_plane and is_dropping), f"{name} is shut out"
 
     def everything(self, record, wanted):
@@ -104,7 +104,7 @@ class RotatingModel(Model):
             case op.RestartPods():
                 yield
                 planes = (read(self.texts[name]) for name in self.members)
-                (self.pods_trust,) = {one.kubernetes_trust.issuer.certificate for one in planes}
+                (self.pods_trust,) = {plane.kubernetes_trust.issuer.certificate for plane in planes}
                 yield
             case op.Install():
                 for node, stage in zip(operation.nodes, operation.stages, strict=True):

@@ -27,8 +27,8 @@ UPSTREAM_IF_THERE = UPSTREAM if UPSTREAM.is_dir() else None
 def long_but(cases, quick):
     """Parameters of a test, of which `make test` runs only those whose names end in `quick`."""
     return [
-        pytest.param(one, marks=() if str(one).endswith(quick) else pytest.mark.long)
-        for one in cases
+        pytest.param(case, marks=() if str(case).endswith(quick) else pytest.mark.long)
+        for case in cases
     ]
 
 

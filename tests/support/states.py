@@ -56,7 +56,7 @@ class SavedState:
     def sections(self):
         text = self.file.with_name(f"Pulumi.{self.stack}.yaml").read_text()
         config = yaml.safe_load(text)["config"]
-        return {key.removeprefix("talos-stack:"): one for key, one in config.items()}
+        return {key.removeprefix("talos-stack:"): value for key, value in config.items()}
 
     @cached_property
     def _key(self):
@@ -75,7 +75,11 @@ class SavedState:
 
         The real provider never did, so one like the provider's takes its place.
         """
-        (keys,) = (one["outputs"] for one in self.resources if one["type"].endswith(":Secrets"))
+        (keys,) = (
+            resource["outputs"]
+            for resource in self.resources
+            if resource["type"].endswith(":Secrets")
+        )
         old = [keys["clientConfiguration"][f"client{part}"] for part in ("Certificate", "Key")]
         if is_for_clients((client := KeyPair.decode(*old)).parsed):
             return self.text
@@ -96,9 +100,9 @@ class SavedState:
         return {
             key: found[1]
             for key, (kind, pattern) in _USED_IN.items()
-            for one in self.resources
-            if one["type"].endswith(kind)
-            if (found := re.search(pattern, json.dumps(one["inputs"], sort_keys=True)))
+            for resource in self.resources
+            if resource["type"].endswith(kind)
+            if (found := re.search(pattern, json.dumps(resource["inputs"], sort_keys=True)))
         }
 
 

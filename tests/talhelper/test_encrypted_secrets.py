@@ -66,7 +66,9 @@ def test_a_running_cluster_is_taken_over_from_an_encrypted_talsecret(tmp_path):
         lab.fails("up")
         lab.steps.heal()
         exported = json.loads(lab.pulumi("stack", "export", "--show-secrets"))["deployment"]
-        (secrets,) = (one for one in exported["resources"] if one["type"].endswith(":Secrets"))
+        (secrets,) = (
+            resource for resource in exported["resources"] if resource["type"].endswith(":Secrets")
+        )
         bundle = talos_secrets.to_file(revealed(secrets["outputs"]["machineSecrets"]))
         key = encrypt(dump(bundle), lab.project.folder / "talsecret.sops.yaml")
         lab.pulumi("stack", "rm", "--yes", "--force", "--preserve-config")

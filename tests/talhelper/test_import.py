@@ -63,7 +63,7 @@ class Folder:
         return " ".join(done.stderr.split())
 
     def contents(self):
-        return {one: one.read_text() for one in self.path.rglob("*") if one.is_file()}
+        return {file: file.read_text() for file in self.path.rglob("*") if file.is_file()}
 
     def node(self, name):
         assert cli("render", "-s", "home", "--to", "out", cwd=self.path).returncode == 0

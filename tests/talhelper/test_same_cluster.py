@@ -59,28 +59,28 @@ def imported(tmp_path_factory):
 
 def rendered(folder, hostname):
     (file,) = (
-        one
-        for one in (folder / "out" / "nodes").iterdir()
-        if one.stem in (hostname, hostname.partition(".")[0])
+        path
+        for path in (folder / "out" / "nodes").iterdir()
+        if path.stem in (hostname, hostname.partition(".")[0])
     )
     return file.read_text()
 
 
-@pytest.mark.parametrize("cluster", PUBLIC, ids=lambda one: one.name)
+@pytest.mark.parametrize("cluster", PUBLIC, ids=lambda cluster: cluster.name)
 def test_each_node_holds_its_facts(cluster, imported):
     for hostname, facts in json.loads((cluster / "facts.json").read_text()).items():
         configuration = rendered(imported(cluster), hostname)
         assert [fact for fact in facts if fact not in configuration] == []
 
 
-@pytest.mark.parametrize("cluster", OWN, ids=lambda one: one.name)
+@pytest.mark.parametrize("cluster", OWN, ids=lambda cluster: cluster.name)
 def test_a_cluster_of_our_own_passes_check_and_renders_each_node(cluster, imported):
     nodes = len(re.findall(r"hostname:", (cluster / "talconfig.yaml").read_text()))
     assert len(list((imported(cluster) / "out" / "nodes").iterdir())) == nodes
 
 
 @pytest.mark.skipif(not shutil.which("talhelper"), reason="needs talhelper on PATH")
-@pytest.mark.parametrize("cluster", [*OWN, *PUBLIC], ids=lambda one: one.name)
+@pytest.mark.parametrize("cluster", [*OWN, *PUBLIC], ids=lambda cluster: cluster.name)
 def test_whole_configurations_are_talhelpers(cluster, imported, tmp_path):
     original = shutil.copytree(cluster, tmp_path / "original")
     command = ["talhelper", "genconfig", "--offline-mode", "--no-gitignore"]
@@ -91,8 +91,14 @@ def test_whole_configurations_are_talhelpers(cluster, imported, tmp_path):
     for file in files:
         hostname = file.stem.partition("-")[2]
         theirs, ours = lines(file.read_text()), lines(rendered(imported(cluster), hostname))
-        differences = [f"- {one}" for one in theirs - ours] + [f"+ {one}" for one in ours - theirs]
-        if left := [one for one in differences if not re.fullmatch("|".join(EXPLAINED), one)]:
+        differences = [f"- {line}" for line in theirs - ours] + [
+            f"+ {line}" for line in ours - theirs
+        ]
+        if left := [
+            difference
+            for difference in differences
+            if not re.fullmatch("|".join(EXPLAINED), difference)
+        ]:
             unexplained[hostname] = sorted(left)
     assert unexplained == {}, yaml.safe_dump(unexplained, width=200)
 
@@ -100,22 +106,22 @@ def test_whole_configurations_are_talhelpers(cluster, imported, tmp_path):
 def lines(text):
     """One line for each value, with a selected card known by its selector and not by its alias."""
     text = text.replace("/metal-installer", "/installer")
-    documents = [one for one in yaml.load_all(text, yaml.BaseLoader) if one]
+    documents = [parsed for parsed in yaml.load_all(text, yaml.BaseLoader) if parsed]
     if "diskSelector" in (install := documents[0]["machine"]["install"]):
         install.pop("disk", None)
         size = install["diskSelector"].get("size", "")
         install["diskSelector"]["size"] = re.sub(r"==| |B$", "", size)
     aliases = {
-        one["name"]: card(one["selector"]["match"])
-        for one in documents
-        if one.get("kind") == "LinkAliasConfig"
+        alias["name"]: card(alias["selector"]["match"])
+        for alias in documents
+        if alias.get("kind") == "LinkAliasConfig"
     }
     result = set()
     for document in documents:
         for key in {"name", "link", "parent"} & document.keys():
             document[key] = aliases.get(document[key], document[key])
         if "links" in document:
-            document["links"] = [aliases.get(one, one) for one in document["links"]]
+            document["links"] = [aliases.get(link, link) for link in document["links"]]
         if kind := document.pop("kind", None):
             del document["apiVersion"]
             fields = {"present": "yes"} | ({} if kind == "LinkAliasConfig" else document)

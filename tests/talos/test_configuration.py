@@ -45,7 +45,7 @@ def test_a_disk_by_selector_encryption_and_mirrors():
     }
     config = configure(homelab(changes), "w2")
     assert config.get("machine.install.diskSelector") == {"model": "Samsung*", "size": ">= 500GB"}
-    assert {one["name"] for one in config.of_kind("VolumeConfig")} == {"STATE", "EPHEMERAL"}
+    assert {volume["name"] for volume in config.of_kind("VolumeConfig")} == {"STATE", "EPHEMERAL"}
     (mirror,) = config.of_kind("RegistryMirrorConfig")
     assert mirror["endpoints"] == [{"url": "https://mirror.example.com"}]
 
@@ -155,7 +155,7 @@ def test_schematics_get_the_factorys_ids_whatever_the_order(extensions, argument
 def test_the_defaults_that_patches_are_fitted_to_are_talosctls(role, contract):
     def masked(real, assumed):
         if isinstance(real, dict) and isinstance(assumed, dict):
-            return {key: masked(one, assumed.get(key)) for key, one in real.items()}
+            return {key: masked(value, assumed.get(key)) for key, value in real.items()}
         return GENERATED if assumed == GENERATED else real
 
     stack, secrets = settings(homelab()), offline.throw_away_secrets()

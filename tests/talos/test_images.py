@@ -13,7 +13,7 @@ WHOLE = {"customization": {"systemExtensions": {"officialExtensions": UNSORTED}}
 
 def image_of(name, changes):
     stack = settings(homelab(changes))
-    return stack.image_of(next(one for one in stack.nodes if one.name == name))
+    return stack.image_of(next(node for node in stack.nodes if node.name == name))
 
 
 def test_extensions_and_arguments_add_up_from_cluster_to_node():
@@ -59,5 +59,7 @@ def test_each_schematic_is_registered_once_and_before_its_nodes():
         "pools.workers.nodes.1.image.schematic": ID,
     }
     graph = Graph(homelab(changes))
-    plain, own = sorted(graph.of_kind("Schematic"), key=lambda one: "i915" in str(one.inputs))
+    plain, own = sorted(
+        graph.of_kind("Schematic"), key=lambda schematic: "i915" in str(schematic.inputs)
+    )
     assert {own.label, plain.label} <= graph.before("Roster roster")

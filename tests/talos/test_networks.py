@@ -15,7 +15,7 @@ BARE |= {"site.bgp": GONE, "site.addresses": GONE}
 
 
 def named(config, kind):
-    return {one["name"]: one for one in config.of_kind(kind)}
+    return {document["name"]: document for document in config.of_kind(kind)}
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ def test_dual_stack_reaches_nodes_pods_services_and_the_firewall():
     assert not allows(config, Flow("", "tcp", 10250, ip_address("2001:db8:1::5")))
     graph = Graph(sections)
     assert graph.values("cilium")["ipv6"] == {"enabled": True}
-    records = {one.inputs["address"]: one.inputs for one in graph.of_kind("DnsRecord")}
+    records = {record.inputs["address"]: record.inputs for record in graph.of_kind("DnsRecord")}
     assert records["2001:db8::11"]["name"] == records["192.0.2.11"]["name"]
 
 
@@ -122,7 +122,9 @@ def test_ports_of_ones_own_open_to_their_sources_alone():
     assert allows(config, Flow("", "tcp", 9205, ip_address("10.244.0.9")))
     assert not allows(config, Flow("", "tcp", 9205, ip_address("198.51.100.7")))
     assert allows(config, Flow("", "udp", 27015, ip_address("203.0.113.3")))
-    rules = {one["description"]: one for one in Graph(sections)["Firewall public"].inputs["rules"]}
+    rules = {
+        rule["description"]: rule for rule in Graph(sections)["Firewall public"].inputs["rules"]
+    }
     assert rules["game"]["sourceIps"] == ["203.0.113.0/28", "198.51.100.0/24"]
     assert "metrics" not in rules
 

@@ -95,7 +95,7 @@ def test_older_fields_win_over_our_documents():
     ours["cluster.registryMirrors"] = {"docker.io": "https://a.example.com"}
     config = configure(with_patches({"machine": older}, **ours), "w1")
     assert config.get("machine.network.nameservers") == ["192.0.2.3"]
-    assert [one["name"] for one in config.of_kind("VolumeConfig")] == ["EPHEMERAL"]
+    assert [volume["name"] for volume in config.of_kind("VolumeConfig")] == ["EPHEMERAL"]
     assert config.of_kind("RegistryMirrorConfig") == []
 
 
@@ -158,7 +158,11 @@ def test_the_firewall_follows_etcd_to_another_network():
     changes = {"pools.control.patches": patch, "pools.control.extraInterfaces": extra}
     config = configure(homelab(changes), "cp1")
     assert config.get("cluster.etcd.advertisedSubnets") == ["198.51.100.0/24"]
-    (rule,) = (one for one in config.of_kind("NetworkRuleConfig") if one["name"] == "etcd")
+    (rule,) = (
+        candidate
+        for candidate in config.of_kind("NetworkRuleConfig")
+        if candidate["name"] == "etcd"
+    )
     assert {"subnet": "198.51.100.0/24"} in rule["ingress"]
 
 

@@ -41,7 +41,9 @@ def test_a_stuck_wait_explains_itself_in_its_progress_and_its_error(monkeypatch,
 
 def test_the_program_never_sleeps():
     def sleeps(file):
-        calls = (one for one in ast.walk(ast.parse(file.read_text())) if isinstance(one, ast.Call))
+        calls = (
+            node for node in ast.walk(ast.parse(file.read_text())) if isinstance(node, ast.Call)
+        )
         return any(ast.unparse(call.func).rpartition(".")[2] == "sleep" for call in calls)
 
     assert [file.name for file in (ROOT / "components").rglob("*.py") if sleeps(file)] == []

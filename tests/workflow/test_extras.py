@@ -55,7 +55,7 @@ def test_requirements_pin_what_every_site_needs():
     extras = PROJECT["optional-dependencies"]
     needed = (*PROJECT["dependencies"], *extras["equinix"], *extras["hetzner"])
     pinned = re.findall(r"(?m)^([\w-]+)==", (ROOT / "requirements.txt").read_text())
-    assert {re.split("[<>=]", one)[0] for one in needed} - set(pinned) == set()
+    assert {re.split("[<>=]", requirement)[0] for requirement in needed} - set(pinned) == set()
 
 
 @pytest.mark.parametrize(
@@ -86,7 +86,9 @@ def test_the_lab_names_the_extra_with_a_missing_sdk(monkeypatch, plugin, extra):
         f"This stack needs pulumi-{plugin}, which is not installed. "
         f"Fix: run `pip install 'talos-stack[{extra}]'`."
     )
-    assert any(f"pulumi-{plugin}" in one for one in PROJECT["optional-dependencies"][extra])
+    assert any(
+        f"pulumi-{plugin}" in requirement for requirement in PROJECT["optional-dependencies"][extra]
+    )
 
 
 def test_every_import_is_declared_and_every_pin_is_within_its_bounds():

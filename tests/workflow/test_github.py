@@ -31,9 +31,11 @@ def test_the_workflows_are_clean():
 
 def test_every_action_is_pinned_to_a_commit():
     texts = "".join(file.read_text() for file in (ROOT / ".github").rglob("*.yml"))
-    foreign = [one for one in re.findall(r"uses: (\S+)", texts) if not one.startswith("./")]
+    foreign = [
+        action for action in re.findall(r"uses: (\S+)", texts) if not action.startswith("./")
+    ]
     assert foreign
-    assert [one for one in foreign if not re.search(r"@[0-9a-f]{40}$", one)] == []
+    assert [action for action in foreign if not re.search(r"@[0-9a-f]{40}$", action)] == []
 
 
 def written_to_github(folder):
@@ -119,16 +121,16 @@ def with_pins():
 
 def pins_in(file):
     values = vars(import_module(file.removeprefix("components/")[:-3].replace("/", "."))).values()
-    charts = [getattr(one, "chart", None) for one in values if isinstance(one, type)]
-    return {one for one in (*values, *charts) if isinstance(one, Pin)}
+    charts = [getattr(value, "chart", None) for value in values if isinstance(value, type)]
+    return {value for value in (*values, *charts) if isinstance(value, Pin)}
 
 
 def test_renovate_finds_every_pin():
-    found = [one for file in with_pins() for one in found_by_renovate(file)]
+    found = [pin for file in with_pins() for pin in found_by_renovate(file)]
     pins = {pin for file in with_pins() for pin in pins_in(file)}
     assert len(pins) > 25
     assert sorted(found) == sorted((pin.name.removeprefix("oci://"), pin.version) for pin in pins)
-    packages = sorted(tuple(one.split("=")) for one in tools.PACKAGES)
+    packages = sorted(tuple(package.split("=")) for package in tools.PACKAGES)
     assert found_by_renovate("components/talos_stack/rehearsal/tools.py") == packages
     assert [name for name, _ in found_by_renovate("Pulumi.hetzner.yaml")] == [
         *("ghcr.io/stefanprodan/charts/podinfo", "siderolabs/kubelet", "siderolabs/talos")

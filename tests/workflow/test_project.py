@@ -46,7 +46,7 @@ PARENT = {"dns.zone": "example.org"}
 
 
 @pytest.mark.parametrize(
-    ("one", "other", "message"),
+    ("first", "other", "message"),
     [
         (
             equinix(),
@@ -68,8 +68,8 @@ PARENT = {"dns.zone": "example.org"}
         (homelab(), {"cluster": "broken"}, "is valid"),
     ],
 )
-def test_check_notices_what_two_stacks_both_claim(tmp_path, one, other, message):
-    project(project(tmp_path, one, "a"), other, "b")
+def test_check_notices_what_two_stacks_both_claim(tmp_path, first, other, message):
+    project(project(tmp_path, first, "a"), other, "b")
     done = cli("check", "-s", "a", cwd=tmp_path)
     assert message in done.stdout
     assert done.returncode == (message != "is valid")

@@ -72,7 +72,9 @@ def test_the_graph_draws_the_order_that_the_engine_is_given():
     assert sorted(drawn["authentik"]) == ["cloudNativePg", "longhorn"]
     for key in stack.platform:
         waits_for = real.before_component(key)
-        assert {f"Addon {one}" for one in drawn[key] if one in stack.platform} <= waits_for
+        assert {
+            f"Addon {dependency}" for dependency in drawn[key] if dependency in stack.platform
+        } <= waits_for
     lines = cli("graph", "-s", "sharing-io").stdout.splitlines()
     assert lines[0] == "flowchart TD"
     assert sum("-->" in line for line in lines) == sum(map(len, drawn.values()))

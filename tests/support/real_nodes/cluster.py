@@ -69,7 +69,9 @@ class RealKubelets(Kubelets):
         with self._lock, suppress(StackError):
             is_open = not self._fleet.steps.closed.is_set()
             running = {
-                one.name: one for one in list(self._fleet.machines) if one.reports and is_open
+                candidate.name: candidate
+                for candidate in list(self._fleet.machines)
+                if candidate.reports and is_open
             }
             for name, node in list(self.nodes.items()):
                 if name not in running or running[name].kubelet_run != node.kubelet_run:
@@ -81,7 +83,9 @@ class RealKubelets(Kubelets):
         plane = self._control_plane
         if machine.name not in self.nodes:
             resolvers = machine.config.of_kind("ResolverConfig")
-            nameservers = [server["address"] for one in resolvers for server in one["nameservers"]]
+            nameservers = [
+                server["address"] for resolver in resolvers for server in resolver["nameservers"]
+            ]
             given = nameservers, at_registration(machine)["taints"], kubeconfig(plane.configuration)
             self.nodes[machine.name] = Node(machine, plane._workspace, *given)
         node = self.nodes[machine.name]

@@ -24,8 +24,15 @@ def reflect(api):
 def provision(api, folder):
     """Makes a folder for each claim of its classes, so that volumes need no add-on's program."""
     classes = api.list(Ref("storage.k8s.io/v1", "StorageClass"))
-    ours = {Ref.of(one).name: one for one in classes if one["provisioner"] == PROVISIONER}
-    volumes = {Ref.of(one).name: one for one in api.list(Ref("v1", "PersistentVolume"))}
+    ours = {
+        Ref.of(candidate).name: candidate
+        for candidate in classes
+        if candidate["provisioner"] == PROVISIONER
+    }
+    volumes = {
+        Ref.of(persistent_volume).name: persistent_volume
+        for persistent_volume in api.list(Ref("v1", "PersistentVolume"))
+    }
     for claim in api.list(Ref("v1", "PersistentVolumeClaim")):
         ref, uid, wanted = Ref.of(claim), claim["metadata"]["uid"], claim["spec"]
         storage_class = ours.get(wanted["storageClassName"])
