@@ -6,6 +6,8 @@ from typing import Any, Literal, Self
 
 MACHINE_ID = "machineId"
 """The fact that holds a `Machine`'s `id`."""
+MACHINE_ANNOTATION = "talos-stack/machine"
+"""It has that `id` in a node's configuration, and so shows which machine has answered."""
 
 
 @dataclass(frozen=True)

@@ -143,5 +143,5 @@ def test_the_outputs_work_and_a_new_node_joins_with_no_other_touched(lab):
 def test_a_snapshot_from_before_is_restored(lab):
     code, said = lab.told("restore", "--yes", lab.snapshot)
     assert code == 0, said
-    assert "The snapshot is older than the Kubernetes CA, so workloads are restarted" in said
+    assert "whose pods know another etcd or CA" in said
     assert restarted(lab) == ["operator"]

@@ -106,6 +106,15 @@ def test_no_edit_of_a_vm_replaces_or_restarts_it(proxmox):
     program.write_text(before)
 
 
+def test_a_new_machine_at_the_address_of_one_that_still_runs_is_refused(proxmox):
+    """As when a provider makes the replacement first. Only a failure stops the deletion."""
+    rewrite(proxmox, 'concat(vm.id, "/"', 'concat(vm.id, "/new/" if name == "w1" else "/"')
+    said = proxmox.fails("up")
+    assert "w1 has a new machine, and its old one still answers at 192.0.2.21." in said
+    assert proxmox.touched() == []
+    rewrite(proxmox, '"/new/" if name == "w1" else "/"', '"/"')
+
+
 def test_a_vm_is_replaced_at_its_address_and_another_is_removed(proxmox):
     old = proxmox.fleet.labelled("w1")
     rewrite(proxmox, ', "w2": 22', "")

@@ -10,7 +10,6 @@ import pytest
 
 import talos_stack
 from talos_stack.common.former_modules import MOVED
-from talos_stack.runtime.dynamic import Provider
 
 
 def test_type_checkers_and_programs_see_the_same_names():
@@ -39,8 +38,11 @@ def test_an_unknown_name_is_an_error_and_no_sdk_loads_unasked():
 @pytest.mark.parametrize(("former", "present"), MOVED.items())
 def test_a_former_module_gives_its_providers_and_nothing_else(former, present):
     old, new = (import_module(f"talos_stack.{name}") for name in (former, present))
-    names = [name for name in vars(new) if name.endswith("Provider") and name != "Provider"]
-    assert names
-    assert all(issubclass(getattr(old, name), Provider) for name in names)
+    name = next(name for name in vars(new) if name.endswith("Provider") and name != "Provider")
+    # The engine's process for dynamic providers has imported nothing of ours before.
+    pickled = f"ctalos_stack.{former}\n{name}\n.".encode()
+    program = f"import dill; print(dill.loads({pickled!r}).__module__)"
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True)
+    assert loaded.strip() == getattr(new, name).__module__
     with pytest.raises(AttributeError, match=f"Props has moved to talos_stack.{present}"):
         _ = old.Props

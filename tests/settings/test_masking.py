@@ -3,7 +3,7 @@
 import pytest
 
 from talos_stack.clients.pulumi_errors import failure_of
-from talos_stack.common.masking import masked, may_hold_secret
+from talos_stack.common.masking import masked, masked_refusal, may_hold_secret
 
 
 @pytest.mark.parametrize(
@@ -37,3 +37,16 @@ def test_which_fields_of_talos_are_hidden(path, text, is_hidden):
 def test_an_error_of_pulumi_shows_no_password_of_the_backend():
     failure = failure_of("error: cannot open postgres://me:hunter2@db/state\n")
     assert str(failure) == "error: cannot open postgres://[secret]@db/state"
+
+
+@pytest.mark.parametrize(
+    "said",
+    [
+        'parse "https://omni.example/?jointoken=hunter2secret\\n": net/url: invalid character',
+        'netip.ParsePrefix("hunter2secret"): no slash',
+    ],
+)
+def test_a_value_that_talos_quotes_from_a_patch_is_masked(said):
+    patch = "kind: SideroLinkConfig\napiUrl: |\n  https://omni.example/?jointoken=hunter2secret\n"
+    shown = masked_refusal(f'{said}, in "eth0"', [patch])
+    assert ("hunter2" in shown, "[secret]" in shown, '"eth0"' in shown) == (False, True, True)

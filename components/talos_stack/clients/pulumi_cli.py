@@ -3,8 +3,8 @@
 import subprocess
 from collections.abc import Mapping
 
+from talos_stack.clients.pulumi_errors import failure_of
 from talos_stack.common.errors import StackError
-from talos_stack.common.masking import masked
 
 
 def run_pulumi(
@@ -23,6 +23,5 @@ def run_pulumi(
 
 def pulumi(*arguments: str) -> str:
     if (result := run_pulumi(*arguments)).returncode:
-        stderr = masked(result.stderr.strip())
-        raise StackError(f"`pulumi {' '.join(arguments[:2])}` failed: {stderr}")
+        raise failure_of(f"`pulumi {' '.join(arguments[:2])}` failed: {result.stderr.strip()}")
     return result.stdout

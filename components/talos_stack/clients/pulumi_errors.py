@@ -26,6 +26,10 @@ class EngineHungUp(EngineError):
     """The call was under way when another resource failed."""
 
 
+class NoSuchStack(EngineError):
+    """The backend has no stack of that name."""
+
+
 class StackLocked(EngineError):
     """`holders` is empty on Pulumi Cloud, which names none."""
 
@@ -40,6 +44,8 @@ def failure_of(said: str) -> EngineError:
     said = masked(said.strip())
     if "unrecognized function name" in said:
         return UnknownFunction(said)
+    if "no stack named" in said:
+        return NoSuchStack(said)
     if "failed to load checkpoint" in said:
         return StateUnreadable(said)
     if said.endswith("the client connection is closing"):

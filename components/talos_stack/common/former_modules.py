@@ -19,10 +19,14 @@ MOVED = {
     "talos.backup_key": "runtime.backup_key",
     "talos.roster": "runtime.roster",
 }
+_FORMER_PACKAGES = "kubernetes", "roster", "talos"
 
 
 def register() -> None:
     """Registers each former module as an alias that loads its successor when a provider is used."""
+    for name in _FORMER_PACKAGES:
+        package = sys.modules[f"talos_stack.{name}"] = ModuleType(f"talos_stack.{name}")
+        package.__path__ = []
     for former, present in MOVED.items():
         module = ModuleType(f"talos_stack.{former}")
         vars(module)["__getattr__"] = partial(_provider, f"talos_stack.{present}")

@@ -31,7 +31,16 @@ def masked_log(text: str, secrets: Collection[str] = ()) -> str:
 
 def masked_refusal(text: str, secrets: Collection[str]) -> str:
     """Also masks quoted values, since Talos may quote just the start of a secret."""
-    return re.sub(r"`[^`]*`", "a value", masked(text, secrets)) if secrets else text
+
+    def unless_secret(quoted: re.Match[str]) -> str:
+        words = re.findall(r"\w{4,}", re.sub(r"\\.", " ", quoted[0]))
+        is_part = any(word in secret for word in words for secret in secrets)
+        return MASK if is_part else quoted[0]
+
+    if not secrets:
+        return text
+    text = re.sub(r"`[^`]*`", "a value", masked(text, secrets))
+    return re.sub(r'"(?:[^"\\]|\\.)*"', unless_secret, text)
 
 
 def is_secret_name(path: str) -> bool:

@@ -28,6 +28,7 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
     yield from _live_values(now)
     yield from firewall_refusals(now)
     yield from _reused_addresses(now)
+    yield from _replaced_and_running(now)
     yield from _talos_versions(now)
     yield from _kubernetes_versions(now)
     yield from _quorum(now)
@@ -47,6 +48,7 @@ def lasting_refusals(now: Situation) -> Iterator[str]:
     yield from rotation_refusals(now)
     yield from firewall_refusals(now)
     yield from _reused_addresses(now)
+    yield from _replaced_and_running(now)
     yield from _talos_versions(now)
     yield from _kubernetes_step(now) if now.upgrades_kubernetes else ()
     yield from _unfit_machines(now)
@@ -145,6 +147,19 @@ def _reused_addresses(now: Situation) -> Iterator[str]:
                 f"{node.name} takes the address {node.address} of {other.name}, which is still "
                 f"running. Fix: delete the line of {other.name}, run `pulumi up`, and add "
                 f"{node.name} then."
+            )
+
+
+def _replaced_and_running(now: Situation) -> Iterator[str]:
+    """Pulumi would delete the old machine after this run, with the node still on it."""
+    for node in now.present:
+        before = now.record.node(node.name)
+        is_the_old = any(difference.names_another_machine for difference in now.differences(node))
+        if is_the_old and node.machine and before and before.machine:
+            yield (
+                f"{node.name} has a new machine, and its old one still answers at {node.address}. "
+                "Fix: switch the new one off, remove the node in one `pulumi up`, and add it again "
+                "in the next. If it is the same machine, give it no `id` for one run."
             )
 
 

@@ -12,6 +12,7 @@ import yaml
 
 from talos_stack.common.documents import dig, load_all
 from talos_stack.common.yaml_parsing import compose_all
+from talos_stack.references import MACHINE_ANNOTATION
 from talos_stack.render.merging import outline_of
 from talos_stack.settings.capabilities import Capabilities
 
@@ -74,6 +75,11 @@ class Difference:
     @property
     def moves_the_api(self) -> bool:
         return self.field == "cluster.controlPlane.endpoint"
+
+    @property
+    def names_another_machine(self) -> bool:
+        is_the_mark = self.field == f"machine.nodeAnnotations.{MACHINE_ANNOTATION}"
+        return is_the_mark and self.verb == "changed"
 
     @property
     def closes_to_workloads(self) -> bool:

@@ -128,6 +128,7 @@ class Roster(Resource, name="Roster", provider=RosterProvider):
     """The list of nodes. It installs them, makes every later change, and resets them."""
 
     revision: pulumi.Output[float]
+    facts: pulumi.Output[Any]
 
 
 class IntentProvider(Provider):

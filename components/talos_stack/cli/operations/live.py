@@ -10,6 +10,7 @@ from pathlib import Path
 
 from talos_stack.cli.operations.recorded import RecordedCluster, chosen_cluster
 from talos_stack.clients.pulumi_cli import pulumi
+from talos_stack.clients.pulumi_errors import NoSuchStack
 from talos_stack.clients.talos import offline
 from talos_stack.clients.talos.rotation_clients import for_any_stage
 from talos_stack.clients.talos.secrets_file import from_provider
@@ -147,9 +148,8 @@ def _settings_in_file(stack: str) -> StackSettings | None:
 def _resources(stack: str) -> list[Document]:
     try:
         exported = json.loads(pulumi("stack", "export", "--show-secrets", "-s", stack))
-    except StackError as error:
-        if "no stack named" in str(error):
-            # This raises an error that suggests the stack that was probably meant.
-            stack_file.compose(stack_file.path_of(stack, Path()))
+    except NoSuchStack:
+        # This raises an error that suggests the stack that was probably meant.
+        stack_file.compose(stack_file.path_of(stack, Path()))
         raise
     return list((exported["deployment"] or {}).get("resources") or ())

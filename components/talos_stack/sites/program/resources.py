@@ -27,9 +27,10 @@ class ProgramMachines(OwnMachines):
 
     def _checked(self, node: Node, machine: Machine) -> Machine:
         # Through the ID, even a fixed address waits for its machine, and is unknown until then.
-        both = pulumi.Output.all(machine.address, machine.facts.get(MACHINE_ID))
+        facts = {MACHINE_ID: "", **machine.facts}
+        both = pulumi.Output.all(machine.address, facts[MACHINE_ID])
         address = both.apply(partial(self._address, node))
-        return replace(machine, address=pulumi.Output.unsecret(address))
+        return replace(machine, address=pulumi.Output.unsecret(address), facts=facts)
 
     def _address(self, node: Node, values: Sequence[Any]) -> str:
         site, given = cast(ProgramSettings, self.stack.site), values[0]

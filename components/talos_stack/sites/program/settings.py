@@ -6,7 +6,8 @@ from typing import ClassVar, Literal, cast
 from pydantic import Field
 
 from talos_stack.common.documents import Document, without_empty
-from talos_stack.settings.addresses import API_PORT
+from talos_stack.references import MACHINE_ANNOTATION, MACHINE_ID, Pending, Reference
+from talos_stack.settings.addresses import API_PORT, AddressPlan
 from talos_stack.settings.layout import Layout
 from talos_stack.settings.pools import HostedPool, Node, Pool
 from talos_stack.sites.own_machines.interfaces import Link
@@ -38,6 +39,11 @@ class ProgramSettings(OwnNetworkSettings):
     def is_public(self, stack: Layout) -> bool:
         subnets = map(self.subnet_of, stack.nodes)
         return any(subnet is None or subnet.v4.is_global for subnet in subnets)
+
+    def patches(self, node: Node, plan: AddressPlan) -> list[Document]:
+        identity = Pending(Reference("machine", MACHINE_ID, "placeholder"))
+        marked = {"machine": {"nodeAnnotations": {MACHINE_ANNOTATION: identity}}}
+        return [*super().patches(node, plan), marked]
 
     def link_patches(self, node: Node) -> list[Document]:
         vip = self.vip_of(node)
