@@ -3,8 +3,8 @@
 import pytest
 
 from support import own_things
-from support.disasters import assert_is_back, back_up, lose, restore
-from support.labs import DrivenLab, until
+from support.disasters import assert_is_back, await_boots, back_up, lose, restore
+from support.labs import DrivenLab
 from support.own_things import bare, config_map
 from support.stacks import DAY_ONE, GONE, homelab, lean
 from talos_stack.rehearsal.steps import Fault
@@ -16,7 +16,7 @@ pytestmark = pytest.mark.long
 def switch(lab, position, *nodes):
     for node in nodes:
         lab.tool("lab", position, node)
-    until(lambda: all(machine.stage.name != "BOOTING" for machine in lab.fleet.machines))
+        await_boots(lab)
 
 
 def urns(lab):

@@ -28,7 +28,12 @@ def lose(lab, *nodes):
     nodes = nodes or [machine.label for machine in lab.fleet.machines]
     done = lab.tool("lab", "lose", *nodes)
     assert done.returncode == 0, done.stderr
-    until(lambda: all(machine.stage.name != "BOOTING" for machine in lab.fleet.machines))
+    await_boots(lab)
+
+
+def await_boots(lab):
+    """Until the lab has recorded each boot that the last command began."""
+    until(lambda: len(lab.happened("down")) == len(lab.happened("reboot")))
 
 
 def restore(lab, *arguments):
