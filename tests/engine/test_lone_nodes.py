@@ -16,7 +16,7 @@ import talos_stack as ts
 from talos_stack.render.dry_run import DryRun
 from talos_stack.render.nodes import Rendering
 from talos_stack.clients.talos.secrets_file import from_provider
-from talos_stack.lifecycle.history import History
+from talos_stack.runtime.history import history_of_this_stack
 
 keys = talos.machine.Secrets("keys", talos_version="v1.12")
 rendering = Rendering(ts.load_stack().stack)

@@ -1,5 +1,8 @@
 """A restore from a snapshot that is older than the stack's nodes, charts, keys or versions."""
 
+import os
+from pathlib import Path
+
 import pytest
 
 from support import own_things
@@ -17,7 +20,10 @@ GADGET, WIDGET = (Ref("example.com/v1", kind, "first", "own") for kind in ("Gadg
 
 @pytest.fixture(scope="module")
 def running(tmp_path_factory):
-    with DrivenLab(tmp_path_factory.mktemp("lab"), lean(control_planes=1)) as lab:
+    """With the real plugins, where TALOS_STACK_PLUGINS has them."""
+    plugins = os.getenv("TALOS_STACK_PLUGINS")
+    options = {"real_plugins": True, "plugin_folder": Path(plugins)} if plugins else {}
+    with DrivenLab(tmp_path_factory.mktemp("lab"), lean(control_planes=1), **options) as lab:
         lab.up(None, "--skip-preview")
         yield lab
 
@@ -59,6 +65,9 @@ def test_charts_and_manifests_have_changed_and_brought_crds(lab):
     edits = {"releases.app.values": {"plain": True}, "releases.old": GONE}
     lab.up(edits | {"manifests.gadgets": {"path": "./gadgets"}}, "--skip-preview")
     lose(lab)
+    recorded = len(lab.resources())
+    lab.succeeds("refresh")
+    assert len(lab.resources()) == recorded
     said = restore(lab)
     assert api().get(GADGET)
     api().check_serves([WIDGET])
