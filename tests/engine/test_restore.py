@@ -153,3 +153,13 @@ def test_control_planes_that_are_off_are_left_out_unless_all_are(lab):
     lose(lab, "cp1", "cp2")
     lab.succeeds("up", "--refresh")
     assert_is_back(lab)
+
+
+def test_dead_control_planes_leave_the_stack_file_and_the_refusal_s_command_works(lab):
+    for name in ("cp2", "cp3"):
+        lab.tool("lab", "off", name)
+    lab.edit({"pools.control.nodes": lab.setting("pools.control.nodes")[:1]})
+    assert "`talos-stack restore`" in lab.fails("up")
+    restore(lab)
+    assert (lab.node("cp2"), lab.node("cp3")) == (None, None)
+    assert lab.told("status")[0] == 0
