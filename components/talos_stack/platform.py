@@ -12,6 +12,7 @@ from talos_stack.common.documents import Document, without_empty
 from talos_stack.helm_release import HelmRelease, Planned, ReleaseSettings
 from talos_stack.lifecycle.platform.recorded import PARTS, PLATFORM
 from talos_stack.lifecycle.platform.wanted import Applied, moved_out, name_of, record_of
+from talos_stack.lifecycle.recovery.restore import Part
 from talos_stack.render.platform import PlatformRendering
 from talos_stack.runtime.cluster_resources import Bundle, Connection, HandEdits, ServedKinds
 from talos_stack.runtime.component import Component, part
@@ -47,6 +48,8 @@ class Platform(Component):
             skip_update_unreachable=True,
             opts=opts,
         )
+        # The next refresh needs this provider, since a restore may have moved the API.
+        checked.pause(after=Part.NODES)
         # Resources inside the cluster are deleted with it, so `destroy` needs no working API.
         self._inside = pulumi.ResourceOptions(providers=[self.provider], deleted_with=talos.roster)
         super().__init__(PLATFORM, part(opts, "platform"), opts.merge(self._inside))
@@ -82,6 +85,7 @@ class Platform(Component):
             KubernetesObject(
                 resolver.inputs(document), self.after(*map(installed.__getitem__, after))
             )
+        checked.pause(after=Part.STORAGE)
         own = (
             install for key, install in rendering.installs.items() if key not in self.handed_over
         )

@@ -23,7 +23,7 @@ FIRST, SECOND = "Zmlyc3Qtc2VjcmV0LWZpcnN0LXNlY3JldA==", "c2Vjb25kLXNlY3JldC1zZWN
 PROGRAM = """
 import json, os, pulumi
 from talos_stack.runtime.dns_records import Dns
-from talos_stack.lifecycle.history import History
+from talos_stack.runtime.history import history_of_this_stack
 from talos_stack.settings.registry import DNS_PROVIDERS
 from talos_stack.runtime.secrets import StackSecrets
 

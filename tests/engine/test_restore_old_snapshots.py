@@ -83,10 +83,15 @@ def test_the_certificate_authorities_were_rotated(lab):
     assert_is_back(lab)
 
 
-def test_a_node_is_swapped_in_the_same_edit(lab):
+def test_a_node_is_swapped_and_an_add_on_removed_in_the_same_edit(lab):
+    lab.up({"addons.metricsServer": {}}, "--skip-preview")
+    back_up(lab)
     lose(lab, "cp1")
     leaving = lab.setting("pools.workers.nodes")[0]["name"]
     lab.edit({"pools.workers.nodes.0": {"name": "w4", "address": "192.0.2.124"}})
-    restore(lab)
+    lab.edit({"addons.metricsServer": GONE})
+    said = restore(lab)
+    assert "error" not in said
+    assert lab.happened("uninstall") == ["uninstall metrics-server"]
     assert (bool(lab.node(leaving)), lab.fleet.labelled(leaving).configuration) == (False, None)
     assert_is_back(lab)

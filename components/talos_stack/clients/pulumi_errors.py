@@ -26,6 +26,10 @@ class EngineHungUp(EngineError):
     """The call was under way when another resource failed."""
 
 
+class RunFailed(EngineError):
+    """The engine's last word on a run, which adds nothing to the errors before it."""
+
+
 class NoSuchStack(EngineError):
     """The backend has no stack of that name."""
 
@@ -44,6 +48,10 @@ def failure_of(said: str) -> EngineError:
     said = masked(said.strip())
     if "unrecognized function name" in said:
         return UnknownFunction(said)
+    if re.fullmatch(
+        r"(?i)(update|preview) failed|.*: program exited with non-zero exit code: \d+", said
+    ):
+        return RunFailed(said)
     if "no stack named" in said:
         return NoSuchStack(said)
     if "failed to load checkpoint" in said:

@@ -20,7 +20,7 @@ from talos_stack.lifecycle.platform.changes import Change, Uninstall, changes
 from talos_stack.lifecycle.platform.contents import Contents, Owner, Release
 from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.lifecycle.platform.plan import PlatformPlan, plan
-from talos_stack.lifecycle.recovery.restore import is_restoring_nodes
+from talos_stack.lifecycle.recovery.restore import Assignment, Part
 from talos_stack.lifecycle.stack_plan import StackPlan, clear_the_way, findings_of
 from talos_stack.runtime.announcing import announce
 from talos_stack.runtime.history import history_of_this_stack
@@ -90,7 +90,8 @@ class OwnReleases:
             self._announced(planned, provider)
 
     def _plan(self, pending: list[Change], provider: str | None) -> PlatformPlan:
-        if is_restoring_nodes():
+        # The earlier runs of a restore end before the program has declared these.
+        if (assignment := Assignment.of_this_run()) and assignment.part is not Part.REST:
             return PlatformPlan()
         with ExitStack() as opened:
             try:

@@ -60,6 +60,16 @@ class Checked:
             return last.id
         return self.history.receipt.get("restored")
 
+    def pause(self, after: Part) -> None:
+        """Ends a run that has declared all that this part of a restore needs.
+
+        Only a program that fails keeps Pulumi from going on to its deletions. Older engines also
+        trip over a target while the stack file drops a resource. The error has no text, by which
+        `restore` tells it from any other.
+        """
+        if self.assignment and self.assignment.part is after:
+            raise pulumi.RunError("")
+
     @property
     def receipt(self) -> Document:
         has_missed_the_api = bool(dig(self.history.roster, "drift.missedApi"))

@@ -2,7 +2,6 @@
 
 import json
 import os
-import re
 import signal
 import subprocess
 from collections.abc import Collection, Iterable, Iterator, Mapping
@@ -10,10 +9,12 @@ from dataclasses import dataclass, replace
 
 from pulumi.runtime.rpc import UNKNOWN
 
+from talos_stack.cli.operations.engine_output import EngineOutput
 from talos_stack.cli.operations.live import LiveStack
 from talos_stack.clients.pulumi_cli import run_pulumi
 from talos_stack.common.documents import Document, dig
 from talos_stack.common.errors import StackError
+from talos_stack.common.masking import masked
 from talos_stack.lifecycle.history import DYNAMIC
 from talos_stack.lifecycle.platform.recorded import PARTS, PLATFORM
 from talos_stack.lifecycle.recovery.restore import Assignment, Part
@@ -49,20 +50,18 @@ class Survey:
 
 
 def survey(live: LiveStack, assignment: Assignment) -> Survey:
-    prefix, recorded = (
-        live.history.prefix,
-        {resource["urn"]: resource for resource in live.resources},
-    )
+    prefix = live.history.prefix
+    recorded = {resource["urn"]: resource for resource in live.resources}
     ours = [f"**{part}**" for part in _BELOW_THE_PLATFORM]
     targets = [*ours, *_needed_by_the_roster(recorded, prefix), *_possible_machines(live)]
     flags = "--json", "--refresh", "--show-sames", *_flags(live, targets)
     done = run_pulumi("preview", *flags, environment=_environment(assignment))
     preview = json.loads(done.stdout or "{}")
-    if done.returncode:
-        messages = (diagnostic["message"] for diagnostic in preview.get("diagnostics", ()))
-        errors = re.sub(
-            r"<\{%[^%]*%\}>", "", "".join(dict.fromkeys(messages)) + done.stderr
-        ).strip()
+    output = EngineOutput()
+    for diagnostic in preview.get("diagnostics", ()):
+        output.note(diagnostic)
+    if done.returncode and not output.only_paused:
+        errors = "\n".join(dict.fromkeys(output.errors)) or masked(done.stderr.strip())
         raise StackError(f"The preview of the machines failed, so nothing was changed:\n{errors}")
     steps = preview["steps"]
     (intent,) = {
@@ -85,31 +84,34 @@ def survey(live: LiveStack, assignment: Assignment) -> Survey:
         made.setdefault(types.rpartition(":")[2], []).append(name.removeprefix(prefix))
         if _ADDRESS in types and name.removeprefix(prefix) in live.outputs["addresses"]:
             lost.append(name.removeprefix(prefix))
-    deleted = {step["urn"] for step in steps if step["op"] == "delete"}
-    urns = {step["urn"] for step in steps}
+    declared = {step["urn"] for step in steps if step["op"] not in ("refresh", "delete")}
     return Survey(
         {name: "" if address == UNKNOWN else address for name, address in addresses.items()},
         made,
         list(dict.fromkeys(lost)),
         # The engine refuses a target that the state lacks, unless that is a pattern.
-        sorted(urn if urn in recorded else urn.replace("urn", "*", 1) for urn in urns - deleted),
+        sorted(urn if urn in recorded else urn.replace("urn", "*", 1) for urn in declared),
     )
 
 
 def run_part(live: LiveStack, assignment: Assignment, targets: Collection[str] = ()) -> None:
     message = f"--message=talos-stack restore: {assignment.part}"
-    flags = "--yes", "--refresh", "--skip-preview", "--suppress-outputs"
+    flags = "--yes", "--refresh", "--skip-preview", "--non-interactive", "--json"
     engine = subprocess.Popen(
         ["pulumi", "up", *flags, message, *_flags(live, targets)],
         env=_environment(assignment),
+        stdout=subprocess.PIPE,
+        text=True,
     )
+    output = EngineOutput()
     # Ctrl-C reaches the engine too, which then finishes its steps and releases the lock.
     earlier = signal.signal(signal.SIGINT, lambda *_: None)
     try:
-        engine.wait()
+        with engine:
+            output.show(engine.stdout or ())
     finally:
         signal.signal(signal.SIGINT, earlier)
-    if engine.returncode:
+    if engine.returncode and not output.only_paused:
         raise StackError(
             f"The restore has stopped. Fix: mend any error above, and run `talos-stack restore "
             f"{live.selection}` again. It goes on from here."

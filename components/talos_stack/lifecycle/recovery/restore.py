@@ -101,7 +101,7 @@ class Assignment:
         return Snapshot(self.restore.snapshot, pyrage.decrypt(Path(self.file).read_bytes(), [key]))
 
 
-def is_restoring_nodes(cluster: str | None = None) -> bool:
+def is_restoring_nodes(cluster: str) -> bool:
     """In such a run the API is down, and nothing but the machines and the nodes may change."""
     assignment = Assignment.of_this_run(cluster)
     return assignment is not None and assignment.part is Part.NODES

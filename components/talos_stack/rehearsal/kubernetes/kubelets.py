@@ -41,6 +41,11 @@ class Kubelets:
             self._told = {name: {} for name in nodes}
             self._mirrors.forget()
 
+    def start_afresh(self) -> None:
+        """For a new cluster. The lab's old API may have let a kubelet register before it."""
+        with self._lock:
+            self._registered.clear()
+
     def report(self) -> None:
         with self._lock, suppress(StackError):
             if not self._control_plane.is_up:

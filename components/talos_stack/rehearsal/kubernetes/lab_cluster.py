@@ -221,6 +221,8 @@ class LabCluster:
         addresses = [address for holder in (machine, *others) for address in holder.addresses]
         self.control_plane.stop()
         self.kubelets.forget()
+        if snapshot is None:
+            self.kubelets.start_afresh()
         installed, objects = self._at_snapshots.get(
             hash(snapshot), (self.releases.installed, self.objects)
         )
