@@ -7,6 +7,7 @@ from support.labs import until
 from support.real_nodes.lab import NO_ADDRESSES, RealNodesLab, three_nodes
 from talos_stack.common.documents import dig
 from talos_stack.common.manifests import Ref, manifest
+from talos_stack.common.waiting import NotYet, wait_for
 
 pytestmark = pytest.mark.real_nodes
 WRITER = Ref("apps/v1", "DaemonSet", "writer", "kube-system")
@@ -44,7 +45,15 @@ def test_a_workload_runs_again_and_the_survivor_has_lost_only_etcd(tmp_path):
 
         restore(lab)
         assert list((var["cp3"] / "etcd").iterdir()) == []
-        until((var["cp1"] / "precious/log").exists)
-        until(lambda: (var["cp3"] / "precious/log").read_text().startswith("from before\nstarted"))
+
+        def both_have_written():
+            fresh, kept = (var[name] / "precious/log" for name in ("cp1", "cp3"))
+            if not (fresh.exists() and kept.read_text().startswith("from before\nstarted")):
+                raise NotYet(
+                    lab.kubectl("-n", "kube-system", "describe", "pods", "-l", "app=writer")
+                )
+
+        # The harness restarts a whole node for its kubelet, after which a container backs off.
+        wait_for("the workload", both_have_written, 300)
         assert lab.cluster.api.get(WRITER)
         assert lab.failures() == {}
