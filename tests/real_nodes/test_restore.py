@@ -53,7 +53,7 @@ def test_a_workload_runs_again_and_the_survivor_has_lost_only_etcd(tmp_path):
                     lab.kubectl("-n", "kube-system", "describe", "pods", "-l", "app=writer")
                 )
 
-        # The harness restarts a whole node for its kubelet, after which a container backs off.
+        # The harness restarts a whole node for its kubelet, and its pods can take over a minute.
         wait_for("the workload", both_have_written, 300)
         assert lab.cluster.api.get(WRITER)
         assert lab.failures() == {}
