@@ -1,5 +1,6 @@
 """The `pulumi` on PATH."""
 
+import re
 import subprocess
 from collections.abc import Mapping
 
@@ -25,3 +26,8 @@ def pulumi(*arguments: str) -> str:
     if (result := run_pulumi(*arguments)).returncode:
         raise failure_of(f"`pulumi {' '.join(arguments[:2])}` failed: {result.stderr.strip()}")
     return result.stdout
+
+
+def without_colour_tags(message: str) -> str:
+    """The engine leaves tags such as `<{%reset%}>` in the messages of its JSON output."""
+    return re.sub(r"<\{%[^%]*%\}>", "", message)

@@ -56,9 +56,8 @@ def _give_up(failures: dict[NodeState, CallFailed]) -> None:
         names = ",".join(node.name for node in failures)
         raise StackError(
             f"Cannot reset {join_names([node.name for node in kept])} ({failures[kept[0]]}). The "
-            "cluster "
-            "may run on there, so its keys are kept. Fix: start those machines or run this from "
-            "where they can be reached. To give them up, and wipe them yourself, run "
+            "cluster may run on there, so its keys are kept. Fix: start those machines or run "
+            "this from where they can be reached. To give them up, and wipe them yourself, run "
             f"`{ABANDON}={names} pulumi destroy`."
         )
     for node in failures:

@@ -1,9 +1,9 @@
 """What the engine says during a restore, cut down to what changes and what goes wrong."""
 
 import json
-import re
 from collections.abc import Iterable
 
+from talos_stack.clients.pulumi_cli import without_colour_tags
 from talos_stack.clients.pulumi_errors import RunFailed, failure_of
 from talos_stack.common.documents import Document, dig
 from talos_stack.lifecycle.history import DYNAMIC
@@ -26,7 +26,7 @@ class EngineOutput:
 
     def note(self, diagnostic: Document) -> str:
         """Returns the text to show, if any."""
-        text = re.sub(r"<\{%[^%]*%\}>", "", diagnostic["message"]).removeprefix("error:").strip()
+        text = without_colour_tags(diagnostic["message"]).removeprefix("error:").strip()
         if diagnostic["severity"] != "error":
             return "" if diagnostic["severity"] == "debug" else text
         self._has_paused |= not text

@@ -17,8 +17,10 @@ from talos_stack.clients.talos.secrets_file import from_provider
 from talos_stack.clients.talos.talosctl import Talosctl
 from talos_stack.common.documents import Document
 from talos_stack.common.errors import StackError
+from talos_stack.lifecycle.clients import Clients
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.observer import Observer
 from talos_stack.lifecycle.state import NodeState
 from talos_stack.render.nodes import Rendering
 from talos_stack.runtime.history import history_of_export
@@ -112,6 +114,15 @@ class LiveStack:
 
     def forecast(self) -> Forecast:
         return Forecast(Rendering(self.settings), self.history, self.secret)
+
+    def clients(self, observer: Observer, task: str) -> Clients:
+        """Clients for a task that configures no node, such as "A reboot"."""
+
+        def no_configuration(node: NodeState) -> str:
+            raise StackError(f"{task} does not configure {node.name}.")
+
+        secrets = list(self.history.roster.get("secrets", {}).values())
+        return Clients(observer, self.talosctl, no_configuration, None, secrets)
 
     def secret(self, key: str) -> str:
         if self.recorded:

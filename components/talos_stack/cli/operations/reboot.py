@@ -7,11 +7,10 @@ from talos_stack.cli.operations.live import LiveStack
 from talos_stack.common.errors import StackError
 from talos_stack.lifecycle import operations as op
 from talos_stack.lifecycle import runner
-from talos_stack.lifecycle.clients import Clients
 from talos_stack.lifecycle.observer import Observer
 from talos_stack.lifecycle.plan import plan
 from talos_stack.lifecycle.situation import Situation
-from talos_stack.lifecycle.state import NodeState, Record
+from talos_stack.lifecycle.state import Record
 from talos_stack.settings.problems import suggest
 
 
@@ -27,7 +26,6 @@ def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
             f"{name} is not a node of {live.name}. Fix: {suggest(name, state.by_name)}"
         )
     chosen = set(names or state.by_name)
-    secrets = list(history.roster.get("secrets", {}).values())
     with Observer(Record(state), state, live.talosctl, lambda _: None) as observer:
         seen = observer.everything(also=chosen)
         if Situation(observer.record, state, seen).no_control_plane_answers:
@@ -46,9 +44,5 @@ def rolling_reboot(live: LiveStack, names: Sequence[str]) -> None:
         if (missing := sorted(chosen - rebooted)) and not planned.refusals:
             fix = "name the nodes that answer."
             raise StackError(f"There is no answer from {', '.join(missing)}. Fix: {fix}")
-        clients = Clients(observer, live.talosctl, _no_configuration, None, secrets)
+        clients = live.clients(observer, "A reboot")
         runner.run(clients, replace(planned, operations=tuple(kept)), to_the_end=True)
-
-
-def _no_configuration(node: NodeState) -> str:
-    raise StackError(f"A reboot does not configure {node.name}.")

@@ -5,12 +5,10 @@ from functools import partial
 
 from talos_stack.cli.operations.live import LiveStack
 from talos_stack.clients.kubernetes.snapshot import Snapshot
-from talos_stack.common.errors import StackError
 from talos_stack.common.waiting import NotYet
 from talos_stack.lifecycle import runner
 from talos_stack.lifecycle.clients import Clients
 from talos_stack.lifecycle.plan import Plan
-from talos_stack.lifecycle.state import NodeState
 from talos_stack.lifecycle.storage import KINDS
 from talos_stack.lifecycle.storage.base import Access, Loss, Salvage, Storage
 from talos_stack.settings.stack import StackSettings
@@ -39,8 +37,7 @@ def bring_back(before: LiveStack, snapshot: Snapshot, rebuilt: frozenset[str]) -
         return []
     locked = LiveStack.locked(before.name, "restore", before.settings.name)
     with locked as live, live.forecast().observer() as observer:
-        secrets = list(live.history.roster.get("secrets", {}).values())
-        clients = Clients(observer, live.talosctl, _no_configuration, None, secrets)
+        clients = live.clients(observer, "A step for the volumes")
         loss = Loss(snapshot, observer.wanted, rebuilt)
         return [note for kind in kinds for note in _salvage(kind, loss, clients)]
 
@@ -51,10 +48,6 @@ def _salvage(kind: type[Storage], loss: Loss, clients: Clients) -> tuple[str, ..
     salvage = clients.wait(what, partial(_salvage_when_ready, kind, loss, clients))
     runner.run(clients, Plan(operations=salvage.operations))
     return salvage.notes
-
-
-def _no_configuration(node: NodeState) -> str:
-    raise StackError(f"A step for the volumes does not configure {node.name}.")
 
 
 def _salvage_when_ready(kind: type[Storage], loss: Loss, clients: Clients) -> Salvage:

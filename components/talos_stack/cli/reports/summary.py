@@ -6,6 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
+from talos_stack.clients.pulumi_cli import without_colour_tags
 from talos_stack.common.documents import Document, dig
 from talos_stack.lifecycle.forecast import HEADING as NODES_HEADING
 from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
@@ -52,7 +53,7 @@ def code(text: object, longest: int = 300) -> str:
 
 
 def _block(text: str, longest: int = 4000) -> str:
-    text = re.sub(r"<\{%[^%]*%\}>", "", text).strip()[:longest]
+    text = without_colour_tags(text).strip()[:longest]
     fence = "`" * max(3, _most_backticks(text) + 1)
     return f"{fence}text\n{text}\n{fence}"
 
