@@ -18,7 +18,7 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session", autouse=True)
 def talosctl_on_path():
-    """As the README has users do. A `talosctl` that is on PATH already wins."""
+    """Tests run the tools by name. A `talosctl` that is on PATH already wins."""
     from talos_stack.rehearsal import tools
 
     os.environ["PATH"] += os.pathsep + str(tools.install())

@@ -112,7 +112,7 @@ class Cluster(Component):
                 self.dns.record(host, pulumi.Output.unsecret(resolver.resolve(alias)), "CNAME")
             else:
                 self.dns.record(host, self.addresses[purpose])
-        for node in stack.nodes:
+        for node in stack.nodes_with_records:
             self.dns.record(stack.host_of(node), self.machines[node.name].address)
             if address := stack.site.ipv6_address(node):
                 self.dns.record(stack.host_of(node), address, "AAAA")

@@ -12,6 +12,7 @@ from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.platform.plan import PlatformPlan
 from talos_stack.lifecycle.platform.recorded import HELM_RELEASE, RELEASE
 from talos_stack.lifecycle.platform.wanted import wanted_release
+from talos_stack.runtime.adoption import Adoption
 from talos_stack.runtime.cluster_resources import ChartCrds, Connection
 from talos_stack.runtime.component import Component
 from talos_stack.runtime.objects import Namespace, provider_of
@@ -79,8 +80,18 @@ class HelmRelease(Component):
             first.append(
                 ChartCrds(name, crds, planned.edit, digest, planned.connection, self.after())
             )
+        adopts, adopted = (
+            preparation and preparation.adopts,
+            history.dynamic("Adoption", recorded_as),
+        )
+        if adopts or adopted:
+            attempt = f"{adopts} {planned.edit}" if adopts else dig(adopted, "attempt")
+            connection = replace(planned.connection, timeout=settings.timeout)
+            given = values if adopts else None
+            first.append(Adoption(name, wanted, given, attempt, connection, self.after(*first)))
         # A release that does not change keeps what its last upgrade had.
-        was_atomic = dig(history.every(RELEASE), (recorded_as, "atomic"))
+        recorded = history.every(RELEASE).get(recorded_as, {})
+        continues = bool(adopts if preparation else recorded.get("replace")) or None
         self.release = k8s.helm.v3.Release(
             name,
             name=wanted.name,
@@ -93,7 +104,10 @@ class HelmRelease(Component):
             description=replace(wanted, edit=planned.edit).description or None,
             # Given no values at all, Helm would keep those of the last revision.
             reset_values=None if values else True,
-            atomic=(preparation.rolls_back if preparation else was_atomic) or None,
+            atomic=(preparation.rolls_back if preparation else recorded.get("atomic")) or None,
+            # An adopted release goes on from its last revision, whose hooks have run.
+            replace=continues,
+            disable_webhooks=continues,
             timeout=settings.timeout,
             max_history=10,
             # Two releases of one chart would fight over its cluster-wide objects.

@@ -94,7 +94,7 @@ class TalosCluster(Component):
         self._resolver = Resolver({**fixed, **settings.addresses}, settings.spec.secrets)
         protected = pulumi.ResourceOptions(parent=self, protect=stack.cluster.deletion_protection)
 
-        self._keys = Keys(stack.cluster, history.generations, protected)
+        self._keys = Keys(stack, history.generations, protected)
         self._client = self._keys.client
         self.endpoint = self._resolver.resolve(rendering.endpoint)
         self.talosconfig = self._talosconfig()

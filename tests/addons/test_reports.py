@@ -37,6 +37,7 @@ REPORTS = SHARED / "cases" / "reports"
         ("hetzner-proxy-protocol", None),
         ("longhorn-second-engine", "error"),
         ("mesh-with-bpf", "warning"),
+        ("talos-114-documents", None),
     ],
 )
 def test_a_reported_case_is_put_right(case, level):

@@ -57,11 +57,12 @@ def test_a_patch_that_only_one_role_refuses_is_found(tmp_path):
 
 
 def test_with_no_talosctl_it_says_what_went_unchecked(tmp_path):
-    done = check(tmp_path, single_node(), env={"PATH": str(tmp_path)})
+    bare = {"PATH": str(tmp_path), "XDG_CACHE_HOME": str(tmp_path)}
+    done = check(tmp_path, single_node(), env=bare)
     assert done.returncode == 0
-    assert "talosctl: is not on PATH, so the nodes' Talos configurations and" in done.stdout
-    done = cli("render", "-s", "test", "--to", "out", cwd=tmp_path, env={"PATH": str(tmp_path)})
-    assert done.stderr.startswith("`render` needs talosctl v1.13.9 on PATH. Fix: install it")
+    assert "talosctl: is not installed, so the nodes' Talos configurations and" in done.stdout
+    done = cli("render", "-s", "test", "--to", "out", cwd=tmp_path, env=bare)
+    assert done.stderr.startswith("`render` needs talosctl v1.13.9. Fix: run `talos-stack tools -s")
 
 
 def test_a_kind_that_is_newer_than_talosctl_is_unchecked_and_still_rendered(tmp_path):

@@ -52,9 +52,9 @@ HAZARDS = {
         f"error: @ = KubeNetworkConfig.podSubnets: {DERIVED} set cluster.podCidr.",
         {"cluster.talosVersion": "v1.14.0"},
     ),
-    "document beside its older field": (
-        document("KubeletConfig", extraArgs={"v": "2"}),
-        "error: @ = KubeletConfig: cannot stand beside machine.kubelet",
+    "Flannel's document beside Cilium": (
+        document("KubeFlannelCNIConfig", backendType="host-gw"),
+        "error: @ = KubeFlannelCNIConfig: would install Flannel, and cluster.cni is cilium",
         {"cluster.talosVersion": "v1.14.0"},
     ),
     "document of a later Talos": (

@@ -172,10 +172,10 @@ class Stack:
 
 @pytest.fixture
 def helm_of_the_model(monkeypatch):
-    def render(api, path, chart, values, kinds):
+    def render(api, path, chart, values, kinds, is_upgrade=True):
         return helm.Rendered(rendered(path.partition("/")[2], values["things"]), [])
 
-    monkeypatch.setattr(helm, "render_upgrade", render)
+    monkeypatch.setattr(helm, "render", render)
 
 
 def test_no_data_goes_without_consent_and_nothing_that_the_stack_did_not_make(helm_of_the_model):

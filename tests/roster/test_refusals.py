@@ -116,7 +116,8 @@ def test_a_cluster_that_is_down_still_has_a_plan():
     state = state_of(homelab())
     seen = Observation({node.address: Machine(Reach.SILENT) for node in state.nodes})
     assert plan(Record(state), state, seen).lines() == [
-        "No control plane answers, so the nodes, etcd and the storage could not be asked."
+        "No control plane answers, so the nodes, etcd and the storage could not be asked. "
+        "Most likely this machine has no route to their network, and needs a VPN."
     ]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from support.stacks import ROOT, homelab, problems, settings
 from talos_stack.addons.manifest_files import objects_in
-from talos_stack.cli.talhelper.reading import documents_in
+from talos_stack.cli.stack_writing.reading import documents_in
 from talos_stack.clients.kubernetes import bundles
 from talos_stack.common import yaml_parsing
 from talos_stack.common.documents import load_all

@@ -94,7 +94,7 @@ def test_a_listing(printing, output, holds_data):
 def test_columns_are_found_by_name_and_a_missing_one_is_named(printing):
     output = table("LEARNER|ZONE|PEER URLS|HOSTNAME|ID", "true|a|https://192.0.2.1:2380|cp1|a1")
     assert printing(output).etcd_members(NODE) == [("a1", "cp1", NODE, True)]
-    with pytest.raises(errors.CallFailed, match=r"a table with no column MEMBER\. Fix: put the"):
+    with pytest.raises(errors.CallFailed, match=r"a table with no column MEMBER\. Fix: run `"):
         printing(output).leads_etcd(NODE)
 
 

@@ -109,6 +109,7 @@ def test_a_value_that_talos_takes_for_none_still_wins():
 
 def test_restating_what_is_generated_changes_nothing():
     exempt = {"exemptions": {"namespaces": ["kube-system"]}}
+    newest = {"cluster.talosVersion": "v1.14.0"}
     restated = [
         {"machine": {"features": {"kubePrism": {"enabled": True, "port": 7445}}}},
         {"machine": {"network": {"hostname": "cp1"}, "certSANs": ["cp1.lab.example.com"]}},
@@ -125,9 +126,9 @@ def test_restating_what_is_generated_changes_nothing():
         document("KubePrismConfig", port=7445),
         document("KubeClusterConfig", clusterName="test", endpoint="https://192.0.2.10:6443"),
     ]
-    sections = homelab({"pools.control.nodes.0.patches": restated})
+    sections = homelab(newest | {"pools.control.nodes.0.patches": restated})
     assert findings(sections) == []
-    patched, plain = configure(sections, "cp1"), configure(homelab(), "cp1")
+    patched, plain = configure(sections, "cp1"), configure(homelab(newest), "cp1")
     assert patched.documents[1:] == plain.documents[1:]
     for field in ("machine.certSANs", "cluster.network", "cluster.apiServer.admissionControl"):
         assert patched.get(field) == plain.get(field)

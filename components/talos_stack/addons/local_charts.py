@@ -53,7 +53,9 @@ def _local_chart(folder: Path) -> LocalChart:
             f"depends on {join_names(missing)}, which its charts/ folder lacks",
             f"run `helm dependency build {name}`.",
         )
-    return LocalChart(name, version, folder=folder, digest=digest.hexdigest()[:16])
+    return LocalChart(
+        name, version, folder=folder, digest=digest.hexdigest()[:16], own_name=_text(header, "name")
+    )
 
 
 def _field(mapping: yaml.Node | None, name: str) -> yaml.Node | None:

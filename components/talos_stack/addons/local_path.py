@@ -7,6 +7,7 @@ from talos_stack.addons.base import DataAddon
 from talos_stack.addons.install import Install
 from talos_stack.addons.storage import holders, mount_path, on_autoscaled_pools, user_volume
 from talos_stack.common.documents import Document
+from talos_stack.settings.capabilities import Capabilities
 from talos_stack.settings.needs import Needs
 from talos_stack.settings.pins import Chart, Image
 from talos_stack.settings.pools import Node
@@ -72,7 +73,9 @@ class LocalPath(DataAddon):
 
 def _volume(stack: StackSettings, node: Node) -> Iterator[Document]:
     if node.disks.local_path:
-        yield user_volume(stack, node, _USE)
+        # Pods run programs from their volumes, as with a build cache or a database's plugins.
+        is_noexec = Capabilities(stack.talos_of(node).series).mounts_user_volumes_noexec
+        yield user_volume(stack, node, _USE) | ({"mount": {"secure": False}} if is_noexec else {})
         yield {"machine": {"nodeLabels": {_LABEL: "true"}}}
 
 

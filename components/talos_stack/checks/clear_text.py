@@ -26,12 +26,12 @@ def secrets_in_clear_text(rendered: NodeRendering) -> Iterator[Problem]:
     )
     for patch in rendered.given:
         for path, value in leaves(patch.document):
-            if isinstance(value, str) and value not in _SWITCHES and _looks_secret(path, value):
+            if isinstance(value, str) and value not in _SWITCHES and looks_secret(path, value):
                 what = "holds a secret in clear text"
                 yield Problem(patch.where(path), patch.field(path), what, fix, warning=True)
 
 
-def _looks_secret(path: tuple[Step, ...], text: str) -> bool:
+def looks_secret(path: tuple[Step, ...], text: str) -> bool:
     is_key = path[-1] == "key" and ("clientIdentity" in path or "serviceAccount" in path)
     if (is_key or _FIELD.fullmatch(str(path[-1]))) and not any(references_in(text)):
         return True

@@ -8,10 +8,13 @@ from talos_stack.checks.findings import blame, mapping, value
 from talos_stack.checks.network_hazards import NETWORK_HAZARDS
 from talos_stack.clients.talos import kinds
 from talos_stack.common.documents import dig, is_on, mappings_in, texts_in
-from talos_stack.render.merging import documents_of, is_title, kind_of, mappings_of
+from talos_stack.render.merging import documents_of, kind_of, mappings_of
+from talos_stack.render.newer_form import in_newer_form
 from talos_stack.render.nodes import NodeRendering
 from talos_stack.settings.addresses import API_PORT
+from talos_stack.settings.capabilities import NEWEST_TALOS, Capabilities
 from talos_stack.settings.firewall import port_range
+from talos_stack.settings.forms.twins import TWINS
 from talos_stack.settings.problems import Problem, nearest
 from talos_stack.settings.rules.nodes import is_reserved_label
 from talos_stack.settings.stack import StackSettings
@@ -36,6 +39,7 @@ _DENIED_ARGUMENTS = {
         trusted-ca-file
     """,
 }
+_HOLDING_KEYS = {"KubeAPIServerCAConfig", "KubeAggregatorCAConfig", "KubeServiceAccountConfig"}
 _CREATABLE = re.compile(
     r"/*var/.*|/etc/cri/conf\.d/20-customization\.part|/etc/kubernetes/manifests/[^/]+"
 )
@@ -47,27 +51,44 @@ def hazards(rendered: NodeRendering) -> Iterator[Problem]:
 
 
 def _unusable_kinds(rendered: NodeRendering) -> Iterator[Problem]:
-    talos = rendered.stack.cluster.talos_version
-    for title in filter(is_title, rendered.fitting.outline):
-        kind, first = kind_of(title), kinds.FIRST_SERIES.get(kind_of(title))
-        if not first and (meant := nearest(kind, kinds.FIRST_SERIES, cutoff=0.85)):
-            yield from blame(
-                rendered, (title,), "is not a kind of Talos's", f"did you mean `{meant}`?"
-            )
+    talos = rendered.stack.talos_of(rendered.node)
+    for patch in rendered.given:
+        title, kind = patch.field(()), patch.kind or patch.document.get("kind")
+        if not kind or patch.document.get("$patch") == "delete":
+            continue
+        first = kinds.FIRST_SERIES.get(kind)
+        may_be_new = talos.series > NEWEST_TALOS
+        if not (first or may_be_new) and (meant := nearest(kind, kinds.FIRST_SERIES, cutoff=0.85)):
+            fix = f"did you mean `{meant}`?"
+            yield Problem(patch.where(), title, "is not a kind of Talos's", fix)
         elif first and first > talos.series:
             what = f"is a document of Talos {first[0]}.{first[1]}, and the nodes run {talos}"
-            yield from blame(rendered, (title,), what, "upgrade Talos first.")
-        elif (older := kinds.REPLACED_FIELDS.get(kind)) and value(rendered, older) is not None:
-            what = f"cannot stand beside {older}, which this configuration has"
-            yield from blame(
-                rendered, (title,), what, "write it in the main document's older form."
-            )
+            yield Problem(patch.where(), title, what, "upgrade Talos first.")
+
+
+def _mixed_forms(rendered: NodeRendering) -> Iterator[Problem]:
+    """A field that only a 1.14 document has, beside one that only the older form has."""
+    outline = rendered.fitting.outline
+    documents = documents_of(outline, *TWINS.keys() - {"ResolverConfig"})
+    if not documents:
+        return
+    # The generator's keys stand in the outline as placeholders, which no document could take.
+    checked = {kind_of(title) for title in documents} - _HOLDING_KEYS
+    obstacles = in_newer_form(outline, checked).obstacles
+    for title in documents:
+        if obstacle := obstacles.get(kind_of(title)):
+            what = f"has a field that needs this document, which Talos refuses beside {obstacle}"
+            yield from blame(rendered, (title,), what, "keep one of the two.")
+    if rendered.stack.cni != "flannel" and "KubeFlannelCNIConfig" in outline:
+        what = f"would install Flannel, and cluster.cni is {rendered.stack.cni}"
+        yield from blame(rendered, "KubeFlannelCNIConfig", what, "remove it, or set cluster.cni.")
 
 
 def _what_workers_may_not_set(rendered: NodeRendering) -> Iterator[Problem]:
     if rendered.node.is_control_plane:
         return
-    if value(rendered, "machine.nodeTaints"):
+    talos = Capabilities(rendered.stack.talos_of(rendered.node).series)
+    if value(rendered, "machine.nodeTaints") and not talos.registers_with_its_taints:
         what = "is refused by Kubernetes, which lets a worker set taints only as it registers"
         yield from blame(rendered, "machine.nodeTaints", what, "use the pool's `taints`.")
     for label in filter(is_reserved_label, mapping(rendered, "machine.nodeLabels")):
@@ -208,6 +229,7 @@ def _volumes(rendered: NodeRendering) -> Iterator[Problem]:
 
 _HAZARDS = (
     _unusable_kinds,
+    _mixed_forms,
     _what_workers_may_not_set,
     _scheduling,
     _discovery,

@@ -8,11 +8,12 @@ from ipaddress import ip_address, ip_network
 from talos_stack.addons.chart_values import ChartValues
 from talos_stack.checks.findings import blame, mapping, value
 from talos_stack.checks.firewall_hazards import blocked_flows
-from talos_stack.common.documents import Document, dig, is_on, mappings_in, texts_in
+from talos_stack.common.documents import Document, dig, is_on, mappings_in, means_the_same, texts_in
 from talos_stack.references import Pending, references_in
-from talos_stack.render.merging import FieldPath, documents_of, mappings_of, means_the_same
+from talos_stack.render.merging import FieldPath, documents_of, mappings_of
 from talos_stack.render.nodes import NodeRendering
 from talos_stack.settings.firewall import port_range
+from talos_stack.settings.networks import is_dns_name
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.rules.network import CORE_RULES
 
@@ -146,7 +147,7 @@ def _no_address(rendered: NodeRendering) -> Iterator[Problem]:
     is_given = any(references_in(static)) or any(
         text.startswith(f"{address}/") for text in texts_in(static)
     )
-    if address and not has_lease and not is_given:
+    if address and not has_lease and not (is_given or (is_dns_name(address) and any(static))):
         what = f"gets neither its address {address} nor a lease, as Talos's default DHCP is off"
         fix = "describe its card in `interface`, or give it the address or a DHCPv4Config."
         yield Problem(rendered.node.key, NO_VALUE, what, fix)

@@ -12,9 +12,9 @@ from dataclasses import replace
 from typing import Any, cast
 
 from talos_stack.clients.talos import kinds
-from talos_stack.clients.talos.command import client_version
+from talos_stack.clients.talos.command import INSTALL_TALOSCTL, client_version
 from talos_stack.clients.talos.errors import CallFailed, NotInstalled, Undecodable, UnknownKeys
-from talos_stack.common.documents import Step, mappings_in
+from talos_stack.common.documents import Step
 from talos_stack.common.masking import masked_refusal
 from talos_stack.common.waiting import in_parallel
 from talos_stack.references import references_in
@@ -48,8 +48,8 @@ def validation_problems(
     except NotInstalled:
         client = None
     if not client or client.series < kinds.OLDEST_SERIES:
-        what = "is not on PATH" if not client else f"is only {client}"
-        fix = f"install talosctl {talos}, or put `$(talos-stack tools)` on PATH."
+        what = "is not installed" if not client else f"is only {client}"
+        fix = f"{INSTALL_TALOSCTL}, or install talosctl {talos} yourself."
         what += ", so the nodes' Talos configurations and your patches went unchecked"
         yield Problem("talosctl", NO_VALUE, what, fix, warning=True)
         return
@@ -69,19 +69,13 @@ def validation_problems(
 
 
 def _too_new(rendered: NodeRendering) -> Iterator[Problem]:
-    client, seen = client_version(), set()
-    fix = f"put talosctl {rendered.stack.cluster.talos_version} on PATH."
+    client = client_version()
     sent = {title for patch in rendered.patches for title in outline_of(patch)}
     for patch in rendered.given:
         title = patch.field(())
         if title in sent and kinds.is_newer_than(client.series, patch.document):
-            if title in seen or any("$patch" in mapping for mapping in mappings_in(patch.document)):
-                what = f"has to be merged, and talosctl {client} is older than this kind"
-                yield Problem(patch.where(), title, what, fix)
-            else:
-                what = f"went unchecked, since talosctl {client} is older than this kind"
-                yield Problem(patch.where(), title, what, fix, warning=True)
-            seen.add(title)
+            what = f"went unchecked, since talosctl {client} is older than this kind"
+            yield Problem(patch.where(), title, what, f"{INSTALL_TALOSCTL}.", warning=True)
 
 
 class _Search:
@@ -171,8 +165,10 @@ class _Search:
         patch, sentence = rendered.given[int(number)], _sentence(said or whole)
         if isinstance(refusal, UnknownKeys):
             what, fix = "is not a field that Talos knows", "correct its spelling or its indentation"
-            talos, client = rendered.stack.cluster.talos_version, client_version()
-            fix += f". If it is new, put talosctl {talos} on PATH." if client < talos else "."
+            talos, client = rendered.stack.talos_of(rendered.node), client_version()
+            fix += (
+                f". If it is new in Talos {talos}, {INSTALL_TALOSCTL}." if client < talos else "."
+            )
         else:
             what = f"{'is refused by' if refusal else 'gets a warning from'} Talos: {sentence}"
             fixes = (fix for pattern, fix in _FIXES.items() if re.search(pattern, sentence))

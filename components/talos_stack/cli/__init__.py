@@ -47,7 +47,7 @@ for command in (
     project.reference,
 ):
     app.command()(command)
-app.command("import")(importing.import_talconfig)
+app.command("import")(importing.import_cluster)
 app.add_typer(lab.app, name="lab")
 
 

@@ -3,7 +3,6 @@
 import json
 import os
 import shlex
-import shutil
 from pathlib import Path
 from typing import Annotated
 
@@ -11,6 +10,8 @@ import typer
 
 from talos_stack.checks import examine
 from talos_stack.cli.options import Stack
+from talos_stack.clients import stack_config
+from talos_stack.clients.programs import find_talosctl
 from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
 from talos_stack.settings.images import FACTORY
@@ -23,7 +24,7 @@ from talos_stack.settings.stack import StackSettings
 def check(stack: Stack) -> None:
     """Check a stack file and each node's configuration, with no network, backend or secrets."""
     path = stack_file.path_of(stack, Path())
-    reading = stack_file.read_file(path)
+    reading = stack_config.read_file(path, stack)
     if reading.partial:
         reading.add(collisions(reading.partial, path))
     examine(reading)
@@ -68,11 +69,10 @@ def render(
     from talos_stack.render.nodes import Rendering
     from talos_stack.render.platform import PlatformRendering
 
-    reading = stack_file.read_file(stack_file.path_of(stack, Path()))
-    if reading.is_valid and not shutil.which("talosctl"):
+    reading = stack_config.read_file(stack_file.path_of(stack, Path()), stack)
+    if reading.is_valid and not find_talosctl(talos := reading.settings.newest_talos):
         raise StackError(
-            f"`render` needs talosctl {reading.settings.cluster.talos_version} on PATH. "
-            'Fix: install it, or run `export PATH="$PATH:$(talos-stack tools)"`.'
+            f"`render` needs talosctl {talos}. Fix: run `talos-stack tools -s {stack}`."
         )
     # The check already generates most configurations, so it shares its generator with the dry run.
     generator = Generator()

@@ -1,58 +1,81 @@
 """`talos-stack import`."""
 
-from collections.abc import Iterable
+import sys
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 from talos_stack.cli.options import Stack
+from talos_stack.common.errors import StackError
 
 
-def import_talconfig(
-    talconfig: Annotated[Path, typer.Argument(help="talhelper's talconfig.yaml.")],
+def import_cluster(
     stack: Stack,
+    source: Annotated[
+        Path | None,
+        typer.Argument(
+            help="A folder of whole node configurations, or talhelper's talconfig.yaml."
+        ),
+    ] = None,
+    talosconfig: Annotated[
+        Path | None, typer.Option(help="Ask the running cluster instead. Nothing in it changes.")
+    ] = None,
+    address: Annotated[
+        list[str] | None, typer.Option(help="NODE=ADDRESS, where a node's file does not tell it.")
+    ] = None,
+    install_disk: Annotated[
+        list[str] | None, typer.Option(help="NODE=PATH, where a node's file does not tell it.")
+    ] = None,
+    talos_version: Annotated[
+        str | None, typer.Option(help="The Talos that runs, where the files name another or none.")
+    ] = None,
+    set_secrets: Annotated[
+        bool,
+        typer.Option(
+            "--set-secrets", help="Write no file, and give the stack the secrets it uses."
+        ),
+    ] = False,
     env_file: Annotated[
         list[Path] | None,
-        typer.Option("--env-file", "-e", help="The default is the talenv files beside it."),
+        typer.Option("--env-file", "-e", help="For talhelper. The default is its talenv files."),
     ] = None,
 ) -> None:
-    """Write a stack file for the cluster that a talhelper project describes."""
-    from talos_stack.cli import scaffold
-    from talos_stack.cli.talhelper.files import Files
-    from talos_stack.cli.talhelper.project import Project
-    from talos_stack.cli.talhelper.sections import sections
+    """Write a stack file for a cluster that another tool has made, and check it."""
+    from talos_stack.cli import import_runs, scaffold
+    from talos_stack.cli.configurations.folder import TOPF
 
-    folder = Path()
-    scaffold.require_new(folder, stack)
-    project = Project(talconfig, env_file or ())
-    files = Files(folder, stack, sections(project, folder))
-    written = scaffold.write(folder, stack, files.stack_text, files.patches)
-    print(f"Wrote {', '.join(file.as_posix() for file in written)}.")
-
-    _print_list("Not carried over:", project.not_carried)
-    _print_list("Carried over in another form:", project.changed)
-    _print_list(
-        "Written in clear text, since settings need them:", sorted(project.secrets.revealed)
-    )
-    _print_list("Taken from the environment:", sorted(project.variables.taken_from_environment))
-    if not project.secret_file:
-        print(
-            "\nThere is no talsecret file here, so `pulumi up` makes a new cluster. To take over a"
-            "\nrunning one, set cluster.importSecrets to its secrets file."
+    if bool(source) == bool(talosconfig):
+        raise StackError("Name either a folder or a talconfig.yaml, or else give --talosconfig.")
+    if source and source.name in ("topf.yaml", "topf.yml"):
+        raise StackError(TOPF)
+    if not set_secrets:
+        scaffold.require_new(Path(), stack)
+    if source and not source.is_dir():
+        is_valid = import_runs.from_talhelper(source, env_file or (), stack)
+    else:
+        request = import_runs.Request(
+            source,
+            talosconfig,
+            _by_node("--address", address),
+            _by_node("--install-disk", install_disk),
+            talos_version,
+            _ask_for_address if sys.stdin.isatty() else None,
         )
-    sources = project.secrets.sources
-    commands = (
-        f"talos-stack check -s {stack}",
-        f"talos-stack rehearse -s {stack}",
-        "pulumi login 's3://YOUR-BUCKET?region=REGION'",
-        f"pulumi stack init {stack}",
-        *(sources[name].command(name, stack) for name in files.secret_names),
-        f"pulumi up -s {stack} --parallel 64",
-    )
-    _print_list("Next:", commands)
+        run = import_runs.store_secrets if set_secrets else import_runs.from_configurations
+        is_valid = run(request, stack)
+    raise typer.Exit(0 if is_valid else 1)
 
 
-def _print_list(heading: str, lines: Iterable[str]) -> None:
-    if indented := [f"  {line}" for line in lines]:
-        print("", heading, *indented, sep="\n")
+def _by_node(option: str, pairs: list[str] | None) -> dict[str, str]:
+    values = {}
+    for pair in pairs or ():
+        name, _, value = map(str.strip, pair.partition("="))
+        if not (name and value):
+            raise StackError(f"{option} {pair}: names no node, or no value. Fix: write NODE=VALUE.")
+        values[name] = value
+    return values
+
+
+def _ask_for_address(node: str) -> str:
+    return str(typer.prompt(f"The address or the DNS name of {node}")).strip()

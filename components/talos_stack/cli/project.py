@@ -6,6 +6,7 @@ from typing import Annotated
 import typer
 
 from talos_stack.cli.options import Stack
+from talos_stack.clients import stack_config
 from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
 from talos_stack.settings.problems import suggest
@@ -23,7 +24,7 @@ def init(
     if site not in SITES:
         raise StackError(f"--site {site}: is not a site. Fix: {suggest(site, SITES)}")
     written = scaffold.create(Path(), name, site)
-    config, stack = stack_file.parse(written[0])[0], stack_file.settings_of(name)
+    config, stack = stack_config.config_of(written[0]), stack_config.settings_of(name)
     secrets = (
         set_command(config, key) for key, secret in stack.secrets().items() if secret.required
     )
@@ -67,7 +68,7 @@ def doctor(
 
 def talos_version(stack: Stack) -> None:
     """Print the Talos version that a stack runs, to install the matching talosctl."""
-    print(stack_file.settings_of(stack).cluster.talos_version)
+    print(stack_config.settings_of(stack).cluster.talos_version)
 
 
 def schema() -> None:

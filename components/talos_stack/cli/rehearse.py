@@ -11,6 +11,7 @@ import typer
 
 from talos_stack.checks import examine
 from talos_stack.cli.options import Stack
+from talos_stack.clients import stack_config
 from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
 
@@ -47,7 +48,7 @@ def rehearse(
 ) -> None:
     """Bring a stack up and down on the real engine, against a lab on this machine."""
     # A mistake in the stack file is reported before any tool is installed.
-    reading = stack_file.read_file(stack_file.path_of(stack, Path()))
+    reading = stack_config.read_file(stack_file.path_of(stack, Path()), stack)
     examine(reading)
     _ = reading.settings
     if report_file and not report_file.parent.is_dir():
@@ -66,12 +67,33 @@ def rehearse(
     raise typer.Exit(status)
 
 
-def tools() -> None:
+def tools(
+    stack: Annotated[
+        str | None, typer.Option("--stack", "-s", help="Also install this stack's own talosctl.")
+    ] = None,
+    releases: Annotated[
+        str, typer.Option(envvar="TALOS_STACK_RELEASES", help="Talos's releases, or a mirror.")
+    ] = "https://github.com/siderolabs/talos/releases/download",
+) -> None:
     """Install pulumi, talosctl, kubectl and the lab's other programs, and print their folder."""
+    from talos_stack.clients.talos.download import install_talosctl
+
+    own = (
+        install_talosctl(stack_config.settings_of(stack).newest_talos, releases) if stack else None
+    )
+    if own and find_spec("rattler") is None:
+        print(own)
+        return
     _require_extra()
     from talos_stack.rehearsal.tools import install
 
-    print(install())
+    bundle = install()
+    # One folder holds them all, for a user who wants them on PATH too.
+    for program in bundle.iterdir() if own else ():
+        if own and program.name != "talosctl":
+            (own / program.name).unlink(missing_ok=True)
+            (own / program.name).symlink_to(program)
+    print(own or bundle)
 
 
 def _require_extra() -> None:

@@ -7,8 +7,8 @@ from typing import Annotated
 import typer
 
 from talos_stack.cli.options import Stack
+from talos_stack.clients import stack_config
 from talos_stack.common.errors import StackError
-from talos_stack.settings import stack_file
 
 
 def summary(
@@ -52,4 +52,4 @@ def graph(stack: Stack) -> None:
     """Draw the order in which a stack comes up, as Mermaid."""
     from talos_stack.cli.reports.graph import mermaid
 
-    print(mermaid(stack_file.settings_of(stack)), end="")
+    print(mermaid(stack_config.settings_of(stack)), end="")

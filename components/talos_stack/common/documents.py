@@ -1,16 +1,18 @@
 """YAML documents as plain data: Talos patches, Helm values and Kubernetes manifests."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import yaml
 from yaml.constructor import SafeConstructor
 
-from talos_stack.common.yaml_parsing import compose_all
+from talos_stack.common.yaml_parsing import TAG, compose_all
 
 Document = dict[str, Any]
 Step = str | int
+
+DELETE = {"$patch": "delete"}
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,10 @@ class Tagged:
 
 class Plain(str):
     """A scalar typed with no quotes. It is written unquoted, so its reader decides its type."""
+
+
+class Block(str):
+    """Text of several lines, which is written as a block."""
 
 
 class _Dumper(yaml.CSafeDumper):
@@ -47,6 +53,9 @@ class _Dumper(yaml.CSafeDumper):
 
 _Dumper.add_representer(str, _Dumper.represent_text)
 _Dumper.add_representer(Plain, _Dumper.represent_plain)
+_Dumper.add_representer(
+    Block, lambda dumper, text: dumper.represent_scalar(f"{TAG}str", str(text), style="|")
+)
 _Dumper.add_multi_representer(str, lambda dumper, text: dumper.represent_text(str(text)))
 _Dumper.add_multi_representer(dict, _Dumper.represent_dict)
 _Dumper.add_representer(Tagged, _Dumper.represent_tagged)
@@ -67,6 +76,21 @@ def dump(*documents: Mapping[str, Any]) -> str:
 def load_all(text: str) -> list[Document]:
     documents = map(_Constructor().construct_document, compose_all(text))
     return [document for document in documents if document]
+
+
+def load_as_typed(text: str) -> list[Document]:
+    """Like `load_all`, but each scalar stays text, so that `dump` writes it as it was typed."""
+
+    def value(node: yaml.Node) -> Any:
+        if isinstance(node, yaml.SequenceNode):
+            return [value(item) for item in node.value]
+        if isinstance(node, yaml.MappingNode):
+            return {key.value: value(inner) for key, inner in node.value}
+        if getattr(node, "style", None):
+            return Block(node.value) if "\n" in node.value else node.value
+        return None if node.tag == f"{TAG}null" else Plain(node.value)
+
+    return [document for root in compose_all(text) if (document := value(root))]
 
 
 def merge(*layers: Mapping[str, Any]) -> Document:
@@ -113,9 +137,35 @@ def dig(document: Any, path: str | Iterable[str], default: Any = None) -> Any:
     return document
 
 
+def take(document: Document, path: str | Sequence[str]) -> Any:
+    """Removes and returns the value at a dotted path. A mapping that this empties goes too."""
+    first, *rest = path.split(".") if isinstance(path, str) else path
+    if not rest:
+        return document.pop(first, None)
+    if not isinstance(inner := document.get(first), dict):
+        return None
+    value = take(inner, rest)
+    if not inner:
+        del document[first]
+    return value
+
+
 def is_on(value: Any) -> bool:
     """Whether Talos would read the value as true in a field that is a switch."""
     return str(value).lower() in ("true", "yes", "y", "on")
+
+
+def means_the_same(left: Any, right: Any) -> bool:
+    """Whether Talos would read two values alike, however each was typed."""
+    if isinstance(left, dict) and isinstance(right, dict):
+        return left.keys() == right.keys() and all(
+            means_the_same(left[key], right[key]) for key in left
+        )
+    if isinstance(left, list) and isinstance(right, list):
+        return len(left) == len(right) and all(map(means_the_same, left, right))
+    if isinstance(left, bool) or isinstance(right, bool):
+        return is_on(left) == is_on(right)
+    return str(left).replace(" ", "") == str(right).replace(" ", "")
 
 
 def without_empty(**fields: Any) -> Document:

@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING
 
 from talos_stack.clients.talos import offline
-from talos_stack.clients.talos.secrets_file import from_provider, read_secrets_file
+from talos_stack.clients.talos.secrets_file import from_provider, imported_keys
 from talos_stack.clients.talos.talosctl import Talosctl
 from talos_stack.common.documents import dig
 from talos_stack.lifecycle import stored
@@ -17,11 +17,19 @@ from talos_stack.lifecycle.wanted import wanted_state
 from talos_stack.references import Reference, references_in
 from talos_stack.render.dry_run import DryRun
 from talos_stack.render.nodes import Rendering
+from talos_stack.settings.stack import StackSettings
 
 if TYPE_CHECKING:
     from talos_stack.lifecycle.observer import Observer
 
 HEADING = "The plan for the nodes:"
+
+
+def keys_to_import(stack: StackSettings) -> str | None:
+    if not (path := stack.cluster.import_secrets):
+        return None
+    addresses = (stack.site.addresses_of(node)[0] for node in stack.control_planes)
+    return imported_keys(path, tuple(filter(None, addresses)))
 
 
 class Forecast:
@@ -77,8 +85,7 @@ class Forecast:
     def _keys(self) -> str | None:
         if secrets := self._history.generations.machine_secrets:
             return from_provider(secrets)
-        path = self._rendering.stack.cluster.import_secrets
-        return read_secrets_file(path) if path else None
+        return keys_to_import(self._rendering.stack)
 
     @cached_property
     def _dry_run(self) -> DryRun:

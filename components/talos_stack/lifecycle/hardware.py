@@ -30,20 +30,20 @@ _COMPARISONS = {
 def mismatches(node: NodeState, machine: Inventory, wanted: ClusterState) -> Iterator[str]:
     subject = f"{node.name} at {node.boots_at}"
     disks = [*_disks(node, machine)] or _partitions(node, machine)
-    for problem in (*_version(machine, wanted), *_cards(node, machine), *disks):
+    for problem in (*_version(node, machine, wanted), *_cards(node, machine), *disks):
         yield f"{subject} {problem}"
 
 
-def _version(machine: Inventory, wanted: ClusterState) -> Iterator[str]:
-    version = Version.parse(machine.version.partition("-")[0])
-    steps = wanted.talos.minor - version.minor
+def _version(node: NodeState, machine: Inventory, wanted: ClusterState) -> Iterator[str]:
+    version, talos = Version.parse(machine.version.partition("-")[0]), wanted.talos_of(node)
+    steps = talos.minor - version.minor
     if not Capabilities(version.series).reads_link_documents:
-        yield f"runs Talos {version}, which is too old. Fix: boot it from {wanted.talos}."
+        yield f"runs Talos {version}, which is too old. Fix: boot it from {talos}."
     elif machine.system_disk and (abs(steps) > 1 or (steps < 0 and not wanted.allows_downgrade)):
         what = "a downgrade" if steps < 0 else "more than one upgrade"
         yield (
-            f"has Talos {version} installed, from which {wanted.talos} is {what} away. "
-            f"Fix: {MOVING_THE_SYSTEM} of {wanted.talos}, and run again."
+            f"has Talos {version} installed, from which {talos} is {what} away. "
+            f"Fix: {MOVING_THE_SYSTEM} of {talos}, and run again."
         )
 
 

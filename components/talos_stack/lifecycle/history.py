@@ -83,6 +83,12 @@ class History:
         first = by_generation.pop(0, None)
         return Generations(first, by_generation, reached)
 
+    @property
+    def was_taken_over(self) -> bool:
+        """The provider records this version for keys that it has imported, and we never give it."""
+        secrets = self.every("talos:machine/secrets:Secrets").get("secrets", {})
+        return secrets.get("talosVersion") == "v1.3"
+
     @cached_property
     def generator(self) -> Generator:
         """A generator that reuses what earlier runs have generated."""

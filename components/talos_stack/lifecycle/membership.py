@@ -23,7 +23,7 @@ def install(clients: Clients, operation: op.Install, node: NodeState) -> None:
         try:
             clients.talosctl.install(node.boots_at, configuration)
         except InvalidArgument as failure:
-            fix = f"correct it, or boot the machine from Talos {clients.wanted.talos}"
+            fix = f"correct it, or boot the machine from Talos {clients.wanted.talos_of(node)}"
             told = f"{node.name} refused its configuration: {failure}. Fix: {fix}."
             raise StackError(told) from None
         except CallFailed:

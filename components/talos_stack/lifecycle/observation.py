@@ -116,7 +116,7 @@ class Observation:
     api_servers: frozenset[Version] = frozenset()
     storage: tuple[Storage, ...] = ()
     client: Version | None = None
-    """The `talosctl` on PATH."""
+    """The `talosctl` in use."""
 
     def machine(self, node: NodeState) -> Machine:
         return self.machines.get(node.address, Machine())

@@ -8,9 +8,8 @@ from typing import Self
 
 from talos_stack.clients.kubernetes.api import KubernetesApi
 from talos_stack.clients.kubernetes.nodes import INSTALLER, Nodes, is_ours_to_uncordon
-from talos_stack.clients.talos import offline
 from talos_stack.clients.talos.authorities import Rotation, Stage
-from talos_stack.clients.talos.command import client_version
+from talos_stack.clients.talos.command import client_version, prefer_talosctl_of
 from talos_stack.clients.talos.errors import CallFailed
 from talos_stack.clients.talos.inventory import Inventory, disks_in
 from talos_stack.clients.talos.talosctl import Talosctl, attempt
@@ -22,6 +21,7 @@ from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observatio
 from talos_stack.lifecycle.state import ClusterState, NodeState, Record
 from talos_stack.lifecycle.storage import KINDS
 from talos_stack.render.differences import Difference, differences
+from talos_stack.render.generator import Generator
 from talos_stack.render.ingress import Ingress
 from talos_stack.settings.images import schematic_in
 from talos_stack.settings.values import Version
@@ -45,6 +45,7 @@ class Observer:
         """`talosctl` is None until the cluster has keys, and `rotation` until it has new CAs."""
         self.record, self.wanted, self.rotation = record, wanted, rotation
         self._talosctl, self._configuration = talosctl, configuration
+        prefer_talosctl_of(wanted.newest_talos)
         self._leaving = record.departures(wanted)
         self._api: KubernetesApi | None = None
         # The nodes that a refresh has found to differ. They are always asked in depth.
@@ -105,7 +106,7 @@ class Observer:
 
         def has_its_image(node: NodeState) -> bool:
             kubelet = seen.kubelet(node.name)
-            return kubelet.talos == self.wanted.talos and (
+            return kubelet.talos == self.wanted.talos_of(node) and (
                 schematic_in(node.installer) in (None, kubelet.schematic)
             )
 
@@ -130,7 +131,7 @@ class Observer:
                 return blank[node]
             is_suspect = node.name in also or self.record.may_differ(node, self.wanted)
             if not is_suspect and has_just_joined(node):
-                return Machine(Reach.RUNNING, self.wanted.talos)
+                return Machine(Reach.RUNNING, self.wanted.talos_of(node))
             if not (is_suspect or is_in_doubt(node) or self._leaving):
                 return Machine()
             is_sick = self.record.node(node.name) and seen.kubelet(node.name).fault
@@ -235,7 +236,7 @@ def compare(live: str, wanted: str) -> tuple[Difference, ...]:
     if any(change.field != "machine.install.image" for change in changes):
         # Another release of Talos may have spelt any other field in another way.
         with suppress(CallFailed):
-            return differences(offline.assemble(live, ["version: v1alpha1"]), wanted)
+            return differences(Generator().configuration(live, ["version: v1alpha1"]), wanted)
     return changes
 
 

@@ -338,6 +338,12 @@ class Recycle(Operation):
 class UpgradeKubernetes(Operation):
     before: Version | None = None
     after: Version | None = None
+    rewrites: bool = False
+    """`talosctl` drops an empty list of search domains, which the next plan puts back."""
+
+    @property
+    def ends_the_plan(self) -> bool:
+        return self.rewrites
 
     def action(self) -> str:
         verb = "downgrade" if self.before and self.after and self.after < self.before else "upgrade"

@@ -3,16 +3,15 @@
 from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from talos_stack.clients.talos.volumes import label_of
 from talos_stack.lifecycle import operations as op
-from talos_stack.lifecycle.observation import Observation, Reach
+from talos_stack.lifecycle.notes import notes
+from talos_stack.lifecycle.observation import Observation
 from talos_stack.lifecycle.refusals import refusals
 from talos_stack.lifecycle.repairs import repairs
 from talos_stack.lifecycle.rotation import rotation
 from talos_stack.lifecycle.situation import Batch, Situation
 from talos_stack.lifecycle.state import ClusterState, NodeState, Record
 from talos_stack.settings.capabilities import Capabilities
-from talos_stack.settings.problems import join_names
 
 
 @dataclass(frozen=True)
@@ -40,8 +39,10 @@ def plan(
     operations = tuple(_first_start(now) if now.is_not_bootstrapped else _change(now, reboot))
     if refused := tuple(dict.fromkeys(refusals(now, operations))):
         return Plan(refusals=refused)
-    behind = frozenset(node.name for node in (*now.behind, *_kept_open(now)))
-    return Plan((), operations, tuple(_notes(now)), behind, now.excused, seen.waiting_volumes)
+    behind = frozenset(node.name for node in (*now.behind, *now.kept_open))
+    return Plan(
+        (), operations, tuple(notes(now, operations)), behind, now.excused, seen.waiting_volumes
+    )
 
 
 def _first_start(now: Situation) -> Iterator[op.Operation]:
@@ -83,7 +84,7 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
     remounted = {step.nodes[0] for step in disk_changes if isinstance(step, op.AwaitVolumes)}
     changed = [node for node in _to_configure(now) if node not in repaired | remounted]
     # A configuration may hold documents that only the new Talos knows.
-    is_talos_final = all(now.seen.talos_of(node) == now.wanted.talos for node in upgraded)
+    is_talos_final = all(now.seen.talos_of(node) == now.wanted.talos_of(node) for node in upgraded)
     validate = [op.Validate(tuple(changed))] if changed else []
     # The last workers' pods can move only after a new configuration lets the control planes run
     # workloads.
@@ -91,7 +92,7 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
     last = [node for node in now.leaving if are_needed and not node.is_control_plane]
     urgent_rotation, later_rotation = rotation(now)
 
-    unready = [node for node in now.present if _awaits_a_volume(now, node)]
+    unready = [node for node in now.present if now.awaits_a_volume(node)]
     work = [
         *urgent_rotation,
         # A dead disk keeps the storage degraded, which would hold up every reboot.
@@ -163,14 +164,6 @@ def _take_back(now: Situation) -> Iterator[op.Operation]:
     # A node that is still unhealthy keeps the mark, which shows that a change broke it.
     if healthy := tuple(node for node in drained if not now.is_unhealthy(node)):
         yield op.Uncordon(healthy)
-
-
-def _awaits_a_volume(now: Situation, node: NodeState) -> bool:
-    """Whether a new volume is not ready yet. An older, failed one must not block other changes."""
-    before = None if now.record.is_new(node) else now.record.node(node.name)
-    new = set(node.volumes).difference((*before.volumes, *before.stores) if before else ())
-    is_added = any(change.field.startswith("UserVolumeConfig/") for change in now.differences(node))
-    return bool(new) and (is_added or not new.isdisjoint(now.seen.volume_faults(node)))
 
 
 def _volume_waits(nodes: list[NodeState]) -> list[op.AwaitVolumes]:
@@ -247,7 +240,7 @@ def _drains(now: Situation, batch: Batch) -> bool:
 def _upgrades(now: Situation, nodes: Iterable[NodeState]) -> Iterator[op.Upgrade]:
     for batch in now.batches(nodes, now.seen.talos_of):
         before = now.seen.talos_of(batch[0])
-        yield op.Upgrade(batch, _drains(now, batch), False, before, now.wanted.talos)
+        yield op.Upgrade(batch, _drains(now, batch), False, before, now.wanted.talos_of(batch[0]))
 
 
 def _kubernetes_upgrade(now: Situation) -> Iterator[op.Operation]:
@@ -261,7 +254,8 @@ def _kubernetes_upgrade(now: Situation) -> Iterator[op.Operation]:
             if is_left_over or not can_run_it or kubelet.fault:
                 yield op.Recycle((NodeState(name, "worker", machine=kubelet.provider_id),))
     before = max(now.kubernetes_versions) if oldest == wanted.kubernetes else oldest
-    yield op.UpgradeKubernetes((), before, wanted.kubernetes)
+    rewrites = Capabilities(wanted.newest_talos.series).applies_dhcp_search_domains
+    yield op.UpgradeKubernetes((), before, wanted.kubernetes, rewrites)
 
 
 def _opens_to_workloads(now: Situation, node: NodeState) -> bool:
@@ -269,20 +263,8 @@ def _opens_to_workloads(now: Situation, node: NodeState) -> bool:
     return node.is_control_plane and "cluster.allowSchedulingOnControlPlanes" in fields
 
 
-def _kept_open(now: Situation) -> list[NodeState]:
-    """The control planes take workloads until a worker with no taint is ready."""
-    closing = (
-        node
-        for node in now.present
-        if node.is_control_plane and not node.runs_workloads
-        if any(difference.closes_to_workloads for difference in now.differences(node))
-    )
-    has_workers = any(not node.is_control_plane and not node.taints for node in now.wanted.nodes)
-    return list(closing) if has_workers and not now.has_ready_worker else []
-
-
 def _to_configure(now: Situation) -> list[NodeState]:
-    held = set(_kept_open(now))
+    held = set(now.kept_open)
     return [
         node
         for node in now.present
@@ -320,64 +302,3 @@ def _retaints(now: Situation) -> Iterator[op.Retaint]:
             continue
         if live & {*before.taints, *node.taints} != set(node.taints):
             yield op.Retaint((node,), before.taints)
-
-
-def _notes(now: Situation) -> Iterator[str]:
-    seen, before = now.seen, now.record.state
-    if now.no_control_plane_answers:
-        yield "No control plane answers, so the nodes, etcd and the storage could not be asked."
-        if before and before.admin_cidrs != now.wanted.admin_cidrs:
-            yield "cluster.adminCidrs has changed. It must hold the address that you run this from."
-    elif seen.kubelets is None and not now.is_not_bootstrapped:
-        yield f"Kubernetes and the storage could not be asked: {seen.api_fault}."
-    behind = set(now.behind)
-    for node in now.silent:
-        silence = f"{node.name} {now.reach(node).value}"
-        if now.reach(node) is Reach.BLANK:
-            yield f"{silence}. To install it again, run `pulumi up --refresh`."
-        elif now.is_rotating:
-            yield f"{silence}. The rotation cannot finish until it returns, or its line is deleted."
-        elif node in behind:
-            what = "configuration"
-            if (recorded := now.record.node(node.name)) and recorded.installer != node.installer:
-                what = f"image ({now.wanted.talos}) and configuration"
-            yield f"{silence}. It gets its {what} in the first `up` after it returns."
-        elif not now.no_control_plane_answers:
-            yield f"{silence}."
-    if unseen := [
-        node.name for node in now.joining if node.address and now.reach(node) is Reach.SILENT
-    ]:
-        yield f"{join_names(unseen)}: no answer yet, so cards and disks could not be checked."
-    for node in (
-        now.leaving if now.wanted.resets_machines and not now.no_control_plane_answers else ()
-    ):
-        # It may have been configured, and have gone down before it could join.
-        if node.name not in now.wanted.by_name and not now.has_left_a_trace(node):
-            yield f"{node.name} is gone. Unless it has been reset, wipe it before it starts again."
-    for node in now.present:
-        if node.name in now.excused:
-            yield f"{node.name} {seen.kubelet(node.name).fault}. No gate waits for it."
-        for use, fault in seen.volume_faults(node).items():
-            if not _awaits_a_volume(now, node):
-                yield f"{node.name}: Talos cannot mount disks.{use} ({fault})."
-    for store in seen.stores:
-        yield from store.notes(now)
-    for node in now.blank:
-        hardware = seen.machine(node).hardware
-        labels = {partition.label for partition in hardware.partitions} if hardware else ()
-        for use in (volume for volume in node.volumes if label_of(volume) in labels):
-            if use not in node.sizes or (hardware and hardware.system_disk):
-                yield f"{node.name} has a volume for disks.{use} already, and keeps what is in it."
-    if held := _kept_open(now):
-        names = join_names([node.name for node in held])
-        yield f"{names}: these keep their configuration, and their pods, until a worker is ready."
-    if now.is_rotating:
-        yield "The rotation revokes every talosconfig and kubeconfig. Fetch both outputs again."
-    elif not before and now.wanted.is_adopting and (number := now.wanted.ca_generation) > 1:
-        yield f"The imported certificate authorities are kept, and count as generation {number}."
-    delayed = {change for node in now.present for change in now.differences(node) if change.delay}
-    yield from (
-        f"{change.field} {change.delay}."
-        for change in sorted(delayed)
-        if not now.is_not_bootstrapped
-    )

@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from itertools import takewhile
 
 from talos_stack.lifecycle import operations as op
+from talos_stack.lifecycle import versions
 from talos_stack.lifecycle.firewall import firewall_refusals
 from talos_stack.lifecycle.hardware import MOVING_THE_SYSTEM, mismatches
 from talos_stack.lifecycle.observation import Reach
@@ -14,7 +15,6 @@ from talos_stack.lifecycle.state import ClusterState, NodeState
 from talos_stack.settings.capabilities import Capabilities
 from talos_stack.settings.cluster_settings import CONTRACTS
 from talos_stack.settings.problems import join_names
-from talos_stack.settings.values import Version
 
 _NEW_STACK = "or build a new stack and move the workloads over"
 
@@ -29,8 +29,8 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
     yield from firewall_refusals(now)
     yield from _reused_addresses(now)
     yield from _replaced_and_running(now)
-    yield from _talos_versions(now)
-    yield from _kubernetes_versions(now)
+    yield from versions.talos_versions(now)
+    yield from versions.kubernetes_versions(now)
     yield from _quorum(now)
     yield from _reboots_with_two_control_planes(now, operations)
     for store in now.seen.stores:
@@ -49,8 +49,8 @@ def lasting_refusals(now: Situation) -> Iterator[str]:
     yield from firewall_refusals(now)
     yield from _reused_addresses(now)
     yield from _replaced_and_running(now)
-    yield from _talos_versions(now)
-    yield from _kubernetes_step(now) if now.upgrades_kubernetes else ()
+    yield from versions.talos_versions(now)
+    yield from versions.kubernetes_step(now) if now.upgrades_kubernetes else ()
     yield from _unfit_machines(now)
 
 
@@ -62,7 +62,9 @@ def _unfit_machines(now: Situation) -> Iterator[str]:
 
 def _unchangeable(before: ClusterState, now: Situation) -> Iterator[str]:
     wanted = now.wanted
-    changed = list(_changed(before.fixed, wanted.fixed, "the cluster", {"": _NEW_STACK}))
+    changed = list(
+        _changed(_still_fixed(before, wanted), wanted.fixed, "the cluster", {"": _NEW_STACK})
+    )
     # The endpoint follows from the API's address, so one of the two is enough.
     yield from (
         refusal for refusal in changed if "site.endpoint" not in refusal or len(changed) == 1
@@ -78,6 +80,13 @@ def _unchangeable(before: ClusterState, now: Situation) -> Iterator[str]:
     if CONTRACTS[wanted.contract] < CONTRACTS[before.contract]:
         what = f"cluster.talosContract = {wanted.contract}: cannot be lowered"
         yield f"{what}. Fix: keep {before.contract}."
+
+
+def _still_fixed(before: ClusterState, wanted: ClusterState) -> Mapping[str, str]:
+    """The platform's plan decides whether a network of someone else's is a Cilium to adopt."""
+    networks = before.fixed.get("cluster.cni"), wanted.fixed.get("cluster.cni")
+    is_adopted = networks == ("none", "cilium")
+    return {**before.fixed, "cluster.cni": "cilium"} if is_adopted else before.fixed
 
 
 def _changed(
@@ -99,7 +108,7 @@ def _live_values(now: Situation) -> Iterator[str]:
     before = now.record.state
     nodes_by_setting: dict[tuple[str, str], list[str]] = {}
     if now.is_not_bootstrapped or (
-        before and any(_changed(before.fixed, now.wanted.fixed, "", {"": ""}))
+        before and any(_changed(_still_fixed(before, now.wanted), now.wanted.fixed, "", {"": ""}))
     ):
         return
     for node in now.present:
@@ -127,7 +136,8 @@ def _takeover(now: Situation) -> Iterator[str]:
         return
     facts = {("the nodes", ", ".join(sorted(wanted.by_name)), ", ".join(sorted(seen.kubelets)))}
     for node in wanted.nodes:
-        facts.add(("cluster.talosVersion", str(wanted.talos), str(seen.talos_of(node))))
+        key = f"pools.{node.pool}.talosVersion" if node.talos else "cluster.talosVersion"
+        facts.add((key, str(wanted.talos_of(node)), str(seen.talos_of(node))))
     for version in now.kubernetes_versions:
         facts.add(("cluster.kubernetesVersion", str(wanted.kubernetes), str(version)))
     for key, ours, theirs in sorted(facts):
@@ -161,87 +171,6 @@ def _replaced_and_running(now: Situation) -> Iterator[str]:
                 "Fix: switch the new one off, remove the node in one `pulumi up`, and add it again "
                 "in the next. If it is the same machine, give it no `id` for one run."
             )
-
-
-def _talos_versions(now: Situation) -> Iterator[str]:
-    wanted = now.wanted
-    running: dict[Version, list[str]] = {}
-    for node in (*now.present, *now.silent):
-        recorded = now.record.state.talos if now.record.state else None
-        if version := now.seen.talos_of(node) or recorded:
-            running.setdefault(version, []).append(node.name)
-    subject = f"cluster.talosVersion = {wanted.talos}"
-    for version, names in sorted(running.items()):
-        steps, who = wanted.talos.minor - version.minor, f"{version}, which {join_names(names)} run"
-        if steps > 1:
-            nearer = f"{version.major}.{version.minor + 1}"
-            yield f"{subject}: skips a minor version from {who}. Fix: upgrade to {nearer} first."
-        elif steps < -1 or (steps < 0 and not wanted.allows_downgrade):
-            fix = "stay on it, or set cluster.allowDowngrade" if steps == -1 else "go one at a time"
-            yield f"{subject}: is a downgrade by a minor version from {who}. Fix: {fix}."
-    oldest = min(now.kubernetes_versions, default=wanted.kubernetes)
-    if oldest < wanted.kubernetes and not Capabilities(wanted.talos.series).runs(oldest.series):
-        yield (
-            f"{subject}: does not run the present Kubernetes {oldest}. "
-            "Fix: upgrade Kubernetes first, in a `pulumi up` of its own."
-        )
-
-
-def _kubernetes_step(now: Situation) -> Iterator[str]:
-    wanted = now.wanted.kubernetes
-    subject = f"cluster.kubernetesVersion = {wanted}"
-    oldest, newest = min(now.kubernetes_versions), max(now.kubernetes_versions)
-    if newest.series > wanted.series:
-        yield _no_way_back(subject, oldest, newest)
-    elif wanted.minor > oldest.minor + 1:
-        nearer = f"{oldest.major}.{oldest.minor + 1}"
-        yield f"{subject}: skips a minor version from {oldest}. Fix: upgrade to {nearer} first."
-
-
-def _kubernetes_versions(now: Situation) -> Iterator[str]:
-    wanted, before = now.wanted, now.record.state
-    if not now.upgrades_kubernetes or (wanted.is_adopting and not before):
-        return
-    subject = f"cluster.kubernetesVersion = {wanted.kubernetes}"
-    yield from _kubernetes_step(now)
-    if new := [node.name for node in now.joining if not now.is_first_run]:
-        yield (
-            f"{subject}: changes while nodes are added ({join_names(new)}), which would run it "
-            "before the cluster does. Fix: do one, run `pulumi up`, then do the other."
-        )
-    # A control plane that is down is waited for, as for any other change.
-    if down := [
-        node.name
-        for node in now.silent
-        if node.name in now.excused and not now.no_control_plane_answers
-    ]:
-        yield (
-            f"{subject}: needs every node, and there is no answer from {join_names(down)}. "
-            "Fix: repair or remove that first."
-        )
-    if (client := now.seen.client) and client.series < wanted.talos.series:
-        yield (
-            f"talosctl {client} is older than the nodes' Talos {wanted.talos}, and does not know "
-            f"the path to Kubernetes {wanted.kubernetes}. Fix: put talosctl {wanted.talos} on PATH."
-        )
-    is_too_new = before and not Capabilities(before.talos.series).runs(wanted.kubernetes.series)
-    if is_too_new and wanted.autoscaled:
-        yield (
-            f"{subject}: does not run on the Talos that the autoscaler's servers still start with. "
-            "Fix: upgrade Talos first, in a `pulumi up` of its own."
-        )
-
-
-def _no_way_back(subject: str, oldest: Version, newest: Version) -> str:
-    if oldest.series == newest.series:
-        return (
-            f"{subject}: is a downgrade from {newest} by a minor version, which is not supported. "
-            f"Fix: stay on {newest.major}.{newest.minor}."
-        )
-    return (
-        f"{subject}: parts of the cluster already run {newest}, and cannot go back. "
-        f"Fix: set it to {newest}, so that the upgrade comes to an end."
-    )
 
 
 def _quorum(now: Situation) -> Iterator[str]:

@@ -26,7 +26,7 @@ def repairs(now: Situation) -> Iterator[op.Rollout]:
             change.is_kubernetes_image for change in differences
         )
         if now.needs_image(node) and may_reboot and now.runs_unproven_image(node):
-            yield op.Upgrade((node,), False, True, talos, now.wanted.talos)
+            yield op.Upgrade((node,), False, True, talos, now.wanted.talos_of(node))
         elif (
             any(not change.is_inert for change in differences)
             and (may_reboot or not reboots)

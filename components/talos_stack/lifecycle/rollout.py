@@ -30,7 +30,7 @@ def upgrade(clients: Clients, operation: op.Upgrade, node: NodeState) -> None:
     talosctl, identity = clients.talosctl, schematic_in(node.installer)
 
     def took() -> None:
-        has_version = talosctl.version(node.address) == clients.wanted.talos
+        has_version = talosctl.version(node.address) == clients.wanted.talos_of(node)
         if not has_version or identity not in (None, talosctl.schematic(node.address)):
             raise NotYet("it came back on its old image, as Talos does when a new one fails")
         clients.nodes.note_installer(node.name, node.installer)

@@ -197,7 +197,7 @@ class Situation:
         running = self.seen.machine(node).schematic
         running = kubelet.schematic if running is None else running
         identity = schematic_in(node.installer)
-        if self.seen.talos_of(node) != self.wanted.talos:
+        if self.seen.talos_of(node) != self.wanted.talos_of(node):
             return True
         if identity and running is not None and running != identity:
             return True
@@ -225,7 +225,7 @@ class Situation:
         )
 
     def needs_reboot(self, node: NodeState, talos: Version | None = None) -> bool:
-        running = Capabilities((talos or self.wanted.talos).series)
+        running = Capabilities((talos or self.wanted.talos_of(node)).series)
         return any(change.needs_reboot(running) for change in self.differences(node))
 
     @cached_property
@@ -280,6 +280,29 @@ class Situation:
             self.seen.kubelet(node.name).takes_pods or (node in joining and not node.taints)
             for node in workers
         )
+
+    def awaits_a_volume(self, node: NodeState) -> bool:
+        """Whether a new volume is not ready yet. An older, failed one must block nothing."""
+        before = None if self.record.is_new(node) else self.record.node(node.name)
+        new = set(node.volumes).difference((*before.volumes, *before.stores) if before else ())
+        is_added = any(
+            change.field.startswith("UserVolumeConfig/") for change in self.differences(node)
+        )
+        return bool(new) and (is_added or not new.isdisjoint(self.seen.volume_faults(node)))
+
+    @cached_property
+    def kept_open(self) -> list[NodeState]:
+        """The control planes take workloads until a worker with no taint is ready."""
+        closing = (
+            node
+            for node in self.present
+            if node.is_control_plane and not node.runs_workloads
+            if any(difference.closes_to_workloads for difference in self.differences(node))
+        )
+        has_workers = any(
+            not node.is_control_plane and not node.taints for node in self.wanted.nodes
+        )
+        return list(closing) if has_workers and not self.has_ready_worker else []
 
     def batches(
         self, nodes: Iterable[NodeState], alike: Callable[[NodeState], object] = lambda _: 0

@@ -13,10 +13,10 @@ from talos_stack.dns import leaving
 from talos_stack.lifecycle.forecast import HEADING as NODES_HEADING
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.history import History
-from talos_stack.lifecycle.platform import recorded
+from talos_stack.lifecycle.platform import adoption, recorded
 from talos_stack.lifecycle.platform.changes import Change, Upgrade, changes
 from talos_stack.lifecycle.platform.contents import Contents
-from talos_stack.lifecycle.platform.findings import Finding, taken_names
+from talos_stack.lifecycle.platform.findings import Finding
 from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
 from talos_stack.lifecycle.platform.plan import PlatformPlan, plan
 from talos_stack.lifecycle.platform.wanted import wanted_contents
@@ -92,7 +92,7 @@ def plan_stack(
         dns = platform.stack.dns
         planned.dns_secrets = leaving.secrets(dns, history.every, configured)
         planned.refusals += leaving.refusals(dns, history.every, planned.dns_secrets.get)
-        if history.roster:
+        if history.roster or forecast.wanted.is_adopting:
             before = _plan_platform(planned, platform, forecast, history, attempts, connect)
             planned.platform.lines += _drift(connect, before, history) if asks_everything else ()
     return planned
@@ -157,8 +157,13 @@ def _plan_platform(
         if not (isinstance(change, Upgrade) and change.release.owner.name in frozen)
     ]
     findings = findings_of(pending, connect)
+    was_taken_over = forecast.wanted.is_adopting or history.was_taken_over
+    if adopted := adoption.adoptions(findings, was_taken_over):
+        findings = findings_of([adopted.get(change, change) for change in pending], connect)
     planned.platform = plan(findings)
-    planned.refusals += taken_names(findings)
+    planned.refusals += adoption.taken_names(findings)
+    if not forecast.record.state or forecast.record.state.fixed.get("cluster.cni") == "none":
+        planned.refusals += adoption.foreign_network(findings)
     if handovers or pending:
         from talos_stack.lifecycle.platform import departures
 

@@ -43,6 +43,8 @@ class NodeState:
     """The add-ons for which Talos mounts a disk or a partition."""
     sizes: Mapping[str, str] = field(default_factory=dict, hash=False)
     """What it takes of the install disk: `ephemeralSize`, and those add-ons' partitions."""
+    talos: Version | None = None
+    """Its pool's own release, where that differs from the cluster's."""
     is_blank: bool = False
     """A refresh found a machine in maintenance mode in its place."""
 
@@ -115,6 +117,13 @@ class ClusterState:
     @cached_property
     def control_planes(self) -> list[NodeState]:
         return [node for node in self.by_name.values() if node.is_control_plane]
+
+    def talos_of(self, node: NodeState) -> Version:
+        return node.talos or self.talos
+
+    @property
+    def newest_talos(self) -> Version:
+        return max(map(self.talos_of, self.nodes), default=self.talos)
 
     def holders(self, store: str) -> list[NodeState]:
         return [node for node in self.by_name.values() if store in node.stores]

@@ -87,6 +87,7 @@ def _node(
         | stack.site.hardware(node),
         volumes=tuple(use for use in disks.volumes if use in stack.platform),
         sizes=without_empty(ephemeralSize=disks.ephemeral_size, **partitions),
+        talos=None if stack.talos_of(node) == stack.cluster.talos_version else stack.talos_of(node),
         cards=tuple(stack.site.cards(node)),
         disks=tuple((use, disk.selector or {"path": str(disk)}) for use, disk in used)
         if stack.site.has_data_disks

@@ -10,6 +10,7 @@ from ipaddress import IPv4Address, IPv4Network
 from pathlib import Path
 from typing import Any, Self
 
+from talos_stack.clients import stack_config
 from talos_stack.common.errors import StackError
 from talos_stack.rehearsal import buckets, control, tools
 from talos_stack.rehearsal.coverage import Coverage
@@ -40,6 +41,7 @@ from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.fleet import Fleet
 from talos_stack.rehearsal.talos_api import TalosApi
 from talos_stack.rehearsal.workspace import Workspace
+from talos_stack.settings import stack_file
 
 _ANY_ADMIN = IPv4Address("192.0.2.254")
 _SETTING_UP = (("pulumi", "config"), ("pulumi", "stack"))
@@ -145,7 +147,9 @@ class Lab:
         return self._open.enter_context(closing(closable))
 
     def _build(self, source: Path) -> None:
-        self.workspace: Workspace = self._keep(Workspace(tools.programs()))
+        file = stack_file.path_of(self.stack_name, source)
+        talos = stack_config.read_file(file).settings.newest_talos if file.exists() else None
+        self.workspace: Workspace = self._keep(Workspace(tools.programs(talos)))
         folder = self.workspace.folder("project")
         self.project = Project(source, self.stack_name, folder, self.options.node_timeout)
         stack = self.project.settings()

@@ -1,16 +1,20 @@
 """A scratch copy of the user's project, with nothing in it that leads to anything real."""
 
+import re
 import shutil
 import sys
+from ipaddress import IPv4Network
 from pathlib import Path
 
 import yaml
 
+from talos_stack.clients import stack_config
 from talos_stack.common.documents import dump, load_all
 from talos_stack.common.errors import StackError
 from talos_stack.common.yaml_parsing import compose_all
 from talos_stack.settings import stack_file
 from talos_stack.settings.local_paths import files_in, path_in
+from talos_stack.settings.networks import is_dns_name
 from talos_stack.settings.pulumi_yaml import PulumiResolver, local_paths
 from talos_stack.settings.stack import StackSettings, full_key
 
@@ -18,6 +22,7 @@ _LEFT_OUT = shutil.ignore_patterns(
     *(".*", "node_modules", "__pycache__", "Pulumi.*.yaml"),
     *("kubeconfig", "talosconfig", "secrets.yaml", "*.snap.age"),
 )
+_NO_SUBNET = IPv4Network("198.18.0.0/16")
 
 
 def _left_out(folder: str, names: list[str]) -> set[str]:
@@ -36,9 +41,9 @@ class Project:
         self.folder = folder
         self.file = stack_file.path_of(stack, folder)
         original = stack_file.path_of(stack, source)
-        self._settings = stack_file.read_file(original).settings
+        self._settings = stack_config.read_file(original).settings
         self._read = b""
-        self.secret_keys = stack_file.parse(original)[0].secret_keys
+        self.secret_keys = stack_config.config_of(original).secret_keys
         """The secrets that the user's stack has. Their values never enter the lab."""
 
         shutil.copytree(
@@ -63,7 +68,7 @@ class Project:
 
     def _lab_stack_file(self, original: Path, node_timeout: int) -> str:
         """Edits YAML nodes, so that Pulumi still reads each value as the user typed it."""
-        root = stack_file.compose(original)
+        root = stack_file.with_inherited(original, stack_config.merged)
         root.value = [(key, value) for key, value in root.value if key.value == "config"]
         config = root.value[0][1]
         config.value = [
@@ -75,6 +80,7 @@ class Project:
                 dropped = (*forced, "importSecrets")
                 section.value = [pair for pair in section.value if pair[0].value not in dropped]
                 section.value += next(compose_all(dump(forced))).value
+        _give_addresses(root, self._settings)
         _anchor_patch_files(root, original.parent.resolve())
         self._bring_local_paths(root, original.parent.resolve())
         return str(yaml.serialize(root, Dumper=_Writer, allow_unicode=True))
@@ -94,6 +100,24 @@ class Project:
                 copy = self.folder / file.relative_to(source)
                 copy.parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(file, copy)
+
+
+def _give_addresses(root: yaml.Node, stack: StackSettings) -> None:
+    """The lab resolves no names, so a node that has one gets a free address of its subnet."""
+    addresses = {node.name: stack.site.addresses_of(node)[0] for node in stack.nodes}
+    given: dict[str, str] = {}
+    for node in (node for node in stack.nodes if is_dns_name(addresses[node.name])):
+        subnets = (net for net in stack.site.subnets(node) if net.version == 4)
+        hosts = map(str, next(subnets, _NO_SUBNET).hosts())
+        taken = f"{yaml.serialize(root)} {' '.join(given.values())} "
+        free = (host for host in hosts if not re.search(rf"{re.escape(host)}\b", taken))
+        given[addresses[node.name]] = next(free)
+    pending = [root]
+    for holder in pending:
+        for key, value in holder.value if isinstance(holder, yaml.MappingNode) else ():
+            if key.value == "address" and isinstance(value, yaml.ScalarNode):
+                value.value = given.get(value.value.lower().removesuffix("."), value.value)
+            pending += value.value if isinstance(value, yaml.SequenceNode) else [value]
 
 
 def _anchor_patch_files(node: yaml.Node, source: Path, in_patches: bool = False) -> None:

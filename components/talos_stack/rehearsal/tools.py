@@ -4,16 +4,16 @@ import asyncio
 import hashlib
 import os
 import re
-import shutil
 import subprocess
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 
 import filelock
-import platformdirs
 
+from talos_stack.clients import programs as installed
 from talos_stack.common.errors import StackError
+from talos_stack.settings.values import Version
 
 PACKAGES = (
     "pulumi-core=3.125",
@@ -48,7 +48,8 @@ _VERSION_ARGUMENTS = {
 
 
 def cache() -> Path:
-    return platformdirs.user_cache_path("talos-stack", ensure_exists=True)
+    installed.cache().mkdir(parents=True, exist_ok=True)
+    return installed.cache()
 
 
 def install(packages: Sequence[str] = PACKAGES) -> Path:
@@ -61,6 +62,9 @@ def install(packages: Sequence[str] = PACKAGES) -> Path:
             if subprocess.run([sys.executable, "-m", __name__, prefix, *packages]).returncode:
                 raise StackError("Cannot install the tools from conda-forge.")
             complete.touch()
+        if packages == PACKAGES and installed.bundle().resolve() != (prefix / "bin").resolve():
+            installed.bundle().unlink(missing_ok=True)
+            installed.bundle().symlink_to(prefix / "bin")
     return prefix / "bin"
 
 
@@ -72,12 +76,13 @@ async def _download(packages: Sequence[str], prefix: Path) -> None:
     await rattler.install(records, prefix, show_progress=sys.stderr.isatty())
 
 
-def programs() -> dict[str, Path]:
-    """Each program of the lab. A newer `pulumi` or `talosctl` on PATH wins."""
+def programs(talos: Version | None = None) -> dict[str, Path]:
+    """Each program of the lab. A newer `pulumi` or `talosctl` wins, as the commands find it."""
     bundled = install()
     paths = {name: bundled / name for name in (*_ENGINE, *_OTHERS)}
+    found = {"pulumi": installed.find("pulumi"), "talosctl": installed.find_talosctl(talos)}
     for name, family in (("pulumi", _ENGINE), ("talosctl", ("talosctl",))):
-        if (own := shutil.which(name)) is None:
+        if (own := found[name]) is None:
             continue
         beside = {member: Path(own).resolve().with_name(member) for member in family}
         complete = all(path.exists() for path in beside.values())

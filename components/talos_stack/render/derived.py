@@ -3,15 +3,15 @@
 from collections.abc import Iterator
 from typing import Any
 
-from talos_stack.common.documents import dig
-from talos_stack.render.merging import Deletion, FieldPath, Outline, means_the_same
+from talos_stack.common.documents import dig, means_the_same
+from talos_stack.render.merging import Deletion, FieldPath, Outline
 from talos_stack.settings.addresses import API_PORT
 from talos_stack.settings.stack import StackSettings
 
 _KEYS = "remove it. To keep a running cluster's keys, set cluster.importSecrets."
 _VERSION = "set cluster.kubernetesVersion, and give the image that same tag."
 _KUBEPRISM = "remove it; the pod network dials KubePrism on its port."
-_IMAGES = [
+IMAGES = [
     "machine.kubelet.image",
     *(f"cluster.{part}.image" for part in ("apiServer", "controllerManager", "proxy", "scheduler")),
 ]
@@ -32,30 +32,14 @@ FIXES = {
     "machine.install.image": "set `image` on the pool or the node.",
     "machine.kubelet.skipNodeRegistration": "remove it; the stack waits for each node to register.",
     "machine.type": "set the pool's role.",
-    **dict.fromkeys(_IMAGES, _VERSION),
+    **dict.fromkeys(IMAGES, _VERSION),
     **dict.fromkeys(("machine.ca", "machine.token", "cluster.ca", "cluster.etcd.ca"), _KEYS),
     **dict.fromkeys(("cluster.id", "cluster.secret", "cluster.token"), _KEYS),
 }
-# Other fields that hold the same values. Most are in the documents of Talos 1.14.
+# Other fields that hold the same values. One of Talos 1.14 is here if it has no older form.
 TWINS = {
     "machine.network.hostname": "HostnameConfig.hostname",
-    "DiscoveryIdentityConfig.clusterID": "cluster.id",
-    "DiscoveryIdentityConfig.clusterSecret": "cluster.secret",
     "KubeAPIServerCAConfig.issuingCA": "cluster.ca",
-    "KubeAPIServerConfig.apiPort": "cluster.controlPlane.localAPIServerPort",
-    "KubeAPIServerConfig.image": "cluster.apiServer.image",
-    "KubeClusterConfig.clusterName": "cluster.clusterName",
-    "KubeClusterConfig.endpoint": "cluster.controlPlane.endpoint",
-    "KubeControllerManagerConfig.image": "cluster.controllerManager.image",
-    "KubeNetworkConfig.dnsDomain": "cluster.network.dnsDomain",
-    "KubeNetworkConfig.podSubnets": "cluster.network.podSubnets",
-    "KubeNetworkConfig.serviceSubnets": "cluster.network.serviceSubnets",
-    "KubeNodeConfig.skipNodeRegistration": "machine.kubelet.skipNodeRegistration",
-    "KubePrismConfig.port": "machine.features.kubePrism.port",
-    "KubeProxyConfig.image": "cluster.proxy.image",
-    "KubeSchedulerConfig.image": "cluster.scheduler.image",
-    "KubeletConfig.image": "machine.kubelet.image",
-    "UnattendedInstallConfig.installer.image": "machine.install.image",
     "UnattendedInstallConfig.provisioning.diskSelector": "machine.install.diskSelector",
 }
 
@@ -76,11 +60,14 @@ class Derived:
             # The selector wins, so Talos would ignore a disk that is set beside it.
             self._values["machine.install.disk"] = None
         self._optional = {field for field in FIXES if dig(ours, field) is None}
-        self._optional |= {*_IMAGES[1:]}
+        self._optional |= {*IMAGES[1:]}
         if "dns_domain" not in stack.cluster.model_fields_set:
             # Patches could set the domain before `cluster.dnsDomain` existed, and they still may.
             self._optional.add("cluster.network.dnsDomain")
-        self._is_domain_free = "cluster.network.dnsDomain" in self._optional
+        self._free = self._optional & {"cluster.network.dnsDomain"}
+        if stack.cni != "cilium":
+            self._free |= {field for field, fix in FIXES.items() if fix == _KUBEPRISM}
+            self._optional |= self._free
 
     def changed_by(self, patch: Outline) -> Iterator[tuple[str, str]]:
         """Each field that the patch would change, with the fix."""
@@ -104,10 +91,9 @@ class Derived:
         return None
 
     def _allows(self, field: str, ours: str, value: Any) -> bool:
-        if ours in _IMAGES:
+        if ours in IMAGES:
             return self._tag in str(value)
-        is_free = self._is_domain_free and field == "cluster.network.dnsDomain"
-        return is_free or self._is_ours(ours, value)
+        return field in self._free or self._is_ours(ours, value)
 
     def _is_ours(self, field: str, value: Any) -> bool:
         if field == "machine.install.image":

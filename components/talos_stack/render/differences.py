@@ -10,12 +10,14 @@ from typing import Any, Literal
 
 import yaml
 
-from talos_stack.common.documents import dig, load_all
+from talos_stack.common.documents import Document, dig, load_all, take, talos_document
 from talos_stack.common.yaml_parsing import compose_all
 from talos_stack.references import MACHINE_ANNOTATION
-from talos_stack.render.merging import outline_of
+from talos_stack.render.merging import Outline, outline_of_all
 from talos_stack.settings.capabilities import Capabilities
+from talos_stack.settings.forms.older import whole_in_older_form
 
+_NETWORK = "machine.network"
 _NETWORK_KINDS = re.compile(
     r"(Link|LinkAlias|DummyLink|Bond|Bridge|VLAN|VRF|Veth|Wireguard|DHCPv[46]|Ethernet|Resolver"
     r"|Layer2VIP|HCloudVIP|BlackholeRoute|RoutingRule|BGPInstance|KubeSpan|Hostname|StaticHost"
@@ -61,12 +63,12 @@ class Difference:
     @property
     def is_network(self) -> bool:
         """Whether the change could cut the node off from the network."""
-        return bool(self.field.startswith("machine.network") or _NETWORK_KINDS.match(self.field))
+        return bool(self.field.startswith(_NETWORK) or _NETWORK_KINDS.match(self.field))
 
     @property
     def is_inert(self) -> bool:
         """Whether the change has no effect on a node that is already installed."""
-        return self.field.startswith("machine.install.")
+        return self.field.startswith(("machine.install.", "UnattendedInstallConfig"))
 
     @property
     def is_kubernetes_image(self) -> bool:
@@ -109,16 +111,41 @@ class Difference:
 
 
 def differences(live: str, wanted: str) -> tuple[Difference, ...]:
-    return tuple(sorted(_differences_between(_tree(live), _tree(wanted), "")))
+    """Each field has its name in the older form, whichever form the configurations have."""
+    before, after = comparable(load_all(live), load_all(wanted))
+    return tuple(sorted(_differences_between(_tree(before), _tree(after), "")))
 
 
-def _tree(configuration: str) -> dict[str, Any]:
+def normalised(documents: list[Document]) -> Outline:
+    """A whole configuration in the older form, with one spelling of the role and the host name."""
+    outline = outline_of_all(whole_in_older_form(documents))
+    if dig(outline, "machine.type") == "init":
+        outline["machine"]["type"] = "controlplane"
+    named = take(outline, f"{_NETWORK}.hostname") or dig(outline, "HostnameConfig.hostname")
+    if named:
+        outline["HostnameConfig"] = talos_document("HostnameConfig", auto="off", hostname=named)
+    return outline
+
+
+def comparable(first: list[Document], second: list[Document]) -> tuple[Outline, Outline]:
+    """Two whole configurations in the older form, without what only one form can tell."""
+    left, right = normalised(first), normalised(second)
+    has_documents = any(each.get("kind") == "KubeNetworkConfig" for each in (*first, *second))
+    for outline in (left, right):
+        if has_documents and dig(outline, "machine.type") == "worker":
+            # In the newer form, only control planes are told of the pod network.
+            take(outline, "cluster.network.cni")
+    return left, right
+
+
+def _tree(tree: Outline) -> Outline:
     """The outline, plus keys for the pod network and encryption, which have several spellings."""
-    tree = {
-        key: value
-        for document in load_all(configuration)
-        for key, value in outline_of(document).items()
-    }
+    for section, key in (("ResolverConfig.searchDomains", "domains"), (_NETWORK, "searchDomains")):
+        if dig(tree, f"{section}.{key}") == []:
+            # Unlike any other empty list, this one has a meaning.
+            dig(tree, section)[key] = "none"
+    if dig(tree, "machine.install.diskSelector"):
+        take(tree, "machine.install.disk")
     tree["pod network"] = dig(tree, "cluster.network.cni.name", "flannel") == "flannel"
     for volume in ("STATE", "EPHEMERAL"):
         newer = dig(tree, (f"VolumeConfig/{volume}", "encryption"))
@@ -171,6 +198,11 @@ def with_network_of(live: str, wanted: str) -> str:
     before, after = mappings(live), mappings(wanted)
     old, new = machine(before), machine(after)
     old.value = [pair for pair in old.value if pair[0].value != "network"] + entry(new, "network")
+    # The host's resolver is set either here or in the ResolverConfig, which comes from `wanted`.
+    if any(entry(document, "hostDNS") for document in (*before, *after)):
+        moved = [pair for _, now in entry(new, "features") for pair in entry(now, "hostDNS")]
+        for _, features in entry(old, "features"):
+            features.value = [pair for pair in features.value if pair[0].value != "hostDNS"] + moved
     documents = [
         *(document for document in before if not is_network(document)),
         *filter(is_network, after),

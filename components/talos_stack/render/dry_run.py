@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from talos_stack.clients.talos import offline
+from talos_stack.clients.talos.command import client_version
 from talos_stack.common.documents import Document, dump
 from talos_stack.common.waiting import in_parallel
 from talos_stack.references import Reference, resolve
@@ -35,9 +36,10 @@ class DryRun:
 
     def validate(self, node: NodeRendering) -> list[str]:
         """Raises what Talos refuses, and returns its warnings."""
-        readable = list(filter(offline.is_readable, self._texts(node.patches)))
-        base = self._bases[node.role.name]
-        return offline.validate(self._generator.configuration(base, readable))
+        generator, talos = self._generator, self._rendering.stack.talos_of(node.node)
+        is_known = client_version().series >= talos.series
+        make = generator.configuration if is_known else generator.by_talosctl
+        return offline.validate(make(self._bases[node.role.name], self._texts(node.patches)))
 
     def _base(self, role: str) -> str:
         rendering = self._rendering

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from talos_stack.common.documents import Document, dig, nest, without_empty
+from talos_stack.common.documents import Document, dig, means_the_same, nest, without_empty
 from talos_stack.render import merging
 from talos_stack.render.derived import Derived
 from talos_stack.render.merging import HEADER, Deletion, FieldPath, Outline
@@ -73,7 +73,9 @@ class Fitting:
         if not (rest := merging.without_deletions(tree)):
             return
         for name, fix in self.derived.changed_by(rest):
-            self.problems.append(Problem(_where(patch, name.split(".")), name, _DERIVED, fix))
+            path = tuple(name.split("."))
+            written = patch.field(path) if patch.kind else name
+            self.problems.append(Problem(_where(patch, path), written, _DERIVED, fix))
         for path in list(self.derived.restated_twins(rest)):
             rest = _without(rest, path)
         if rest:
@@ -128,7 +130,7 @@ class Fitting:
             if index is not None:
                 below = None if ours is None else generated[ours]
                 kept.append(self._fit_value(item, now[index], below, None))
-            elif not any(merging.means_the_same(item, other) for other in now):
+            elif not any(means_the_same(item, other) for other in now):
                 kept.append(item)
         return kept
 
@@ -162,6 +164,9 @@ def _conversions_to_older_fields(ours: Outline, theirs: Sequence[Outline]) -> It
         yield nest(
             ("machine", "network"), without_empty(nameservers=servers, disableSearchDomain=True)
         )
+    if dig(ours, "HostnameConfig.hostname") and uses("machine.features.stableHostname"):
+        yield Deletion(("HostnameConfig",)).as_patch(ours)
+        yield nest(("machine", "network", "hostname"), ours["HostnameConfig"]["hostname"])
     if gives_way("TimeSyncConfig", "machine.time"):
         yield Deletion(("TimeSyncConfig",)).as_patch(ours)
         yield nest(("machine", "time", "servers"), ours["TimeSyncConfig"]["ntp"]["servers"])

@@ -1,18 +1,20 @@
 """The one generator of machine configurations, for every command and every kind of node.
 
 A configuration is its role's *base* with the node's patches. `talosctl` makes each base, and each
-distinct configuration. Nodes that differ only in names and addresses share one call.
+distinct configuration. Nodes that differ only in names and addresses share one call. What
+`talosctl` may not know is added `afterwards`.
 """
 
 import hashlib
 import json
 import threading
-from collections.abc import Callable, Collection, Hashable, Mapping, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from functools import cache, cached_property, partial
 from typing import Any, TypeVar
 
 from talos_stack.clients.talos import offline
 from talos_stack.common.documents import load_all
+from talos_stack.render import afterwards
 from talos_stack.render.differences import differences
 from talos_stack.render.templates import Template, parse
 from talos_stack.settings.stack import StackSettings
@@ -39,7 +41,7 @@ class Generator:
         self._kept: dict[str, str] = {}
         self._made: dict[Hashable, Any] = {}
         self._locks: dict[Hashable, threading.Lock] = {}
-        self._parse = cache(parse)
+        self._parse, self._divided = cache(parse), cache(afterwards.divided)
 
     @cached_property
     def throw_away_keys(self) -> str:
@@ -50,13 +52,18 @@ class Generator:
     ) -> str:
         """What all nodes of a role share. `keys` is a `secrets.yaml`."""
         options = {
-            "talos_version": stack.cluster.talos_contract,
+            "talos_version": stack.cluster.contract_of_fields,
             "kubernetes_version": str(stack.cluster.kubernetes_version).removeprefix("v"),
             "install_image": _STOCK_INSTALLER,
         }
 
         def generate() -> str:
-            text = offline.generate(stack.name, endpoint, role, keys, patches, **options)
+            parts = list(map(self._divided, patches))
+            early = _for_talosctl(parts)
+            text = offline.generate(stack.name, endpoint, role, keys, early, **options)
+            text = afterwards.completed(text, parts)
+            if stack.cluster.has_documents:
+                text = afterwards.IN_DOCUMENTS + text
             sent = self._sent.get(role)
             # Another release of Talos may have spelt the same base in another way.
             return sent if sent and not differences(sent, text) else text
@@ -67,6 +74,14 @@ class Generator:
 
     def configuration(self, base: str, patches: Sequence[str]) -> str:
         """A node's whole configuration."""
+        parts = [self._divided(text) for text in (base, *patches)]
+        moved = afterwards.kinds_to_move(base, parts)
+        return afterwards.completed(self.by_talosctl(base, patches), parts, moved)
+
+    def by_talosctl(self, base: str, patches: Sequence[str]) -> str:
+        """The part of a node's configuration that the `talosctl` at hand can make and check."""
+        base = self._divided(base).for_talosctl
+        patches = _for_talosctl(map(self._divided, patches))
         parsed = [self._parse(patch) for patch in patches]
         values = [value for patch in parsed for value in patch.values]
         likeness: Hashable = base, *(patch.shape for patch in parsed)
@@ -98,3 +113,7 @@ class Generator:
                 self._made[key] = make()
         made: Made = self._made[key]
         return made
+
+
+def _for_talosctl(parts: Iterable[afterwards.Divided]) -> list[str]:
+    return [part.for_talosctl for part in parts if part.for_talosctl]

@@ -3,7 +3,6 @@
 The rules are read as Talos's `nftables_chain_config.go` turns them into a chain.
 """
 
-from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from ipaddress import ip_address, ip_network
@@ -11,9 +10,10 @@ from typing import Any, NamedTuple
 
 from talos_stack.common.documents import Document, dig, is_on, load_all
 from talos_stack.render.firewall import TALOS_PORT
-from talos_stack.render.merging import documents_of, mappings_of, outline_of
+from talos_stack.render.merging import documents_of, mappings_of, outline_of_all
 from talos_stack.settings.addresses import API_PORT
 from talos_stack.settings.firewall import port_range
+from talos_stack.settings.forms.older import whole_in_older_form
 from talos_stack.settings.networks import IpNetwork
 from talos_stack.settings.problems import join_names
 
@@ -95,8 +95,8 @@ class Ingress:
 
     @classmethod
     def in_text(cls, configuration: str, is_control_plane: bool) -> "Ingress | None":
-        outlines = map(outline_of, load_all(configuration))
-        return cls.of(dict(ChainMap(*outlines)), is_control_plane)
+        outline = outline_of_all(whole_in_older_form(load_all(configuration)))
+        return cls.of(outline, is_control_plane)
 
     def rules_for(self, protocol: str, port: int) -> list[IngressRule]:
         rules = (rule for rule in self.rules if rule.protocol == protocol)

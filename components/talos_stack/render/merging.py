@@ -9,12 +9,11 @@ and beside them each other document under its title: `ResolverConfig`, or `LinkC
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from talos_stack.common.documents import Document, dig, is_on, nest
+from talos_stack.common.documents import DELETE, Document, dig, means_the_same, nest
 
 Outline = dict[str, Any]
 FieldPath = tuple[str, ...]
 
-DELETE = {"$patch": "delete"}
 HEADER = ("apiVersion", "kind", "name")
 # Talos appends to a list and merges a mapping, except in these fields.
 REPLACED = ("auditPolicy", "podSubnets", "serviceSubnets", "ingress", "ports")
@@ -64,6 +63,10 @@ def outline_of(document: Document) -> Outline:
     if "kind" not in document:
         return document
     return {"/".join(filter(None, (document["kind"], document.get("name")))): document}
+
+
+def outline_of_all(documents: Iterable[Document]) -> Outline:
+    return {key: value for document in documents for key, value in outline_of(document).items()}
 
 
 def document_of(outline: Outline) -> Document:
@@ -145,15 +148,3 @@ def patched(outline: Outline, patches: Iterable[Document]) -> Outline:
                 outline = deletion.applied_to(outline)
         outline = merged(outline, without_deletions(tree))
     return outline
-
-
-def means_the_same(left: Any, right: Any) -> bool:
-    if isinstance(left, dict) and isinstance(right, dict):
-        return left.keys() == right.keys() and all(
-            means_the_same(left[key], right[key]) for key in left
-        )
-    if isinstance(left, list) and isinstance(right, list):
-        return len(left) == len(right) and all(map(means_the_same, left, right))
-    if isinstance(left, bool) or isinstance(right, bool):
-        return is_on(left) == is_on(right)
-    return str(left).replace(" ", "") == str(right).replace(" ", "")

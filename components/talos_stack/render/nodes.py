@@ -3,17 +3,19 @@
 A value that is not known yet is a `Reference`.
 """
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from talos_stack.common.documents import Document
+from talos_stack.clients.talos.command import prefer_talosctl_of
+from talos_stack.common.documents import Document, dig, talos_document
 from talos_stack.references import Reference, references_in
 from talos_stack.render import merging, patches
 from talos_stack.render.defaults import defaults
 from talos_stack.render.derived import Derived
 from talos_stack.render.fitting import Fitting
+from talos_stack.settings.capabilities import Capabilities
 from talos_stack.settings.patches import Patch
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
@@ -46,12 +48,32 @@ class NodeRendering:
     @property
     def patches(self) -> list[Document]:
         """What the node adds to its role's base, in order."""
-        return [*self.generated, *(self.fitting.patches if self.given else ())]
+        given = self.fitting.patches if self.given else ()
+        return [*self.generated, *given, *self._without_search_domains()]
+
+    def _without_search_domains(self) -> Iterator[Document]:
+        """Keeps DHCP's search domains out too, unless the user has decided about the search path.
+
+        With a wildcard record, only a list of the user's own counts as such a decision.
+        """
+        if not Capabilities(self.stack.talos_of(self.node).series).applies_dhcp_search_domains:
+            return
+        outline = self.fitting.outline if self.given else self.role.outline
+        lists = ("ResolverConfig.searchDomains.domains", "machine.network.searchDomains")
+        switches = ("ResolverConfig.searchDomains", "machine.network.disableSearchDomain")
+        is_decided = self.given and not self.stack.dns and any(map(self.fitting.origin, switches))
+        if is_decided or any(dig(outline, field) is not None for field in lists):
+            return
+        if "ResolverConfig" in outline:
+            yield talos_document("ResolverConfig", searchDomains={"domains": []})
+        else:
+            yield {"machine": {"network": {"searchDomains": []}}}
 
 
 class Rendering:
     def __init__(self, stack: StackSettings) -> None:
         self.stack = stack
+        prefer_talosctl_of(stack.newest_talos)
         self.endpoint = stack.site.api_endpoint(stack)
         roles: list[str] = sorted({node.pool.role for node in stack.nodes_and_pools})
         self.roles = {role: RoleRendering(stack, role) for role in roles}

@@ -10,6 +10,13 @@ from talos_stack.settings.dns import API_HOST
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 
+# What the contract v1.14 adds to v1.13, apart from the form.
+_DEFAULTS_OF_1_14 = (
+    talos_document("VolumeConfig", name="EPHEMERAL", mount={"secure": True}),
+    talos_document("FilesystemTrimConfig", interval="168h0m0s"),
+    talos_document("SecurityProfileConfig", workloadIsolation=True),
+)
+
 
 def for_role(stack: StackSettings, role: str) -> list[Document]:
     """What all nodes of a role share."""
@@ -28,6 +35,7 @@ def for_role(stack: StackSettings, role: str) -> list[Document]:
         talos_document("ResolverConfig", searchDomains={"disableDefault": True}),
         *(_control_plane(stack) if role == "controlplane" else ()),
         *(firewall.documents(firewall.rules(stack, role)) if cluster.firewall.enabled else ()),
+        *(_DEFAULTS_OF_1_14 if cluster.has_documents else ()),
         *_encryption(stack),
         *_mirrors(stack),
         *(patch for need in stack.needs.values() for patch in need.talos_patches),

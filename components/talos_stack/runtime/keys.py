@@ -11,7 +11,7 @@ from talos_stack.runtime import credentials
 from talos_stack.runtime.component import part
 from talos_stack.runtime.dynamic import Props
 from talos_stack.runtime.imported_secrets import import_id
-from talos_stack.settings.cluster_settings import ClusterSettings
+from talos_stack.settings.stack import StackSettings
 
 
 class Keys:
@@ -21,18 +21,20 @@ class Keys:
     """The input that holds the old and the new CAs, in a run that goes from one to the other."""
 
     def __init__(
-        self, cluster: ClusterSettings, generations: Generations, opts: pulumi.ResourceOptions
+        self, stack: StackSettings, generations: Generations, opts: pulumi.ResourceOptions
     ) -> None:
+        cluster = stack.cluster
+
         def secrets(name: str, source: str | None = None) -> talos.machine.Secrets:
             # A lower version would replace the CAs.
             own = pulumi.ResourceOptions(ignore_changes=["talosVersion"], import_=source)
             return talos.machine.Secrets(
-                part(opts, name), talos_version=cluster.talos_contract, opts=opts.merge(own)
+                part(opts, name), talos_version=cluster.contract_of_fields, opts=opts.merge(own)
             )
 
         wanted, reached = cluster.ca_generation, generations.reached or cluster.ca_generation
         self.is_rotating = wanted > reached
-        first = secrets("secrets", import_id(cluster.import_secrets))
+        first = secrets("secrets", import_id(stack, generations))
         numbers = sorted({*generations.later, *([wanted] if self.is_rotating else ())})
         later = {number: secrets(f"secrets-{number}") for number in numbers}
         self.suffix = f"-{wanted}" if wanted in later else ""

@@ -14,6 +14,7 @@ import pulumi
 from pulumi.runtime import config as runtime_config
 
 from talos_stack.checks import examine
+from talos_stack.clients import programs
 from talos_stack.common.errors import StackError
 from talos_stack.runtime import tracebacks
 from talos_stack.runtime.secrets import StackSecrets
@@ -118,7 +119,7 @@ def backend_url() -> str:
         return url
     # After `pulumi login`, or with a backend in Pulumi.yaml, only Pulumi itself knows.
     try:
-        whoami = ["pulumi", "whoami", "--json", "--non-interactive"]
+        whoami = [programs.command("pulumi"), "whoami", "--json", "--non-interactive"]
         answer = subprocess.run(whoami, capture_output=True, check=True, timeout=60)
     except (OSError, subprocess.SubprocessError):
         raise StackError(

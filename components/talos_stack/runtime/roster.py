@@ -78,7 +78,7 @@ class RosterProvider(Provider):
 
         def reached(node: "NodeState") -> "NodeState":
             recorded = record.node(node.name) or node
-            stale = replace(node, digest="", installer=recorded.installer)
+            stale = replace(node, digest="", installer=recorded.installer, talos=recorded.talos)
             return stale if node.name in behind else node
 
         # A node that is behind makes the outputs differ from the inputs, so the next run updates

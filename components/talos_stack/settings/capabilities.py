@@ -10,6 +10,8 @@ KUBERNETES_SUPPORT: dict[Series, tuple[Series, Series]] = {
     (1, 13): ((1, 31), (1, 36)),
     (1, 14): ((1, 32), (1, 37)),
 }
+NEWEST_TALOS = max(KUBERNETES_SUPPORT)
+NEWEST_KUBERNETES = KUBERNETES_SUPPORT[NEWEST_TALOS][1]
 # The fields of `machine` that apply with no reboot, like all of `cluster` and all other documents.
 _LIVE_FIELDS = (
     *("ca", "acceptedCAs", "time", "certSANs", "install", "network", "sysfs", "sysctls"),
@@ -26,10 +28,6 @@ class Capabilities:
     """What a node or a `talosctl` of one series can do."""
 
     series: Series
-
-    @property
-    def is_supported(self) -> bool:
-        return self.series in KUBERNETES_SUPPORT
 
     @property
     def reads_link_documents(self) -> bool:
@@ -50,9 +48,29 @@ class Capabilities:
         """`talosctl upgrade-k8s` deletes the objects that Talos no longer renders."""
         return self.series >= (1, 13)
 
+    @property
+    def etcd(self) -> str:
+        """The series of its etcd, which does not start in a cluster that has run a newer one."""
+        return "3.7" if self.series >= (1, 14) else "3.6"
+
+    @property
+    def mounts_user_volumes_noexec(self) -> bool:
+        return self.series >= (1, 14)
+
+    @property
+    def applies_dhcp_search_domains(self) -> bool:
+        return self.series >= (1, 14)
+
+    @property
+    def registers_with_its_taints(self) -> bool:
+        """A worker's `nodeTaints` are set as it registers, which Kubernetes allows."""
+        return self.series >= (1, 14)
+
     def runs(self, kubernetes: Series) -> bool:
-        oldest, newest = KUBERNETES_SUPPORT.get(self.series, ((0, 0), (0, 0)))
-        return oldest <= kubernetes <= newest
+        """No upper limit is known for the newest Talos, or for any that is newer still."""
+        known = min(self.series, NEWEST_TALOS)
+        oldest, newest = KUBERNETES_SUPPORT.get(known, ((0, 0), (0, 0)))
+        return oldest <= kubernetes and (kubernetes <= newest or known == NEWEST_TALOS)
 
     def applies_live(self, field: str) -> bool:
         """Whether a field of `machine` takes effect with no reboot.

@@ -9,7 +9,12 @@ from pydantic import BeforeValidator, Field, PlainValidator
 
 from talos_stack.common.documents import Document
 from talos_stack.settings.base import Settings
-from talos_stack.settings.capabilities import KUBERNETES_SUPPORT, Capabilities
+from talos_stack.settings.capabilities import (
+    KUBERNETES_SUPPORT,
+    NEWEST_KUBERNETES,
+    NEWEST_TALOS,
+    Capabilities,
+)
 from talos_stack.settings.firewall import Firewall
 from talos_stack.settings.images import Extension
 from talos_stack.settings.networks import AnyNetwork, Networks
@@ -23,14 +28,16 @@ from talos_stack.settings.values import (
     Name,
     Text,
     Url,
+    Version,
     Whole,
     Word,
     from_text,
+    matching,
 )
 
 DEFAULT_CNI = "cilium"
-# The contracts that both our patches and the Talos provider know.
-CONTRACTS = {"v1.12": (1, 12), "v1.13": (1, 13)}
+CONTRACTS = {"v1.12": (1, 12), "v1.13": (1, 13), "v1.14": (1, 14)}
+_LAST_CONTRACT_OF_FIELDS = "v1.13"
 
 
 def _contract(value: object) -> str:
@@ -55,8 +62,18 @@ def _encryption(value: object) -> object:
     return {True: "nodeId", False: "off"}[value] if isinstance(value, bool) else value
 
 
+ClusterName = Annotated[
+    str,
+    matching(
+        r"[A-Za-z0-9]([\w.@-]{0,61}[A-Za-z0-9])?",
+        "is not a valid name",
+        "use up to 63 letters and digits, with `-`, `_`, `.` or `@` between them.",
+    ),
+]
+
+
 class ClusterSettings(Settings):
-    name: Name | None = None
+    name: ClusterName | None = None
     """The cluster's name, which cannot be changed later. The default is the stack's name."""
     talos_version: FullVersion = Field(examples=["v1.13.9"])
     """The Talos release that every node runs."""
@@ -78,7 +95,7 @@ class ClusterSettings(Settings):
     cni: Annotated[Literal["cilium", "flannel", "custom", "none"], LOWER_CASE] | None = None
     """The pod network, which cannot be changed later. The stack installs `cilium`, the default.
     Talos installs `flannel`, or the `custom` URLs of a patch. With `none`, someone else installs
-    one."""
+    one. If that is Cilium's chart, `none` may become `cilium`."""
     pod_cidr: Networks | None = None
     """The pods' range, of which each node gets a /24. It cannot be changed later. Adding an IPv6
     range makes the cluster dual stack. The default depends on the site."""
@@ -108,11 +125,16 @@ class ClusterSettings(Settings):
     node_timeout: Whole = Field(default=1200, ge=1)
     """Seconds that one wait for a node or for the cluster may take."""
     allow_downgrade: bool = False
-    """Lets nodes go back by one minor version of Talos, which Talos does not test."""
+    """Lets nodes go back by one minor version of Talos, which Talos does not test. Once every
+    control plane has run Talos 1.14, they cannot go back, since etcd would not start."""
+    allow_untested: bool = False
+    """Takes a Talos or Kubernetes that is newer than any that this release knows, and treats it
+    like the newest that it knows."""
     deletion_protection: bool = True
     """Refuses `pulumi destroy`. To lift it, set it to `false` and run `pulumi up`."""
     import_secrets: Text | None = None
-    """A running cluster's `secrets.yaml`, to take that cluster over. Remove it afterwards."""
+    """To [take a running cluster over](moving-in.md): its `secrets.yaml`, a control plane's
+    configuration, or an administrator's `talosconfig`. Remove it afterwards."""
     allow_local_state: bool = False
     """Accepts Pulumi state in a local folder."""
 
@@ -122,26 +144,52 @@ class ClusterSettings(Settings):
         key = {"nodeId": "nodeID", "tpm": "tpm"}.get(self.disk_encryption)
         return {"provider": "luks2", "keys": [{"slot": 0, key: {}}]} if key else None
 
+    @property
+    def contract_of_fields(self) -> str:
+        """The contract by which the older form is generated, and the cluster's keys."""
+        return min(self.talos_contract, _LAST_CONTRACT_OF_FIELDS, key=CONTRACTS.__getitem__)
+
+    @property
+    def has_documents(self) -> bool:
+        """Whether the contract has Talos 1.14's documents in place of most older fields."""
+        return self.talos_contract != self.contract_of_fields
+
     def problems(self) -> Iterator[Problem]:
-        talos = self.talos_version
-        if not Capabilities(talos.series).is_supported:
+        yield from self.talos_problems("cluster.talosVersion", self.talos_version)
+
+    def talos_problems(self, key: str, talos: Version) -> Iterator[Problem]:
+        """Checks the Talos version at `key` against the contract and Kubernetes."""
+        if talos.series > NEWEST_TALOS:
+            yield self._untested(key, talos, f"Talos {_series(NEWEST_TALOS)}")
+        elif talos.series not in KUBERNETES_SUPPORT:
             supported = ", ".join(map(_series, KUBERNETES_SUPPORT))
             fix = f"use a release of Talos {supported}."
-            yield Problem("cluster.talosVersion", talos, "is not a supported series", fix)
+            yield Problem(key, talos, "is not a supported series", fix)
             return
         if CONTRACTS[self.talos_contract] > talos.series:
             what = f"is newer than Talos {talos}"
             fix = f"use v{_series(talos.series)}, or upgrade Talos first."
             yield Problem("cluster.talosContract", self.talos_contract, what, fix)
-        oldest, newest = KUBERNETES_SUPPORT[talos.series]
-        if not Capabilities(talos.series).runs(self.kubernetes_version.series):
+        kubernetes = self.kubernetes_version
+        oldest, newest = KUBERNETES_SUPPORT[min(talos.series, NEWEST_TALOS)]
+        if not Capabilities(talos.series).runs(kubernetes.series):
             yield Problem(
                 "cluster.kubernetesVersion",
-                self.kubernetes_version,
+                kubernetes,
                 f"does not run on Talos {talos}",
-                f"use Kubernetes {_series(oldest)} to {_series(newest)}, "
-                "or change cluster.talosVersion.",
+                f"use Kubernetes {_series(oldest)} to {_series(newest)}, or change {key}.",
             )
+        elif kubernetes.series > NEWEST_KUBERNETES:
+            known = f"Kubernetes {_series(NEWEST_KUBERNETES)}"
+            yield self._untested("cluster.kubernetesVersion", kubernetes, known)
+
+    def _untested(self, key: str, version: Version, known: str) -> Problem:
+        if self.allow_untested:
+            what = f"is untested, and is treated like {known}"
+            return Problem(key, version, what, "upgrade talos-stack when you can.", warning=True)
+        what = f"is not a supported series, since this release knows none after {known}"
+        fix = "upgrade talos-stack, or set cluster.allowUntested to take it at your own risk."
+        return Problem(key, version, what, fix)
 
 
 def _series(series: tuple[int, int]) -> str:

@@ -28,6 +28,8 @@ class DnsSettings(Settings):
     """The zone that holds the domain. The default is the domain itself."""
     ttl: Whole = Field(default=300, ge=1, le=604800)
     """The records' time to live, in seconds."""
+    node_records: bool = True
+    """With `false`, the nodes get no records, which keeps their addresses out of a public zone."""
 
     @property
     def zone_name(self) -> str:

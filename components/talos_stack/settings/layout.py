@@ -12,7 +12,7 @@ from talos_stack.settings.base import Settings, if_valid
 from talos_stack.settings.cluster_settings import ClusterSettings
 from talos_stack.settings.patches import Patch
 from talos_stack.settings.pools import Node, Pool
-from talos_stack.settings.values import Name
+from talos_stack.settings.values import Name, Version
 
 
 class Layout(Settings):
@@ -66,6 +66,14 @@ class Layout(Settings):
     def workload_nodes(self) -> list[Node]:
         everywhere = self.control_planes_run_workloads
         return [node for node in self.nodes if everywhere or not node.is_control_plane]
+
+    def talos_of(self, node: Node) -> Version:
+        return node.pool.talos_version or self.cluster.talos_version
+
+    @property
+    def newest_talos(self) -> Version:
+        own = (pool.talos_version for pool in self.pools.values())
+        return max([self.cluster.talos_version, *filter(None, own)])
 
     def patches_of(self, node: Node) -> list[Document]:
         """The user's patches for a node, in the order in which they are applied."""

@@ -1,5 +1,6 @@
 """Addresses and networks of both families."""
 
+import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from ipaddress import (
@@ -16,7 +17,7 @@ from typing import Annotated, Any, Generic, TypeVar
 from pydantic import PlainValidator
 
 from talos_stack.settings.problems import Invalid
-from talos_stack.settings.values import from_text, parse_address, parse_network
+from talos_stack.settings.values import from_text, parse_address, parse_host, parse_network
 
 IpAddress = IPv4Address | IPv6Address
 IpNetwork = IPv4Network | IPv6Network
@@ -42,6 +43,16 @@ class DualStack(Generic[V4, V6]):
 
 AddressPair = DualStack[IPv4Address, IPv6Address]
 NetworkPair = DualStack[IPv4Network, IPv6Network]
+
+
+class DnsName(str):
+    """A name that stands for a node's IPv4 address. It is resolved as the node is dialled."""
+
+    is_global = False
+
+
+def is_dns_name(text: str) -> bool:
+    return bool(re.fullmatch(r"(?i)([a-z0-9-]+\.)*[a-z][a-z0-9-]*\.?", text))
 
 
 def parse_any_address(text: str) -> IpAddress:
@@ -79,8 +90,10 @@ def _parse_address_with_prefix(text: str) -> IPv4Interface | IPv6Interface:
         raise Invalid("is not an address", fix) from None
 
 
-def _one_of_each_family(parse: Callable[[str], Any]) -> PlainValidator:
+def _one_of_each_family(parse: Callable[[str], Any], takes_a_name: bool = False) -> PlainValidator:
     def validate(given: object) -> DualStack[Any, Any]:
+        if takes_a_name and isinstance(given, str | DualStack) and is_dns_name(str(given).strip()):
+            return DualStack(DnsName(parse_host(str(given).strip())))
         items = given if isinstance(given, list | tuple | DualStack) else str(given).split(",")
         values = [parse(str(item).strip()) for item in items]
         by_family = {value.version: value for value in values}
@@ -94,6 +107,9 @@ def _one_of_each_family(parse: Callable[[str], Any]) -> PlainValidator:
 
 
 Addresses = Annotated[AddressPair, _one_of_each_family(parse_any_address)]
+AddressesOrName = Annotated[
+    DualStack[IPv4Address | DnsName, IPv6Address], _one_of_each_family(parse_any_address, True)
+]
 AddressWithPrefix = Annotated[IPv4Interface | IPv6Interface, from_text(_parse_address_with_prefix)]
 AnyAddress = Annotated[IpAddress, from_text(parse_any_address)]
 AnyNetwork = Annotated[IpNetwork, from_text(parse_any_network)]

@@ -17,6 +17,8 @@ from pydantic import AfterValidator, PlainValidator
 from talos_stack.common.documents import Document, Plain, Step, dump
 from talos_stack.common.yaml_parsing import TAG, compose_all
 from talos_stack.references import Pending
+from talos_stack.settings.forms.older import in_older_form
+from talos_stack.settings.forms.twins import path_in_document
 from talos_stack.settings.named_secrets import with_secrets
 from talos_stack.settings.problems import Invalid, nearest, suggest
 from talos_stack.settings.values import Many
@@ -38,13 +40,15 @@ class Patch:
     """The line of the file on which the node's text starts."""
     key: str = ""
     """The setting that holds the patch."""
+    kind: str = ""
+    """The kind that the user wrote, where `document` is the older form of that."""
 
     def where(self, path: Sequence[Step] = ()) -> str:
         """The setting, file and line of the field at this path, or of its nearest parent."""
         if self.file is None:
             return self.key
         node, mark = self.node, self.node.start_mark
-        for step in path:
+        for step in self._as_written(path):
             if isinstance(node, yaml.MappingNode):
                 matches = [pair for pair in pairs(node) if pair[0].value == step]
             else:
@@ -58,7 +62,11 @@ class Patch:
     def field(self, path: Sequence[Step]) -> str:
         """The path as messages write it, after the document's kind and name."""
         title = "/".join(self.document[key] for key in ("kind", "name") if key in self.document)
-        return ".".join(filter(None, (title, *(step for step in path if isinstance(step, str)))))
+        steps = (step for step in self._as_written(path) if isinstance(step, str))
+        return ".".join(filter(None, (title or self.kind, *steps)))
+
+    def _as_written(self, path: Sequence[Step]) -> Sequence[Step]:
+        return path_in_document(self.kind, tuple(path)) if self.kind else path
 
     def __repr__(self) -> str:
         return repr(self.document)
@@ -72,7 +80,7 @@ def _read(given: Any) -> list[Patch]:
         name = given.strip()[1:].strip()
         return _parse(_text_of((file.parent if file else Path()) / name), name, 1)
     if isinstance(given, TypedMapping):
-        return [_patch(given.node, given.file.name, 1)]
+        return _patches(given.node, given.file.name, 1)
     if isinstance(given, TypedText):
         # The text of a block starts on the line after its `|`.
         is_block = getattr(given.node, "style", None) in ("|", ">")
@@ -101,17 +109,21 @@ def _parse(text: str | bytes, file: str | None, first_line: int) -> list[Patch]:
         nodes = list(compose_all(text))
     except (yaml.YAMLError, UnicodeError) as error:
         raise unreadable(error, first_line) from None
-    return [_patch(node, file, first_line) for node in nodes if node.tag != f"{TAG}null"]
+    documents = (node for node in nodes if node.tag != f"{TAG}null")
+    return [patch for node in documents for patch in _patches(node, file, first_line)]
 
 
-def _patch(node: yaml.Node, file: str | None, first_line: int) -> Patch:
+def _patches(node: yaml.Node, file: str | None, first_line: int) -> list[Patch]:
     document = _value(node, "", first_line)
     if isinstance(document, str) and re.fullmatch(r"\S+\.(ya?ml|json)", document):
         raise Invalid("is a file's name with no `@`", f'write "@{document}".')
     if not isinstance(document, dict) or "op" in document:
         raise _not_strategic()
     _check_header(document, f"at line {first_line + node.start_mark.line}" if file else "here")
-    return Patch(document, node, file, first_line)
+    return [
+        Patch(part, node, file, first_line, kind="" if "kind" in part else document.get("kind", ""))
+        for part in in_older_form(document)
+    ]
 
 
 def _not_strategic() -> Invalid:

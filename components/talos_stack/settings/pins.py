@@ -42,6 +42,8 @@ class LocalChart(Chart):
 
     folder: Path
     digest: str
+    own_name: str
+    """The name in its Chart.yaml."""
 
     def __str__(self) -> str:
         return self.name

@@ -12,7 +12,7 @@ from talos_stack.settings.disks import Disks
 from talos_stack.settings.images import ImageSettings
 from talos_stack.settings.patches import Patch, Patches
 from talos_stack.settings.problems import Invalid, Problem
-from talos_stack.settings.values import HostName, Many, Whole, from_text, matching
+from talos_stack.settings.values import FullVersion, HostName, Many, Whole, from_text, matching
 
 MOST_NODES = 1000
 _VALUE = r"[A-Za-z0-9]([\w.-]{0,61}[A-Za-z0-9])?"
@@ -102,6 +102,9 @@ class Pool(Settings):
     """Each node's disks."""
     image: ImageSettings = Field(default_factory=ImageSettings)
     """Each node's Talos image."""
+    talos_version: FullVersion | None = None
+    """The Talos release of these workers, so that they can [go first](day-two.md#upgrades) or
+    last. It is at most one minor version away from the cluster's."""
     patches: Patches = ()
     """Talos patches for this pool, applied after the cluster's."""
     max_unavailable: Whole = Field(default=1, ge=1)

@@ -61,7 +61,7 @@ class PulumiConstructor(SafeConstructor):
         plain.tag, plain.value = TAG + ("map" if is_mapping else "str"), copy.copy(node.value)
         value = self.construct_object(plain, deep=True)
         typed: Typed = TypedMapping(value) if is_mapping else TypedText(value)
-        typed.node, typed.file = node, self.file
+        typed.node, typed.file = node, vars(node).get("file", self.file)
         return typed
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -118,6 +118,12 @@ def mark_patches(root: yaml.Node) -> None:
     """Tags each patch and path, so that it is constructed together with its node and file."""
     for node in (*_nodes_with_key(root, _PATCH, _PATCH_TAGS), *local_paths(root)):
         node.tag = _PATCH_TAG
+
+
+def mark_origin(root: yaml.Node, file: Path) -> None:
+    """Has messages name another file than the stack's own for these nodes."""
+    for _, node in _walk(root):
+        vars(node)["file"] = file
 
 
 def local_paths(root: yaml.Node) -> Iterator[yaml.Node]:

@@ -17,11 +17,11 @@ from talos_stack.settings.base import Secret, Settings, if_valid, while_valid
 from talos_stack.settings.cluster_settings import DEFAULT_CNI
 from talos_stack.settings.disks import Disk
 from talos_stack.settings.dns import API_HOST, DnsSettings
-from talos_stack.settings.images import ImageSettings, TalosImage, schematic_in
+from talos_stack.settings.images import TalosImage, schematic_in
 from talos_stack.settings.layout import Layout
 from talos_stack.settings.named_secrets import secrets_in
 from talos_stack.settings.needs import Endpoint, Needs, PodSecurity
-from talos_stack.settings.networks import DualStack, NetworkPair
+from talos_stack.settings.networks import DualStack, NetworkPair, is_dns_name
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.registry import ADDONS, ENTRIES
@@ -136,21 +136,22 @@ class StackSettings(Layout):
         own, arch = node.entry.image.model_fields_set, self.site.architecture(node)
         owner = node.key if own else node.pool_name
         if owner not in self._images:
-            self._images[owner] = self._image(node.image, arch)
+            self._images[owner] = self._image(node, arch)
         return self._images[owner]
 
     @cached_property
     def _images(self) -> dict[str, TalosImage]:
         return {}
 
-    def _image(self, wanted: ImageSettings, arch: str | None) -> TalosImage:
+    def _image(self, node: Node, arch: str | None) -> TalosImage:
+        wanted = node.image
         arguments = (*self.site.kernel_args(self), *self.cluster.kernel_args, *wanted.kernel_args)
         overlay = wanted.overlay.in_schematic if wanted.overlay else None
         given = wanted.schematic or schematic_in(wanted.installer or "")
         given = given or schematic((*self.extensions, *wanted.extensions), arguments, overlay)
         platform = self.site.platform or wanted.platform
         return TalosImage(
-            self.cluster.talos_version,
+            self.talos_of(node),
             given if isinstance(given, str) else schematic_id(given),
             None if isinstance(given, str) else given,
             arch or wanted.arch or ("arm64" if overlay or dig(given, "overlay") else "amd64"),
@@ -336,6 +337,12 @@ class StackSettings(Layout):
     def aliases(self) -> dict[str, Computed]:
         """Purposes whose records point at a name and not at their address."""
         return {use: name for need in self.needs.values() for use, name in need.aliases.items()}
+
+    @property
+    def nodes_with_records(self) -> list[Node]:
+        """A node that is given by a DNS name has a record already."""
+        nodes = self.nodes if self.dns and self.dns.node_records else ()
+        return [node for node in nodes if not is_dns_name(self.site.addresses_of(node)[0])]
 
     def name_of(self, host: str) -> str:
         """The host's whole name, with no final dot."""

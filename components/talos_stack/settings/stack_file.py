@@ -1,14 +1,15 @@
 """Reading `Pulumi.STACK.yaml` as Pulumi does, with no backend and no passphrase."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 import yaml
 
 from talos_stack.common.documents import mappings_in
-from talos_stack.common.yaml_parsing import compose_all
+from talos_stack.common.yaml_parsing import TAG, compose_all
+from talos_stack.settings.inherited import inherit, project_entries, value_at
 from talos_stack.settings.problems import NO_VALUE, Invalid, Problem, SettingsError, suggest
 from talos_stack.settings.pulumi_yaml import (
     PulumiConstructor,
@@ -18,13 +19,16 @@ from talos_stack.settings.pulumi_yaml import (
     misreadings,
 )
 from talos_stack.settings.reading import Reading, StackConfig, read
-from talos_stack.settings.stack import StackSettings, full_key
+from talos_stack.settings.stack import full_key
 from talos_stack.settings.yaml_reading import unreadable
 
 LARGEST_FILE = 1_000_000
 # Pulumi hands the configuration over in one environment variable, and Linux limits its size.
 LARGEST_CONFIG = 128 * 1024
 _FILE_KEYS = ("config", "secretsprovider", "encryptedkey", "encryptionsalt", "environment")
+
+Merged = Callable[[Path], Mapping[str, Any]]
+"""Asks Pulumi for the configuration of a stack that names ESC environments."""
 
 
 def path_of(stack: str, folder: Path) -> Path:
@@ -35,21 +39,16 @@ def stacks_in(folder: Path) -> list[str]:
     return sorted(_stack_name(path) for path in folder.glob("Pulumi.*.yaml"))
 
 
-def settings_of(stack: str) -> StackSettings:
-    """Reads the stack's file in the current folder. Raises one error with every problem."""
-    return read_file(path_of(stack, Path())).settings
-
-
-def read_file(path: Path) -> Reading:
-    config, problems = parse(path)
+def read_file(path: Path, merged: Merged | None = None) -> Reading:
+    config, problems = parse(path, merged)
     reading = read(config)
     reading.problems[:0] = problems
     return reading
 
 
-def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
+def parse(path: Path, merged: Merged | None = None) -> tuple[StackConfig, list[Problem]]:
     """The file's configuration, and the problems that only its text shows."""
-    root = compose(path)
+    root = with_inherited(path, merged)
     try:
         problems = [*misreadings(root), *ambiguous_switches(root)]
         mark_patches(root)
@@ -70,7 +69,21 @@ def parse(path: Path) -> tuple[StackConfig, list[Problem]]:
     return StackConfig(_stack_name(path), values, secret_keys), problems
 
 
-def compose(path: Path) -> yaml.Node:
+def with_inherited(path: Path, merged: Merged | None = None) -> yaml.Node:
+    """The file's nodes, with the project's `config` and, given `merged`, the environments'."""
+    project = path.with_name("Pulumi.yaml")
+    shared = list(project_entries(compose(project), project)) if project.is_file() else []
+    root = compose(path, may_be_empty=bool(shared))
+    try:
+        inherit(
+            root, shared, merged(path) if merged and value_at(root, "environment") else {}, path
+        )
+    except (yaml.YAMLError, Invalid) as error:
+        raise _unreadable(path, error) from None
+    return root
+
+
+def compose(path: Path, may_be_empty: bool = False) -> yaml.Node:
     if not path.is_file():
         stacks = stacks_in(path.parent)
         fix = suggest(_stack_name(path), stacks) if stacks else "run this in the project's folder."
@@ -82,6 +95,8 @@ def compose(path: Path) -> yaml.Node:
         roots = list(compose_all(path.read_bytes(), PulumiResolver))
     except (yaml.YAMLError, OSError) as error:
         raise _unreadable(path, error) from None
+    if not roots and may_be_empty:
+        return yaml.MappingNode(f"{TAG}map", [])
     if not roots:
         raise _refusal(path, "is empty", "start from one of the example stack files.")
     if len(roots) > 1:

@@ -32,6 +32,9 @@ class Version(NamedTuple):
     def parse(cls, text: str) -> "Version":
         if match := re.fullmatch(r"[vV]?(\d{1,4})\.(\d{1,4})\.(\d{1,4})", text):
             return cls(*map(int, match.groups()))
+        if release := re.match(r"[vV]?(\d+\.\d+\.\d+)-(?i:alpha|beta|rc|pre|dev)", text):
+            fix = f"use a final release, such as v{release[1]} once that is out."
+            raise Invalid("is a pre-release, which is not supported", fix)
         raise Invalid("is not a full version", "write all three numbers, as in v1.13.9.")
 
     @property

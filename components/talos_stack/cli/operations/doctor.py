@@ -3,14 +3,14 @@
 import json
 import os
 import re
-import shutil
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
 from talos_stack.cli.operations.live import LiveStack
+from talos_stack.clients import programs, stack_config
 from talos_stack.clients.pulumi_cli import pulumi
-from talos_stack.clients.talos.command import client_version
+from talos_stack.clients.talos.command import client_version, prefer_talosctl_of
 from talos_stack.common.errors import StackError
 from talos_stack.common.masking import masked
 from talos_stack.common.waiting import in_parallel
@@ -32,18 +32,18 @@ class Finding(NamedTuple):
 
 def examine(name: str) -> Iterator[Finding]:
     path = stack_file.path_of(name, Path())
-    stack = stack_file.read_file(path).settings
+    stack = stack_config.read_file(path, name).settings
     yield (engine := _engine())
-    yield _talosctl(stack)
-    if stack.platform and not shutil.which("helm"):
-        fix = "to upgrade a chart that holds data or CRDs, put `$(talos-stack tools)` on PATH"
-        yield Finding("helm", "not on PATH", fix, False)
+    yield _talosctl(name, stack)
+    if stack.platform and not programs.find("helm"):
+        fix = "to upgrade a chart that holds data or CRDs, run `talos-stack tools`"
+        yield Finding("helm", "not installed", fix, False)
     if not engine.fix:
         findings = list(_backend(name, stack))
         yield from findings
         if findings[-1] == Finding("stack", name):
             yield from _access(name)
-    config = stack_file.parse(path)[0]
+    config = stack_config.config_of(path)
     for key, secret in stack.secrets().items():
         if key in config.secret_keys:
             yield Finding(key, "set")
@@ -82,18 +82,20 @@ def _engine() -> Finding:
     try:
         version = Version.parse(re.findall(r"\d+\.\d+\.\d+", pulumi("version"))[0])
     except StackError:
-        return Finding("pulumi", "not on PATH", fix)
+        return Finding("pulumi", "not installed", fix)
     return Finding("pulumi", str(version), fix if version < OLDEST_ENGINE else "")
 
 
-def _talosctl(stack: StackSettings) -> Finding:
-    wanted = stack.cluster.talos_version
+def _talosctl(name: str, stack: StackSettings) -> Finding:
+    wanted, fix = stack.newest_talos, f"run `talos-stack tools -s {name}`"
+    prefer_talosctl_of(wanted)
     try:
         version = client_version()
     except StackError:
-        return Finding("talosctl", "not on PATH", f"install talosctl {wanted}")
+        return Finding("talosctl", "not installed", f"to install talosctl {wanted}, {fix}")
     if version.series < wanted.series:
-        return Finding("talosctl", str(version), f"to upgrade Kubernetes, install {wanted}", False)
+        fix = f"to upgrade Kubernetes, install {wanted}: {fix}"
+        return Finding("talosctl", str(version), fix, False)
     return Finding("talosctl", str(version))
 
 

@@ -1,7 +1,6 @@
 """A stack that is up, as its file and its outputs describe it."""
 
 import json
-import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -9,9 +8,11 @@ from functools import cached_property
 from pathlib import Path
 
 from talos_stack.cli.operations.recorded import RecordedCluster, chosen_cluster
+from talos_stack.clients import stack_config
 from talos_stack.clients.pulumi_cli import pulumi
 from talos_stack.clients.pulumi_errors import NoSuchStack
 from talos_stack.clients.talos import offline
+from talos_stack.clients.talos.command import prefer_talosctl_of
 from talos_stack.clients.talos.rotation_clients import for_any_stage
 from talos_stack.clients.talos.secrets_file import from_provider
 from talos_stack.clients.talos.talosctl import Talosctl
@@ -25,6 +26,7 @@ from talos_stack.lifecycle.state import NodeState
 from talos_stack.render.nodes import Rendering
 from talos_stack.runtime.history import history_of_export
 from talos_stack.settings import stack_file
+from talos_stack.settings.problems import SettingsError
 from talos_stack.settings.stack import NAMESPACE, StackSettings, full_key
 
 
@@ -100,6 +102,7 @@ class LiveStack:
 
         The output `talosconfig` is stale from the start of a rotation until a whole run succeeds.
         """
+        prefer_talosctl_of(self.settings.newest_talos)
         generations = self.history.generations
         if generations.rotation:
             return for_any_stage(generations.rotation)
@@ -149,11 +152,15 @@ def _settings_in_file(stack: str) -> StackSettings | None:
     path = stack_file.path_of(stack, Path())
     if not path.is_file():
         return None
-    sections = "|".join(StackSettings.fields_by_key())
-    # A key with no namespace counts as ours too.
-    section = rf"\b{NAMESPACE}:({sections})\b|^ {{1,4}}pools:"
-    has_sections = re.search(section, path.read_text(errors="replace"), re.MULTILINE)
-    return stack_file.settings_of(stack) if has_sections else None
+    try:
+        config = stack_config.config_of(path)
+    except SettingsError:
+        # A file that cannot be read is reported if it is meant for us.
+        if f"{NAMESPACE}:pools" in path.read_text(errors="replace"):
+            raise
+        return None
+    has_sections = any(full_key(key) in config.values for key in StackSettings.fields_by_key())
+    return stack_config.settings_of(stack) if has_sections else None
 
 
 def _resources(stack: str) -> list[Document]:

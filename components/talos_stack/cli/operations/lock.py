@@ -16,6 +16,7 @@ from typing import Any
 import grpc
 from pulumi.runtime.proto import language_pb2, plugin_pb2
 
+from talos_stack.clients import programs
 from talos_stack.clients.pulumi_cli import pulumi
 from talos_stack.clients.pulumi_errors import StackLocked, failure_of
 from talos_stack.common.errors import StackError
@@ -27,7 +28,12 @@ def stack_lock(stack: str, command: str) -> Iterator[None]:
     is_held, is_done = threading.Event(), threading.Event()
     with _waiting_program(is_held, is_done) as address, tempfile.TemporaryFile("w+") as output:
         engine = subprocess.Popen(
-            ["pulumi", "up", f"--message=talos-stack {command}", *_flags(stack, address)],
+            [
+                programs.command("pulumi"),
+                "up",
+                f"--message=talos-stack {command}",
+                *_flags(stack, address),
+            ],
             stdin=subprocess.DEVNULL,
             stdout=output,
             stderr=output,

@@ -11,6 +11,7 @@ from pulumi.runtime.rpc import UNKNOWN
 
 from talos_stack.cli.operations.engine_output import EngineOutput
 from talos_stack.cli.operations.live import LiveStack
+from talos_stack.clients import programs
 from talos_stack.clients.pulumi_cli import run_pulumi
 from talos_stack.common.documents import Document, dig
 from talos_stack.common.errors import StackError
@@ -98,7 +99,7 @@ def run_part(live: LiveStack, assignment: Assignment, targets: Collection[str] =
     message = f"--message=talos-stack restore: {assignment.part}"
     flags = "--yes", "--refresh", "--skip-preview", "--non-interactive", "--json"
     engine = subprocess.Popen(
-        ["pulumi", "up", *flags, message, *_flags(live, targets)],
+        [programs.command("pulumi"), "up", *flags, message, *_flags(live, targets)],
         env=_environment(assignment),
         stdout=subprocess.PIPE,
         text=True,

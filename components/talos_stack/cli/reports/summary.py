@@ -18,7 +18,7 @@ LONGEST = 60_000
 # The summary lists operations in this order.
 _OPERATIONS = ("replace", "delete", "create", "update", "import")
 # These resources only keep the stack's own records, and represent nothing outside it.
-_BOOKKEEPING = ("Intent", "DataGuard", "Safeguard", "ServedKinds")
+_BOOKKEEPING = ("Intent", "DataGuard", "Safeguard", "ServedKinds", "Adoption")
 _ADDRESSES = ("ReservedIpBlock", "FloatingIp", "LoadBalancer")
 _LOSSES = {
     **dict.fromkeys(_ADDRESSES, "The address {} would be {}, and is then lost for good."),

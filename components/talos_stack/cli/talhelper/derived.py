@@ -2,9 +2,9 @@
 
 from typing import Any
 
-from talos_stack.cli.talhelper.patch import Patch
+from talos_stack.cli.stack_writing.patch import Patch
 from talos_stack.cli.talhelper.project import Project
-from talos_stack.render.merging import DELETE
+from talos_stack.common.documents import DELETE
 
 
 class Derived:

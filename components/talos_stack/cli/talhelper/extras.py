@@ -2,10 +2,9 @@
 
 from collections.abc import Iterator
 
+from talos_stack.cli.stack_writing.patch import Patch
 from talos_stack.cli.talhelper.derived import Derived
-from talos_stack.cli.talhelper.patch import Patch
-from talos_stack.common.documents import merge, nest, talos_document
-from talos_stack.render.merging import DELETE
+from talos_stack.common.documents import DELETE, merge, nest, talos_document
 from talos_stack.settings.addresses import NO_LOAD_BALANCERS
 
 LABEL_PATH = ("machine", "nodeLabels", NO_LOAD_BALANCERS)

@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from talos_stack.cli.talhelper.patch import Patch
+from talos_stack.cli.stack_writing.marks import is_secret
+from talos_stack.cli.stack_writing.patch import Patch
 from talos_stack.cli.talhelper.project import Project
-from talos_stack.cli.talhelper.secrets import is_secret
 from talos_stack.cli.talhelper.talconfig import Talconfig, TalconfigNode
 from talos_stack.cli.talhelper.user_patches import rendered
 from talos_stack.common.documents import Document, is_on, nest, talos_document, without_empty

@@ -2,9 +2,10 @@
 
 import re
 
+from talos_stack.cli.stack_writing.installers import image_setting
+from talos_stack.cli.stack_writing.reading import refusal
 from talos_stack.cli.talhelper import templates
 from talos_stack.cli.talhelper.project import Project
-from talos_stack.cli.talhelper.reading import refusal
 from talos_stack.cli.talhelper.talconfig import TalconfigNode
 from talos_stack.common.documents import Document, Plain, without_empty
 from talos_stack.settings.images import FACTORY
@@ -15,10 +16,6 @@ _INSTALLER = (
     "{{.RegistryURL}}/{{.Mode}}-installer{{if .Secureboot}}-secureboot{{end}}/{{.ID}}:{{.Version}}"
 )
 _NOT_TEXT = {"key", "sectorSize", "includeWellKnownCertificates", "options"}
-_FROM_FACTORY = re.compile(
-    rf"{re.escape(FACTORY)}/((?P<platform>[\w-]+)-)?installer(?P<secure>-secureboot)?"
-    r"/(?P<id>[0-9a-f]{64})"
-)
 
 
 def installer(project: Project, node: TalconfigNode) -> str:
@@ -45,21 +42,15 @@ def setting(project: Project, node: TalconfigNode, reference: str) -> Document:
     # Every overlay is for an ARM board, and talhelper needs no `arch` to name an installer.
     arch = node.machine_spec.arch or ("arm64" if "overlay" in schematic else "amd64")
     image = {} if arch == "amd64" else {"arch": arch}
-    untagged = reference.removesuffix(f":{project.talos_version}")
-    parts = _FROM_FACTORY.fullmatch(untagged)
-    if not parts:
-        return image | without_empty(installer=untagged, secureBoot=_is_secure(node, reference))
-    platform = None if parts["platform"] == "metal" else parts["platform"]
-    image |= without_empty(platform=platform, secureBoot=bool(parts["secure"]) or None)
-    if parts["id"] == schematic_id(schematic):
-        return _contents(schematic) | image
+    named = image_setting(reference.removesuffix(f":{project.talos_version}"))
+    if "installer" in named:
+        return image | named | without_empty(secureBoot=node.machine_spec.secureboot or None)
+    identity = named.pop("schematic")
+    if identity == schematic_id(schematic):
+        return _contents(schematic) | image | named
     if node.schematic:
         project.leave_out("schematic", "an installer with another ID replaces it in talhelper too.")
-    return {"schematic": parts["id"]} | image
-
-
-def _is_secure(node: TalconfigNode, reference: str) -> bool | None:
-    return node.machine_spec.secureboot or "secureboot" in reference or None
+    return {"schematic": identity} | image | named
 
 
 def _schematic(node: TalconfigNode) -> Document:

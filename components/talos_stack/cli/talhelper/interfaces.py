@@ -4,8 +4,9 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from ipaddress import ip_interface
-from typing import Any, get_args
+from typing import get_args
 
+from talos_stack.cli.stack_writing.pools import one_or_many
 from talos_stack.cli.talhelper import links
 from talos_stack.cli.talhelper.talconfig import Bond, Device, Route
 from talos_stack.common.documents import Document, is_on, talos_document, without_empty
@@ -191,7 +192,3 @@ def _routes(routes: list[Route]) -> list[Document]:
         without_empty(to=route.network, via=route.gateway or None, metric=route.metric or None)
         for route in routes
     ]
-
-
-def one_or_many(values: list[str]) -> Any:
-    return values[0] if len(values) == 1 else values

@@ -2,8 +2,7 @@
 
 from typing import Any
 
-from talos_stack.common.documents import Document, nest
-from talos_stack.render.merging import DELETE
+from talos_stack.common.documents import DELETE, Document, nest
 
 
 def as_merges(operation: Any) -> list[Document] | None:

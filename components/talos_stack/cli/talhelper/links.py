@@ -5,7 +5,7 @@ from ipaddress import ip_interface
 from itertools import count
 from typing import Any
 
-from talos_stack.cli.talhelper.reading import refusal
+from talos_stack.cli.stack_writing.reading import refusal
 from talos_stack.cli.talhelper.talconfig import Bond, Device, Link, Route
 from talos_stack.common.documents import Document, is_on, talos_document, without_empty
 

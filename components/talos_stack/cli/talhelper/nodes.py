@@ -6,17 +6,18 @@ from functools import cached_property
 from ipaddress import ip_address
 from typing import Any
 
+from talos_stack.cli.stack_writing.marks import is_secret
+from talos_stack.cli.stack_writing.patch import Patch
+from talos_stack.cli.stack_writing.pools import ImportedNode, one_or_many
+from talos_stack.cli.stack_writing.reading import refusal
 from talos_stack.cli.talhelper import extras, fields, images, interfaces, links, user_patches
 from talos_stack.cli.talhelper.derived import Derived
 from talos_stack.cli.talhelper.interfaces import Attachment
-from talos_stack.cli.talhelper.patch import Patch
 from talos_stack.cli.talhelper.project import Project
-from talos_stack.cli.talhelper.reading import refusal
-from talos_stack.cli.talhelper.secrets import is_secret
 from talos_stack.cli.talhelper.talconfig import TalconfigNode
-from talos_stack.common.documents import Document, is_on, talos_document, without_empty
-from talos_stack.render.merging import DELETE
+from talos_stack.common.documents import DELETE, is_on, talos_document, without_empty
 from talos_stack.settings.addresses import NO_LOAD_BALANCERS
+from talos_stack.settings.networks import is_dns_name
 from talos_stack.settings.problems import NO_VALUE
 from talos_stack.settings.rules.nodes import is_reserved_label
 
@@ -31,16 +32,6 @@ class Shared:
     nameservers: list[str]
     run_workloads: bool
     is_dual_stack: bool
-
-
-@dataclass
-class ImportedNode:
-    role: str
-    taints: list[str]
-    subnets: list[str]
-    gateways: list[str]
-    settings: Document
-    patches: list[Patch]
 
 
 class NodeImport:
@@ -87,7 +78,7 @@ class NodeImport:
         labels = self._labels(shared, ours)
         settings = without_empty(
             name=str(hostname).lower(),
-            address=interfaces.one_or_many(attachment.addresses),
+            address=one_or_many(attachment.addresses),
             bootAddress=self._boot_address,
             image=images.setting(self._project, node, str(installer)),
             interface=attachment.interface,
@@ -117,9 +108,11 @@ class NodeImport:
         usable = [
             address for address in listed if address in static or leases or not on_cards
         ] or static
+        names = (text.strip() for text in self.node.ip_address.split(","))
+        usable = usable or list(filter(is_dns_name, names))
         key = f"{self._key}.ipAddress"
         if not usable:
-            fix = "write the IPv4 address at which the node answers."
+            fix = "write the IPv4 address or the DNS name at which the node answers."
             raise refusal(key, self.node.ip_address, "has no IPv4 address", fix)
         if self.node.ip_address.strip() != usable[0]:
             self._project.note(f"{key}: the stack reaches this node at {usable[0]}.")
@@ -156,7 +149,9 @@ class NodeImport:
         users += [name for master in masters for name in master.interfaces]
         if any(alias in text for alias in aliases for text in users):
             return None
-        if self.derived.values("machine.network.interfaces"):
+        # A patch's cards join a bond's in talhelper, and would replace those of a setting.
+        adds_cards = self.derived.values("links", "BondConfig")
+        if adds_cards or self.derived.values("machine.network.interfaces"):
             return None
         return interfaces.by_settings(self._devices, self._address, api_address)
 

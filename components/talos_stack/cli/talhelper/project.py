@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from talos_stack.cli.stack_writing.reading import documents_in, read_text
 from talos_stack.cli.talhelper import talconfig
-from talos_stack.cli.talhelper.reading import documents_in, read_text
 from talos_stack.cli.talhelper.secrets import Secrets, Source
 from talos_stack.cli.talhelper.variables import ENV_FILES, Variables
 

@@ -2,19 +2,15 @@
 
 import json
 import os
-import re
 import shlex
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from talos_stack.cli.talhelper.reading import refusal, scalars_in
-from talos_stack.settings.named_secrets import SECRET_NAME
+from talos_stack.cli.stack_writing import marks
+from talos_stack.cli.stack_writing.reading import refusal
 from talos_stack.settings.problems import NO_VALUE
-
-# Marks use Unicode's private-use characters, which YAML allows anywhere and no real file holds.
-_MARK = re.compile("\ue000([\\w-]+)\ue001")
 
 
 @dataclass(frozen=True)
@@ -41,14 +37,10 @@ class Secrets:
         self.revealed: set[str] = set()
 
     def mark(self, wanted_name: str, source: Source) -> str:
-        stem = re.sub(r"[^\w-]+", "-", wanted_name, flags=re.ASCII)[-56:]
-        if not re.fullmatch(SECRET_NAME, stem):
-            stem = f"sops{stem}"
-        name, number = stem, 1
-        while self.sources.setdefault(name, source) != source:
-            number += 1
-            name = f"{stem}{number}"
-        return f"\ue000{name}\ue001"
+        names = marks.names_like(wanted_name, "sops")
+        return marks.mark(
+            next(name for name in names if self.sources.setdefault(name, source) == source)
+        )
 
     def reveal(self, value: Any, key: str) -> Any:
         """Replaces marks with their clear text, since a setting cannot take a secret."""
@@ -56,9 +48,9 @@ class Secrets:
             return {name: self.reveal(inner, f"{key}.{name}") for name, inner in value.items()}
         if isinstance(value, list):
             return [self.reveal(inner, f"{key}[{index}]") for index, inner in enumerate(value)]
-        if not is_secret(value):
+        if not marks.is_secret(value):
             return value
-        return _MARK.sub(lambda match: self._value(match[1], key), value)
+        return marks.MARK.sub(lambda match: self._value(match[1], key), value)
 
     def _value(self, name: str, key: str) -> str:
         source = self.sources[name]
@@ -73,22 +65,3 @@ class Secrets:
             raise refusal(key, NO_VALUE, what, fix)
         self.revealed.add(name)
         return source.value
-
-
-def is_secret(value: object) -> bool:
-    return isinstance(value, str) and bool(_MARK.search(value))
-
-
-def names_in(text: str) -> list[str]:
-    return _MARK.findall(text)
-
-
-def with_references(patch: str) -> str:
-    """A patch's text with `${secret:NAME}` for each mark."""
-    patch = patch.replace("${secret:", "$${secret:")
-    for start, end, is_plain in reversed(list(scalars_in(patch, "a patch"))):
-        # The braces of a reference would end a value inside `[...]` or `{...}`.
-        if is_plain and is_secret(value := patch[start:end]):
-            quoted = json.dumps(" ".join(value.split()), ensure_ascii=False)
-            patch = patch[:start] + quoted + patch[end:]
-    return _MARK.sub(r"${secret:\1}", patch)

@@ -3,18 +3,18 @@
 import os
 from pathlib import Path
 
-from talos_stack.cli.talhelper import fields, pools
+from talos_stack.cli.stack_writing import pools
+from talos_stack.cli.stack_writing.pools import one_or_many
+from talos_stack.cli.stack_writing.reading import refusal
+from talos_stack.cli.talhelper import fields
 from talos_stack.cli.talhelper.derived import Derived
-from talos_stack.cli.talhelper.interfaces import one_or_many
 from talos_stack.cli.talhelper.nodes import NodeImport, Shared, runs_workloads
 from talos_stack.cli.talhelper.project import Project
-from talos_stack.cli.talhelper.reading import refusal
 from talos_stack.common.documents import Document, without_empty
-from talos_stack.settings.capabilities import KUBERNETES_SUPPORT
 from talos_stack.settings.cluster_settings import CONTRACTS
 
-_KUBEPRISM_PORT = "machine.features.kubePrism.port"
-_KUBEPRISM_ENABLED = "machine.features.kubePrism.enabled"
+# The last that talhelper knows. A running cluster keeps its contract.
+_NEWEST_CONTRACT = "v1.13"
 
 
 def sections(project: Project, folder: Path) -> dict[str, Document]:
@@ -37,7 +37,12 @@ def sections(project: Project, folder: Path) -> dict[str, Document]:
     endpoint = cluster.pop("endpoint")
     scheduling = {importer: runs_workloads(project, importer) for importer in imports}
     vips = {importer.vip for importer in control_planes}
-    is_alike = all(node.nameservers == given[0].nameservers for node in given)
+    # A patch's resolvers follow the node's in talhelper, and would replace those of a setting.
+    is_alike = all(
+        importer.node.nameservers == given[0].nameservers
+        and not importer.derived.values("nameservers", "ResolverConfig")
+        for importer in imports
+    )
     shared = Shared(
         api_address=vips.pop() if len(vips) == 1 else None,
         nameservers=given[0].nameservers if is_alike else [],
@@ -71,10 +76,6 @@ def sections(project: Project, folder: Path) -> dict[str, Document]:
 
 def _cluster_wide(project: Project, derived: Derived) -> Document:
     config = project.config
-    for path, ours in ((_KUBEPRISM_PORT, "7445"), (_KUBEPRISM_ENABLED, "true")):
-        if any(value != ours for value in derived.values(path)):
-            project.leave_out(path, "a stack always runs KubePrism, on port 7445.")
-            derived.drop(path)
     # If `cni` has other keys, its name stays in the patches: Talos replaces `cni` as a whole.
     names = derived.values("cluster.network.cni.name")
     if all(
@@ -98,14 +99,12 @@ def _cluster_wide(project: Project, derived: Derived) -> Document:
 
 def _contract(project: Project) -> str:
     version = project.talos_version
-    series = {"v{}.{}".format(*major_minor) for major_minor in KUBERNETES_SUPPORT}
     own = ".".join(version.split(".")[:2])
-    if own not in series:
+    if own not in CONTRACTS:
         what = "is not a series that a stack can run"
-        fix = f"upgrade the cluster with talhelper to one of {', '.join(sorted(series))} first."
+        fix = f"upgrade the cluster with talhelper to one of {', '.join(CONTRACTS)} first."
         raise refusal("talosVersion", version, what, fix)
-    if own in CONTRACTS:
+    if CONTRACTS[own] <= CONTRACTS[_NEWEST_CONTRACT]:
         return own
-    newest = max(CONTRACTS, key=lambda contract: CONTRACTS[contract])
-    project.note(f"Talos {own} gets the configuration defaults of {newest}, the newest contract.")
-    return newest
+    project.note(f"Talos {own} gets the configuration defaults of {_NEWEST_CONTRACT}.")
+    return _NEWEST_CONTRACT

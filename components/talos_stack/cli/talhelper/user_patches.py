@@ -5,11 +5,11 @@ from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
+from talos_stack.cli.stack_writing.patch import Patch
+from talos_stack.cli.stack_writing.reading import documents_in, read_text, refusal
 from talos_stack.cli.talhelper import templates
 from talos_stack.cli.talhelper.json_patches import as_merges
-from talos_stack.cli.talhelper.patch import Patch
 from talos_stack.cli.talhelper.project import Project, is_encrypted
-from talos_stack.cli.talhelper.reading import documents_in, read_text, refusal
 from talos_stack.cli.talhelper.secrets import Source
 from talos_stack.common.documents import dig, texts_in
 from talos_stack.settings.problems import NO_VALUE

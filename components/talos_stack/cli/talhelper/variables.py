@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from talos_stack.cli.talhelper.reading import documents_in, read_text, refusal, scalars_in
+from talos_stack.cli.stack_writing.reading import documents_in, read_text, refusal, scalars_in
 from talos_stack.cli.talhelper.secrets import Secrets, Source
 from talos_stack.settings.problems import NO_VALUE
 

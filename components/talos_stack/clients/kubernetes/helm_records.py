@@ -14,6 +14,8 @@ from talos_stack.common.errors import StackError
 from talos_stack.common.manifests import Ref
 
 KEEP = ("metadata", "annotations", "helm.sh/resource-policy")
+_OF_FLUX = ("metadata", "labels", "helm.toolkit.fluxcd.io/name")
+_HANDED_OVER = "Handed over to talos-stack"
 
 
 @dataclass(frozen=True)
@@ -32,6 +34,18 @@ class Revision:
     def _content(self) -> Document:
         packed = b64decode(b64decode(self.secret["data"]["release"]))
         return dict(json.loads(gzip.decompress(packed)))
+
+    @property
+    def chart_name(self) -> str:
+        return str(self._content["chart"]["metadata"]["name"])
+
+    @property
+    def is_of_flux(self) -> bool:
+        return any(dig(document, _OF_FLUX) for document in self.objects)
+
+    @property
+    def is_handed_over(self) -> bool:
+        return self.status == "failed" and self.description == _HANDED_OVER
 
     @property
     def chart_version(self) -> str:
@@ -55,9 +69,10 @@ class Revision:
         return objects_in(self._content.get("manifest", ""))
 
     def rewrite(
-        self, api: KubernetesApi, status: str, objects: list[Document] | None = None
+        self, api: KubernetesApi, status: str, objects: list[Document] | None = None, **info: str
     ) -> None:
-        changes = {"info": {"status": status}} | ({"manifest": dump(*objects)} if objects else {})
+        changes: Document = {"info": {"status": status, **info}}
+        changes |= {"manifest": dump(*objects)} if objects else {}
         packed = gzip.compress(json.dumps(merge(self._content, changes)).encode())
         data = {"release": b64encode(b64encode(packed)).decode()}
         api.patch(Ref.of(self.secret), {"metadata": {"labels": {"status": status}}, "data": data})
@@ -84,7 +99,10 @@ def newest_revision(api: KubernetesApi, release: str) -> int:
 
 
 def deployed(history: list[Revision]) -> Revision | None:
-    return next((revision for revision in reversed(history) if revision.status == "deployed"), None)
+    running = (
+        each for each in reversed(history) if each.status == "deployed" or each.is_handed_over
+    )
+    return next(running, None)
 
 
 def reached(history: list[Revision]) -> list[Document]:
@@ -111,6 +129,14 @@ def resume(api: KubernetesApi, release: str) -> None:
     history[-1].rewrite(api, "deployed", reached(history))
     if running and running is not history[-1]:
         running.rewrite(api, "superseded")
+
+
+def hand_over(api: KubernetesApi, release: str) -> None:
+    """Lets `helm install --replace` continue the release, which it does only after a failure.
+
+    Until then `helm upgrade` and `helm rollback` still work on it.
+    """
+    revisions(api, release)[-1].rewrite(api, "failed", description=_HANDED_OVER)
 
 
 def objects_in(rendered: str) -> list[Document]:

@@ -1,6 +1,6 @@
 """The stages through which a configuration goes from one pair of CAs to the next."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from enum import IntEnum
 
@@ -8,6 +8,7 @@ import yaml
 
 from talos_stack.common.documents import dig, load_all
 from talos_stack.common.yaml_parsing import compose_all
+from talos_stack.settings.forms.twins import in_pem
 
 Authorities = Mapping[str, Mapping[str, str]]
 """The `cert` and `key` of the Talos CA, `os`, and of the Kubernetes CA, `k8s`, in Base64."""
@@ -53,6 +54,9 @@ class Rotation:
             # must do that before the API servers do, which would otherwise shut them all out.
             is_early = is_worker and use == "k8s" and stage is Stage.ISSUES_NEW
             accepts_other = stage in (Stage.ACCEPTS_BOTH, Stage.ISSUES_NEW) and not is_early
+            if use == "k8s" and (document := _of_kind(documents, "KubeAPIServerCAConfig")):
+                _set_in_document(document, [issuer, *[other] * accepts_other], [old, new])
+                continue
             accepted = [
                 entry
                 for listed in _get(section, "acceptedCAs")
@@ -66,6 +70,27 @@ class Rotation:
             listing = yaml.SequenceNode("tag:yaml.org,2002:seq", accepted)
             _set(section, "acceptedCAs", listing if accepted else None)
         return str(yaml.serialize_all(documents, Dumper=yaml.CSafeDumper))
+
+
+def _of_kind(documents: Iterable[yaml.Node], kind: str) -> yaml.Node | None:
+    matching = (each for each in documents if any(it.value == kind for it in _get(each, "kind")))
+    return next(matching, None)
+
+
+def _set_in_document(
+    document: yaml.Node, wanted: list[Mapping[str, str]], rotated: list[Mapping[str, str]]
+) -> None:
+    """The newer form is in PEM, and a worker's has no issuer. The first of `wanted` issues."""
+    ours = [in_pem(authority["cert"]).strip() for authority in rotated]
+    listed = (entry for listing in _get(document, "acceptedCAs") for entry in listing.value)
+    foreign = [entry for entry in listed if entry.value.strip() not in ours]
+    accepted = [_text(str(in_pem(authority["cert"]))) for authority in wanted]
+    if _get(document, "issuingCA"):
+        pair = {part: str(in_pem(wanted[0][part])) for part in ("cert", "key")}
+        _set(document, "issuingCA", _mapping(**pair))
+        del accepted[0]
+    listing = yaml.SequenceNode("tag:yaml.org,2002:seq", [*accepted, *foreign])
+    _set(document, "acceptedCAs", listing if listing.value else None)
 
 
 def _get(mapping: yaml.Node, key: str) -> list[yaml.Node]:

@@ -1,4 +1,4 @@
-"""Running the `talosctl` on PATH, with no secret in its arguments or in a file that has a name."""
+"""Runs `talosctl`, with no secret in its arguments or in a file that has a name."""
 
 import os
 import re
@@ -9,11 +9,14 @@ from contextlib import ExitStack, contextmanager
 from functools import cache
 from typing import NamedTuple
 
+from talos_stack.clients.programs import find_talosctl
 from talos_stack.clients.talos.errors import CallFailed, NotInstalled, failure_of
 from talos_stack.common.waiting import reporting
 from talos_stack.settings.values import Version
 
 QUERY_TIMEOUT = 20
+INSTALL_TALOSCTL = "run `talos-stack tools -s STACK`"
+_talos: Version | None = None
 
 
 class File(NamedTuple):
@@ -23,11 +26,17 @@ class File(NamedTuple):
     content: str | bytes
 
 
+def prefer_talosctl_of(talos: Version) -> None:
+    """From now on, this process uses the `talosctl` that was installed for this Talos, if any."""
+    global _talos
+    _talos = talos
+
+
 def talosctl(
     *arguments: str | File, timeout: float = 120, address: str = "talosctl", check: bool = True
 ) -> "subprocess.CompletedProcess[str]":
     with ExitStack() as open_files:
-        command, descriptors = ["talosctl"], []
+        command, descriptors = [find_talosctl(_talos) or "talosctl"], []
         for argument in arguments:
             if isinstance(argument, File):
                 descriptors.append(open_files.enter_context(_nameless_file(argument.content)))
@@ -45,7 +54,7 @@ def talosctl(
                     env={"GOGC": "400", **os.environ},
                 )
         except FileNotFoundError:
-            raise NotInstalled("`talosctl` is not on PATH. Install it, then run again.") from None
+            raise NotInstalled(f"`talosctl` is not installed. Fix: {INSTALL_TALOSCTL}.") from None
         except subprocess.TimeoutExpired:
             raise CallFailed(f"{address} did not answer within {timeout:.0f} s") from None
     if done.returncode and check:
@@ -53,8 +62,12 @@ def talosctl(
     return done
 
 
-@cache
 def client_version() -> Version:
+    return _version_of(find_talosctl(_talos))
+
+
+@cache
+def _version_of(_program: str | None) -> Version:
     return last_version_in(talosctl("version", "--client", "--short").stdout)
 
 

@@ -7,7 +7,7 @@ from talos_stack.common.waiting import NotYet
 
 
 class NotInstalled(StackError):
-    """There is no `talosctl` on PATH."""
+    """No `talosctl` is installed."""
 
 
 class CallFailed(NotYet):

@@ -30,32 +30,6 @@ FIRST_SERIES = {
 }
 OLDEST_SERIES = min(_KINDS)
 
-# Talos refuses each of these documents while the older field that it replaces is set.
-REPLACED_FIELDS = {
-    "DiscoveryIdentityConfig": "cluster.id",
-    "DiscoveryServiceConfig": "cluster.discovery",
-    "KubeAPIServerCAConfig": "cluster.ca",
-    "KubeAPIServerConfig": "cluster.apiServer",
-    "KubeAdmissionControlConfig": "cluster.apiServer.admissionControl",
-    "KubeAggregatorCAConfig": "cluster.aggregatorCA",
-    "KubeAuditPolicyConfig": "cluster.apiServer.auditPolicy",
-    "KubeClusterConfig": "cluster.clusterName",
-    "KubeControllerManagerConfig": "cluster.controllerManager",
-    "KubeCoreDNSConfig": "cluster.coreDNS",
-    "KubeCredentialProviderConfig": "machine.kubelet",
-    "KubeEtcdEncryptionConfig": "cluster.secretboxEncryptionSecret",
-    "KubeFlannelCNIConfig": "cluster.network",
-    "KubeNetworkConfig": "cluster.network",
-    "KubeNodeConfig": "machine.kubelet",
-    "KubePrismConfig": "machine.features.kubePrism",
-    "KubeProxyConfig": "cluster.proxy",
-    "KubeSchedulerConfig": "cluster.scheduler",
-    "KubeServiceAccountConfig": "cluster.serviceAccount",
-    "KubeTalosAPIAccessConfig": "machine.features.kubernetesTalosAPIAccess",
-    "KubeletConfig": "machine.kubelet",
-    "UnattendedInstallConfig": "machine.install",
-}
-
 
 def is_newer_than(series: tuple[int, int], document: Document) -> bool:
     return FIRST_SERIES.get(document.get("kind", ""), OLDEST_SERIES) > series

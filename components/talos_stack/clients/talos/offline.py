@@ -1,6 +1,5 @@
 """What `talosctl` does with no node: it generates, patches and validates a configuration."""
 
-import re
 from collections.abc import Sequence
 
 from talos_stack.clients.talos import kinds
@@ -33,20 +32,17 @@ def talosconfig(secrets: str) -> str:
     return talosctl("gen", "config", *where, "--output-types=talosconfig", "--output=-").stdout
 
 
-def is_readable(patch: str) -> bool:
-    """Whether this `talosctl` is new enough for the patch's kind."""
-    kind = re.search(r"""^kind: ["']?(\w+)""", patch, re.MULTILINE)
-    first = kinds.FIRST_SERIES.get(kind[1] if kind else "", kinds.OLDEST_SERIES)
+def knows(kind: str) -> bool:
+    """Whether this `talosctl` is new enough for a kind of document."""
+    first = kinds.FIRST_SERIES.get(kind, kinds.OLDEST_SERIES)
     return first == kinds.OLDEST_SERIES or first <= client_version().series
 
 
 def assemble(base: str, patches: Sequence[str]) -> str:
-    """The whole configuration. A document that is too new for `talosctl` is added as it is."""
-    readable = [File("--patch=@", patch) for patch in patches if is_readable(patch)]
-    merged = talosctl("machineconfig", "patch", File("", base), *readable).stdout
+    """The whole configuration."""
+    files = (File("--patch=@", patch) for patch in patches)
     # This command prints a blank line after the configuration.
-    merged = merged.removesuffix("\n")
-    return "---\n".join([merged, *(patch for patch in patches if not is_readable(patch))])
+    return talosctl("machineconfig", "patch", File("", base), *files).stdout.removesuffix("\n")
 
 
 def validate(configuration: str) -> list[str]:

@@ -20,7 +20,7 @@ def rows(output: str, *columns: str) -> list[Row]:
     if missing := [column for column in columns if column not in starts]:
         raise CallFailed(
             f"`talosctl` printed a table with no column {missing[0]}. "
-            "Fix: put the `talosctl` of the cluster's Talos version on PATH."
+            "Fix: run `talos-stack tools -s STACK`, for the `talosctl` of the cluster's Talos."
         )
     split_lines = (_cells(line, list(starts.values())) for line in lines)
     return [dict(zip(starts, cells, strict=True)) for cells in split_lines if cells]

@@ -1,4 +1,4 @@
-"""The Talos API, through the `talosctl` on PATH."""
+"""The Talos API, through `talosctl`."""
 
 import json
 import subprocess

@@ -29,6 +29,13 @@ class Upgrade:
 
 
 @dataclass(frozen=True)
+class Adopt(Upgrade):
+    """Someone else's release becomes the stack's. `before` is what Helm has recorded of it."""
+
+    revision: int = 0
+
+
+@dataclass(frozen=True)
 class Uninstall:
     release: Release
     is_moved: bool = False

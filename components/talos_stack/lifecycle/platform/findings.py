@@ -1,11 +1,13 @@
 """What the live cluster says of one change."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from talos_stack.common.documents import Document
 from talos_stack.common.manifests import Ref
-from talos_stack.lifecycle.platform.changes import Change, Install
+
+if TYPE_CHECKING:
+    from talos_stack.clients.kubernetes.helm_records import Revision
 
 
 @dataclass(frozen=True)
@@ -24,8 +26,10 @@ class Finding:
     """The chart's version in Helm's last revision that succeeded."""
     stale_records: tuple[Ref, ...] = ()
     """Helm's record of an interrupted first install, which would make Helm refuse the next one."""
-    is_name_taken: bool = False
-    """Whether someone else has installed a release of that name, which Helm would not replace."""
+    foreign: "Revision | None" = field(default=None, compare=False)
+    """A release of that name that someone else has installed, which Helm would not replace."""
+    only_at_install: tuple[Ref, ...] = ()
+    """The objects that the chart renders in another way for a first install."""
     is_midway: bool = False
     """Whether an upgrade after `running_version` failed or was killed, and was not rolled back."""
     has_volumes: bool = False
@@ -34,18 +38,3 @@ class Finding:
     """The CRDs in the new chart's `crds/`."""
     unrendered: str = ""
     """Why the new chart could not be rendered, where the old one shows nothing at stake."""
-
-
-def taken_names(findings: Mapping[Change, Finding]) -> Iterator[str]:
-    """Refuses a release whose name is taken in the cluster.
-
-    Only a stack file's releases are checked. A program may import one in the run that declares it.
-    """
-    for change, finding in findings.items():
-        if isinstance(change, Install) and finding.is_name_taken:
-            release = change.release
-            yield (
-                f"{release.owner.name}: the cluster has a Helm release {release.path} that is not "
-                "in the stack's state, so it cannot be installed. Fix: bring it there with `pulumi "
-                f"import`, or run `helm uninstall {release.name} -n {release.namespace}`."
-            )

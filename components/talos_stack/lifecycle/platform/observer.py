@@ -15,6 +15,7 @@ from talos_stack.common.manifests import CRD, NEVER_PRUNED, Ref, drops_claims_wh
 from talos_stack.common.waiting import in_parallel
 from talos_stack.lifecycle.platform.appliers import provider_of
 from talos_stack.lifecycle.platform.changes import (
+    Adopt,
     Change,
     Install,
     Prune,
@@ -72,6 +73,8 @@ class _Observer:
         match change:
             case Install(release):
                 return self._of_install(release)
+            case Adopt():
+                return self._of_adoption(change)
             case Upgrade():
                 return self._of_upgrade(change)
             case ScaleDown(_, ref, replicas):
@@ -99,7 +102,7 @@ class _Observer:
         running, last, objects = deployed(history), history[-1], reached(history)
         finding = Finding(
             running_version=running.chart_version if running else "",
-            is_midway=last.status.startswith(("failed", "pending-")),
+            is_midway=last.status.startswith(("failed", "pending-")) and not last.is_handed_over,
             has_volumes=any(map(_uses_volumes, objects)),
             has_crds=last.has_crds_folder or any(document["kind"] == CRD for document in objects),
         )
@@ -118,7 +121,7 @@ class _Observer:
         values = as_last_known(release.values, last.values)
         kinds = {f"{document['apiVersion']}/{document['kind']}" for document in objects}
         try:
-            new = helm.render_upgrade(self._api, release.path, release.chart, values, sorted(kinds))
+            new = helm.render(self._api, release.path, release.chart, values, sorted(kinds))
         except StackError as error:
             is_at_stake = is_at_stake or any(map(drops_claims_when_scaled, objects))
             if (is_at_stake and not release.owner.destroy_data) or (
@@ -134,6 +137,26 @@ class _Observer:
             crds=tuple(new.crds) if upgrade.changes_the_chart else (),
             has_volumes=finding.has_volumes or any(map(_uses_volumes, new.objects)),
         )
+
+    def _of_adoption(self, adoption: Adopt) -> Finding:
+        """The provider's first step renders the chart as an install, which must change nothing."""
+        finding, release = self._of_upgrade(adoption), adoption.release
+        last = self._revisions(release.path)[-1]
+        values = as_last_known(release.values, last.values)
+        kinds = sorted({f"{each['apiVersion']}/{each['kind']}" for each in last.objects})
+        render = partial(helm.render, self._api, release.path, release.chart, values, kinds)
+        try:
+            once, again, installed = (
+                render(is_upgrade).objects for is_upgrade in (True, True, False)
+            )
+        except StackError as error:
+            return replace(finding, fault=f"its chart could not be rendered ({error})")
+        # An object that differs in every rendering holds random values, in any upgrade too.
+        random = {Ref.of(document) for document in once if document not in again}
+        odd = [document for document in installed if document not in once]
+        odd += [document for document in once if document not in installed]
+        refs = dict.fromkeys(ref for ref in map(Ref.of, odd) if ref not in random)
+        return replace(finding, only_at_install=tuple(refs))
 
     def _lost(self, before: list[Document], rendered: list[Document], namespace: str) -> Finding:
         kept = {Ref.of(document).within(namespace).identity for document in rendered}
@@ -154,10 +177,12 @@ class _Observer:
         if not history or is_leaving:
             return Finding()
         last = history[-1]
+        if last.is_handed_over:
+            return Finding(foreign=last)
         # Helm may have finished just after the engine was killed.
         if len(history) == 1 and (last.status != "deployed" or EDIT in last.description):
             return Finding(stale_records=_refs([last.secret]))
-        return Finding(is_name_taken=last.status == "deployed")
+        return Finding(foreign=deployed(history))
 
     def _existing(self, objects: Iterable[Document], release: Release) -> list[Document]:
         return self._stakes.existing(

@@ -5,7 +5,9 @@ from dataclasses import dataclass, field
 
 from talos_stack.common.documents import Document
 from talos_stack.common.manifests import Ref
+from talos_stack.lifecycle.platform.adoption import described
 from talos_stack.lifecycle.platform.changes import (
+    Adopt,
     Change,
     Install,
     Prune,
@@ -27,6 +29,8 @@ class Preparation:
 
     rolls_back: bool = False
     crds: tuple[Document, ...] = field(default=(), repr=False)
+    adopts: int = 0
+    """The revision in Helm's record from which someone else's release is continued."""
 
 
 @dataclass
@@ -59,6 +63,8 @@ def plan(findings: Mapping[Change, Finding]) -> PlatformPlan:
                     planned.lines.append(
                         f"{release.owner.name}: finish an install that was cut short."
                     )
+            case Adopt():
+                _plan_adoption(planned, change, finding)
             case Upgrade():
                 _plan_upgrade(planned, change, finding)
             case Uninstall(release, is_moved):
@@ -110,6 +116,20 @@ def _plan_upgrade(planned: PlatformPlan, upgrade: Upgrade, finding: Finding) -> 
         crds = _names(map(Ref.of, finding.crds))
         planned.lines.append(f"{owner.name}: apply {crds} from the chart's crds/.")
     planned.preparations[release.path] = Preparation(_may_roll_back(upgrade, finding), finding.crds)
+
+
+def _plan_adoption(planned: PlatformPlan, adoption: Adopt, finding: Finding) -> None:
+    release = adoption.release
+    planned.lines.append(described(adoption))
+    _plan_upgrade(planned, adoption, finding)
+    if finding.only_at_install:
+        planned.refusals.append(
+            f"{release.owner.name}: the release {release.path} cannot be adopted, since its chart "
+            f"would make {_names(finding.only_at_install)} anew, as for a first install. Fix: give "
+            "it the values that it generates there, or leave it out of the stack file."
+        )
+    # A rollback of the provider's first step would uninstall the release.
+    planned.preparations[release.path] = Preparation(False, finding.crds, adoption.revision)
 
 
 def _may_roll_back(upgrade: Upgrade, finding: Finding) -> bool:

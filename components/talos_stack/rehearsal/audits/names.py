@@ -71,7 +71,7 @@ def _expected(
     if stack.dns is None:
         return
     domain = stack.dns.domain
-    for node in stack.nodes:
+    for node in stack.nodes if stack.dns.node_records else ():
         is_inside = node.hostname.endswith(f".{domain}")
         name = node.hostname if is_inside else f"{node.hostname.partition('.')[0]}.{domain}"
         yield name, outputs["nodes"][node.name]

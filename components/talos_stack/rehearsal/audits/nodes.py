@@ -41,7 +41,7 @@ def images(lab: Lab, outputs: Document) -> Iterator[str]:
         if node["status"]["conditions"][0]["status"] != "True" or dig(node, "spec.unschedulable"):
             yield f"{name} is not ready for pods"
         installer = machine.config.get("machine.install.image")
-        if machine.image != Image.of_installer(installer, str(cluster.talos_version)):
+        if machine.image != Image.of_installer(installer, str(stack.talos_of(wanted[name]))):
             yield f"{name} runs {machine.image}, and is configured for {installer}"
         if machine.config.kubernetes_version != str(cluster.kubernetes_version):
             yield f"{name} runs Kubernetes {machine.config.kubernetes_version}"
@@ -53,10 +53,10 @@ def _image_faults(lab: Lab, node: Node, image: Image, installer: str) -> Iterato
     """Compares the image with the user's settings, not with what the program derived."""
     stack, wanted = lab.project.settings(), node.image
     if own := stack.patched_value(node, "machine.install.image") or wanted.installer:
-        if installer not in (own, f"{own}:{stack.cluster.talos_version}"):
+        if installer not in (own, f"{own}:{stack.talos_of(node)}"):
             yield f"has the installer {installer}, not {own}"
         return
-    if image.version != str(stack.cluster.talos_version):
+    if image.version != str(stack.talos_of(node)):
         yield f"runs Talos {image.version}"
     if image.secure_boot != wanted.secure_boot:
         yield f"has an image that is {'' if image.secure_boot else 'not '}for Secure Boot"

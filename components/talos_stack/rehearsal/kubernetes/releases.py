@@ -31,6 +31,8 @@ class Release:
     values: Document
     atomic: bool = False
     description: str = ""
+    replaces: bool = False
+    """It is installed under the name of a release that has failed or was uninstalled."""
     rendered: list[Document] = field(default_factory=list)
     """The release's objects and hooks, if the real chart was installed."""
 
@@ -132,8 +134,10 @@ class Releases:
     def _install_with_helm(self, release: Release, chart: Path) -> None:
         with self.workspace.files(values=dump(release.values)) as folder:
             # Hooks and waits need pods.
-            install = "upgrade", "--install", release.name, str(chart), "--no-hooks"
-            flags = "--reset-values", f"--description={release.description}"
+            verb = ("install", "--replace") if release.replaces else ("upgrade", "--install")
+            install = *verb, release.name, str(chart), "--no-hooks"
+            flags = [f"--description={release.description}"]
+            flags += [] if release.replaces else ["--reset-values"]
             try:
                 self._helm(release, *install, *flags, f"--values={folder / 'values'}")
             except Refusal as failure:

@@ -7,7 +7,7 @@ from pulumi.runtime import rpc
 
 from talos_stack.clients.kubernetes.api import KubernetesApi
 from talos_stack.clients.kubernetes.helm_records import revisions
-from talos_stack.common.documents import Document, dig, load_all
+from talos_stack.common.documents import Document, dig, load_all, without_empty
 from talos_stack.common.errors import StackError
 from talos_stack.common.manifests import Ref, manifest
 from talos_stack.rehearsal.kubernetes.lab_cluster import LabCluster
@@ -19,6 +19,7 @@ _RELEASE = {
     **dict.fromkeys(("chart", "name", "namespace", "version", "compat"), str),
     **dict.fromkeys(("timeout?", "maxHistory?"), int),
     **dict.fromkeys(("atomic?", "resetValues?", "takeOwnership?", "skipAwait?"), bool),
+    **dict.fromkeys(("replace?", "disableWebhooks?"), bool),
     "repositoryOpts?": {"repo": str},
     "values?": dict,
     "description?": str,
@@ -77,6 +78,7 @@ class KubernetesPlugin(Plugin):
                 update=lambda _, __, news: self._install(news),
                 delete=self._uninstall,
                 exists=self._has_release,
+                imported=self._import_release,
             )
         kind = token.rpartition(":")[2]
         is_patch = kind.endswith("Patch")
@@ -109,11 +111,25 @@ class KubernetesPlugin(Plugin):
         return bool(revisions(cluster.api, f"{props['namespace']}/{props['name']}"))
 
     def _create_release(self, inputs: Document) -> tuple[str, Document]:
-        if self._has_release("", inputs):
+        path = f"{inputs['namespace']}/{inputs['name']}"
+        history = revisions(self._reached().api, path) if inputs.get("replace") else []
+        replaces = bool(history) and history[-1].status in ("failed", "uninstalled")
+        if not replaces and self._has_release("", inputs):
             raise Refusal("cannot re-use a name that is still in use")
-        return f"{inputs['namespace']}/{inputs['name']}", self._install(inputs)
+        return path, self._install(inputs, replaces)
 
-    def _install(self, inputs: Document) -> Document:
+    def _import_release(self, path: str) -> tuple[str, Document, Document]:
+        """As in the real plugin, the chart is known only by its name."""
+        history = revisions(self._reached().api, path) if path.count("/") == 1 else []
+        if not history:
+            raise Refusal(f"resource '{path}' does not exist")
+        (namespace, name), last = path.split("/"), history[-1]
+        inputs = {"name": name, "namespace": namespace, "compat": "true"}
+        inputs |= {"chart": last.chart_name, "version": last.chart_version}
+        found = inputs | without_empty(values=last.values)
+        return path, found, found
+
+    def _install(self, inputs: Document, replaces: bool = False) -> Document:
         where = (inputs[key] for key in ("name", "namespace", "chart", "version"))
         name, namespace, chart, version = where
         repository, values = dig(inputs, "repositoryOpts.repo"), inputs.get("values", {})
@@ -121,7 +137,7 @@ class KubernetesPlugin(Plugin):
         if before and not values and not inputs.get("resetValues"):
             # As in Helm, an upgrade with no values keeps those of the last revision.
             values = before.values
-        how = bool(inputs.get("atomic")), inputs.get("description", "")
+        how = bool(inputs.get("atomic")), inputs.get("description", ""), replaces
         release = Release(name, namespace, chart, version, repository, values, *how)
         self._reached().install(release)
         return {}

@@ -11,6 +11,7 @@ from talos_stack.rehearsal.talos.hardware import Hardware
 from talos_stack.rehearsal.talos.links import Address, Interface, Uplink
 from talos_stack.rehearsal.talos.rack import Rack
 from talos_stack.rehearsal.talos.selectors import size_condition
+from talos_stack.settings.networks import DnsName
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.own_machines.interfaces import Attachment
@@ -23,7 +24,7 @@ from talos_stack.sites.own_machines.settings import OwnMachinesSettings
 
 
 def hardware_of(stack: StackSettings, node: Node) -> Hardware:
-    rack, patches = Rack(entry_of(node).address.v4.packed), stack.patches_of(node)
+    rack, patches = Rack(IPv4Address(entry_of(node).address.v4).packed), stack.patches_of(node)
     main, extras = interface_of(node), extra_interfaces_of(node)
     cabled = _cards_of(main, rack) if main.managed else []
     for extra in extras.values():
@@ -83,7 +84,8 @@ def _uplink(site: OwnMachinesSettings, node: Node, cabled: Sequence[Card]) -> Up
     entry, interface = entry_of(node), interface_of(node)
     subnets = list(site.subnet_of(node) or ())
 
-    def lease(address: Address) -> Interface:
+    def lease(address: Address | DnsName) -> Interface:
+        assert not isinstance(address, DnsName), "the lab has put an address in a name's place"
         lengths = (subnet.prefixlen for subnet in subnets if address in subnet)
         usual = _guess_prefix_length(address, site) if isinstance(address, IPv4Address) else 64
         return ip_interface((address, next(lengths, usual)))

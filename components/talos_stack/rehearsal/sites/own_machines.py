@@ -72,7 +72,7 @@ class OwnMachines(OwnNetwork):
             for node in (node for node in stack.nodes if node.name not in present):
                 boot_address = str(entry_of(node).boot_address or entry_of(node).address.v4)
                 if self.fleet.at(boot_address) is None:
-                    version = str(stack.cluster.talos_version)
+                    version = str(stack.talos_of(node))
                     image = Image(version, secure_boot=node.image.secure_boot)
                     hardware = hardware_of(stack, node)
                     self.fleet.add(Machine(node.name, boot_address, hardware, image))
@@ -93,7 +93,7 @@ class OwnMachines(OwnNetwork):
 
     def far_peers(self, machine: Machine) -> Iterator[Peer]:
         for node in {node.pool_name: node for node in self.stack().nodes}.values():
-            address = entry_of(node).address.v4
+            address = ip_address(entry_of(node).address.v4)
             if not self.reaches_by_layer2(machine, str(address)):
                 yield Peer(address, node.is_control_plane)
 

@@ -9,12 +9,14 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
-from talos_stack.common.documents import Document, dig, load_all
+from talos_stack.common.documents import Document, dig, dump, load_all, load_as_typed, take
 from talos_stack.rehearsal.certificates import KeyPair, Trust
 from talos_stack.rehearsal.steps import Refusal
 from talos_stack.rehearsal.talos.kinds import Series, SetAside
+from talos_stack.rehearsal.talos.newer_documents import as_talos_reads, conflicts
 from talos_stack.rehearsal.workspace import Workspace
 
+_NEWER_FIELD = re.compile(r"(?m)^(hostDNS|mount):")
 _REFERENCE = re.compile(r"(?P<repository>.*?)(:(?P<tag>[^:/@]+))?(@sha256:\w+)?")
 _FROM_A_FACTORY = re.compile(
     r"(?P<host>.+)/([\w-]+-)?installer(?P<secure>-secureboot)?/(?P<id>[0-9a-f]{64})"
@@ -52,7 +54,8 @@ class Configuration:
     def __init__(self, text: str) -> None:
         self.text = text
         self.documents = load_all(text)
-        self.main = next((document for document in self.documents if "kind" not in document), {})
+        self._own = next((document for document in self.documents if "kind" not in document), {})
+        self.main = self._own and as_talos_reads(self._own, self.documents)
         self.warnings: list[str] = []
         """The warnings that a node would print as it accepts this configuration."""
         self.unchecked: list[str] = []
@@ -61,7 +64,10 @@ class Configuration:
     @classmethod
     def validated(cls, text: str, workspace: Workspace) -> "Configuration":
         aside = SetAside(workspace.talosctl_series)
-        with workspace.files(config=aside.rest_of(text)) as folder:
+        readable = aside.rest_of(text)
+        if workspace.talosctl_series < (1, 14) and (aside.documents or _NEWER_FIELD.search(text)):
+            readable = cls(text)._for_an_older_talosctl(readable)
+        with workspace.files(config=readable) as folder:
             arguments = "validate", "--mode=metal", "--config=config"
             said = workspace.complete("talosctl", *arguments, cwd=folder).stderr
         configuration = cls(text)
@@ -70,6 +76,16 @@ class Configuration:
         configuration.warnings = re.findall(r"(?m)^WARNING: (.+)", said)
         configuration.unchecked = sorted({kind for kind, _ in aside.documents})
         return configuration
+
+    def _for_an_older_talosctl(self, rest: str) -> str:
+        """Gives the older fields that the hidden documents stand for, and refuses a conflict."""
+        for conflict in conflicts(self._own, self.documents):
+            raise Refusal(conflict, "INVALID_ARGUMENT")
+        others = [document for document in load_as_typed(rest) if "kind" in document]
+        for document in others:
+            take(document, "hostDNS")
+            take(document, "mount.secure")
+        return dump(self.main, *others)
 
     def get(self, path: str, default: Any = None) -> Any:
         return dig(self.main, path, default)

@@ -12,7 +12,7 @@ from talos_stack.settings.rules.network import NETWORK_RULES
 from talos_stack.settings.rules.nodes import NODE_RULES
 from talos_stack.settings.rules.platform import PLATFORM_RULES
 from talos_stack.settings.rules.values import VALUE_RULES
-from talos_stack.settings.rules.versions import mismatched_versions
+from talos_stack.settings.rules.versions import mismatched_versions, pool_versions
 from talos_stack.settings.stack import StackSettings
 
 
@@ -26,6 +26,7 @@ def broken_rules(stack: StackSettings) -> list[Problem]:
         *IMAGE_RULES,
         *PLATFORM_RULES,
         *VALUE_RULES,
+        pool_versions,
         mismatched_versions,
         *(rule for name in while_valid(lambda: stack.site.rules) for rule in resolve_name(name)),
         *(kind.stack_problems for kind in ADDONS.values()),

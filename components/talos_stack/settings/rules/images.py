@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterator
 
 from talos_stack.common.documents import dig
+from talos_stack.settings.base import while_valid
 from talos_stack.settings.factory_catalogue import (
     extension_problems,
     overlay_image,
@@ -13,23 +14,26 @@ from talos_stack.settings.images import ImageSettings
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.rules.base import Rule
 from talos_stack.settings.stack import StackSettings
+from talos_stack.settings.values import Version
 
 _BUILT_IN = {"extensions": "extensions", "kernelArgs": "kernel_args", "overlay": "overlay"}
 
 
-def _image_settings(stack: StackSettings) -> Iterator[tuple[str, ImageSettings]]:
+def _image_settings(stack: StackSettings) -> Iterator[tuple[str, ImageSettings, Version]]:
+    """Each `image` of the stack file, with its key and the Talos that it is for."""
     for name, pool in stack.pools.items():
-        yield f"pools.{name}.image", pool.image
+        yield f"pools.{name}.image", pool.image, pool.talos_version or stack.cluster.talos_version
     for node in stack.nodes:
         if "image" in node.entry.model_fields_set:
-            yield f"{node.key}.image", node.entry.image
+            yield f"{node.key}.image", node.entry.image, stack.talos_of(node)
 
 
 def _unknown_parts(stack: StackSettings) -> Iterator[Problem]:
-    talos = stack.cluster.talos_version
+    own = (pool.talos_version for pool in while_valid(lambda: stack.pools.values()))
+    oldest = min([stack.cluster.talos_version, *filter(None, while_valid(lambda: own))])
     for name in stack.cluster.extensions:
-        yield from extension_problems("cluster.extensions", name, talos)
-    for key, image in _image_settings(stack):
+        yield from extension_problems("cluster.extensions", name, oldest)
+    for key, image, talos in _image_settings(stack):
         for name in image.extensions:
             yield from extension_problems(f"{key}.extensions", name, talos)
         if board := image.overlay:
@@ -47,11 +51,11 @@ def _unknown_parts(stack: StackSettings) -> Iterator[Problem]:
 
 
 def _installer_tags(stack: StackSettings) -> Iterator[Problem]:
-    talos = stack.cluster.talos_version
-    for key, image in _image_settings(stack):
+    for key, image, talos in _image_settings(stack):
         tag = re.search(r":(v\d+\.\d+\.\d+)", image.installer or "")
         if tag and tag[1] != str(talos):
-            what = f"is Talos {tag[1]}, and cluster.talosVersion is {talos}"
+            owner = "cluster." if talos == stack.cluster.talos_version else "its pool's "
+            what = f"is Talos {tag[1]}, and {owner}talosVersion is {talos}"
             yield Problem(f"{key}.installer", image.installer, what, "leave the tag out.")
 
 
@@ -110,7 +114,7 @@ def _tpm_without_secure_boot(stack: StackSettings) -> Iterator[Problem]:
 def _not_for_this_site(stack: StackSettings) -> Iterator[Problem]:
     if stack.site.boots_any_image:
         return
-    for key, image in _image_settings(stack):
+    for key, image, _ in _image_settings(stack):
         parts = {"overlay": image.overlay, "secureBoot": image.secure_boot}
         for part, value in (parts | {"platform": image.platform}).items():
             if value:

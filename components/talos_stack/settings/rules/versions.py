@@ -1,4 +1,4 @@
-"""Checks each add-on's version against those of Kubernetes, Talos and the other add-ons."""
+"""Checks each pool's Talos and each add-on's version against the rest of the stack."""
 
 from collections.abc import Iterator
 
@@ -6,6 +6,26 @@ from talos_stack.settings.base import while_valid
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.versions import KUBERNETES, TALOS, WorksWith
+
+
+def pool_versions(stack: StackSettings) -> Iterator[Problem]:
+    cluster = stack.cluster
+    for name, pool in stack.pools.items():
+        key, talos = f"pools.{name}.talosVersion", pool.talos_version
+        if not talos or talos == cluster.talos_version:
+            continue
+        if pool.role == "controlplane":
+            what = "is only for workers, since the control planes share one etcd"
+            yield Problem(key, talos, what, "remove it, and set cluster.talosVersion.")
+        elif talos.major != cluster.talos_version.major or (
+            abs(talos.minor - cluster.talos_version.minor) > 1
+        ):
+            what = f"is more than one minor version from the cluster's {cluster.talos_version}"
+            yield Problem(
+                key, talos, what, "upgrade the whole cluster one minor version at a time."
+            )
+        else:
+            yield from cluster.talos_problems(key, talos)
 
 
 def mismatched_versions(stack: StackSettings) -> Iterator[Problem]:
@@ -16,9 +36,13 @@ def mismatched_versions(stack: StackSettings) -> Iterator[Problem]:
 
 def _mismatch(stack: StackSettings, key: str, requirement: WorksWith) -> Iterator[Problem]:
     own_version = stack.platform[key].installed_version or ""
-    setting, version = _version_of(stack, requirement.part)
+    versions = dict([_version_of(stack, requirement.part)])
+    for name, pool in stack.pools.items() if requirement.part == TALOS else ():
+        versions[f"pools.{name}.talosVersion"] = str(pool.talos_version or "")
     applies = requirement.holds_for(own_version) and requirement.when(stack)
-    if version and applies and not requirement.admits(version):
+    for setting, version in versions.items():
+        if not (version and applies) or requirement.admits(version):
+            continue
         verdict = "is not supported by" if requirement.warning else "does not work with"
         addon = f"{stack.setting_of(key)} {own_version}".strip()
         what = f"{verdict} {addon}, since {requirement.reason}"
@@ -34,7 +58,8 @@ def _version_of(stack: StackSettings, part: str) -> tuple[str, str | None]:
     if part == KUBERNETES:
         # A version that Talos cannot run has been reported already.
         is_reported = any(
-            problem.key == "cluster.kubernetesVersion" for problem in cluster.problems()
+            problem.key == "cluster.kubernetesVersion" and not problem.warning
+            for problem in cluster.problems()
         )
         return "cluster.kubernetesVersion", None if is_reported else str(cluster.kubernetes_version)
     addon = stack.platform.get(part)

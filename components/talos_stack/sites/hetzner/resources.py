@@ -138,10 +138,11 @@ class Hetzner(Site):
         written = self.rescue.write(
             name, seed, self.boot_image(self._seed_node(architecture)), then="poweroff"
         )
+        talos = self.stack.talos_of(self._seed_node(architecture))
         return hcloud.Snapshot(
             self.part(name),
             server_id=seed.id.apply(int),
-            description=f"{self.stack.name} Talos {self.stack.cluster.talos_version}",
+            description=f"{self.stack.name} Talos {talos}",
             opts=self.after(written),
         ).id
 

@@ -1,5 +1,6 @@
 """What Hetzner would refuse, or could not do."""
 
+import re
 from collections.abc import Iterator
 from ipaddress import IPv4Network
 from typing import cast
@@ -40,9 +41,18 @@ def _machine_problems(stack: StackSettings) -> Iterator[Problem]:
         if stack.image_of(first).schematic_id != stack.image_of(node).schematic_id:
             what = f"differs from that of pools.{first.pool_name}, whose snapshot it would share"
             yield Problem(f"pools.{name}.image", NO_VALUE, what, "give both the same image.")
+        elif stack.talos_of(first) != stack.talos_of(node):
+            what = f"differs from that of pools.{first.pool_name}, whose snapshot it would share"
+            fix = "give both the same version."
+            yield Problem(f"pools.{name}.talosVersion", stack.talos_of(node), what, fix)
         if node.image.installer:
             what = "would never run, since the autoscaler starts servers from a snapshot"
             yield Problem(f"pools.{name}.image.installer", NO_VALUE, what, "remove it.")
+    if not re.fullmatch(r"[a-z0-9-]+", stack.name):
+        what = "cannot be a part of the names of Hetzner's servers"
+        yield Problem(
+            "cluster.name", stack.name, what, "use lower-case letters, digits and hyphens."
+        )
     for node in stack.nodes:
         if len(f"{stack.name}-{node.name}") > 63:
             what = "is over 63 characters with the cluster's name in front"

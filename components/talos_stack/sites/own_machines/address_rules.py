@@ -9,7 +9,7 @@ from urllib.parse import urlsplit
 from talos_stack.settings.addresses import API, API_PORT
 from talos_stack.settings.base import if_valid, while_valid
 from talos_stack.settings.dns import API_HOST
-from talos_stack.settings.networks import IpAddress, NetworkPair
+from talos_stack.settings.networks import DnsName, IpAddress, NetworkPair
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import NO_VALUE, Problem, nearest
 from talos_stack.settings.rules.base import for_each_node
@@ -17,6 +17,7 @@ from talos_stack.settings.stack import StackSettings
 from talos_stack.settings.values import AddressRange
 from talos_stack.sites.own_machines.network import OwnNetworkSettings
 from talos_stack.sites.own_machines.nodes import (
+    entry_of,
     extra_interfaces_of,
     interface_of,
     pool_of,
@@ -94,7 +95,11 @@ def firewall_without_subnet(stack: StackSettings, node: Node) -> Iterator[Proble
 def _missing_networks(stack: StackSettings, node: Node) -> Iterator[Problem]:
     site, main, key = _site(stack), interface_of(node), _key(node, "subnet")
     is_static = main.managed and not main.dhcp
-    if not site.subnet_of(node) and is_static:
+    if is_static and isinstance(name := entry_of(node).address.v4, DnsName):
+        what = "is a name, and the stack needs the address itself to give it to the node"
+        fix = "write the IPv4 address, or set `interface.dhcp`."
+        yield Problem(f"{node.key}.address", name, what, fix)
+    elif not site.subnet_of(node) and is_static:
         yield Problem(key, NO_VALUE, "is missing", f"{_ADD_SUBNET}, or set `interface.dhcp`.")
     else:
         yield from firewall_without_subnet(stack, node)

@@ -14,7 +14,7 @@ from talos_stack.sites.own_machines.nodes import entry_of, extra_interfaces_of, 
 MONITORING = {"miimon": 100, "updelay": 200, "downdelay": 200}
 # Above Talos's 1024, so that an extra interface's lease never takes the default route.
 _EXTRA_METRIC = 2048
-_IN_CEL = {"mac": "mac(link.permanent_addr)", "driver": "link.driver", "busPath": "link.bus_path"}
+IN_CEL = {"mac": "mac(link.permanent_addr)", "driver": "link.driver", "busPath": "link.bus_path"}
 
 
 def documents(
@@ -98,9 +98,9 @@ class _Links:
     def card(self, card: Link, alias: str) -> str:
         # Talos offers only physical links to the selector, and wants exactly one match.
         terms = (
-            f"glob({json.dumps(text)}, {_IN_CEL[key]})"
+            f"glob({json.dumps(text)}, {IN_CEL[key]})"
             if "*" in text
-            else f"{_IN_CEL[key]} == {json.dumps(text)}"
+            else f"{IN_CEL[key]} == {json.dumps(text)}"
             for key, text in card.selector.items()
         )
         return card.name or self.aliases.setdefault(" && ".join(terms) or "true", alias)

@@ -5,7 +5,7 @@ from typing import cast
 
 from pydantic import Field
 
-from talos_stack.settings.networks import Addresses, IpAddress
+from talos_stack.settings.networks import Addresses, AddressesOrName, DnsName, IpAddress
 from talos_stack.settings.pools import Node, NodeEntry
 from talos_stack.settings.values import Address, Many
 from talos_stack.sites.own_machines.interfaces import ExtraInterface, ExtraName, Interface
@@ -13,8 +13,9 @@ from talos_stack.sites.own_machines.network import SubnetPool
 
 
 class OwnNodeEntry(NodeEntry):
-    address: Addresses = Field(examples=["192.0.2.11"])
-    """The node's IPv4 address, or a list of that and its IPv6 address."""
+    address: AddressesOrName = Field(examples=["192.0.2.11"])
+    """The node's IPv4 address, or a list of that and its IPv6 address. Where DHCP or a patch gives
+    the address, a DNS name will do."""
     boot_address: Address | None = None
     """Where the machine answers until it is configured. The default is `address`."""
     interface: Interface = Field(default_factory=Interface)
@@ -55,7 +56,8 @@ def extra_interfaces_of(node: Node) -> dict[str, ExtraInterface]:
 
 def main_addresses(node: Node) -> Iterator[tuple[str, IpAddress]]:
     """The node's main addresses, each with its key in the stack file."""
-    return ((f"{node.key}.address", address) for address in entry_of(node).address)
+    addresses = (address for address in entry_of(node).address if not isinstance(address, DnsName))
+    return ((f"{node.key}.address", address) for address in addresses)
 
 
 def other_addresses(node: Node) -> Iterator[tuple[str, IpAddress]]:

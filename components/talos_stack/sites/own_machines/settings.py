@@ -7,12 +7,14 @@ from typing import ClassVar, Literal
 from talos_stack.common.documents import Document, without_empty
 from talos_stack.settings.addresses import (
     API_PORT,
+    AddressPlan,
 )
 from talos_stack.settings.base import while_valid
 from talos_stack.settings.layout import Layout
 from talos_stack.settings.networks import (
     Addresses,
     AddressPair,
+    DnsName,
     IpAddress,
     IpNetwork,
 )
@@ -61,6 +63,13 @@ class OwnMachinesSettings(OwnNetworkSettings):
     def link_patches(self, node: Node) -> list[Document]:
         return links.documents(node, self.subnet_of(node), self.gateway_of(node), self.vip_of(node))
 
+    def patches(self, node: Node, plan: AddressPlan) -> list[Document]:
+        # Talos's certificate has the node's addresses and its host name, and no other name.
+        name = entry_of(node).address.v4
+        is_missing = isinstance(name, DnsName) and name not in (node.hostname, node.short_name)
+        names = [{"machine": {"certSANs": [str(name)]}}] if is_missing else []
+        return [*super().patches(node, plan), *names]
+
     def api_endpoint(self, stack: Layout) -> str:
         nodes = (entry_of(node).address.v4 for node in stack.control_planes)
         return self.endpoint or f"https://{self.api_address or next(nodes, '')}:{API_PORT}"
@@ -84,11 +93,12 @@ class OwnMachinesSettings(OwnNetworkSettings):
     def _ranges_of(self, node: Node) -> Iterator[tuple[str, IpNetwork]]:
         yield from super()._ranges_of(node)
         pool = f"pools.{node.pool_name}"
-        if self.subnet_of(node) is None:
-            yield f"{node.key}.address", IPv4Network(entry_of(node).address.v4)
+        address = entry_of(node).address.v4
+        if self.subnet_of(node) is None and not isinstance(address, DnsName):
+            yield f"{node.key}.address", IPv4Network(address)
         for name, extra in extra_interfaces_of(node).items():
             yield from (
-                (f"extraInterfaces.{name} of {pool}", address.network) for address in extra.address
+                (f"extraInterfaces.{name} of {pool}", other.network) for other in extra.address
             )
 
     def addresses_in_use(self, stack: Layout) -> Iterator[tuple[str, IpAddress]]:

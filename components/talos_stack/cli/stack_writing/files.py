@@ -6,9 +6,9 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
-from talos_stack.cli.talhelper.layout import yaml_text
-from talos_stack.cli.talhelper.patch import Patch
-from talos_stack.cli.talhelper.secrets import names_in, with_references
+from talos_stack.cli.stack_writing.layout import yaml_text
+from talos_stack.cli.stack_writing.marks import names_in, with_references
+from talos_stack.cli.stack_writing.patch import Patch
 from talos_stack.common.documents import Document, leaves
 
 _MOST_INLINE_LINES = 8

@@ -7,10 +7,10 @@ import pytest
 import yaml
 
 from support.labs import cli
+from talos_stack.cli.stack_writing.layout import yaml_text
+from talos_stack.cli.stack_writing.reading import documents_in
 from talos_stack.cli.talhelper import templates
 from talos_stack.cli.talhelper.json_patches import as_merges
-from talos_stack.cli.talhelper.layout import yaml_text
-from talos_stack.cli.talhelper.reading import documents_in
 from talos_stack.cli.talhelper.secrets import Secrets
 from talos_stack.cli.talhelper.variables import Variables
 
@@ -205,7 +205,7 @@ BOMB = "a0: &a0 [x, x]\n" + "".join(f"a{n}: &a{n} [*a{n - 1}, *a{n - 1}]\n" for 
         (HEAD + NODE + "loop: &a [*a]", "has the alias *a inside its own anchor"),
         (HEAD + NODE.replace("true", "maybe"), "nodes[0].controlPlane = maybe: is not true or"),
         (HEAD + NODE.replace("true", "false"), "nodes = [one]: has no control plane"),
-        (HEAD + NODE.replace("192.0.2.11", "one.lan"), "ipAddress = one.lan: has no IPv4 address"),
+        (HEAD + NODE.replace("192.0.2.11", "fd00::1"), "= fd00::1: has no IPv4 address"),
         (HEAD + NODE.replace("/dev/sda", ""), "nodes[0].installDisk: is missing"),
         (HEAD.replace("1.13", "1.9") + NODE, "talosVersion = v1.9.9: is not a series"),
         (HEAD + NODE + "domain: ${NOT_SET}", "uses the variable `NOT_SET`, which is not set"),

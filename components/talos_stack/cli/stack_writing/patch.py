@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Self
 
-from talos_stack.cli.talhelper.layout import yaml_text
+from talos_stack.cli.stack_writing.layout import yaml_text
 from talos_stack.common.documents import Document, dig
 
 # Lists that mean the same in any order.

@@ -8,15 +8,21 @@ import pyrage
 import pytest
 
 from support.labs import DrivenLab
-from support.stacks import DAY_ONE, single_node
+from support.stacks import DAY_ONE, settings, single_node
 from talos_stack.common.documents import dump
 from talos_stack.common.errors import StackError
+from talos_stack.lifecycle.history import History
 from talos_stack.rehearsal.plugins import talos_secrets
 from talos_stack.rehearsal.plugins.model import revealed
 from talos_stack.rehearsal.steps import Fault
-from talos_stack.runtime.imported_secrets import import_id
+from talos_stack.runtime import imported_secrets
 
 needs_sops = pytest.mark.skipif(not shutil.which("sops"), reason="needs sops on PATH")
+
+
+def import_id(path):
+    stack = settings(single_node({"cluster.importSecrets": path} if path else None))
+    return imported_secrets.import_id(stack, History().generations)
 
 
 def encrypt(text, file):
@@ -34,7 +40,7 @@ def folder(tmp_path, monkeypatch):
 
 
 def test_a_file_in_clear_text_goes_to_the_provider_as_it_is(folder):
-    (folder / "secrets.yaml").write_text("cluster: {id: one}\n")
+    (folder / "secrets.yaml").write_text("trustdinfo: {token: one}\n")
     assert (import_id("secrets.yaml"), import_id(None)) == ("secrets.yaml", None)
 
 
@@ -47,12 +53,12 @@ def test_an_encrypted_file_needs_sops(folder, monkeypatch):
 
 @needs_sops
 def test_each_reader_gets_the_text_once_and_no_file_holds_it(folder, monkeypatch):
-    key = encrypt("token: hidden\n", folder / "talsecret.sops.yaml")
+    key = encrypt("trustdinfo: hidden\n", folder / "talsecret.sops.yaml")
     with pytest.raises(StackError, match=r"(?s)cannot be decrypted.*give SOPS your key"):
         import_id("talsecret.sops.yaml")
     monkeypatch.setenv("SOPS_AGE_KEY", key)
     pipe = folder / import_id("talsecret.sops.yaml")
-    assert {pipe.read_text() for _ in range(200)} == {"token: hidden\n"}
+    assert {pipe.read_text() for _ in range(200)} == {"trustdinfo: hidden\n"}
     assert pipe.is_fifo()
     assert pipe.stat().st_mode & 0o777 == 0o600
     assert [file.name for file in folder.iterdir() if file.is_file()] == ["talsecret.sops.yaml"]

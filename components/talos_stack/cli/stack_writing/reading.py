@@ -16,7 +16,7 @@ _LARGEST_FILE = 5_000_000
 
 
 def refusal(key: str, value: object, what: str, fix: str) -> SettingsError:
-    return SettingsError("The talhelper project", [Problem(key, value, what, fix)])
+    return SettingsError("What is to be imported", [Problem(key, value, what, fix)])
 
 
 def read_text(path: Path, key: str) -> str:

@@ -2,21 +2,36 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from talos_stack.cli.talhelper.interfaces import one_or_many
-from talos_stack.cli.talhelper.nodes import ImportedNode
-from talos_stack.cli.talhelper.patch import Patch
+from talos_stack.cli.stack_writing.patch import Patch
 from talos_stack.common.documents import Document, without_empty
 
 # For each setting, the number of levels at which a node's value merges with its pool's.
 _LEVELS = {"image": 1, "interface": 1, "extraInterfaces": 2, "disks": 1, "labels": 1}
 
 
+@dataclass
+class ImportedNode:
+    role: str
+    taints: list[str]
+    subnets: list[str]
+    gateways: list[str]
+    settings: Document
+    patches: list[Patch]
+    talos: str | None = None
+    """Its Talos version, where that is not the cluster's."""
+
+
+def one_or_many(values: list[str]) -> Any:
+    return values[0] if len(values) == 1 else values
+
+
 def shared_patches(nodes: Sequence[ImportedNode]) -> list[Patch]:
     """Removes and returns the patches that all nodes have and that can safely be applied first.
 
-    talhelper applies its global patches last, and a stack applies the cluster's first.
+    A stack applies the cluster's patches first, where other tools apply theirs last.
     """
     shared = []
     for patch in list(nodes[0].patches):
@@ -52,7 +67,9 @@ def pools(nodes: Sequence[ImportedNode]) -> Document:
     groups: dict[str, list[ImportedNode]] = {}
     for node in sorted(nodes, key=lambda node: node.role):
         image = node.settings.get("image") if by_image and node.role == "worker" else None
-        groups.setdefault(str((node.role, node.taints, _network(node), image)), []).append(node)
+        groups.setdefault(
+            str((node.role, node.taints, node.talos, _network(node), image)), []
+        ).append(node)
     result, taken = {}, Counter[str]()
     for group in groups.values():
         stem = "workers" if group[0].role == "worker" else "control"
@@ -62,7 +79,8 @@ def pools(nodes: Sequence[ImportedNode]) -> Document:
 
 
 def _pool(nodes: Sequence[ImportedNode]) -> Document:
-    pool: Document = {"role": nodes[0].role, **_network(nodes[0])}
+    pool: Document = without_empty(role=nodes[0].role, talosVersion=nodes[0].talos)
+    pool |= _network(nodes[0])
     for key, levels in _LEVELS.items():
         pool |= _lift([node.settings for node in nodes], key, levels)
     pool |= without_empty(taints=nodes[0].taints, patches=shared_patches(nodes))

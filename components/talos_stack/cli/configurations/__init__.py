@@ -1,0 +1,1 @@
+"""Turning whole node configurations into a stack file that describes the same cluster."""

@@ -1,0 +1,1 @@
+"""What the importers share: from nodes with settings and patches to a stack file."""
