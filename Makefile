@@ -50,4 +50,5 @@ bench: setup
 docs: .venv/installed
 	$(BIN)/talos-stack reference > docs/settings.md
 	$(BIN)/talos-stack schema > stack.schema.json
+	$(BIN)/python tests/support/renovate.py
 	cd components/talos_stack/cli/scaffold/github && find . -type f -exec cp "$(CURDIR)/.github/{}" {} \;

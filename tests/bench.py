@@ -20,10 +20,13 @@ from support.plans import healthy, state_of
 from support.real_nodes import platform, sandbox
 from support.real_nodes.lab import NO_ADDRESSES, RealNodesLab, three_nodes
 from support.stacks import (
+    DAY_ONE,
+    GONE,
     PODINFO,
     ROOT,
     UPSTREAM_IF_THERE,
     edited,
+    hetzner,
     homelab,
     lean,
     project,
@@ -57,6 +60,7 @@ CHAIN = [
 ]
 # An upgrade and its reboot together take as long as an installation.
 UPGRADE_DELAYS = {"pull": 5, "upgrade": 10, "reboot": 18}
+RESIZE_DELAYS = {"shut-down": 10, "resize": 15, "reboot": 18}
 ROUNDS = 5
 # For a run that is not measured. The lab has no machine to lose track of.
 UNSAVED = {"PULUMI_EXPERIMENTAL": "true", "PULUMI_SKIP_CHECKPOINTS": "true"}
@@ -283,6 +287,32 @@ def upgrade():
     yield "A Talos upgrade of 3 + 9 nodes, against its chain of delays", took, chain, "s", 1.15
 
 
+def resize():
+    bare = DAY_ONE | {"cluster.cni": "flannel", "dns": GONE, "releases": GONE}
+    with lab_of(hetzner(bare | {"pools.workers.count": 9})) as lab:
+        lab.up(None, "--skip-preview")
+        for step, delay in RESIZE_DELAYS.items():
+            lab.steps.slow(step, delay)
+        larger = {"pools.control.plan": "cpx42", "pools.workers.plan": "cpx52"}
+        took = seconds(lambda: lab.up(larger, "--skip-preview"))
+        assert len(lab.happened("resize")) == 12
+    chain = 12 * sum(RESIZE_DELAYS.values())
+    yield "Resizing 3 + 9 nodes, against its chain of delays", took, chain, "s", 1.15
+
+
+def moving_in():
+    with tempfile.TemporaryDirectory() as name:
+        source = project(Path(name, "source"), with_own_machines(100))
+        cli("render", "-s", "test", "--to", "out", cwd=source, check=True)
+
+        def importing():
+            with tempfile.TemporaryDirectory() as folder:
+                done = cli("import", source / "out", "-s", "moved", cwd=folder, check=True)
+                assert "Each of its 100 configurations equals the original." in done.stdout
+
+        yield "`import` of 100 nodes, against its budget", seconds(importing, ROUNDS), 10, "s", 1
+
+
 def rehearsal():
     source = ["--upstream", UPSTREAM_IF_THERE] if UPSTREAM_IF_THERE else ["--offline"]
     took = seconds(lambda: cli("rehearse", "-s", "sharing-io", *source, check=True), ROUNDS)
@@ -333,7 +363,7 @@ def main(names):
         print("| Measure | Measured | Ratio | Target |\n|---|---|---|---|")
     missed = False
     usual = (up, restore, preview, large_preview, drift, size, check, render, plan, upgrade)
-    usual += (rehearsal, verify, tests)
+    usual += (resize, moving_in, rehearsal, verify, tests)
     for measure in [
         candidate for candidate in (*usual, serial) if candidate.__name__ in names
     ] or usual:

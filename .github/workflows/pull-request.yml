@@ -32,6 +32,7 @@ jobs:
         with:
           persist-credentials: false
       - uses: ./.github/actions/setup
+      - run: talos-stack tools -s "$STACK"
       - run: talos-stack check -s "$STACK"
       - run: talos-stack rehearse -s "$STACK" --real-plugins
 

@@ -1,28 +1,32 @@
 """The whole cluster. Only the dependency graph decides the order of its resources."""
 
+from collections import defaultdict
 from collections.abc import Mapping
 from typing import Any, overload
 
 import pulumi
 
 from talos_stack.common.documents import without_empty
+from talos_stack.common.errors import StackError
+from talos_stack.lifecycle.history import History
 from talos_stack.lifecycle.packing import packed
+from talos_stack.lifecycle.stack_plan import COST
 from talos_stack.platform import Platform
 from talos_stack.render.platform import PlatformRendering
 from talos_stack.runtime.component import Component
 from talos_stack.runtime.dns_records import Dns
-from talos_stack.runtime.history import history_of_this_stack
+from talos_stack.runtime.history import history_of_this_stack, is_mocked
 from talos_stack.runtime.image_factory import ImageFactory
 from talos_stack.runtime.machine import Machine
 from talos_stack.runtime.parallelism import warn_of_a_queue
-from talos_stack.runtime.preflight import UNPROTECTED, preflight
+from talos_stack.runtime.preflight import UNPROTECTED, preflight, secret_texts
 from talos_stack.runtime.receipt import Receipt
 from talos_stack.runtime.resolver import Resolver
 from talos_stack.runtime.safeguard import DataGuard, Safeguard
 from talos_stack.runtime.secrets import Secrets
 from talos_stack.runtime.spec import ClusterSpec
 from talos_stack.settings.stack import StackSettings
-from talos_stack.sites.base import check_given, site_of
+from talos_stack.sites.base import Site, check_given, site_of
 from talos_stack.talos_cluster import TalosCluster, TalosClusterSettings
 
 Options = pulumi.ResourceOptions | None
@@ -59,6 +63,7 @@ class Cluster(Component):
         history = history_of_this_stack().of_cluster(stack.name, prefix)
         checked = preflight(spec, history, platform)
         warn_of_a_queue(stack, history)
+        _attend_to(site, stack, history, secrets)
 
         super().__init__("talos-stack:index:Cluster", name, opts, history.prefix)
         guard = DataGuard(
@@ -138,6 +143,22 @@ class Cluster(Component):
         """Publish `outputs` as the stack's own, where the command line looks for them."""
         for name, value in self.outputs.items():
             pulumi.export(name, value)
+
+
+def _attend_to(site: type[Site], stack: StackSettings, history: History, secrets: Secrets) -> None:
+    """A preview tells the site's cost, and a run closes what a killed `admit` has left open."""
+    if is_mocked():
+        return
+    # A secret that is an Output is not known yet, so the last run's stands in for it.
+    texts = defaultdict(str, secret_texts(ClusterSpec(stack, secrets), history))
+    if pulumi.runtime.is_dry_run():
+        if cost := site.cost(stack, history, texts.__getitem__):
+            pulumi.log.info(f"{COST} {cost}")
+    elif history.roster and (admissions := site.admissions(stack, texts.__getitem__)):
+        try:
+            admissions.sweep()
+        except StackError as error:
+            pulumi.log.warn(f"Cannot look for rules that `talos-stack admit` has left: {error}")
 
 
 def _source(spec: ClusterSpec) -> pulumi.Output[str] | None:

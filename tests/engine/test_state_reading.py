@@ -120,7 +120,7 @@ def test_the_engine_needs_no_pulumi_on_path_and_the_export_says_that_it_does(dep
     assert deployed.sees("preview", PROGRAM_PATH="/nowhere") == KEPT
     told = deployed.run("preview", PROGRAM_PATH="/nowhere", ENGINE_LACKS_IT="1").stdout
     assert "Cannot read the state of the stack test, so nothing was changed" in told
-    assert "`pulumi` is not on PATH" in told
+    assert "`pulumi` is not installed" in told
     assert not deployed.seen.exists()
 
 
@@ -137,7 +137,8 @@ def test_the_engine_has_a_typed_passphrase_and_the_export_says_that_it_lacks_it(
 def test_an_answer_in_another_form_is_not_an_empty_state(answer, monkeypatch):
     monkeypatch.setattr(pulumi.runtime, "invoke", lambda *_: SimpleNamespace(value=answer))
     monkeypatch.setenv("PATH", "/nowhere")
-    with pytest.raises(pulumi.RunError, match=r"Cannot read the state .* is not on PATH"):
+    monkeypatch.setenv("XDG_CACHE_HOME", "/nowhere")
+    with pytest.raises(pulumi.RunError, match=r"Cannot read the state .* is not installed"):
         history_of_this_stack()
 
 

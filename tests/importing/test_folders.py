@@ -57,7 +57,7 @@ def test_a_file_for_a_role_is_asked_for_its_nodes_which_may_have_dns_names(tmp_p
     for role in ("controlplane", "worker"):
         gen_config(tmp_path / "theirs", role, role=role)
     said = refusal("theirs", cwd=tmp_path)
-    assert "do not tell the address of controlplane and worker" in said
+    assert "do not tell the address of controlplane, worker" in said
     assert "`--address controlplane:NAME=ADDRESS`" in said
     assert "--address = wroker: names no node or file. Fix: did you mean `worker`?" in refusal(
         "theirs", "--address=wroker=192.0.2.21", cwd=tmp_path

@@ -20,7 +20,7 @@ from talos_stack.rehearsal.sites.base import stand_in_for
 from talos_stack.rehearsal.steps import Steps
 from talos_stack.rehearsal.talos import factory
 from talos_stack.rehearsal.talos.fleet import Fleet
-from talos_stack.sites.hetzner.api import HetznerApi, delete_server
+from talos_stack.sites.hetzner.api import HetznerApi, delete_server, plan_problems
 
 
 @pytest.fixture
@@ -123,7 +123,7 @@ def test_our_calls_of_hetzner_name_what_stops_them(serving):
         api = HetznerApi("token")
         api.check_may_write()
         site.cloud.sold_out, site.cloud.read_only = {"cax21"}, True
-        (problem,) = api.plan_problems({"a": "cax21", "b": "cx23"}, "fsn1")
+        (problem,) = plan_problems(api.plans(), {"a": "cax21", "b": "cx23"}, "fsn1")
         assert problem.startswith("a = cax21: is sold out in fsn1. Fix: use one of cx23")
         with pytest.raises(StackError, match=r"^hcloud:token can only read\. Fix: make a Read"):
             api.check_may_write()

@@ -1,10 +1,6 @@
 """Backing a lab up, losing its machines, and seeing that a restore has brought all of it back."""
 
-import os
-import signal
-import subprocess
-from contextlib import suppress
-
+from support.killing import kill_at
 from support.labs import TALOS_STACK
 from support.waits import until
 from talos_stack.common.manifests import Ref, manifest
@@ -46,20 +42,7 @@ def restore(lab, *arguments):
 
 
 def kill_restore_at(lab, step):
-    """Kills the command and its engine just as the lab has done a step, and clears the lock."""
-    command = TALOS_STACK, "restore", "--yes", "-s", lab.stack_name, SNAPSHOT
-    quiet = dict.fromkeys(("stdin", "stdout", "stderr"), subprocess.DEVNULL)
-    process = lab.start(*command, start_new_session=True, **quiet)
-
-    def kill(event):
-        if event.step == step:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-
-    lab.steps.watchers.append(kill)
-    assert process.wait(240) == -signal.SIGKILL, f"the restore never came to the step {step}"
-    lab.steps.watchers.remove(kill)
-    lab.pulumi("cancel", "--yes")
+    kill_at(lab, (TALOS_STACK, "restore", "--yes", "-s", lab.stack_name, SNAPSHOT), step)
 
 
 def assert_is_back(lab):

@@ -21,12 +21,12 @@ def healthy(state, wanted):
     machines = {node.address: Machine(Reach.BLANK) for node in wanted.nodes}
     for node in state.nodes:
         schematic = schematic_in(node.installer)
-        machines[node.address] = Machine(Reach.RUNNING, state.talos, schematic, node.name)
+        machines[node.address] = Machine(Reach.RUNNING, state.talos_of(node), schematic, node.name)
     planes = {node.name: node for node in state.control_planes}
     return Observation(
         machines,
         Etcd({name: EtcdMember(name, name, "", False) for name in planes}, planes),
-        {node.name: Kubelet(None, state.kubernetes, state.talos) for node in state.nodes},
+        {node.name: Kubelet(None, state.kubernetes, state.talos_of(node)) for node in state.nodes},
     )
 
 

@@ -99,7 +99,7 @@ def test_doctor_names_what_is_lacking(tmp_path):
         assert done.returncode == 1
         return " ".join(done.stdout.split())
 
-    assert "LACKS pulumi not on PATH" in doctor(str(tmp_path))
+    assert "LACKS pulumi not installed" in doctor(str(tmp_path))
     found = doctor(f"{tools.install()}{os.pathsep}{os.defpath}")
     assert "ok pulumi v3.125.0" in found
     assert "note talosctl v1.12.6 to upgrade Kubernetes, install v1.13.9" in found

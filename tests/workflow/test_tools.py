@@ -50,7 +50,7 @@ def test_the_stacks_talosctl_is_installed_and_found_with_no_change_to_path(run, 
     checked = run("check", "-s", "test")
     assert (checked.returncode, "unchecked" in checked.stdout) == (0, False)
     assert "validate" in (tmp_path / "calls").read_text().split()
-    assert "pulumi 3." in " ".join(run("doctor", "-s", "test").stdout.split())
+    assert "ok pulumi v3." in " ".join(run("doctor", "-s", "test").stdout.split())
     shutil.rmtree(release)
     assert run("tools", "-s", "test").returncode == 0
 

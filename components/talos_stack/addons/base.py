@@ -11,7 +11,7 @@ from talos_stack.addons.checks import Check
 from talos_stack.addons.install import Install, Release, Step
 from talos_stack.addons.lists import with_our_lists
 from talos_stack.settings.named_secrets import Values
-from talos_stack.settings.pins import Chart, UpgradeRule
+from talos_stack.settings.pins import Chart, Pin, UpgradeRule
 from talos_stack.settings.problems import Invalid
 from talos_stack.settings.stack import AddonSettings, StackSettings
 from talos_stack.settings.values import matching
@@ -32,6 +32,8 @@ class Addon(AddonSettings):
 
     left_on_a_dead_node: ClassVar[str] = ""
     """What breaks on a node that is down while the add-on is removed. Such a removal is refused."""
+    pins: ClassVar[tuple[tuple[str, Pin], ...]] = ()
+    """For Renovate: the pin that each setting of a version moves. A `chart` needs no entry."""
 
     @classmethod
     def expand(cls, data: Any) -> Any:

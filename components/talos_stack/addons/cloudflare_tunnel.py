@@ -39,6 +39,8 @@ class CloudflareTunnel(WorkloadAddon):
     It takes the secret `cloudflareTunnelToken`. Its main object is its Deployment.
     """
 
+    pins = (("version", IMAGE),)
+
     def needs(self, stack: StackSettings) -> Needs:
         example = b64encode(json.dumps(_EXAMPLE).encode()).decode()
         return Needs(

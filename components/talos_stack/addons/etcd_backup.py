@@ -45,6 +45,8 @@ _SETTINGS = {
 class EtcdBackup(WorkloadAddon):
     """Encrypted etcd snapshots in an S3 bucket. Its main object is its CronJob."""
 
+    pins = (("version", IMAGE),)
+
     bucket: BucketName = Field(examples=["my-backups"])
     """A bucket that exists. Its own lifecycle rules must expire old snapshots."""
     endpoint: Url | None = None

@@ -31,6 +31,7 @@ _RBAC = "rbac.authorization.k8s.io"
 class Flannel(Addon):
     """Talos's own Flannel and kube-proxy instead of Cilium, for life, with NetworkPolicies."""
 
+    pins = (("version", IMAGE),)
     provides = ("podNetwork", "gatewayProxy")
 
     version: PinnedVersion | None = None

@@ -15,6 +15,7 @@ RELEASE = Manifest("kubernetes-sigs/gateway-api", "v1.6.1", "experimental-instal
 class GatewayApi(Addon):
     """The Gateway API's CRDs, from its experimental channel. They come with Cilium or Istio."""
 
+    pins = (("version", RELEASE),)
     works_with = (
         WorksWith(
             KUBERNETES,

@@ -20,6 +20,8 @@ CDI = Manifest("kubevirt/containerized-data-importer", "v1.66.0", "cdi-operator.
 class Kubevirt(WorkloadAddon):
     """Virtual machines, with CDI to import their disks. Its main object is the `KubeVirt`."""
 
+    pins = (("version", KUBEVIRT), ("cdiVersion", CDI))
+
     manifest: Text | None = None
     """A URL or a local file to install from, instead of the release on GitHub."""
     cdi_version: PinnedVersion | None = None

@@ -18,6 +18,7 @@ RELEASE = Manifest(
 class Multus(WorkloadAddon):
     """More networks for a pod. Its main object is its DaemonSet."""
 
+    pins = (("version", RELEASE),)
     left_on_a_dead_node = "its file in /etc/cni/net.d would stay, and keep every pod from starting"
 
     manifest: Text | None = None

@@ -33,6 +33,8 @@ class PrometheusCrds(Addon):
     They come with `kubePrometheusStack` when another chart's values ask for such an object.
     """
 
+    pins = (("version", RELEASE),)
+
     version: PinnedVersion | None = None
     """The Prometheus operator's release, instead of the pinned one."""
     manifest: Text | None = None

@@ -35,6 +35,8 @@ _SANDBOX = "sandbox allow-downloads allow-forms allow-modals allow-popups allow-
 class Tunneld(WorkloadAddon):
     """Publishes a local port under `*.try.`. Its main object is its Deployment."""
 
+    pins = (("version", IMAGE),)
+
     allowed_cidrs: Many[Network] = ()
     """Who may register a tunnel. Anyone may visit one."""
     public: bool = False

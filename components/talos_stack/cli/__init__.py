@@ -7,6 +7,7 @@ from typing import cast
 import typer
 
 from talos_stack.cli import (
+    admit,
     backup,
     check,
     discover,
@@ -36,6 +37,7 @@ for command in (
     project.doctor,
     review.summary,
     review.graph,
+    admit.admit,
     operate.status,
     verify,
     operate.reboot,
@@ -43,6 +45,7 @@ for command in (
     operate.restore,
     rehearse.tools,
     project.talos_version,
+    project.renovate,
     project.schema,
     project.reference,
 ):

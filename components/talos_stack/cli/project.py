@@ -18,7 +18,7 @@ def init(
     name: Annotated[str, typer.Argument(help="The new stack's name.")],
     site: Annotated[str, typer.Option(help=f"One of: {', '.join(SITES)}.")],
 ) -> None:
-    """Write a commented stack file and, in an empty folder, the Pulumi project around it."""
+    """Write a commented stack file and, in an empty folder, a whole repository around it."""
     from talos_stack.cli import scaffold
 
     if site not in SITES:
@@ -69,6 +69,13 @@ def doctor(
 def talos_version(stack: Stack) -> None:
     """Print the Talos version that a stack runs, to install the matching talosctl."""
     print(stack_config.settings_of(stack).cluster.talos_version)
+
+
+def renovate() -> None:
+    """Print Renovate's rules for stack files."""
+    from talos_stack.cli.scaffold import renovate_text
+
+    print(renovate_text(), end="")
 
 
 def schema() -> None:

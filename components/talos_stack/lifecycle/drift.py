@@ -17,6 +17,7 @@ from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.observation import Observation, Reach
 from talos_stack.lifecycle.observer import Observer
 from talos_stack.lifecycle.plan import plan
+from talos_stack.lifecycle.servers import servers_of
 from talos_stack.lifecycle.state import ClusterState, NodeState, Record
 from talos_stack.render.generator import Generator
 
@@ -72,7 +73,8 @@ def find_drift(props: Mapping[str, Any], talosctl: Talosctl) -> Drift:
     def is_intended(node: NodeState, configuration: str) -> bool:
         return configurations.fingerprint(node, configuration) == fingerprints.get(node.name)
 
-    with Observer(Record(state), state, talosctl, configurations.of) as observer:
+    servers = servers_of(state, props["secrets"])
+    with Observer(Record(state), state, talosctl, configurations.of, servers=servers) as observer:
         cleared = set(_as_recorded(state, observer.health(), talosctl, is_intended))
         seen = observer.everything(also=state.by_name.keys() - cleared)
     return judge(recorded, seen)

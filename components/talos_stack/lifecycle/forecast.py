@@ -12,6 +12,7 @@ from talos_stack.clients.talos.talosctl import Talosctl
 from talos_stack.common.documents import dig
 from talos_stack.lifecycle import stored
 from talos_stack.lifecycle.history import History
+from talos_stack.lifecycle.servers import servers_of
 from talos_stack.lifecycle.state import NodeState
 from talos_stack.lifecycle.wanted import wanted_state
 from talos_stack.references import Reference, references_in
@@ -37,7 +38,7 @@ class Forecast:
         self, rendering: Rendering, history: History, secret: Callable[[str], str | None]
     ) -> None:
         """`secret` gives a secret of the stack's configuration by its key."""
-        self._rendering, self._history = rendering, history
+        self.rendering, self._history = rendering, history
         self._roster = history.roster
         self._facts = stored.facts_in(self._roster) if self._roster else {}
         self.secrets = {reference.name: secret(reference.name) for reference in rendering.secrets}
@@ -67,9 +68,12 @@ class Forecast:
         from talos_stack.lifecycle.observer import Observer
 
         rotation = self._history.generations.rotation
-        drifted = dig(self._roster, "drift.nodes", ())
+        drifted, servers = (
+            dig(self._roster, "drift.nodes", ()),
+            servers_of(self.wanted, self.secrets),
+        )
         return Observer(
-            self.record, self.wanted, self.talosctl, self._configuration, rotation, drifted
+            self.record, self.wanted, self.talosctl, self._configuration, rotation, drifted, servers
         )
 
     @cached_property
@@ -85,7 +89,7 @@ class Forecast:
     def _keys(self) -> str | None:
         if secrets := self._history.generations.machine_secrets:
             return from_provider(secrets)
-        return keys_to_import(self._rendering.stack)
+        return keys_to_import(self.rendering.stack)
 
     @cached_property
     def _dry_run(self) -> DryRun:
@@ -95,10 +99,10 @@ class Forecast:
         }
         values |= {Reference("secret", name): value for name, value in self.secrets.items()}
         values = {reference: value for reference, value in values.items() if value}
-        return DryRun(self._rendering, values, self._keys, self._history.generator)
+        return DryRun(self.rendering, values, self._keys, self._history.generator)
 
     def _configuration(self, node: NodeState) -> str | None:
-        rendered = self._rendering.nodes[node.name]
+        rendered = self.rendering.nodes[node.name]
         facts = {
             Reference("machine", key): value
             for key, value in self._facts.get(node.name, {}).items()

@@ -59,6 +59,11 @@ class History:
     def roster(self) -> Document:
         return self.dynamic("Roster", "roster") or {}
 
+    @property
+    def roster_urn(self) -> str:
+        end = f"{DYNAMIC}Roster::{self.prefix}roster"
+        return next((urn for urn in self.resources if urn.endswith(end)), "")
+
     @cached_property
     def releases(self) -> dict[str, Document]:
         """The outputs of each Helm release, by `namespace/name`."""

@@ -5,17 +5,19 @@ from collections.abc import Iterator, Sequence
 from talos_stack.clients.talos.volumes import label_of
 from talos_stack.lifecycle.observation import Reach
 from talos_stack.lifecycle.operations import Operation
+from talos_stack.lifecycle.resizing import stopped
 from talos_stack.lifecycle.situation import Situation
 from talos_stack.lifecycle.state import ClusterState
 from talos_stack.settings.capabilities import NEWEST_KUBERNETES, NEWEST_TALOS
 from talos_stack.settings.problems import join_names
+from talos_stack.settings.registry import SITES
 
 UNASKED = "No control plane answers, so the nodes, etcd and the storage could not be asked."
 
 
 def notes(now: Situation, operations: Sequence[Operation]) -> Iterator[str]:
     seen, before = now.seen, now.record.state
-    if now.no_control_plane_answers:
+    if now.no_control_plane_answers and not any(node.is_control_plane for node in stopped(now)):
         yield f"{UNASKED} {likely_cause(before or now.wanted)}"
         if before and before.admin_cidrs != now.wanted.admin_cidrs:
             yield "cluster.adminCidrs has changed. It must hold the address that you run this from."
@@ -32,6 +34,7 @@ def notes(now: Situation, operations: Sequence[Operation]) -> Iterator[str]:
             what = "configuration"
             if (recorded := now.record.node(node.name)) and recorded.installer != node.installer:
                 what = f"image ({now.wanted.talos_of(node)}) and configuration"
+            what = f"plan ({node.plan}) and {what}" if now.record.has_other_plan(node) else what
             yield f"{silence}. It gets its {what} in the first `up` after it returns."
         elif not now.no_control_plane_answers:
             yield f"{silence}."
@@ -81,8 +84,8 @@ def likely_cause(cluster: ClusterState) -> str:
     if not cluster.admin_cidrs:
         return "Most likely this machine has no route to their network, and needs a VPN."
     way_in = "Run this from there"
-    if not cluster.resets_machines:
-        way_in += ", or under `talos-stack admit` if the site has a firewall of its own"
+    if SITES[cluster.fixed["site.provider"]].has_firewall:
+        way_in += ", or under `talos-stack admit`"
     ranges = join_names(list(cluster.admin_cidrs))
     return f"Most likely this machine's address is outside cluster.adminCidrs ({ranges}). {way_in}."
 

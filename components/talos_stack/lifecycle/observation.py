@@ -8,6 +8,7 @@ from talos_stack.clients.talos.authorities import Stage
 from talos_stack.clients.talos.inventory import Disk, Inventory
 from talos_stack.clients.talos.talosctl import EtcdMember
 from talos_stack.clients.talos.volumes import Layout
+from talos_stack.lifecycle.servers import Server
 from talos_stack.lifecycle.state import ClusterState, NodeState
 from talos_stack.lifecycle.storage import KINDS
 from talos_stack.lifecycle.storage.base import Storage
@@ -117,9 +118,15 @@ class Observation:
     storage: tuple[Storage, ...] = ()
     client: Version | None = None
     """The `talosctl` in use."""
+    servers: Mapping[str, Server] | None = None
+    """By the node's name. None where the site cannot resize them, or did not answer."""
+    site_fault: str = ""
 
     def machine(self, node: NodeState) -> Machine:
         return self.machines.get(node.address, Machine())
+
+    def server(self, node: NodeState) -> Server | None:
+        return (self.servers or {}).get(node.name)
 
     def kubelet(self, name: str) -> Kubelet:
         unknown = "is unknown, as the Kubernetes API does not answer"

@@ -18,6 +18,7 @@ from talos_stack.common.documents import Document, dig
 from talos_stack.common.errors import StackError
 from talos_stack.common.waiting import NotYet, in_parallel
 from talos_stack.lifecycle.observation import Etcd, Kubelet, Machine, Observation, Reach
+from talos_stack.lifecycle.servers import Servers
 from talos_stack.lifecycle.state import ClusterState, NodeState, Record
 from talos_stack.lifecycle.storage import KINDS
 from talos_stack.render.differences import Difference, differences
@@ -41,10 +42,11 @@ class Observer:
         configuration: Configurations,
         rotation: Rotation | None = None,
         suspects: Collection[str] = (),
+        servers: Servers | None = None,
     ) -> None:
         """`talosctl` is None until the cluster has keys, and `rotation` until it has new CAs."""
         self.record, self.wanted, self.rotation = record, wanted, rotation
-        self._talosctl, self._configuration = talosctl, configuration
+        self._talosctl, self._configuration, self.servers = talosctl, configuration, servers
         prefer_talosctl_of(wanted.newest_talos)
         self._leaving = record.departures(wanted)
         self._api: KubernetesApi | None = None
@@ -85,6 +87,9 @@ class Observer:
             self._were_blank.add(node)
             self._still_blank[node] = machine
         return machine.reach is Reach.BLANK
+
+    def reaches_a_control_plane(self) -> bool:
+        return any(in_parallel(self._answers, self._control_planes()).values())
 
     def etcd(self) -> Etcd:
         return ask_etcd(self._talosctl, self._control_planes()) if self._talosctl else Etcd()
@@ -148,7 +153,16 @@ class Observer:
                 node.address: machine
                 for node, machine in in_parallel(self._autoscaled, made).items()
             }
-        return replace(seen, machines=machines, client=client_version())
+        return self._with_servers(replace(seen, machines=machines, client=client_version()))
+
+    def _with_servers(self, seen: Observation) -> Observation:
+        is_first_try = self.record.state is None and self.record.is_settled
+        if not self.servers or is_first_try:
+            return seen
+        try:
+            return replace(seen, servers=self.servers.look(self.wanted.nodes))
+        except StackError as error:
+            return replace(seen, site_fault=str(error))
 
     def _control_planes(self) -> list[NodeState]:
         every = {node.address: node for node in (*self.wanted.nodes, *self._leaving)}

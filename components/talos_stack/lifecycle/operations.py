@@ -261,6 +261,18 @@ class Reboot(Rollout):
 
 
 @dataclass(frozen=True)
+class Resize(Rollout):
+    before: str = ""
+    """The plan that the servers have now."""
+
+    def action(self) -> str:
+        if self.before == (after := self.nodes[0].plan):
+            return "start its server, which an unfinished resize has left off"
+        steps = ", ".join(["drain"] * self.drains + ["shut down", "change the type", "start"])
+        return f"resize from {self.before} to {after}: {steps}. The disk keeps its size"
+
+
+@dataclass(frozen=True)
 class Configure(Rollout):
     differences: tuple[Difference, ...] = ()
     needs_reboot: bool = False

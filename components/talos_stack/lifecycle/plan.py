@@ -4,12 +4,13 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass, replace
 
 from talos_stack.lifecycle import operations as op
-from talos_stack.lifecycle.notes import notes
+from talos_stack.lifecycle.notes import UNASKED, notes
 from talos_stack.lifecycle.observation import Observation
 from talos_stack.lifecycle.refusals import refusals
 from talos_stack.lifecycle.repairs import repairs
+from talos_stack.lifecycle.resizing import early_resizes, resizes
 from talos_stack.lifecycle.rotation import rotation
-from talos_stack.lifecycle.situation import Batch, Situation
+from talos_stack.lifecycle.situation import Situation
 from talos_stack.lifecycle.state import ClusterState, NodeState, Record
 from talos_stack.settings.capabilities import Capabilities
 
@@ -28,7 +29,10 @@ class Plan:
     """The messages about volumes whose pods were not running before. No gate waits for these."""
 
     def lines(self) -> list[str]:
-        shown = (operation for operation in self.operations if not isinstance(operation, op.Verify))
+        # With no answer at all, the cluster is more likely out of reach than down.
+        is_unasked = any(note.startswith(UNASKED) for note in self.notes)
+        hidden = (op.Verify, op.Await) if is_unasked else op.Verify
+        shown = (operation for operation in self.operations if not isinstance(operation, hidden))
         return [*map(str, shown), *self.notes]
 
 
@@ -36,7 +40,8 @@ def plan(
     record: Record, wanted: ClusterState, seen: Observation, reboot: Collection[str] = ()
 ) -> Plan:
     now = Situation(record, wanted, seen)
-    operations = tuple(_first_start(now) if now.is_not_bootstrapped else _change(now, reboot))
+    steps = _first_start(now) if now.is_not_bootstrapped else _change(now, reboot)
+    operations = (*early_resizes(now), *steps)
     if refused := tuple(dict.fromkeys(refusals(now, operations))):
         return Plan(refusals=refused)
     behind = frozenset(node.name for node in (*now.behind, *now.kept_open))
@@ -105,6 +110,7 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
         *_evacuations(now, lambda node: node not in last),
         *_removals(now, [node for node in now.leaving if node not in last]),
         *_waits(now),
+        *resizes(now),
         *_upgrades(now, upgraded),
         *_kubernetes_upgrade(now),
         *(() if is_talos_final else validate),
@@ -122,6 +128,10 @@ def _change(now: Situation, reboot: Collection[str]) -> Iterator[op.Operation]:
         # A later run must not find a broken cluster behind a run that succeeded.
         nodes = rollouts[-1].nodes if rollouts else tuple(now.wanted.control_planes)
         yield op.Verify(nodes, storage=bool(rollouts) and rollouts[-1].reboots)
+    # A run that was killed may have left a node that is still starting.
+    drained = (node for node in now.present if now.seen.kubelet(node.name).is_drained)
+    if late := tuple(node for node in drained if now.is_unhealthy(node) and now.is_casualty(node)):
+        yield from [op.Uncordon(late)] if repaired.isdisjoint(late) else ()
 
 
 def _is_quiet(operation: op.Operation) -> bool:
@@ -188,7 +198,7 @@ def _moves_data(steps: Iterable[op.Operation]) -> bool:
 
 def _remounting(now: Situation, node: NodeState, use: str) -> Iterator[op.Operation]:
     """Has Talos make an add-on's volume on the disk that takes a dead one's place."""
-    layout, drains = now.layout_of(node), _drains(now, (node,))
+    layout, drains = now.layout_of(node), now.should_drain((node,))
     reboots = now.needs_reboot(node, now.seen.talos_of(node))
     if differences := now.differences(node):
         yield op.Validate((node,))
@@ -232,15 +242,12 @@ def _waits(now: Situation) -> Iterator[op.Await]:
             yield op.Await((node,), "it went down in the course of this very change")
 
 
-def _drains(now: Situation, batch: Batch) -> bool:
-    """No pod leaves a node whose kubelet is down."""
-    return now.can_be_drained(batch) and now.excused.isdisjoint(node.name for node in batch)
-
-
 def _upgrades(now: Situation, nodes: Iterable[NodeState]) -> Iterator[op.Upgrade]:
     for batch in now.batches(nodes, now.seen.talos_of):
         before = now.seen.talos_of(batch[0])
-        yield op.Upgrade(batch, _drains(now, batch), False, before, now.wanted.talos_of(batch[0]))
+        yield op.Upgrade(
+            batch, now.should_drain(batch), False, before, now.wanted.talos_of(batch[0])
+        )
 
 
 def _kubernetes_upgrade(now: Situation) -> Iterator[op.Operation]:
@@ -281,13 +288,13 @@ def _configurations(now: Situation, nodes: list[NodeState]) -> Iterator[op.Confi
     for batch in now.batches((node for node in nodes if node in others), now.differences):
         differences = now.differences(batch[0])
         yield op.Configure(
-            batch, _drains(now, batch), False, differences, now.needs_reboot(batch[0])
+            batch, now.should_drain(batch), False, differences, now.needs_reboot(batch[0])
         )
 
 
 def _reboots(now: Situation, names: Collection[str]) -> Iterator[op.Reboot]:
     for batch in now.batches(node for node in now.present if node.name in names):
-        reboot = op.Reboot(batch, _drains(now, batch))
+        reboot = op.Reboot(batch, now.should_drain(batch))
         is_spare = now.seen.etcd.survives_without([node.etcd_name for node in batch])
         if is_spare and all(map(now.is_unhealthy, batch)):
             reboot = replace(reboot, drains=False, is_repair=True)

@@ -9,6 +9,7 @@ from talos_stack.lifecycle.firewall import firewall_refusals
 from talos_stack.lifecycle.hardware import MOVING_THE_SYSTEM, mismatches
 from talos_stack.lifecycle.observation import Reach
 from talos_stack.lifecycle.partitions import Misfit, drop_command, misfits
+from talos_stack.lifecycle.resizing import resize_refusals, stopped
 from talos_stack.lifecycle.rotation import rotation_refusals
 from talos_stack.lifecycle.situation import Situation
 from talos_stack.lifecycle.state import ClusterState, NodeState
@@ -21,10 +22,12 @@ _NEW_STACK = "or build a new stack and move the workloads over"
 
 def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str]:
     if before := now.record.state:
-        yield from _unchangeable(before, now)
+        can_resize = now.seen.servers is not None or bool(now.seen.site_fault)
+        yield from _unchangeable(before, now, can_resize)
     elif now.wanted.is_adopting:
         yield from _takeover(now)
     yield from rotation_refusals(now)
+    yield from resize_refusals(now)
     yield from _live_values(now)
     yield from firewall_refusals(now)
     yield from _reused_addresses(now)
@@ -44,7 +47,7 @@ def refusals(now: Situation, operations: Sequence[op.Operation]) -> Iterator[str
 def lasting_refusals(now: Situation) -> Iterator[str]:
     """The refusals that would still hold with a healthy cluster, and so also stop a restore."""
     if before := now.record.state:
-        yield from _unchangeable(before, now)
+        yield from _unchangeable(before, now, can_resize=False)
     yield from rotation_refusals(now)
     yield from firewall_refusals(now)
     yield from _reused_addresses(now)
@@ -60,7 +63,7 @@ def _unfit_machines(now: Situation) -> Iterator[str]:
             yield from mismatches(node, hardware, now.wanted)
 
 
-def _unchangeable(before: ClusterState, now: Situation) -> Iterator[str]:
+def _unchangeable(before: ClusterState, now: Situation, can_resize: bool) -> Iterator[str]:
     wanted = now.wanted
     changed = list(
         _changed(_still_fixed(before, wanted), wanted.fixed, "the cluster", {"": _NEW_STACK})
@@ -76,7 +79,8 @@ def _unchangeable(before: ClusterState, now: Situation) -> Iterator[str]:
             ways = {"": f"{again}, and add it again"}
             if wanted.resets_machines:
                 ways["disks.install"] = f"{again}, {MOVING_THE_SYSTEM}, and add the line again"
-            yield from _changed(old.fixed, node.fixed, node.name, ways)
+            fixed = {**old.fixed, "plan": node.plan} if can_resize else old.fixed
+            yield from _changed(fixed, node.fixed, node.name, ways)
     if CONTRACTS[wanted.contract] < CONTRACTS[before.contract]:
         what = f"cluster.talosContract = {wanted.contract}: cannot be lowered"
         yield f"{what}. Fix: keep {before.contract}."
@@ -294,6 +298,8 @@ def unchecked_changes(now: Situation) -> Iterator[str]:
     """With no answer, the other refusals cannot be known before a machine or a record changes."""
     before, wanted = now.record.state, now.wanted
     if not before or not now.no_control_plane_answers:
+        return
+    if any(node.is_control_plane for node in stopped(now)):
         return
     is_edited = before.format > 1 and any(map(now.record.has_changed, wanted.nodes))
     # A new range for the administrators may be just what brings the answers back.

@@ -4,6 +4,7 @@ import time
 from base64 import b64decode
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 
 from talos_stack.clients.kubernetes.restarts import restart_api_clients
 from talos_stack.clients.talos.authorities import Stage
@@ -48,6 +49,28 @@ def upgrade(clients: Clients, operation: op.Upgrade, node: NodeState) -> None:
 
 def reboot(clients: Clients, operation: op.Reboot, node: NodeState) -> None:
     _with_reboot(clients, operation, node, lambda: clients.talosctl.reboot(node.address))
+
+
+def resize(clients: Clients, operation: op.Resize, node: NodeState) -> None:
+    talosctl, servers = clients.talosctl, clients.observer.servers
+    assert servers, "the plan resizes only what it has seen"
+
+    def answers() -> None:
+        if not (talosctl.answers(node.address) or talosctl.in_maintenance(node.boots_at)):
+            raise NotYet(f"nothing answers at {node.address}")
+
+    change = partial(servers.resize, node, clients.wanted.timeout)
+    if not operation.is_repair:
+        _with_reboot(clients, operation, node, change)
+    else:
+        # Other servers may be off too, so Kubernetes is not waited for before the next plan.
+        change()
+        clients.about(node).wait(f"{node.name} to come back", answers)
+
+
+def uncordon(clients: Clients, node: NodeState) -> None:
+    clients.about(node).wait(f"{node.name} to be ready", lambda: clients.check_ready(node))
+    clients.nodes.uncordon(node.name)
 
 
 def validate(clients: Clients, node: NodeState) -> None:

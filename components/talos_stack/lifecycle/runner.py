@@ -149,7 +149,7 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
         case op.Recycle():
             on_each(lambda node: membership.recycle(clients, node))
         case op.Uncordon():
-            on_each(lambda node: clients.nodes.uncordon(node.name))
+            on_each(lambda node: rollout.uncordon(clients, node))
         case op.Pull():
             on_each(lambda node: talosctl.pull(node.address, node.installer))
         case op.Validate():
@@ -158,6 +158,8 @@ def _carry_out(clients: Clients, operation: op.Operation) -> None:
             on_each(lambda node: rollout.upgrade(clients, operation, node))
         case op.Reboot():
             on_each(lambda node: rollout.reboot(clients, operation, node))
+        case op.Resize():
+            on_each(lambda node: rollout.resize(clients, operation, node))
         case op.Configure():
             on_each(lambda node: rollout.configure(clients, operation, node))
         case op.Rotate():

@@ -243,8 +243,9 @@ class Situation:
         """Whether the wanted change itself has broken the node, so that the change must stop."""
         if Stage.OLD < self.furthest_stage <= self._stages.get(node, Stage.OLD):
             return True
+        has_old_plan = (server := self.seen.server(node)) and server.plan != node.plan
         has_taken_it = self.reach(node) is Reach.RUNNING and not (
-            self.differences(node) or self.needs_image(node)
+            self.differences(node) or self.needs_image(node) or has_old_plan
         )
         is_touched = has_taken_it or self.seen.kubelet(node.name).is_drained
         return is_touched and not self.record.is_settled and self.record.has_changed(node)
@@ -271,6 +272,10 @@ class Situation:
         """Pods with nowhere to go would block a drain for ever, by their budgets."""
         names = {node.name for node in batch}
         return any(name not in names for name in self._workload_nodes)
+
+    def should_drain(self, batch: Batch) -> bool:
+        """No pod leaves a node whose kubelet is down."""
+        return self.can_be_drained(batch) and self.excused.isdisjoint(node.name for node in batch)
 
     @cached_property
     def has_ready_worker(self) -> bool:

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
     from talos_stack.lifecycle.observation import Observation
     from talos_stack.lifecycle.observer import Observer
 
+COST = "The cost:"
 Connect = Callable[[], "KubernetesApi"]
 
 
@@ -41,6 +42,8 @@ class StackPlan:
     platform: PlatformPlan = field(default_factory=PlatformPlan)
     seen: "Observation | None" = None
     """None where no node had to be asked."""
+    has_missed_the_api: bool = False
+    """Whether a change of the platform could not be looked at in the cluster."""
     dns_secrets: dict[str, str] = field(default_factory=dict, repr=False)
     """For the deletions of a stack that no longer writes DNS."""
 
@@ -82,6 +85,7 @@ def plan_stack(
                 raise StackError(planned.seen.api_fault)
             return observer().api
 
+        planned.nodes += _removed_apis(planned, forecast, platform, connect)
         if not platform:
             return planned
         # `status` may lack the site's SDK. A run has asked for it before this.
@@ -95,6 +99,8 @@ def plan_stack(
         if history.roster or forecast.wanted.is_adopting:
             before = _plan_platform(planned, platform, forecast, history, attempts, connect)
             planned.platform.lines += _drift(connect, before, history) if asks_everything else ()
+            if planned.has_missed_the_api and not planned.seen:
+                planned.nodes += _silence(forecast, observer())
     return planned
 
 
@@ -134,6 +140,27 @@ def _plan_nodes(
     planned.nodes += nodes.lines()
 
 
+def _silence(forecast: Forecast, observer: "Observer") -> list[str]:
+    """Tells a cluster that is out of reach from one that has a fault."""
+    from talos_stack.lifecycle.notes import UNASKED, likely_cause
+
+    return (
+        [] if observer.reaches_a_control_plane() else [f"{UNASKED} {likely_cause(forecast.wanted)}"]
+    )
+
+
+def _removed_apis(
+    planned: StackPlan, forecast: Forecast, platform: PlatformRendering | None, connect: Connect
+) -> list[str]:
+    kubelets = planned.seen.kubelets if planned.seen else None
+    running = [kubelet.version for kubelet in (kubelets or {}).values() if kubelet.version]
+    if planned.refusals or not running or min(running).series >= forecast.wanted.kubernetes.series:
+        return []
+    from talos_stack.lifecycle.removed_apis import still_in_use
+
+    return still_in_use(connect(), forecast.wanted, min(running), forecast.rendering, platform)
+
+
 def _plan_platform(
     planned: StackPlan,
     platform: PlatformRendering,
@@ -161,6 +188,7 @@ def _plan_platform(
     if adopted := adoption.adoptions(findings, was_taken_over):
         findings = findings_of([adopted.get(change, change) for change in pending], connect)
     planned.platform = plan(findings)
+    planned.has_missed_the_api = any(finding.fault for finding in findings.values())
     planned.refusals += adoption.taken_names(findings)
     if not forecast.record.state or forecast.record.state.fixed.get("cluster.cni") == "none":
         planned.refusals += adoption.foreign_network(findings)

@@ -35,7 +35,7 @@ class NodeState:
     store_entries: Mapping[str, Mapping[str, Any]] = field(default_factory=dict, hash=False)
     """By storage add-on, the node's entry in that add-on's own list of nodes, if it has one."""
     fixed: Mapping[str, str] = field(default_factory=dict, hash=False)
-    """What only a new machine can change, by key."""
+    """What only a new machine can change, by key. Some sites can change the `plan`."""
     cards: tuple[Mapping[str, Any], ...] = field(default=(), hash=False)
     disks: tuple[tuple[str, Mapping[str, str]], ...] = field(default=(), hash=False)
     """The hardware that its configuration names, each disk with its use."""
@@ -51,6 +51,11 @@ class NodeState:
     @property
     def is_control_plane(self) -> bool:
         return self.role == "controlplane"
+
+    @property
+    def plan(self) -> str:
+        """The size of its machine, on a hosted site."""
+        return self.fixed.get("plan", "")
 
     @property
     def has_layout(self) -> bool:
@@ -163,7 +168,12 @@ class Record:
         if not before:
             return False
         has_other_disks = any(self.has_other_disks(node, use) for use in node.stores)
-        return has_other_disks or (before.digest, before.installer) != (node.digest, node.installer)
+        is_edited = (before.digest, before.installer) != (node.digest, node.installer)
+        return is_edited or has_other_disks or self.has_other_plan(node)
+
+    def has_other_plan(self, node: NodeState) -> bool:
+        before = self.node(node.name)
+        return bool(before and before.plan and before.plan != node.plan)
 
     def has_other_disks(self, node: NodeState, use: str) -> bool:
         """Whether the stack file names other disks for an add-on, or the same in another way."""

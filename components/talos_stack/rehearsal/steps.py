@@ -37,6 +37,8 @@ STEPS = {
     "upgrade": "Talos upgrades started",
     "upgrade-k8s": "Kubernetes upgraded",
     "reboot": "machines rebooted",
+    "shut-down": "servers shut down",
+    "resize": "servers given another type",
     "leave-etcd": "members left etcd",
     "reset": "machines reset",
     "clear-etcd": "etcd's folder emptied",

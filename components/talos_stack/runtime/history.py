@@ -61,7 +61,7 @@ def _read(stack: str, is_own_backend: bool) -> dict[str, Document]:
 
 def _has_no_deployment(stack: str) -> bool:
     """The engine crashes when it is asked for the resources of such a stack."""
-    if _is_mocked() or _ask_engine(_READ_OUTPUTS, name=stack):
+    if is_mocked() or _ask_engine(_READ_OUTPUTS, name=stack):
         return False
     # A first run that failed leaves resources, and no outputs.
     return not _export(stack)
@@ -84,12 +84,12 @@ def _ask_engine(function: str, **arguments: str) -> Document:
     if isinstance(outputs, dict):
         return outputs
     # Mocks have no state, and need not answer.
-    if _is_mocked():
+    if is_mocked():
         return {}
     raise UnknownFunction
 
 
-def _is_mocked() -> bool:
+def is_mocked() -> bool:
     from pulumi.runtime import mocks, settings
 
     return isinstance(settings.get_monitor(), mocks.MockMonitor)

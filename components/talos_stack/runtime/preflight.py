@@ -85,7 +85,7 @@ def _configured(key: str) -> str | None:
     return secret
 
 
-def _secret_texts(spec: ClusterSpec, history: History) -> dict[str, str]:
+def secret_texts(spec: ClusterSpec, history: History) -> dict[str, str]:
     # A secret that is an Output counts as unchanged here. The roster compares the real values.
     texts = dict(history.roster.get("secrets", {}))
     return texts | (spec.secrets.texts if isinstance(spec.secrets, StackSecrets) else {})
@@ -102,7 +102,7 @@ def refuse_early(spec: ClusterSpec) -> None:
     is_whole = history.roster and history.dynamic("DataGuard", "data")
     if not is_whole or Assignment.of_this_run(stack.name):
         return
-    secret = _secret_texts(spec, history).get
+    secret = secret_texts(spec, history).get
     forecast = Forecast(Rendering(stack), history, secret)
     if not stack.cluster.deletion_protection and _is_dead_and_protected(forecast, history):
         return
@@ -115,7 +115,7 @@ def preflight(
     spec: ClusterSpec, history: History, platform: PlatformRendering | None = None
 ) -> Checked:
     """Shows the plan, or raises."""
-    texts = _secret_texts(spec, history)
+    texts = secret_texts(spec, history)
     checked = Checked(Rendering(spec.stack), history, Assignment.of_this_run(spec.stack.name))
     try:
         checked = _planned(checked, platform, texts.get)
@@ -147,7 +147,7 @@ def _planned(
     planned = plan_stack(forecast, history, platform, checked.attempts, _configured, restoring=part)
     if not part and not cluster.deletion_protection and _is_dead_and_protected(forecast, history):
         return _only_unprotecting(checked, planned)
-    announce(planned)
+    announce(planned, roster=history.roster_urn)
     if planned.platform.has_leftovers and not pulumi.runtime.is_dry_run():
         with forecast.observer() as observer:
             clear_the_way(planned.platform, observer.api, cluster.node_timeout)

@@ -53,6 +53,7 @@ class RosterProvider(Provider):
         from talos_stack.lifecycle.clients import Clients
         from talos_stack.lifecycle.drift import Configurations
         from talos_stack.lifecycle.observer import Observer
+        from talos_stack.lifecycle.servers import servers_of
 
         before, configurations = Configurations(olds or {}), Configurations(news)
         wanted, talosctl = stored.state_in(news), _talosctl(news)
@@ -67,7 +68,10 @@ class RosterProvider(Provider):
         also.update(dig(olds, "drift.nodes", ()))
         deleter = news["serverDeleter"]
         delete = partial(resolve_name(deleter["function"]), deleter["token"]) if deleter else None
-        with Observer(record, wanted, talosctl, configurations.of, rotation) as observer:
+        servers = servers_of(wanted, news["secrets"])
+        with Observer(
+            record, wanted, talosctl, configurations.of, rotation, (), servers
+        ) as observer:
             secrets = [*news["secrets"].values(), *(olds or {}).get("secrets", {}).values()]
             clients = Clients(observer, talosctl, configurations.of, delete, secrets)
             if olds and errand == RESTORE and (assignment := Assignment.of_this_run(wanted.name)):
@@ -79,6 +83,8 @@ class RosterProvider(Provider):
         def reached(node: "NodeState") -> "NodeState":
             recorded = record.node(node.name) or node
             stale = replace(node, digest="", installer=recorded.installer, talos=recorded.talos)
+            if record.has_other_plan(node):
+                stale = replace(stale, fixed={**node.fixed, "plan": recorded.plan})
             return stale if node.name in behind else node
 
         # A node that is behind makes the outputs differ from the inputs, so the next run updates

@@ -25,6 +25,8 @@ class SiteSettings(Settings):
     """The extra of talos-stack that installs that SDK."""
     rules: ClassVar[tuple[str, ...]] = ()
     """The site's lists of rules, each as `module:name`. They may look at the whole stack."""
+    resizer: ClassVar[str | None] = None
+    """The site's `Servers`, as `module:name`, if it can give a running node another plan."""
     pool_model: ClassVar[type[Pool]] = Pool
     default_pod_cidr: ClassVar[IPv4Network] = IPv4Network("10.244.0.0/16")
     default_service_cidr: ClassVar[IPv4Network] = IPv4Network("10.96.0.0/12")

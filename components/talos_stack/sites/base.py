@@ -2,9 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
+from ipaddress import IPv4Network
 from pkgutil import resolve_name
-from typing import Any
+from typing import Any, Protocol
 
 import pulumi
 
@@ -39,6 +41,19 @@ class SiteRepair:
     refusals: Sequence[str] = ()
     steps: Mapping[str, Callable[[], None]] = field(default_factory=dict)
     """What has to be done before Pulumi can make the rest, each by its line in the plan."""
+
+
+class Admissions(Protocol):
+    """A site's firewall, as far as it lets single runs through."""
+
+    def admitting(self, stack: StackSettings, source: IPv4Network) -> AbstractContextManager[None]:
+        """Lets the source reach both APIs until the block ends."""
+
+    def abandoned(self) -> list[str]:
+        """Names each rule that a killed run has left."""
+
+    def sweep(self) -> None:
+        """Removes those rules."""
 
 
 class Site(Component, ABC):
@@ -80,6 +95,16 @@ class Site(Component, ABC):
     ) -> SiteRepair:
         """The site's own part in a restore."""
         return SiteRepair()
+
+    @classmethod
+    def admissions(cls, stack: StackSettings, secret: Callable[[str], str]) -> Admissions | None:
+        """None for a site with no firewall of its own."""
+        return None
+
+    @classmethod
+    def cost(cls, stack: StackSettings, history: History, secret: Callable[[str], str]) -> str:
+        """What a month costs before and after this run, as a sentence, if the site can tell."""
+        return ""
 
     def boot_image(self, node: Node) -> pulumi.Output[str]:
         image = self.stack.image_of(node)

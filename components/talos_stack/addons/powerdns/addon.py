@@ -42,6 +42,8 @@ class Powerdns(WorkloadAddon):
     Its main object is its StatefulSet, whose volume outlives the add-on.
     """
 
+    pins = (("version", IMAGE),)
+
     zones: Zones = Field(default_factory=dict)
     """The zones to serve, by name. A zone taken out of this list is kept."""
     storage_size: Quantity = "1Gi"

@@ -67,7 +67,7 @@ def nodes_in(
 
 def _originals_of(file: Path) -> Iterator[Original]:
     text = read_text(file, "FOLDER")
-    if not re.search(r"""(?m)^\W*machine["']?:""", text):
+    if not re.search(r"""machine\W{0,2}:""", text):
         return
     if re.search(r"(?m)^sops:", text):
         fix = "decrypt the configurations into a folder in memory, or use --talosconfig."

@@ -1,10 +1,10 @@
 """A stack that is up, as its file and its outputs describe it."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 
 from talos_stack.cli.operations.recorded import RecordedCluster, chosen_cluster
@@ -130,14 +130,28 @@ class LiveStack:
     def secret(self, key: str) -> str:
         if self.recorded:
             return self.recorded.secrets[key]
-        answer = pulumi("config", "get", "--json", full_key(key), "-s", self.name)
-        return str(json.loads(answer)["value"])
+        return _configured(self.name, key)
 
     def secret_if_set(self, key: str) -> str | None:
         if self.recorded:
             return self.recorded.secrets.get(key)
         keys = json.loads(pulumi("config", "--json", "-s", self.name))
         return self.secret(key) if full_key(key) in keys else None
+
+
+def settings_and_secrets(
+    name: str | None, cluster: str | None
+) -> tuple[StackSettings, Callable[[str], str]]:
+    """A stack that has a file need not be up."""
+    name = name or _selected_stack()
+    if not cluster and (settings := _settings_in_file(name)):
+        return settings, partial(_configured, name)
+    live = LiveStack.open(name, cluster)
+    return live.settings, live.secret
+
+
+def _configured(stack: str, key: str) -> str:
+    return str(json.loads(pulumi("config", "get", "--json", full_key(key), "-s", stack))["value"])
 
 
 def _selected_stack() -> str:

@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 from datetime import UTC, datetime
 
 from cryptography import x509
+from pulumi import RunError
 
 from talos_stack.cli.operations.live import LiveStack
 from talos_stack.cli.operations.strangers import strangers
 from talos_stack.cli.operations.upkeep import Fact, upkeep
 from talos_stack.clients.talos.diagnosis import diagnose
 from talos_stack.common.documents import Document, load_all
+from talos_stack.common.errors import StackError
 from talos_stack.common.waiting import in_parallel
 from talos_stack.lifecycle.forecast import Forecast
 from talos_stack.lifecycle.gates import storage_faults
@@ -21,6 +23,7 @@ from talos_stack.lifecycle.platform.recorded import attempts
 from talos_stack.lifecycle.stack_plan import plan_stack
 from talos_stack.lifecycle.state import NodeState
 from talos_stack.render.platform import PlatformRendering
+from talos_stack.sites.base import site_of
 
 COLUMNS = ("NODE", "ROLE", "ADDRESS", "TALOS", "KUBERNETES", "ETCD", "STATE")
 _RENEWAL_DAYS = 30
@@ -57,6 +60,7 @@ def survey(live: LiveStack) -> Status:
         *_faults(nodes, seen),
         *strangers(forecast.wanted, forecast.record, seen, _lone_node_addresses(live)),
         *_diagnoses(nodes, forecast),
+        *_abandoned_rules(live),
         *(f"`up` would refuse: {reason}" for reason in (*planned.refusals, *planned.unchecked)),
     ]
     if status.plan:
@@ -76,6 +80,17 @@ def survey(live: LiveStack) -> Status:
         if days < _RENEWAL_DAYS:
             status.problems.append(f"The {name} expires soon: run `pulumi up` to renew it")
     return status
+
+
+def _abandoned_rules(live: LiveStack) -> Iterator[str]:
+    if not live.settings.site.has_firewall:
+        return
+    try:
+        admissions = site_of(live.settings).admissions(live.settings, live.secret)
+        for rule in admissions.abandoned() if admissions else ():
+            yield f"A killed `admit` has left {rule}. The next `admit` or `up` removes it."
+    except (StackError, RunError) as error:
+        yield f"The site's firewall could not be asked: {error}"
 
 
 def _lone_node_addresses(live: LiveStack) -> set[str]:

@@ -9,7 +9,9 @@ from dataclasses import dataclass
 from talos_stack.clients.pulumi_cli import without_colour_tags
 from talos_stack.common.documents import Document, dig
 from talos_stack.lifecycle.forecast import HEADING as NODES_HEADING
+from talos_stack.lifecycle.notes import UNASKED
 from talos_stack.lifecycle.platform.plan import HEADING as PLATFORM_HEADING
+from talos_stack.lifecycle.stack_plan import COST
 from talos_stack.render.fields import changed_fields, fields
 from talos_stack.settings.problems import join_names
 
@@ -90,24 +92,31 @@ def _lines(preview: Document, stack: str | None) -> Iterator[str]:
     tally = ", ".join(f"{counts[op]} to {op}" for op in _OPERATIONS if counts[op]) or "no changes"
     yield f"### Stack {code(stack)}: {'the preview failed' if errors else tally}"
 
+    infos = _diagnostics(preview, "info")
+    updated = (step for step in raw if step["op"] == "update")
+    drift = [line for step in updated for line in dig(step, "oldState.outputs.drift.findings", ())]
+    if cause := next(_causes_of_silence([*infos, *errors, *drift]), None):
+        yield f"\n> [!WARNING]\n> **This preview could not ask the nodes.** {code(cause, 600)}"
+    for cost in (info.partition(COST)[2] for info in infos if COST in info):
+        yield f"\n**Cost:** {code(without_colour_tags(cost))}"
     yield from _section("Errors", map(_block, errors))
     roster = next((step for step in steps if step.kind == "Roster"), None)
     yield from _section("What follows", (f"- {line}" for line in _losses(steps)))
     for heading in (PLATFORM_HEADING, NODES_HEADING):
-        plans = (
-            message.partition(heading)[2]
-            for message in _diagnostics(preview, "info")
-            if heading in message
-        )
+        plans = (message.partition(heading)[2] for message in infos if heading in message)
         yield from _section(heading.rstrip(":"), (_block(text, LONGEST // 3) for text in plans))
-    updated = (step for step in raw if step["op"] == "update")
-    drift = (line for step in updated for line in dig(step, "oldState.outputs.drift.findings", ()))
     yield from _section("Drift on the nodes", (f"- {code(line, 1000)}" for line in drift))
     yield from _section("Warnings", map(_block, warnings))
     if roster and roster.op == "update":
         yield from _section("Talos configuration", _fields(roster))
     ordered = sorted(steps, key=lambda step: (_OPERATIONS.index(step.op), step.kind, step.name))
     yield from _section("Resources", map(_resource, ordered))
+
+
+def _causes_of_silence(messages: Iterable[str]) -> Iterator[str]:
+    for message in map(without_colour_tags, messages):
+        if UNASKED in message:
+            yield message.partition(UNASKED)[2].partition("\n")[0]
 
 
 def _diagnostics(preview: Document, severity: str) -> list[str]:

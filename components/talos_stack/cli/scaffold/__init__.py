@@ -9,18 +9,19 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
+from talos_stack.cli.scaffold.renovate import rules
 from talos_stack.common.errors import StackError
 from talos_stack.settings import stack_file
 from talos_stack.settings.reference import json_schema
 from talos_stack.settings.registry import SITES
 
 SCHEMA = "stack.schema.json"
-# The pull-request workflow's files, by their paths in `.github`. `make docs` copies them from this
-# repository's own.
+# The workflows' files, by their paths in `.github`. `make docs` copies this repository's own.
 WORKFLOW = (
     "actions/setup/action.yml",
     "scripts/comment",
     "workflows/cluster.yml",
+    "workflows/main.yml",
     "workflows/pull-request.yml",
     "workflows/stacks.yml",
 )
@@ -40,7 +41,7 @@ def create(folder: Path, name: str, site: str) -> list[Path]:
     text = template.safe_substitute(name=name, number=number)
     program = package / "main.txt"
     main = program.read_text() if program.is_file() else None
-    return write(folder, name, text, _workflow(folder), SITES[site].extra, main)
+    return write(folder, name, text, {}, SITES[site].extra, main)
 
 
 def require_new(folder: Path, name: str) -> None:
@@ -63,7 +64,7 @@ def write(
     """Writes the stack file, the other files and the project's, where they do not exist."""
     contents = {stack_file.path_of(name, folder).name: text, **others, SCHEMA: schema_text()}
     if not (folder / "Pulumi.yaml").exists():
-        contents |= _project(folder, extra, main)
+        contents |= _project(folder, extra, main) | _workflows(folder) | _renovate(folder)
     missing = {
         folder / file: content for file, content in contents.items() if not (folder / file).exists()
     }
@@ -78,11 +79,21 @@ def schema_text() -> str:
     return json.dumps(json_schema(), indent=1) + "\n"
 
 
-def _workflow(folder: Path) -> dict[str, str]:
-    """The workflow's files for a new project: all or none, since they call each other."""
+def renovate_text() -> str:
+    return json.dumps(rules(), indent=2) + "\n"
+
+
+def _workflows(folder: Path) -> dict[str, str]:
+    """All of the workflows' files or none, since they call each other."""
     source = files(__name__) / "github"
     contents = {f".github/{file}": (source / file).read_text() for file in WORKFLOW}
-    return {} if any((folder / file).exists() for file in ("Pulumi.yaml", *contents)) else contents
+    return {} if any((folder / file).exists() for file in contents) else contents
+
+
+def _renovate(folder: Path) -> dict[str, str]:
+    """Renovate reads only the first file of rules that it finds, which would be ours."""
+    has_own = any(folder.glob("*renovate*")) or any(folder.glob(".git*/renovate.json*"))
+    return {} if has_own else {"renovate.json": renovate_text()}
 
 
 def _project(folder: Path, extra: str | None, main: str | None) -> dict[str, str]:

@@ -8,6 +8,7 @@ from talos_stack.render.firewall import TALOS_PORT
 from talos_stack.settings.addresses import API_PORT
 from talos_stack.settings.stack import StackSettings
 
+ADMIN_PORTS = {"rescue": 22, "apid": TALOS_PORT, "kubernetes-api": API_PORT}
 _ANYONE = ["0.0.0.0/0", "::/0"]
 
 
@@ -22,7 +23,7 @@ def firewall_rules(stack: StackSettings) -> Iterator[hcloud.FirewallRuleArgsDict
 
     yield {"description": "ping", "direction": "in", "protocol": "icmp", "source_ips": _ANYONE}
     admins = list(map(str, stack.cluster.admin_cidrs))
-    for name, port in (("rescue", 22), ("apid", TALOS_PORT), ("kubernetes-api", API_PORT)):
+    for name, port in ADMIN_PORTS.items():
         yield rule(name, "tcp", port, admins)
     public = {
         (port.protocol, number): port.name

@@ -7,7 +7,8 @@ import pulumi_hcloud as hcloud
 
 from talos_stack.runtime.component import part
 from talos_stack.settings.stack import StackSettings
-from talos_stack.sites.hetzner.providers import LABEL, RetiredGroups
+from talos_stack.sites.hetzner.pools import LABEL
+from talos_stack.sites.hetzner.providers import RetiredGroups
 
 # A group holds 10 servers. The spare room is for replacements, made before old servers go.
 _GROUP_SIZE = 5

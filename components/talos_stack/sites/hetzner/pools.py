@@ -10,6 +10,7 @@ from talos_stack.settings.pools import MOST_NODES, HostedPool, Node
 from talos_stack.settings.problems import NO_VALUE, Problem
 from talos_stack.settings.values import LOWER_CASE, Whole, matching
 
+LABEL = "talos-stack"
 Architecture = Literal["x86", "arm"]
 Plan = Annotated[str, matching(r"[a-z]+\d+", "is not a plan", "write it as in cpx32."), LOWER_CASE]
 
@@ -20,7 +21,7 @@ def architecture_of(plan: str) -> Architecture:
 
 class HetznerPool(HostedPool):
     plan: Plan = Field(examples=["cpx32"])
-    """The server type. Those that start with `cax` are Arm."""
+    """The server type. Those that start with `cax` are Arm. An edit resizes the servers."""
     min: Whole | None = Field(default=None, ge=0, le=MOST_NODES)
     """With `max`, instead of `nodes` or `count`: the fewest workers that the autoscaler keeps."""
     max: Whole | None = Field(default=None, ge=0, le=MOST_NODES)
@@ -56,3 +57,13 @@ def autoscaled(stack: Layout) -> dict[str, HetznerPool]:
 def node_groups(stack: Layout) -> dict[str, str]:
     """The autoscaler's name for each of its pools."""
     return {pool: f"{stack.name}-{pool}" for pool in autoscaled(stack)}
+
+
+def stack_selector(cluster: str) -> str:
+    """Selects what the stack itself has made."""
+    return f"{LABEL}={cluster}"
+
+
+def group_selector(group: str) -> str:
+    """Selects the servers that the autoscaler has made for one of its groups."""
+    return f"hcloud/node-group={group}"

@@ -10,7 +10,7 @@ from talos_stack.settings.problems import join_names
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Remains, SiteRepair
 from talos_stack.sites.hetzner.api import HetznerApi, delete_server
-from talos_stack.sites.hetzner.providers import LABEL
+from talos_stack.sites.hetzner.pools import stack_selector
 
 
 def repair(stack: StackSettings, history: History, token: str, remains: Remains) -> SiteRepair:
@@ -43,7 +43,7 @@ def _half_made(api: HetznerApi, stack: StackSettings, history: History) -> Itera
     recorded = history.every("hcloud:index/server:Server").values()
     from_snapshots = {props["ipv4Address"] for props in recorded if not props.get("rescue")}
     names = {f"{stack.name}-{node.name}" for node in stack.nodes}
-    for server in api.servers(f"{LABEL}={stack.name}"):
+    for server in api.servers(stack_selector(stack.name)):
         is_whole = str(server.id) in used | written or _address_of(server) in from_snapshots
         if server.name in names and not is_whole:
             yield server

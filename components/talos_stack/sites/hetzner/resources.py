@@ -11,26 +11,34 @@ from talos_stack.lifecycle.history import History
 from talos_stack.runtime.machine import Machine
 from talos_stack.settings.pools import Node
 from talos_stack.settings.stack import StackSettings
-from talos_stack.sites.base import Remains, Site, SiteRepair
+from talos_stack.sites.base import Admissions, Remains, Site, SiteRepair
 from talos_stack.sites.hetzner.addresses import HetznerFloatingIp, HetznerLoadBalancer
 from talos_stack.sites.hetzner.controllers import TOKEN
+from talos_stack.sites.hetzner.cost import monthly_cost
 from talos_stack.sites.hetzner.firewall import firewall_rules
 from talos_stack.sites.hetzner.placement import place
 from talos_stack.sites.hetzner.pools import (
+    LABEL,
     Architecture,
     architecture_of,
     autoscaled,
     node_groups,
     pool_of,
 )
-from talos_stack.sites.hetzner.providers import LABEL, Autoscaled, Preflight, abandoned_pools
+from talos_stack.sites.hetzner.providers import (
+    Autoscaled,
+    FirewallCover,
+    Preflight,
+    abandoned_pools,
+)
 from talos_stack.sites.hetzner.rescue import Rescue
 from talos_stack.sites.hetzner.settings import NETWORK_ZONES, SERVER_ID, HetznerSettings
 
-# A change would replace, reboot or rescue the server. The roster refuses those that matter.
+# A change would replace, reboot or rescue the server. The roster refuses those that matter, and
+# changes the type itself. `FirewallCover` keeps the firewall applied.
 _CREATE_ONLY = [
     *("name", "serverType", "location", "image"),
-    *("rescue", "sshKeys", "networks", "placementGroupId"),
+    *("rescue", "sshKeys", "networks", "placementGroupId", "firewallIds"),
 ]
 
 
@@ -47,6 +55,16 @@ class Hetzner(Site):
         from talos_stack.sites.hetzner.repair import repair  # Late, since its client loads slowly.
 
         return repair(stack, history, secret(TOKEN), remains)
+
+    @classmethod
+    def admissions(cls, stack: StackSettings, secret: Callable[[str], str]) -> Admissions:
+        from talos_stack.sites.hetzner.admission import HetznerAdmissions
+
+        return HetznerAdmissions(stack.name, secret(TOKEN))
+
+    @classmethod
+    def cost(cls, stack: StackSettings, history: History, secret: Callable[[str], str]) -> str:
+        return monthly_cost(stack, history, secret(TOKEN))
 
     def prepare(self) -> None:
         assert isinstance(self.stack.site, HetznerSettings)
@@ -77,6 +95,8 @@ class Hetzner(Site):
         self.firewall = hcloud.Firewall(
             self.part("public"), name=name, rules=rules, opts=self._child
         )
+        cover = {"name": name, "token": self.token, "firewall": self.firewall.id}
+        FirewallCover(self.part("public"), cover, self._child)
         self.rescue = Rescue(name, self._child)
         self._group_of = place(self.stack, self.token, self._child)
         props = {"name": name, "token": self.token, "groups": groups}

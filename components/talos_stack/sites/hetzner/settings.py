@@ -44,6 +44,7 @@ class HetznerSettings(SiteSettings):
     resources: ClassVar[str] = "talos_stack.sites.hetzner.resources:Hetzner"
     extra: ClassVar[str | None] = "hetzner"
     rules: ClassVar[tuple[str, ...]] = ("talos_stack.sites.hetzner.rules:RULES",)
+    resizer: ClassVar[str | None] = "talos_stack.sites.hetzner.resizing:HetznerServers"
     pool_model: ClassVar[type[Pool]] = HetznerPool
     platform: ClassVar[str | None] = "hcloud"
     has_firewall: ClassVar[bool] = True

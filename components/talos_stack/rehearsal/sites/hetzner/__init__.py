@@ -45,7 +45,10 @@ class Hetzner(SiteStandIn):
         }
 
     def services(self) -> dict[str, Service]:
-        return {api.URL: lambda request: api.answer(self.cloud, request)}
+        return {
+            api.URL: lambda request: api.answer(self.cloud, request),
+            "https://ipv4.icanhazip.com": lambda _: (200, f"{self.fleet.admin_address}\n"),
+        }
 
     def dial(self, host: str, port: int) -> RescueSystem:
         return RescueSystem.dial(self.cloud, host, port)

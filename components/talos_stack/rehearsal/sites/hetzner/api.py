@@ -9,7 +9,7 @@ from pydantic.alias_generators import to_camel
 
 from talos_stack.common.documents import Document, dig
 from talos_stack.rehearsal.network.web import Answer, Raw, Request
-from talos_stack.rehearsal.sites.hetzner import plugins, views
+from talos_stack.rehearsal.sites.hetzner import firewalls, plugins, power, views
 from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud, CloudRefusal
 from talos_stack.rehearsal.steps import Refusal
 
@@ -18,6 +18,12 @@ URL = "https://api.hetzner.cloud"
 _PAGE = 20
 _DONE = {"id": 1, "command": "lab", "status": "success", "progress": 100, "resources": []}
 _ACTED: Document = {"action": _DONE, "actions": [_DONE], "next_actions": [], "root_password": None}
+_STATUSES = {
+    **dict.fromkeys(("protected", "locked"), 423),
+    **dict.fromkeys(("invalid_server_type", "server_not_stopped"), 422),
+    "resource_unavailable": 412,
+    "resource_limit_exceeded": 403,
+}
 
 
 class Collection(NamedTuple):
@@ -55,7 +61,7 @@ def answer(cloud: Cloud, request: Request) -> Answer:
         return _dispatch(cloud, request)
     except CloudRefusal as refusal:
         code = refusal.error_code
-        return _error(423 if code == "protected" else 409, code, refusal.message)
+        return _error(_STATUSES.get(code, 409), code, refusal.message)
     except Refusal as refusal:
         return _error(409, "service_error", str(refusal))
 
@@ -70,6 +76,12 @@ def _dispatch(cloud: Cloud, request: Request) -> Answer:
             return _page(request, "images", [views.image(query["name"], query["architecture"])])
         case "GET", ["images", identity] if identity in cloud.foreign_snapshots:
             return 200, {"image": views.image(identity, cloud.foreign_snapshots[identity])}
+        case "GET", ["pricing"] if not cloud.has_prices:
+            return _error(503, "unavailable", "the service is unavailable")
+        case "GET", ["pricing"]:
+            return 200, {"pricing": views.prices()}
+        case "GET", ["actions", number]:
+            return 200, {"action": cloud.actions.get(int(number), _DONE)}
         case "GET", ["actions"]:
             return _page(request, "actions", [_DONE])
         case "GET", [collection] if collection in _COLLECTIONS:
@@ -79,6 +91,8 @@ def _dispatch(cloud: Cloud, request: Request) -> Answer:
                 return _error(400, "invalid_input", "invalid input in field 'name'")
             given = _inputs(cloud, collection, request.json)
             identity = _create(cloud, _COLLECTIONS[collection].resource, given)
+            if given.get("applyTo"):
+                firewalls.apply(cloud, identity, given["applyTo"])
             return 201, _shown(cloud, collection, identity)
         case "POST", [_, identity, "actions", action] if identity in cloud.things:
             return 201, _ACTED | _act(cloud, identity, action, request)
@@ -121,6 +135,12 @@ def _inputs(cloud: Cloud, collection: str, body: Document) -> Document:
 def _act(cloud: Cloud, identity: str, action: str, request: Request) -> Document:
     thing, given = cloud.things[identity], _camel(request.json) if request.body else {}
     match action:
+        case _ if action in power.ACTIONS and thing["kind"] == "server":
+            return power.act(cloud, thing, action, given)
+        case "apply_to_resources":
+            firewalls.apply(cloud, identity, given["applyTo"])
+        case "remove_from_resources":
+            firewalls.remove(cloud, identity, given["removeFrom"])
         case "add_subnet":
             _create(cloud, "networkSubnet:NetworkSubnet", given | {"networkId": int(identity)})
         case "delete_subnet":
@@ -140,7 +160,7 @@ def _act(cloud: Cloud, identity: str, action: str, request: Request) -> Document
         case "create_image":
             snapshot = _create(cloud, "snapshot:Snapshot", given | {"serverId": int(identity)})
             return _shown(cloud, "images", snapshot)
-        case "poweron" | "reset":
+        case "reset":
             pass
         case _:
             raise CloudRefusal(f"the lab has no action {action}", "invalid_input")

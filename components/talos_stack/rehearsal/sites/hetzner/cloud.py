@@ -25,6 +25,15 @@ _MOST_IN_GROUP = 10
 _STRANGER = IPv4Address("192.0.2.253")
 
 
+def disk_of(plan: str) -> int:
+    """In GB. It doubles with each size, about as Hetzner's do."""
+    return 20 << (int(plan[-2]) - plan.startswith("cx")) + plan.startswith("ccx")
+
+
+def architecture_of(plan: str) -> str:
+    return "arm" if plan.startswith("cax") else "x86"
+
+
 class CloudRefusal(Refusal):
     """The API returns the message and the code separately, and the plugin joins them."""
 
@@ -44,6 +53,9 @@ class Cloud:
         self.server_limit = 1000
         self.rate_limited = 0
         """How many of the next requests are answered with 429."""
+        self.has_prices = True
+        self.actions: dict[int, Document] = {}
+        """The actions that take time, by ID."""
         self.foreign_snapshots: dict[str, str] = {}
         self.foreign_version = ""
         self._numbers = count(1)
@@ -70,7 +82,8 @@ class Cloud:
                 raise CloudRefusal(
                     f"{self.things[identity]['kind']} deletion is protected", "protected"
                 )
-            if any(identity in thing["needs"] for thing in self.things.values()):
+            is_applied = self.things.get(identity, {}).get("selectors")
+            if is_applied or any(identity in thing["needs"] for thing in self.things.values()):
                 raise CloudRefusal(
                     f"{self.things[identity]['kind']} is still in use", "resource_in_use"
                 )
@@ -91,8 +104,23 @@ class Cloud:
     def new_address(self, start: str) -> IPv4Address:
         return IPv4Address(start) + next(self._numbers)
 
+    def start_action(self, command: str) -> Document:
+        number = 1000 + next(self._numbers)
+        action = {"id": number, "command": command, "status": "running", "resources": []}
+        return self.actions.setdefault(number, action | {"progress": 0, "error": None})
+
+    def firewalls_of(self, server: Document) -> dict[str, Document]:
+        """Those that are applied to it by its ID, or by one of its labels."""
+        labels = {f"{key}={value}" for key, value in (server.get("labels") or {}).items()}
+        return {
+            key: firewall
+            for key, firewall in self.of("firewall").items()
+            if int(key) in server.get("firewallIds", ())
+            or labels & {*firewall.get("selectors", ())}
+        }
+
     def admits(self, server: Document, source: IPv4Address, port: int) -> bool:
-        firewalls = [self.things[str(firewall_id)] for firewall_id in server.get("firewallIds", ())]
+        firewalls = self.firewalls_of(server).values()
         return not firewalls or any(
             (rule["protocol"], rule.get("port")) == ("tcp", str(port))
             and any(source in ip_network(cidr) for cidr in rule["sourceIps"])
@@ -111,7 +139,7 @@ class Cloud:
             raise CloudRefusal("error during placement", "resource_unavailable")
         if not subnets:
             raise CloudRefusal("no subnet available", "no_subnet_available")
-        architecture = "arm" if plan.startswith("cax") else "x86"
+        architecture = architecture_of(plan)
         is_snapshot = given["image"].isdigit()
         own = self.of("snapshot").get(given["image"], {})
         made_for = own.get("architecture") or self.foreign_snapshots.get(given["image"])
@@ -140,6 +168,8 @@ class Cloud:
             if group and in_group >= _MOST_IN_GROUP:
                 raise CloudRefusal("placement group contains already 10 servers", "service_error")
             needs = subnets[0][0], *given.get("firewallIds", ()), *([group] if group else ())
-            identity = self.add("server", given | {"machine": machine}, *needs)
+            identity = self.add(
+                "server", given | {"machine": machine, "disk": disk_of(plan)}, *needs
+            )
             self.fleet.add(machine)
         return identity, {"ipv4Address": str(public.ip)}

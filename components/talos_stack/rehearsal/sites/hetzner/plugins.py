@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from talos_stack.common.documents import Document
 from talos_stack.rehearsal.plugins.model import Plugin, Resource, WithToken
-from talos_stack.rehearsal.sites.hetzner.cloud import Cloud, CloudRefusal
+from talos_stack.rehearsal.sites.hetzner.cloud import Cloud, CloudRefusal, architecture_of
 
 _RULE = {"direction": str, "protocol": str, "description?": str, "port?": str, "sourceIps": [str]}
 _SERVER = {
@@ -55,7 +55,7 @@ def hcloud(cloud: Cloud) -> Plugin:
 
     def snapshot(given: Document) -> tuple[str, Document]:
         seed = cloud.things[str(given["serverId"])]
-        architecture = "arm" if seed["serverType"].startswith("cax") else "x86"
+        architecture = architecture_of(seed["serverType"])
         return plain("snapshot")(
             given | {"holds": seed["machine"].image, "architecture": architecture}
         )
@@ -73,6 +73,19 @@ def hcloud(cloud: Cloud) -> Plugin:
     def release(identity: str, props: Document) -> None:
         with cloud.steps.run("release-machine", label(props)):
             delete_existing(identity, props)
+
+    def reread_server(inputs: Document) -> Document:
+        """The real plugin, too, takes a firewall that a label applies for the server's own."""
+        (live,) = (each for each in cloud.of("server").values() if each["name"] == inputs["name"])
+        applied = list(map(int, cloud.firewalls_of(live)))
+        return inputs | {"serverType": live["serverType"], "firewallIds": applied}
+
+    def update_server(identity: str, olds: Document, news: Document) -> Document:
+        live = cloud.things[identity]
+        if olds["serverType"] != news["serverType"]:
+            cloud.steps.record("unsafe", label(news), "the provider cut its power for a new type")
+        live |= {key: value for key, value in news.items() if value != olds.get(key)}
+        return {}
 
     subnet = {"networkId": int, "type": str, "networkZone": str, "ipRange": str}
     balancer = {"name": str, "loadBalancerType": str, "location": str, "deleteProtection?": bool}
@@ -98,7 +111,9 @@ def hcloud(cloud: Cloud) -> Plugin:
         "loadBalancer:LoadBalancer": thing(
             balancer, addressed("load balancer", "ipv4"), "location"
         ),
-        "server:Server": replace(server, delete=release),
+        "server:Server": replace(
+            server, update=update_server, delete=release, reread=reread_server
+        ),
     }
     tokens = {f"hcloud:index/{name}": resource for name, resource in resources.items()}
     return WithToken(tokens, {}, "token", cloud.token)

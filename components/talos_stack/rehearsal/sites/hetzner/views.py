@@ -1,9 +1,11 @@
 """What the cloud holds, as Hetzner's API shows it."""
 
+from collections.abc import Iterable
+
 from pydantic.alias_generators import to_snake
 
 from talos_stack.common.documents import Document
-from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud
+from talos_stack.rehearsal.sites.hetzner.cloud import PLANS, Cloud, architecture_of, disk_of
 
 SYSTEM, SYSTEM_ID = "debian-13", 13
 
@@ -13,8 +15,31 @@ def plan(cloud: Cloud, name: str) -> Document:
     return {
         "id": list(PLANS).index(name) + 1,
         "name": name,
-        "architecture": "arm" if name.startswith("cax") else "x86",
+        "architecture": architecture_of(name),
+        "disk": disk_of(name),
         "locations": [{"id": 1, "name": location, **offer} for location in PLANS[name]],
+    }
+
+
+def prices() -> Document:
+    """The figures are made up. A server costs a tenth of its disk's GB, and VAT is a fifth."""
+
+    def price(net: float) -> Document:
+        return {"net": f"{net:.10f}", "gross": f"{net * 1.2:.16f}"}
+
+    def offers(net: float, locations: Iterable[str] = PLANS["ccx13"]) -> Document:
+        return {"prices": [{"location": at, "price_monthly": price(net)} for at in locations]}
+
+    return {
+        "currency": "EUR",
+        "vat_rate": "20.000000",
+        "image": {"price_per_gb_month": price(0.02)},
+        "floating_ips": [{"type": "ipv6", **offers(1)}, {"type": "ipv4", **offers(3)}],
+        "primary_ips": [{"type": "ipv4", **offers(0.5)}],
+        "load_balancer_types": [{"name": f"lb{size}1", **offers(6 * size)} for size in (1, 2, 3)],
+        "server_types": [
+            {"name": name, **offers(disk_of(name) / 10, PLANS[name])} for name in PLANS
+        ],
     }
 
 
@@ -49,7 +74,11 @@ def _fields_of_kind(cloud: Cloud, identity: str, held: Document) -> Document:
             return {"ip_range": held["ipRange"], "subnets": list(subnets), "servers": []}
         case "firewall":
             unset: Document = {"destination_ips": [], "port": None, "description": None}
-            return {"rules": [unset | snake(rule) for rule in held["rules"]], "applied_to": []}
+            applied = [
+                {"type": "label_selector", "label_selector": {"selector": selector}}
+                for selector in held.get("selectors", ())
+            ]
+            return {"rules": [unset | snake(rule) for rule in held["rules"]], "applied_to": applied}
         case "floating IP":
             home = {"name": held["homeLocation"]}
             return {"ip": held["ipAddress"], "type": held["type"], "home_location": home}
@@ -90,7 +119,9 @@ def _server(cloud: Cloud, held: Document) -> Document:
         "mac_address": "",
     }
     return {
-        "status": "running",
+        "status": held.get("status", "running"),
+        "locked": held.get("status") == "migrating",
+        "primary_disk_size": held["disk"],
         "server_type": kind,
         "location": {"name": held["location"]},
         "image": image(held["image"], kind["architecture"]),
@@ -102,7 +133,7 @@ def _server(cloud: Cloud, held: Document) -> Document:
             "ipv6": None,
             "floating_ips": [],
             "firewalls": [
-                {"id": firewall_id, "status": "applied"} for firewall_id in held["firewallIds"]
+                {"id": int(key), "status": "applied"} for key in cloud.firewalls_of(held)
             ],
         },
     }

@@ -15,7 +15,7 @@ on:
 jobs:
   pulumi:
     name: ${{ inputs.task }} ${{ inputs.stack }}
-    # The runner's address must lie inside the stack's adminCidrs.
+    # Hetzner admits any runner. For own machines, it must be on their network or on the tailnet.
     runs-on: ${{ fromJSON(vars.CLUSTER_RUNNERS || '{}')[inputs.stack] || vars.CLUSTER_RUNNER || 'ubuntu-latest' }}
     environment: ${{ inputs.stack }}${{ inputs.task != 'up' && '-preview' || '' }}
     concurrency:
@@ -23,25 +23,24 @@ jobs:
       cancel-in-progress: false
     env:
       STACK: ${{ inputs.stack }}
-      CONFIGURED: ${{ secrets.PULUMI_BACKEND_URL != '' }}
+      CONFIGURED: ${{ secrets.PULUMI_BACKEND_URL != '' || secrets.PULUMI_ACCESS_TOKEN != '' }}
+      HAS_TAILNET: ${{ secrets.TS_OAUTH_SECRET != '' || secrets.TS_AUTHKEY != '' }}
     steps:
       - if: env.CONFIGURED != 'true'
-        run: echo "::notice::Skipped $STACK, whose environment has no secret PULUMI_BACKEND_URL."
+        run: echo "::notice::Skipped $STACK, whose environment has neither PULUMI_BACKEND_URL nor PULUMI_ACCESS_TOKEN."
       - if: env.CONFIGURED == 'true'
         uses: actions/checkout@3d3c42e5aac5ba805825da76410c181273ba90b1 # v7.0.1
         with:
           persist-credentials: false
       - if: env.CONFIGURED == 'true'
         uses: ./.github/actions/setup
-      - if: env.CONFIGURED == 'true'
-        name: Install the nodes' own talosctl
-        run: |
-          release="https://github.com/siderolabs/talos/releases/download/$(talos-stack talos-version -s "$STACK")"
-          file="talosctl-linux-$(uname -m | sed 's/x86_64/amd64/; s/aarch64/arm64/')"
-          cd "$RUNNER_TEMP"
-          curl -fsSL --remote-name-all "$release/$file" "$release/sha256sum.txt"
-          sha256sum --check --ignore-missing sha256sum.txt
-          install "$file" "$GITHUB_WORKSPACE/.venv/bin/talosctl"
+      - if: env.CONFIGURED == 'true' && env.HAS_TAILNET == 'true'
+        uses: tailscale/github-action@780049a30b6ff5c378a9e7b389d15ece7a204888 # v4.1.3
+        with:
+          authkey: ${{ secrets.TS_AUTHKEY }}
+          oauth-client-id: ${{ secrets.TS_OAUTH_CLIENT_ID }}
+          oauth-secret: ${{ secrets.TS_OAUTH_SECRET }}
+          tags: ${{ vars.TS_TAGS || 'tag:ci' }}
       - if: env.CONFIGURED == 'true'
         id: pulumi
         name: Pulumi
@@ -49,14 +48,30 @@ jobs:
         env:
           TASK: ${{ inputs.task }}
           PULUMI_BACKEND_URL: ${{ secrets.PULUMI_BACKEND_URL }}
+          PULUMI_ACCESS_TOKEN: ${{ secrets.PULUMI_ACCESS_TOKEN }}
           PULUMI_CONFIG_PASSPHRASE: ${{ secrets.PULUMI_CONFIG_PASSPHRASE }}
           AWS_ACCESS_KEY_ID: ${{ secrets.AWS_ACCESS_KEY_ID }}
           AWS_SECRET_ACCESS_KEY: ${{ secrets.AWS_SECRET_ACCESS_KEY }}
+          AWS_REGION: ${{ secrets.AWS_REGION }}
+          GOOGLE_CREDENTIALS: ${{ secrets.GOOGLE_CREDENTIALS }}
+          AZURE_STORAGE_ACCOUNT: ${{ secrets.AZURE_STORAGE_ACCOUNT }}
+          AZURE_STORAGE_KEY: ${{ secrets.AZURE_STORAGE_KEY }}
+          AZURE_STORAGE_SAS_TOKEN: ${{ secrets.AZURE_STORAGE_SAS_TOKEN }}
+          AZURE_CLIENT_ID: ${{ secrets.AZURE_CLIENT_ID }}
+          AZURE_CLIENT_SECRET: ${{ secrets.AZURE_CLIENT_SECRET }}
+          AZURE_TENANT_ID: ${{ secrets.AZURE_TENANT_ID }}
+          PGPASSWORD: ${{ secrets.PGPASSWORD }}
+          VAULT_SERVER_URL: ${{ secrets.VAULT_SERVER_URL }}
+          VAULT_SERVER_TOKEN: ${{ secrets.VAULT_SERVER_TOKEN }}
         run: |
+          # A secret that is not set arrives empty, which some clients would take for a value.
+          for name in $(compgen -e); do [ -n "${!name}" ] || unset "$name"; done
+          talos-stack tools -s "$STACK" > /dev/null
+          admit=(talos-stack admit -s "$STACK" --)
           case "$TASK" in
-            up) pulumi up -s "$STACK" --yes --parallel 64 ;;
-            preview) talos-stack summary -s "$STACK" | tee summary.md "$GITHUB_STEP_SUMMARY" ;;
-            drift) talos-stack summary -s "$STACK" --drift | tee "$GITHUB_STEP_SUMMARY" ;;
+            up) exec "${admit[@]}" pulumi up -s "$STACK" --yes --parallel 64 ;;
+            preview) "${admit[@]}" talos-stack summary -s "$STACK" | tee summary.md "$GITHUB_STEP_SUMMARY" ;;
+            drift) "${admit[@]}" talos-stack summary -s "$STACK" --drift | tee "$GITHUB_STEP_SUMMARY" ;;
           esac
       - if: ${{ !cancelled() && inputs.task == 'preview' && steps.pulumi.outcome != 'skipped' }}
         name: Comment
