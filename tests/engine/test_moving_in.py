@@ -8,8 +8,8 @@ import yaml
 
 from support.labs import DrivenLab, until
 from support.random_patches import document, machine
-from support.round_trips import gen_config, hostname
-from support.stacks import DAY_ONE, GONE, homelab
+from support.round_trips import gen_config, hostname, passes
+from support.stacks import DAY_ONE, GONE, edited, homelab, project
 from talos_stack.common.manifests import Ref
 from talos_stack.settings.registry import ADDONS
 
@@ -142,3 +142,11 @@ def test_it_is_imported_live_taken_over_and_given_a_gateway(tmp_path):
         assert lab.cluster.every("cert-manager.io/v1", "Certificate")
         lab.succeeds("preview", "--expect-no-changes")
         assert lab.problems() == []
+
+
+@pytest.mark.long
+def test_a_name_with_dots_and_a_node_with_a_dns_name_are_rehearsed(tmp_path):
+    node = {"name": "w2", "address": "w2.lan.example.com", "interface": {"dhcp": True}}
+    named = edited(PLATFORM, {"cluster.name": "lab.example.com", "pools.workers.nodes": [node]})
+    said = passes("rehearse", "-s", "test", "--offline", cwd=project(tmp_path, named))
+    assert "Passed in" in said

@@ -27,7 +27,7 @@ def test_a_running_cluster_keeps_its_contract_until_it_is_raised(tmp_path):
         assert lab.fleet.labelled("w1").config.get("machine.kubelet.extraConfig.maxPods") == 200
         lab.succeeds("preview", "--expect-no-changes")
         assert lab.told("status")[0] == 0
-        lab.assert_is_healthy()
+        assert lab.problems() == []
 
 
 def test_a_new_cluster_comes_up_on_the_contract(tmp_path):

@@ -60,6 +60,8 @@ CHANGED_IN = {
         # `destroy` first sees that it can reach each of the user's own machines.
         "update Safeguard deletion-protection",
         "update Intent intent",
+        # It keeps Hetzner's firewall on the servers, where `admit` may add another.
+        "create HetznerFirewallCover public",
     ],
 }
 # The fields of the nodes' configurations that it may change.

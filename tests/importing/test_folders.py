@@ -9,7 +9,7 @@ import yaml
 from support.labs import cli
 from support.random_patches import document, machine
 from support.round_trips import gen_config, hostname, passes
-from support.stacks import SHARED
+from support.stacks import SHARED, long_but
 
 REPORTS = SHARED / "cases" / "reports"
 
@@ -69,7 +69,7 @@ def test_a_file_for_a_role_is_asked_for_its_nodes_which_may_have_dns_names(tmp_p
     assert [node["name"] for node in pools["workers"]["nodes"]] == ["w1", "w2"]
 
 
-@pytest.mark.parametrize("tool", ["talm", "talosctl get", "Windows"])
+@pytest.mark.parametrize("tool", long_but(["talm", "talosctl get", "Windows"], "talm"))
 def test_each_tools_way_to_write_a_file_gives_the_same_stack(tool, tmp_path):
     file = gen_config(tmp_path / "clean/theirs", "cp1", patches=[hostname("cp1")])
     passes("import", "theirs", "-s", "home", "--address=cp1=192.0.2.11", cwd=tmp_path / "clean")

@@ -36,7 +36,7 @@ def assert_comes_back_equal(project, stack, tmp_path):
     assert f"Each of its {len(nodes)} configurations equals the original." in said
 
 
-@pytest.mark.parametrize("name", OWN)
+@pytest.mark.parametrize("name", long_but(OWN, "documents"))
 def test_a_stack_of_our_own(name, tmp_path):
     assert_comes_back_equal(stacks.project(tmp_path / "own", OWN[name]), "test", tmp_path)
 

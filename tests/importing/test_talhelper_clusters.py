@@ -22,7 +22,7 @@ KEYS = re.compile(
     r"|(machine|cluster|cluster\.etcd)\.(ca|aggregatorCA|serviceAccount)\."
 )
 UNORDERED = ("certSANs", "files", "routes")
-# What docs/talhelper.md lists under "What differs", as patterns of a whole line of difference.
+# What docs/moving-in.md lists under "What differs", as patterns of a whole line of difference.
 EXPLAINED = (
     r"\+ (Link|Bond)Config/.*\.up = true",
     r"\+ LinkConfig/.*\.present = yes",

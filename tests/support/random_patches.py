@@ -37,7 +37,7 @@ FOR_ANY_NODE = (
 FOR_CONTROL_PLANES = (
     {"cluster": {"allowSchedulingOnControlPlanes": True}},
     {"cluster": {"apiServer": {"certSANs": ["k8s.example.com"]}}},
-    {"cluster": {"apiServer": {"admissionControl": [{"name": "PodSecurity", "$patch": "delete"}]}}},
+    {"cluster": {"apiServer": {"auditPolicy": {"rules": [{"level": "None"}]}}}},
     {"cluster": {"apiServer": {"extraArgs": {"event-ttl": "3h"}}}},
     {"cluster": {"etcd": {"advertisedSubnets": ["192.0.2.0/24"]}}},
     {"cluster": {"scheduler": {"extraArgs": {"bind-address": "0.0.0.0"}}}},

@@ -45,7 +45,7 @@ def written_to_github(folder):
 
 def test_init_writes_our_own_workflows_with_all_that_they_call(tmp_path):
     done = cli("init", "prod", "--site", "hetzner", cwd=tmp_path)
-    assert ", .github, renovate.json." in done.stdout
+    assert done.stdout.startswith("Wrote Pulumi.prod.yaml, .github, renovate.json, ")
     written = written_to_github(tmp_path)
     assert written == {file: (ROOT / file).read_text() for file in written}, "run `make docs`"
     called = set(re.findall(r"(?:uses: \./|sh )(\.\S+)", "".join(written.values())))

@@ -77,17 +77,20 @@ def _own_address() -> IPv4Network:
 
 def _run(command: list[str]) -> int:
     """Outlives the command under any signal but a kill, so that the firewall is closed again."""
-    try:
-        child = subprocess.Popen(command)
-    except OSError as error:
-        raise StackError(f"Cannot run {command[0]}: {error.strerror}.") from None
+    child: subprocess.Popen[bytes] | None = None
 
     def pass_on(number: int, _: object) -> None:
+        if not child:
+            raise typer.Exit(128 + number)
         # A terminal sends Ctrl-C to the command too, and Pulumi gives up at the second.
         if number != signal.SIGINT or not sys.stdin.isatty():
             child.send_signal(number)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, pass_on)
+    try:
+        child = subprocess.Popen(command)
+    except OSError as error:
+        raise StackError(f"Cannot run {command[0]}: {error.strerror}.") from None
     status = child.wait()
     return status if status >= 0 else 128 - status

@@ -127,11 +127,7 @@ def _read(request: Request, stack: str) -> tuple[Import, dict[str, Document], Of
 
 def _write(stack: str, text: str, others: Mapping[str, str]) -> None:
     written = scaffold.write(Path(), stack, text, others)
-    print(f"Wrote {join_names(list(dict.fromkeys(map(_shown, written))), 40)}.")
-
-
-def _shown(file: Path) -> str:
-    return file.parts[0] if file.parts[0] == ".github" else file.as_posix()
+    print(f"Wrote {join_names([file.as_posix() for file in written], 40)}.")
 
 
 def _prove(stack: str, originals: Sequence[Original], secrets: Mapping[str, str]) -> bool:

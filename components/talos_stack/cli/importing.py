@@ -49,6 +49,8 @@ def import_cluster(
         raise StackError("Name either a folder or a talconfig.yaml, or else give --talosconfig.")
     if source and source.name in ("topf.yaml", "topf.yml"):
         raise StackError(TOPF)
+    if set_secrets and source and not source.is_dir():
+        raise StackError("--set-secrets is not for talhelper, whose import prints the commands.")
     if not set_secrets:
         scaffold.require_new(Path(), stack)
     if source and not source.is_dir():

@@ -37,12 +37,16 @@ def early_resizes(now: Situation) -> Iterator[op.Resize]:
 
 def resizes(now: Situation) -> Iterator[op.Resize]:
     due = [node for node in now.present if _is_due(now, node)]
-    for node in due:
-        # Too small a server may be just what has made a control plane sick.
-        is_spare = now.seen.etcd.survives_without([node.etcd_name])
-        if node.is_control_plane and is_spare and now.is_unhealthy(node):
-            yield _resize(now, (node,), drains=False, is_repair=True)
-    for batch in now.batches(due, lambda node: _plan_of(now, node)):
+    # Too small a server may be just what has made a control plane sick.
+    sick = [
+        node
+        for node in due
+        if node.is_control_plane and now.is_unhealthy(node)
+        if now.seen.etcd.survives_without([node.etcd_name])
+    ]
+    yield from (_resize(now, (node,), drains=False, is_repair=True) for node in sick)
+    others = (node for node in due if node not in sick)
+    for batch in now.batches(others, lambda node: _plan_of(now, node)):
         yield _resize(now, batch, drains=now.should_drain(batch))
 
 

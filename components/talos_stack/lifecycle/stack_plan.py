@@ -152,8 +152,8 @@ def _silence(forecast: Forecast, observer: "Observer") -> list[str]:
 def _removed_apis(
     planned: StackPlan, forecast: Forecast, platform: PlatformRendering | None, connect: Connect
 ) -> list[str]:
-    kubelets = planned.seen.kubelets if planned.seen else None
-    running = [kubelet.version for kubelet in (kubelets or {}).values() if kubelet.version]
+    kubelets = map(planned.seen.kubelet, forecast.wanted.by_name) if planned.seen else ()
+    running = [kubelet.version for kubelet in kubelets if kubelet.version]
     if planned.refusals or not running or min(running).series >= forecast.wanted.kubernetes.series:
         return []
     from talos_stack.lifecycle.removed_apis import still_in_use

@@ -30,7 +30,7 @@ def project_entries(project: yaml.Node, file: Path) -> Iterator[Entry]:
         namespace = name.value if name else NAMESPACE
         if value is not None:
             mark_origin(value, file)
-            yield _text(key.value if ":" in key.value else f"{namespace}:{key.value}"), value
+            yield _key(key.value if ":" in key.value else f"{namespace}:{key.value}", key), value
 
 
 def inherit(root: yaml.Node, shared: list[Entry], merged: Mapping[str, Any], file: Path) -> None:
@@ -44,7 +44,8 @@ def inherit(root: yaml.Node, shared: list[Entry], merged: Mapping[str, Any], fil
         if not (shared or value_at(root, "environment")):
             return
         root.value = [pair for pair in root.value if pair[0].value != "config"]
-        root.value.append((_text("config"), config := yaml.MappingNode(f"{TAG}map", [])))
+        config = yaml.MappingNode(f"{TAG}map", [], root.start_mark, root.end_mark)
+        root.value.append((_key("config", root), config))
     if not isinstance(config, yaml.MappingNode):
         return
     own = {full_key(str(key.value)) for key, _ in config.value}
@@ -52,16 +53,13 @@ def inherit(root: yaml.Node, shared: list[Entry], merged: Mapping[str, Any], fil
     for name, value in merged.items():
         typed = [pair for pair in config.value if full_key(str(pair[0].value)) == name]
         if not (typed and (value_at(typed[0][1], "secure") or _plain(typed[0][1], file) == value)):
-            node = value_at(next(compose_all(dump({name: value}), PulumiResolver)), name)
-            config.value = [
-                *(pair for pair in config.value if pair not in typed),
-                (_text(name), node),
-            ]
+            entries = next(compose_all(dump({name: value}), PulumiResolver)).value
+            config.value = [*(pair for pair in config.value if pair not in typed), *entries]
 
 
 def _plain(node: yaml.Node, file: Path) -> Any:
     return PulumiConstructor(file).construct_document(node)
 
 
-def _text(text: str) -> yaml.Node:
-    return yaml.ScalarNode(f"{TAG}str", text)
+def _key(text: str, place: yaml.Node) -> yaml.Node:
+    return yaml.ScalarNode(f"{TAG}str", text, place.start_mark, place.end_mark)

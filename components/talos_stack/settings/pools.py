@@ -103,7 +103,7 @@ class Pool(Settings):
     image: ImageSettings = Field(default_factory=ImageSettings)
     """Each node's Talos image."""
     talos_version: FullVersion | None = None
-    """The Talos release of these workers, so that they can [go first](day-two.md#upgrades) or
+    """The Talos release of these workers, so that they can [go first](day-two.md#upgrade-talos) or
     last. It is at most one minor version away from the cluster's."""
     patches: Patches = ()
     """Talos patches for this pool, applied after the cluster's."""

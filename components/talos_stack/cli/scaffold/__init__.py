@@ -41,7 +41,9 @@ def create(folder: Path, name: str, site: str) -> list[Path]:
     text = template.safe_substitute(name=name, number=number)
     program = package / "main.txt"
     main = program.read_text() if program.is_file() else None
-    return write(folder, name, text, {}, SITES[site].extra, main)
+    is_new = not (folder / "Pulumi.yaml").exists()
+    others = _workflows(folder) | _renovate(folder) if is_new else {}
+    return write(folder, name, text, others, SITES[site].extra, main)
 
 
 def require_new(folder: Path, name: str) -> None:
@@ -64,7 +66,7 @@ def write(
     """Writes the stack file, the other files and the project's, where they do not exist."""
     contents = {stack_file.path_of(name, folder).name: text, **others, SCHEMA: schema_text()}
     if not (folder / "Pulumi.yaml").exists():
-        contents |= _project(folder, extra, main) | _workflows(folder) | _renovate(folder)
+        contents |= _project(folder, extra, main)
     missing = {
         folder / file: content for file, content in contents.items() if not (folder / file).exists()
     }
