@@ -25,6 +25,7 @@ from talos_stack.runtime.resolver import Resolver
 from talos_stack.runtime.safeguard import DataGuard, Safeguard
 from talos_stack.runtime.secrets import Secrets
 from talos_stack.runtime.spec import ClusterSpec
+from talos_stack.settings.networks import is_dns_name
 from talos_stack.settings.stack import StackSettings
 from talos_stack.sites.base import Site, check_given, site_of
 from talos_stack.talos_cluster import TalosCluster, TalosClusterSettings
@@ -117,7 +118,10 @@ class Cluster(Component):
                 self.dns.record(host, pulumi.Output.unsecret(resolver.resolve(alias)), "CNAME")
             else:
                 self.dns.record(host, self.addresses[purpose])
-        for node in stack.nodes_with_records:
+        for node in stack.nodes if stack.dns and stack.dns.node_records else ():
+            # A node that is given by a DNS name has a record already.
+            if is_dns_name(stack.site.addresses_of(node)[0]):
+                continue
             self.dns.record(stack.host_of(node), self.machines[node.name].address)
             if address := stack.site.ipv6_address(node):
                 self.dns.record(stack.host_of(node), address, "AAAA")

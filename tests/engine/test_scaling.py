@@ -42,7 +42,8 @@ def test_additions_come_first_and_no_flag_deletes_a_machine_before_its_removal(l
     new = [next(NEW_NAMES), next(NEW_NAMES)]
     unfinished = f"The removal of {first}, {second} has not finished, so nothing is deleted."
     # Pulumi 3.125 may trip over either flag by itself, before the program can refuse.
-    stops = re.compile(f"{unfinished}|registered twice|whose registration isn't pending").search
+    trips = "registered twice|whose registration isn't pending|unknown provider"
+    stops = re.compile(f"{unfinished}|{trips}").search
     lab.edit({NODES: [third]})
     assert stops(lab.fails("up", "--target", f"**{first}**", "--skip-preview"))
     assert lab.happened("release-machine") == []

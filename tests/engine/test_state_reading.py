@@ -26,7 +26,8 @@ from talos_stack.runtime import history
 
 if os.environ.get("ENGINE_LACKS_IT"):
     history._READ_RESOURCES += "Gone"
-os.environ["PATH"] = os.environ.get("PROGRAM_PATH", os.environ["PATH"])
+if elsewhere := os.environ.get("PROGRAM_PATH"):
+    os.environ["PATH"] = os.environ["XDG_CACHE_HOME"] = elsewhere
 pathlib.Path("seen.json").write_text(json.dumps(history.history_of_this_stack().resources))
 
 part = pulumi.ComponentResource("test:index:Part", "part")

@@ -74,6 +74,8 @@ class Proxmox(ProgramMachines):
                 self._create,
                 replaced_by,
                 update=self._update,
+                # A MAC address is optional and computed, so a plan keeps the one in the state.
+                previewed=lambda olds: {"networkDevices": olds["networkDevices"]},
                 delete=lambda identity, _: self.delete(identity),
                 exists=lambda identity, _: identity in self.made,
                 # Two VMs cannot have one ID.

@@ -21,7 +21,7 @@ from talos_stack.settings.images import TalosImage, schematic_in
 from talos_stack.settings.layout import Layout
 from talos_stack.settings.named_secrets import secrets_in
 from talos_stack.settings.needs import Endpoint, Needs, PodSecurity
-from talos_stack.settings.networks import DualStack, NetworkPair, is_dns_name
+from talos_stack.settings.networks import DualStack, NetworkPair
 from talos_stack.settings.pools import Node
 from talos_stack.settings.problems import Problem
 from talos_stack.settings.registry import ADDONS, ENTRIES
@@ -337,12 +337,6 @@ class StackSettings(Layout):
     def aliases(self) -> dict[str, Computed]:
         """Purposes whose records point at a name and not at their address."""
         return {use: name for need in self.needs.values() for use, name in need.aliases.items()}
-
-    @property
-    def nodes_with_records(self) -> list[Node]:
-        """A node that is given by a DNS name has a record already."""
-        nodes = self.nodes if self.dns and self.dns.node_records else ()
-        return [node for node in nodes if not is_dns_name(self.site.addresses_of(node)[0])]
 
     def name_of(self, host: str) -> str:
         """The host's whole name, with no final dot."""

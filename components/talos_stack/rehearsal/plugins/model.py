@@ -71,6 +71,8 @@ class Resource:
     """Whether these outputs need an update with no change of inputs."""
     recomputed: tuple[str, ...] = ()
     """Outputs that are unknown in the preview of an update."""
+    previewed: Callable[[Document], Document] = lambda _: {}
+    """Takes the old outputs. Returns those that the preview of an update keeps."""
     delete_first: bool = False
 
 

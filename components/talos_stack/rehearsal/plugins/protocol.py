@@ -130,7 +130,7 @@ class Servicer(provider_pb2_grpc.ResourceProviderServicer):
         for key in _read(request.old_inputs):
             kept.pop(key, None)
         if request.preview:
-            changes = dict.fromkeys(
+            changes = resource.previewed(olds) | dict.fromkeys(
                 resource.recomputed if resource.is_due(olds) else (), rpc.UNKNOWN
             )
         else:
