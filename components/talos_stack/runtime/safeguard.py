@@ -23,7 +23,9 @@ class SafeguardProvider(Provider):
             from talos_stack.lifecycle.state import NodeState
             from talos_stack.runtime.resetting import machines_to_reset
 
-            nodes = [NodeState(name, "", *places) for name, places in props["machines"].items()]
+            # The engine hands a mapping over in any order.
+            machines = sorted(props["machines"].items())
+            nodes = [NodeState(name, "", *places) for name, places in machines]
             machines_to_reset(Talosctl(props["talosconfig"]), nodes)
 
 
