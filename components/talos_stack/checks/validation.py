@@ -54,7 +54,7 @@ def validation_problems(
         yield Problem("talosctl", NO_VALUE, what, fix, warning=True)
         return
 
-    nodes = [group[0] for group in rendering.alike]
+    nodes = rendering.distinct
     for rendered in nodes:
         yield from _too_new(rendered)
     references = references_in([rendered.patches for rendered in nodes])

@@ -102,6 +102,18 @@ class Rendering:
             groups.setdefault(likeness, []).append(rendered)
         return list(groups.values())
 
+    @property
+    def distinct(self) -> list[NodeRendering]:
+        """One node of each group, where patches that differ only in its name count as alike too."""
+        firsts: dict[Hashable, NodeRendering] = {}
+        for rendered in (group[0] for group in self.alike):
+            node = rendered.node
+            own = repr([_hashable(patch.document) for patch in node.entry.patches])
+            # Only a host's first label counts, since a short name may be part of any word.
+            nameless = own.replace(f"'{node.short_name}.", "'NAME.")
+            firsts.setdefault((node.pool_name, nameless, _shape(rendered.generated)), rendered)
+        return list(firsts.values())
+
     def _node(self, node: Node, generated: list[Document]) -> NodeRendering:
         given = node.patches(self.stack.cluster.patches)
         return NodeRendering(self.stack, node, self.roles[node.pool.role], generated, given)
